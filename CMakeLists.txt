@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.22)
+project(qfuse VERSION 0.1.0 LANGUAGES CXX)
+
+option(QFUSE_BUILD_TESTS "Build the tests" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# Contraction is off because the CPU and the GPU must round an epilogue alike.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+
+include(cmake/components.cmake)
+
+add_subdirectory(src/core)
+
+add_subdirectory(src/plan)
+
+if(QFUSE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

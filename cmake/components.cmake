@@ -1,0 +1,21 @@
+# Makes the static library qfuse_NAME from every source under the calling folder.
+# USES lists what its headers and sources may depend on.
+function(qfuse_component name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(qfuse_${name} STATIC ${sources})
+  target_include_directories(qfuse_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
+                                                  ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(qfuse_${name} PUBLIC ${arg_USES})
+endfunction()
+
+# Makes the test program NAME_tests from every source in tests/NAME.
+function(qfuse_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES")
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
+  add_executable(${name}_tests ${sources})
+  target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_options(${name}_tests PRIVATE -O0) # test bodies take longer to optimise than to run
+  target_link_libraries(${name}_tests PRIVATE ${arg_USES} GTest::gmock GTest::gtest_main)
+  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST)
+endfunction()

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "qfuse/tensor.h"
+
+namespace qfuse {
+
+constexpr bool is_integer_code(DType type) { return type == DType::i8 || type == DType::u8; }
+
+/// The codes that an 8-bit integer type holds.
+struct CodeRange {
+  std::int32_t lowest;
+  std::int32_t highest;
+};
+constexpr CodeRange code_range(DType type) {
+  return type == DType::u8 ? CodeRange{0, 255} : CodeRange{-128, 127};
+}
+
+float half_to_float(std::uint16_t bits);
+
+/// Rounds to nearest even.
+std::uint16_t float_to_half(float value);
+
+/// Element `index` of an array of `type`.
+double read_element(const std::byte* data, DType type, std::int64_t index);
+
+/// Floats round to nearest even; an integer type must be able to hold `value`.
+void write_element(std::byte* data, DType type, std::int64_t index, double value);
+
+std::vector<float> to_floats(const Tensor& tensor);
+
+/// A tensor of `values`, converted as by write_element.
+Tensor from_floats(DType type, Shape shape, std::span<const float> values);
+
+}  // namespace qfuse

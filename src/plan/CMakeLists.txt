@@ -1,0 +1,1 @@
+qfuse_component(plan USES qfuse_core)

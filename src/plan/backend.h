@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace qfuse::plan {
+
+/// A CUstream on the GPU, where null is the default stream. The CPU ignores it.
+using Stream = void*;
+
+/// Memory of the kind that a back end's layers read and write, aligned to kArenaAlignment.
+using Memory = std::shared_ptr<void>;
+
+/// Compiled kernels and tuning results, which an engine file stores without looking inside.
+/// Entries that do not fit the GPU or this version of qfuse are ignored.
+using KernelArchive = std::map<std::string, std::string>;
+
+/// Where one run finds the model's inputs and outputs, in the order of the plan's ports.
+struct Bindings {
+  std::vector<const void*> inputs;
+  std::vector<void*> outputs;
+  std::int64_t batch = 1;
+
+  bool operator==(const Bindings&) const = default;
+};
+
+/// Runs a program, with an arena of its own. One thread at a time may use it.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  /// Runs all layers. The GPU returns once the work is queued, the CPU once it is done.
+  virtual void enqueue(const Bindings& bindings, Stream stream) = 0;
+
+  /// Runs one layer, on whatever its buffers hold.
+  virtual void enqueue_layer(std::size_t layer, const Bindings& bindings, Stream stream) = 0;
+
+  /// Where an arena buffer lies.
+  virtual void* address(BufferId buffer) const = 0;
+};
+
+/// What runs a layer.
+struct KernelInfo {
+  std::string name;  ///< The family, then the tactic.
+  std::string note;  ///< Why no fast family applies, if none does.
+};
+
+/// A plan with its kernels and packed weights. Immutable, and shared by its executors.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  virtual const Plan& plan() const = 0;
+  virtual KernelInfo kernel(std::size_t layer) const = 0;
+
+  /// All that the back end needs to make this program again without tuning or compiling.
+  virtual KernelArchive archive() const = 0;
+
+  /// An executor for batches up to `largest_batch`. It keeps what it needs of the program alive.
+  virtual std::unique_ptr<Executor> make_executor(std::int64_t largest_batch) const = 0;
+};
+
+/// A back end's answer to what some layers would cost.
+struct Price {
+  double microseconds = 0;
+  std::string refusal;  ///< If not empty: why it cannot run them.
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// For people: "NVIDIA H100 80GB HBM3", "CPU (avx512-vnni, 16 threads)".
+  virtual std::string device_name() const = 0;
+
+  /// The price of each list of layers, by cost model or by timing. Only a layer that uses one of
+  /// Convolution's optional fusions may be refused.
+  virtual std::vector<Price> price(std::span<const std::vector<Layer>> alternatives) = 0;
+
+  virtual std::shared_ptr<const Program> compile(Plan plan) = 0;
+
+  virtual Memory allocate(std::int64_t bytes) const = 0;
+
+  /// Copies return when they are done, after the work queued on the default stream.
+  virtual void upload(void* destination, std::span<const std::byte> source) const = 0;
+  virtual void download(std::span<std::byte> destination, const void* source) const = 0;
+
+  /// Calls `work` `repeats` times and returns the device's microseconds for each call.
+  virtual std::vector<double> time(const std::function<void(Stream)>& work, int repeats) const = 0;
+};
+
+}  // namespace qfuse::plan

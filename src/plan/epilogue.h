@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "qfuse/tensor.h"
+
+namespace qfuse::plan {
+
+// An epilogue turns the value that a layer computed for one element into that element's outputs.
+// Every step is exactly the FP32 operation written here, rounded to nearest even, with denormals.
+// Back ends must not merge or reorder steps: that is what makes them agree bit for bit.
+
+/// The result of Epilogue::steps[register].
+using Register = std::int32_t;
+
+/// The layer's own value for the element. Always the first step.
+struct Source {};
+
+/// The same element of Layer::operands[operand], as a float. Codes are not dequantized.
+struct Load {
+  std::int32_t operand;
+};
+
+/// fma(x, scale, bias). Each vector holds one value, or one per channel.
+struct Affine {
+  Register x;
+  std::vector<float> scale;
+  std::vector<float> bias;
+};
+
+/// fma(x, scale, y).
+struct ScaledSum {
+  Register x;
+  float scale;
+  Register y;
+};
+
+/// x / divisor. The vector holds one value, or one per channel.
+struct Divide {
+  Register x;
+  std::vector<float> divisor;
+};
+
+enum class Activation : std::uint8_t {
+  relu,  ///< x > 0 ? x : 0
+};
+
+struct Activate {
+  Register x;
+  Activation function;
+};
+
+/// To i8 or u8: the code saturate(round_half_even(x) + zero_point), and code 0 for a NaN.
+/// To f16: the nearest half. Either way the register holds the result as a float.
+struct Round {
+  Register x;
+  DType type;
+  std::int32_t zero_point = 0;
+};
+
+using Step = std::variant<Source, Load, Affine, ScaledSum, Divide, Activate, Round>;
+
+struct Epilogue {
+  std::vector<Step> steps{Source{}};
+
+  /// The register stored to each of Layer::outputs. A half output rounds it to nearest even;
+  /// for an integer output it must hold a code of that type.
+  std::vector<Register> results;
+
+  Register add(Step step) {
+    steps.push_back(std::move(step));
+    return static_cast<Register>(steps.size() - 1);
+  }
+};
+
+}  // namespace qfuse::plan

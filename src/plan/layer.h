@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "plan/epilogue.h"
+#include "plan/view.h"
+#include "qfuse/tensor.h"
+
+namespace qfuse::plan {
+
+/// A sliding window: along each axis, tap t of output o reads o * stride - pad_before + t *
+/// dilation.
+struct Window {
+  Spatial input{1, 1, 1};
+  Spatial output{1, 1, 1};
+  Spatial kernel{1, 1, 1};
+  Spatial stride{1, 1, 1};
+  Spatial dilation{1, 1, 1};
+  Spatial pad_before{0, 0, 0};
+  Spatial pad_after{0, 0, 0};
+
+  bool operator==(const Window&) const = default;
+};
+
+/// A convolution in one, two or three dimensions, or a matrix product with constant weights.
+///
+/// On codes, the epilogue's Source is the exact INT32 sum of (x - input_zero_point) * (w - its zero
+/// point) over the taps inside the input, rounded to the nearest float. On floats, it is the sum of
+/// x * w, accumulated in FP32 in any order. Bias and scales are the epilogue's work.
+struct Convolution {
+  Window window;
+  std::int64_t groups = 1;
+
+  /// What the input is multiplied as: i8, u8, f16 or f32.
+  DType operand_type = DType::f32;
+  std::int32_t input_zero_point = 0;
+  bool allow_tf32 = false;
+
+  /// Filters x depth x height x width x channels per group; i8 or u8 on codes, else operand_type.
+  Tensor weights;
+  /// One per filter, or empty when all are zero.
+  std::vector<std::int32_t> weight_zero_points;
+
+  // The rest is set only in alternatives that a back end has priced (see Backend::price).
+
+  /// Where Layer::input holds floats of another type than operand_type, the layer converts them:
+  /// to a code by Divide{input_scale} and Round, to a half by rounding.
+  float input_scale = 1;
+  /// A max-pool over the epilogue's single result. The epilogue then has no operands, and the
+  /// layer's output has the pool's size.
+  std::optional<Window> max_pool;
+
+  std::int64_t filters() const { return weights.shape().front(); }
+  std::int64_t channels_per_group() const { return weights.shape().back(); }
+};
+
+/// Source is the largest element under the window, or the sum of (x - zero_point) divided in FP32
+/// by the number of taps counted. The sum of codes is exact.
+struct Pooling {
+  enum class Kind : std::uint8_t { max, average };
+
+  Kind kind = Kind::max;
+  Window window;
+  std::int32_t zero_point = 0;  ///< Averages only.
+  bool count_padding = false;   ///< Whether an average counts taps in the padding, as zeros.
+};
+
+/// Source is the input's element. Serves copies, conversions and operators left unfused.
+struct Pointwise {};
+
+/// One kernel launch. Views are f32, f16, i8 or u8, and none is empty. The input, operands and
+/// outputs have the same batch extent; operands and outputs have the same extents throughout.
+struct Layer {
+  std::string name;
+  std::vector<std::string> nodes;  ///< The ONNX nodes that it covers.
+  std::variant<Convolution, Pooling, Pointwise> operation;
+  View input;
+  std::vector<View> operands;
+  std::vector<View> outputs;
+  Epilogue epilogue;
+};
+
+}  // namespace qfuse::plan

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "qfuse/tensor.h"
+
+namespace qfuse::plan {
+
+/// Depth, height and width. 2D layers have a depth of 1, 1D layers a height of 1 too.
+using Spatial = std::array<std::int64_t, 3>;
+
+constexpr std::int64_t volume(const Spatial& size) { return size[0] * size[1] * size[2]; }
+
+/// One number for each axis of a tensor.
+struct Axes {
+  std::int64_t batch = 1;
+  std::int64_t channels = 1;
+  Spatial spatial{1, 1, 1};
+
+  bool operator==(const Axes&) const = default;
+};
+
+/// An index into Plan::buffers.
+using BufferId = std::int32_t;
+
+/// How a layer sees a buffer. Strides express layouts, broadcasts (stride 0) and parts of a wider
+/// tensor alike; fast kernels ask for has_pixel_pitch().
+struct View {
+  BufferId buffer = 0;
+  DType type = DType::f32;
+  Axes extent;
+  Axes stride;              ///< In elements.
+  std::int64_t offset = 0;  ///< Of the first element, in elements.
+  std::string value;        ///< The graph value whose elements these are, in N, C, D, H, W order.
+
+  /// Channels last, with pixels `pitch` elements apart. Elements between the last channel and the
+  /// next pixel are not this view's: no layer may write them or depend on them.
+  static View channels_last(BufferId buffer, DType type, const Axes& extent, std::int64_t pitch);
+
+  /// Dense, in ONNX's order.
+  static View channels_first(BufferId buffer, DType type, const Axes& extent);
+
+  /// Whether channels are adjacent and all pixels of all samples lie pixel_pitch() apart.
+  bool has_pixel_pitch() const;
+
+  /// In elements. Meaningful only if has_pixel_pitch().
+  std::int64_t pixel_pitch() const { return stride.batch / volume(extent.spatial); }
+
+  /// The index in the buffer of one element.
+  std::int64_t index(std::int64_t sample, std::int64_t channel, const Spatial& at) const {
+    return offset + sample * stride.batch + channel * stride.channels + at[0] * stride.spatial[0] +
+           at[1] * stride.spatial[1] + at[2] * stride.spatial[2];
+  }
+};
+
+}  // namespace qfuse::plan
