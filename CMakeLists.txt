@@ -18,6 +18,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
 include(cmake/components.cmake)
+include(cmake/cuda.cmake)
 
 add_subdirectory(src/core)
 

@@ -1,0 +1,78 @@
+# Every target does its own set-up, on Debian 12, Ubuntu 24.04 or later.
+#
+#   make           builds build/qfuse
+#   make demo      explains, runs and times a small network
+#   make test      runs all tests; those that need a GPU are skipped without one
+#   make gpu-test  runs only the tests of the GPU back end
+#   make lint      checks formatting, clang-tidy, ruff and mypy
+#   make format    formats all sources
+#   make bench     times layers and networks beside cuDNN and PyTorch; ARGS go to `python -m bench`
+#
+# PYTHON names an interpreter that already has requirements/dev.txt, in place of build/venv.
+
+PYTHON ?= build/venv/bin/python
+JOBS ?= $(shell nproc)
+
+BUILD_PACKAGES := cmake flatbuffers-compiler g++ libcli11-dev libeigen3-dev libflatbuffers-dev \
+  libfmt-dev libgmock-dev libgtest-dev libonnx-dev libprotobuf-dev libxxhash-dev ninja-build \
+  nlohmann-json3-dev protobuf-compiler python3-venv
+LINT_PACKAGES := clang-format-14 clang-tidy-14 libomp-14-dev
+
+SOURCE_FOLDERS := bench cli examples include src tests
+CXX_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+PYTHON_TOOLS := $(if $(filter build/venv/%,$(PYTHON)),build/venv/installed)
+COMPILE := cmake --build build --parallel $(JOBS)
+
+.PHONY: program everything demo test gpu-test lint format bench clean build-packages lint-packages
+
+program: build/build.ninja
+	$(COMPILE) --target qfuse_cli
+
+everything: build/build.ninja
+	$(COMPILE)
+
+demo: program
+	build/qfuse explain examples/tiny_resnet.onnx
+	build/qfuse run examples/tiny_resnet.onnx --input examples/images.npy --output build/scores.npy
+	build/qfuse bench examples/tiny_resnet.onnx --input examples/images.npy
+
+test: everything $(PYTHON_TOOLS)
+	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(PYTHON) -m pytest
+
+gpu-test: everything $(PYTHON_TOOLS)
+	build/cuda_tests
+	build/api_tests --gtest_filter='*/cuda'
+	$(PYTHON) -m pytest -m gpu
+
+# clang-tidy reads generated headers, so the build comes first.
+lint: everything lint-packages $(PYTHON_TOOLS)
+	@clang-format-14 --dry-run --Werror $(CXX_SOURCES)
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	run-clang-tidy-14 -p build -quiet -j $(JOBS) $(SOURCE_FOLDERS:%='^$(CURDIR)/%/')
+
+format: lint-packages $(PYTHON_TOOLS)
+	@clang-format-14 -i $(CXX_SOURCES)
+	$(PYTHON) -m ruff format
+
+bench: everything $(PYTHON_TOOLS)
+	$(PYTHON) -m bench $(ARGS)
+
+clean:
+	rm -rf build
+
+build-packages:
+	@tools/install-packages $(BUILD_PACKAGES)
+
+lint-packages: build-packages
+	@tools/install-packages $(LINT_PACKAGES)
+
+build/build.ninja: | build-packages
+	cmake -B build -G Ninja
+
+build/venv/installed: requirements/dev.txt | build-packages
+	python3 -m venv build/venv
+	build/venv/bin/pip install --quiet --no-compile --requirement $<
+	touch $@
