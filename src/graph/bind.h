@@ -1,0 +1,18 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "graph/graph.h"
+
+namespace qfuse::graph {
+
+using InputShapes = std::map<std::string, Shape>;
+
+/// A copy of `graph` in which every value has a shape; the ports keep their declared shapes.
+/// An input that is declared with fixed extents only may be left out of `shapes`.
+/// Throws Error for an unknown name, a missing shape, a shape that contradicts the declared one,
+/// and for a node that cannot take the shapes that reach it.
+Graph bind_shapes(const Graph& graph, const InputShapes& shapes);
+
+}  // namespace qfuse::graph

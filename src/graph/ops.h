@@ -1,0 +1,187 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "qfuse/tensor.h"
+
+// The operators, with the meaning and the order of inputs that the newest ONNX gives them. Optional
+// inputs that are absent are left off the end.
+//
+// To add one: describe it here, then follow the compiler's errors to graph/infer_type.cpp,
+// graph/infer_shape.cpp and graph/reference/evaluate.cpp. Its attributes go in onnx/operators.cpp.
+
+namespace qfuse::graph {
+
+struct Signature {
+  std::string_view name;  ///< In ONNX.
+  std::size_t fewest_inputs = 1;
+  std::size_t most_inputs = 1;
+  /// Inputs from this one on are parameters: they must not depend on the elements of model inputs.
+  std::size_t first_parameter = 1;
+};
+
+enum class AutoPad : std::uint8_t { none, same_upper, same_lower, valid };
+
+/// As the model states them: an empty list means the default. See window_of() for the result.
+struct WindowAttributes {
+  std::vector<std::int64_t> kernel;
+  std::vector<std::int64_t> strides;
+  std::vector<std::int64_t> dilations;
+  std::vector<std::int64_t> pads;  ///< Before each axis, then after each axis.
+  AutoPad auto_pad = AutoPad::none;
+  bool ceil_mode = false;  ///< Pools only.
+};
+
+/// x, weights [filters, channels per group, kernel...], optional bias [filters].
+struct Conv {
+  static constexpr Signature kSignature{"Conv", 2, 3};
+  WindowAttributes window;
+  std::int64_t groups = 1;
+};
+
+/// alpha * A * B + beta * C. The optional C broadcasts to the result.
+struct Gemm {
+  static constexpr Signature kSignature{"Gemm", 2, 3};
+  float alpha = 1;
+  float beta = 1;
+  bool transpose_a = false;
+  bool transpose_b = false;
+};
+
+/// x [..., K] times weights [K, N].
+struct MatMul {
+  static constexpr Signature kSignature{"MatMul", 2, 2};
+};
+
+/// x, gamma, beta, mean, variance.
+struct BatchNorm {
+  static constexpr Signature kSignature{"BatchNormalization", 5, 5};
+  float epsilon = 1e-5F;
+};
+
+struct Relu {
+  static constexpr Signature kSignature{"Relu"};
+};
+
+/// Broadcasts both ways.
+struct Add {
+  static constexpr Signature kSignature{"Add", 2, 2, 2};
+};
+
+/// On floats or codes. Every window holds at least one element of the input.
+struct MaxPool {
+  static constexpr Signature kSignature{"MaxPool"};
+  WindowAttributes window;
+};
+
+struct AveragePool {
+  static constexpr Signature kSignature{"AveragePool"};
+  WindowAttributes window;
+  /// Taps that ceil_mode puts beyond the padding never count.
+  bool count_padding = false;
+};
+
+struct GlobalAveragePool {
+  static constexpr Signature kSignature{"GlobalAveragePool"};
+};
+
+struct GlobalMaxPool {
+  static constexpr Signature kSignature{"GlobalMaxPool"};
+};
+
+/// x, axes. Only over exactly the spatial axes, which makes it a GlobalAveragePool.
+struct ReduceMean {
+  static constexpr Signature kSignature{"ReduceMean", 2, 2};
+  bool keep_dims = true;
+};
+
+struct Flatten {
+  static constexpr Signature kSignature{"Flatten"};
+  std::int64_t axis = 1;
+};
+
+/// x, shape.
+struct Reshape {
+  static constexpr Signature kSignature{"Reshape", 2, 2};
+  bool allow_zero = false;
+};
+
+/// x, optional axes.
+struct Squeeze {
+  static constexpr Signature kSignature{"Squeeze", 1, 2};
+};
+
+/// x, axes.
+struct Unsqueeze {
+  static constexpr Signature kSignature{"Unsqueeze", 2, 2};
+};
+
+/// Also what Dropout is imported as.
+struct Identity {
+  static constexpr Signature kSignature{"Identity"};
+};
+
+/// At run time, between f32 and f16.
+struct Cast {
+  static constexpr Signature kSignature{"Cast"};
+  DType to = DType::f32;
+};
+
+/// x, scale, optional zero point. See quantization_of() for the parameters in one form.
+struct Quantize {
+  static constexpr Signature kSignature{"QuantizeLinear", 2, 3};
+  std::int64_t axis = 1;
+  std::optional<DType> output_type;  ///< If absent, the zero point's type, else u8.
+};
+
+/// codes, scale, optional zero point.
+struct Dequantize {
+  static constexpr Signature kSignature{"DequantizeLinear", 2, 3};
+  std::int64_t axis = 1;
+  std::optional<DType> output_type;  ///< If absent, the scale's type.
+};
+
+// Shape arithmetic. None of it is left after passes::optimize().
+
+struct ShapeOf {
+  static constexpr Signature kSignature{"Shape"};
+  std::int64_t start = 0;
+  std::int64_t end = INT64_MAX;
+};
+
+/// data, indices.
+struct Gather {
+  static constexpr Signature kSignature{"Gather", 2, 2, 0};
+  std::int64_t axis = 0;
+};
+
+struct Concat {
+  static constexpr Signature kSignature{"Concat", 1, SIZE_MAX, 0};
+  std::int64_t axis = 0;
+};
+
+using Op = std::variant<Conv, Gemm, MatMul, BatchNorm, Relu, Add, MaxPool, AveragePool,
+                        GlobalAveragePool, GlobalMaxPool, ReduceMean, Flatten, Reshape, Squeeze,
+                        Unsqueeze, Identity, Cast, Quantize, Dequantize, ShapeOf, Gather, Concat>;
+
+const Signature& signature(const Op& op);
+
+template <class... Kinds>
+bool is(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
+
+/// Whether the result is input 0, element for element, under a shape that may differ.
+inline bool is_reshape(const Op& op) {
+  return is<Flatten, Reshape, Squeeze, Unsqueeze, Identity>(op);
+}
+
+/// Whether input 1 is a tensor of weights.
+inline bool has_weights(const Op& op) { return is<Conv, Gemm, MatMul>(op); }
+
+}  // namespace qfuse::graph

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/remarks.h"
+
+namespace qfuse::passes {
+
+/// The passes that can be disabled, in the order in which they first run.
+std::vector<std::string_view> pass_names();
+
+/// Runs every pass but the `disabled` ones on a graph that has shapes, and verifies it after each.
+/// A name that is not in pass_names() is an Error. Outputs are unchanged, bit for bit, unless a NaN
+/// reaches a MaxPool.
+///
+/// Whatever is disabled, afterwards:
+/// - every parameter (see graph::Signature) is a constant, except that the weights of a Conv, Gemm
+///   or MatMul may be the result of a Dequantize of constant 8-bit codes;
+/// - no ShapeOf, Gather or Concat is left, and all data inputs and results of nodes are f32, f16,
+///   i8 or u8;
+/// - a value that has a name of the imported graph holds exactly what it held there.
+/// With fold_constants disabled, nodes may remain whose data inputs are all constants.
+void optimize(graph::Graph& graph, const std::vector<std::string>& disabled,
+              graph::Remarks& remarks);
+
+}  // namespace qfuse::passes
