@@ -1,0 +1,273 @@
+#include "support/random_layers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <utility>
+
+#include "core/elements.h"
+#include "core/format.h"
+#include "core/math.h"
+
+namespace qfuse::test {
+namespace {
+
+using plan::Axes;
+using plan::Buffer;
+using plan::Register;
+using plan::View;
+
+/// Standard deviation of uniformly random 8-bit codes.
+constexpr double kCodeDeviation = 74;
+/// Codes per standard deviation of an output, so that about 2% saturate.
+constexpr float kOutputGain = 53.7F;
+
+/// What to expect of one channel's values. An epilogue starts by normalising them.
+struct Spread {
+  double mean = 0;
+  double deviation = 1;
+};
+
+/// The spread of random_inputs, less the zero point.
+Spread spread_of(DType type, std::int32_t zero_point) {
+  if (!is_integer_code(type)) return {};
+  return {code_range(type).lowest + 127.5 - zero_point, kCodeDeviation};
+}
+
+plan::Window make_window(const plan::Spatial& input, const WindowCase& description) {
+  plan::Window window{.input = input,
+                      .kernel = description.kernel,
+                      .stride = description.stride,
+                      .dilation = description.dilation,
+                      .pad_before = description.padding,
+                      .pad_after = description.pad_after.value_or(description.padding)};
+  for (std::size_t axis = 0; axis < input.size(); ++axis) {
+    const std::int64_t room = input[axis] + window.pad_before[axis] + window.pad_after[axis] -
+                              (window.kernel[axis] - 1) * window.dilation[axis] - 1;
+    const std::int64_t stride = window.stride[axis];
+    window.output[axis] = 1 + (description.ceil_mode ? ceil_div(room, stride) : room / stride);
+  }
+  return window;
+}
+
+View add_buffer(plan::Plan& plan, Buffer::Role role, DType type, const Layout& layout,
+                const Axes& extent) {
+  const auto id = static_cast<plan::BufferId>(plan.buffers.size());
+  View view = View::channels_first(id, type, extent);
+  if (!layout.channels_first) {
+    const std::int64_t multiple = ceil_div(layout.pitch_alignment, size_of(type));
+    const std::int64_t used = layout.channel_offset + extent.channels + layout.extra_pitch;
+    view = View::channels_last(id, type, extent, round_up(used, multiple));
+    view.offset = layout.channel_offset;
+  }
+  view.value = formatted("tensor{}", id);
+  plan.buffers.push_back({role, extent.batch * view.stride.batch * size_of(type)});
+  const plan::Port port{view.value, type, {extent.batch, view.stride.batch}, id};
+  if (role == Buffer::Role::input) plan.inputs.push_back(port);
+  if (role == Buffer::Role::output) plan.outputs.push_back(port);
+  return view;
+}
+
+class LayerMaker {
+ public:
+  LayerMaker(std::int64_t batch, bool dynamic_batch, std::uint32_t seed)
+      : plan_{.batch = batch, .batch_is_dynamic = dynamic_batch}, random_(seed) {}
+
+  void add_input(const TensorCase& input, const Axes& extent) {
+    layer_.input = add_buffer(plan_, Buffer::Role::input, input.type, input.layout, extent);
+  }
+
+  void add_output(const TensorCase& output, const Axes& extent, Register result) {
+    layer_.outputs.push_back(
+        add_buffer(plan_, Buffer::Role::output, output.type, output.layout, extent));
+    layer_.epilogue.results.push_back(result);
+  }
+
+  void add_weights(plan::Convolution& conv, const ConvCase& description) {
+    const plan::Spatial& kernel = conv.window.kernel;
+    const bool codes = is_integer_code(conv.operand_type);
+    const DType type = codes ? description.weight_type : conv.operand_type;
+    const Shape shape{description.filters, kernel[0], kernel[1], kernel[2],
+                      description.channels / description.groups};
+    const std::int32_t lowest = code_range(type).lowest;
+    std::vector<float> values(element_count(shape));
+    for (float& value : values) {
+      const std::int32_t code = description.extreme_weights ? 255 * below(2) : below(256);
+      value = codes ? static_cast<float>(lowest + code) : uniform(-1, 1);
+    }
+    conv.weights = from_floats(type, shape, values);
+    if (description.weight_zero_points)
+      for (std::int64_t filter = 0; filter < description.filters; ++filter)
+        conv.weight_zero_points.push_back(lowest + 108 + below(41));
+  }
+
+  void add_epilogue(const EpilogueCase& description, const Axes& extent,
+                    const std::vector<Spread>& channels) {
+    plan::Epilogue& epilogue = layer_.epilogue;
+    Register x = epilogue.add(normalise(channels));
+    if (description.residual) x = add_residual(*description.residual, extent, x);
+    if (description.relu) x = epilogue.add(plan::Activate{x, plan::Activation::relu});
+    for (const TensorCase& output : description.outputs) {
+      Register result = x;
+      if (is_integer_code(output.type)) {
+        const float gain = kOutputGain * uniform(0.9F, 1.1F);
+        result = description.divide ? epilogue.add(plan::Divide{x, {1 / gain}})
+                                    : epilogue.add(plan::Affine{x, {gain}, {0}});
+        result = epilogue.add(plan::Round{result, output.type, output.zero_point});
+      }
+      add_output(output, extent, result);
+    }
+  }
+
+  plan::Plan finish(decltype(plan::Layer::operation) operation) {
+    layer_.name = "layer";
+    layer_.operation = std::move(operation);
+    plan_.layers.push_back(std::move(layer_));
+    return std::move(plan_);
+  }
+
+ private:
+  std::int32_t below(std::uint32_t end) { return static_cast<std::int32_t>(random_() % end); }
+  float uniform(float low, float high) {
+    return std::uniform_real_distribution<float>(low, high)(random_);
+  }
+
+  /// Some scales are negative, as after a BatchNorm with negative gammas.
+  plan::Affine normalise(const std::vector<Spread>& channels) {
+    plan::Affine affine{.x = 0};
+    for (const Spread& channel : channels) {
+      const float sign = below(4) == 0 ? -1 : 1;
+      const double scale = sign * uniform(0.7F, 1.3F) / channel.deviation;
+      affine.scale.push_back(static_cast<float>(scale));
+      affine.bias.push_back(static_cast<float>(uniform(-0.5F, 0.5F) - channel.mean * scale));
+    }
+    return affine;
+  }
+
+  Register add_residual(const TensorCase& residual, const Axes& extent, Register sum) {
+    plan::Epilogue& epilogue = layer_.epilogue;
+    layer_.operands.push_back(
+        add_buffer(plan_, Buffer::Role::input, residual.type, residual.layout, extent));
+    Register x = epilogue.add(plan::Load{0});
+    if (residual.zero_point != 0)
+      x = epilogue.add(plan::Affine{x, {1}, {static_cast<float>(-residual.zero_point)}});
+    const auto deviation = static_cast<float>(spread_of(residual.type, 0).deviation);
+    return epilogue.add(plan::ScaledSum{x, uniform(0.4F, 0.6F) / deviation, sum});
+  }
+
+  plan::Plan plan_;
+  plan::Layer layer_;
+  std::mt19937 random_;
+};
+
+std::vector<Spread> spreads_of_sums(const plan::Convolution& conv, const Spread& input) {
+  const std::vector<float> weights = to_floats(conv.weights);
+  const std::int64_t terms = conv.weights.size() / conv.filters();
+  std::vector<Spread> spreads;
+  for (std::int64_t filter = 0; filter < conv.filters(); ++filter) {
+    const double zero_point = conv.weight_zero_points.empty() ? 0 : conv.weight_zero_points[filter];
+    double sum = 0;
+    double squares = 0;
+    for (std::int64_t term = 0; term < terms; ++term) {
+      const double weight = weights[filter * terms + term] - zero_point;
+      sum += weight;
+      squares += weight * weight;
+    }
+    spreads.push_back({sum * input.mean, std::sqrt(std::max(squares, 0.01)) * input.deviation});
+  }
+  return spreads;
+}
+
+}  // namespace
+
+plan::Plan random_convolution(const ConvCase& description) {
+  LayerMaker maker(description.batch, description.dynamic_batch, description.seed);
+  TensorCase stored = description.input;
+  stored.type = description.converts_from.value_or(stored.type);
+  maker.add_input(stored, {description.batch, description.channels, description.size});
+
+  plan::Convolution conv{.window = make_window(description.size, description.window),
+                         .groups = description.groups,
+                         .operand_type = description.input.type,
+                         .input_zero_point = description.input.zero_point,
+                         .allow_tf32 = description.allow_tf32};
+  maker.add_weights(conv, description);
+  Spread input = spread_of(conv.operand_type, conv.input_zero_point);
+  if (description.converts_from && is_integer_code(conv.operand_type)) {
+    conv.input_scale = 1 / kOutputGain;
+    input = {0, kOutputGain};
+  }
+  if (description.max_pool) conv.max_pool = make_window(conv.window.output, *description.max_pool);
+
+  const plan::Spatial size = conv.max_pool.value_or(conv.window).output;
+  maker.add_epilogue(description.epilogue, {description.batch, description.filters, size},
+                     spreads_of_sums(conv, input));
+  return maker.finish(std::move(conv));
+}
+
+plan::Plan random_pooling(const PoolCase& description) {
+  LayerMaker maker(description.batch, description.dynamic_batch, description.seed);
+  const TensorCase& input = description.input;
+  maker.add_input(input, {description.batch, description.channels, description.size});
+
+  const bool average = description.kind == plan::Pooling::Kind::average;
+  const plan::Pooling pool{.kind = description.kind,
+                           .window = make_window(description.size, description.window),
+                           .zero_point = average ? input.zero_point : 0,
+                           .count_padding = description.count_padding};
+  const Axes extent{description.batch, description.channels, pool.window.output};
+  if (!average && !description.epilogue) {
+    maker.add_output(input, extent, 0);
+    return maker.finish(pool);
+  }
+  Spread spread = spread_of(input.type, pool.zero_point);
+  if (average) spread.deviation /= std::sqrt(plan::volume(pool.window.kernel));
+  maker.add_epilogue(description.epilogue.value_or(EpilogueCase{.outputs = {input}}), extent,
+                     std::vector(description.channels, spread));
+  return maker.finish(pool);
+}
+
+plan::Plan random_pointwise(const PointwiseCase& description) {
+  LayerMaker maker(description.batch, description.dynamic_batch, description.seed);
+  const Axes extent{description.batch, description.channels, description.size};
+  maker.add_input(description.input, extent);
+  maker.add_epilogue(description.epilogue, extent,
+                     std::vector(description.channels, spread_of(description.input.type, 0)));
+  return maker.finish(plan::Pointwise{});
+}
+
+plan::Plan without_optional_fusions(plan::Plan plan) {
+  plan::Layer layer = std::move(plan.layers.front());
+  auto& conv = std::get<plan::Convolution>(layer.operation);
+  plan.layers.clear();
+
+  if (layer.input.type != conv.operand_type) {
+    plan::Layer convert{.name = "convert", .operation = plan::Pointwise{}, .input = layer.input};
+    Register x = 0;
+    if (is_integer_code(conv.operand_type)) {
+      x = convert.epilogue.add(plan::Divide{x, {std::exchange(conv.input_scale, 1)}});
+      x = convert.epilogue.add(plan::Round{x, conv.operand_type, conv.input_zero_point});
+    }
+    layer.input = add_buffer(plan, Buffer::Role::arena, conv.operand_type, {}, layer.input.extent);
+    convert.outputs = {layer.input};
+    convert.epilogue.results = {x};
+    plan.layers.push_back(std::move(convert));
+  }
+
+  const std::optional<plan::Window> max_pool = std::exchange(conv.max_pool, std::nullopt);
+  const View output = layer.outputs.front();
+  if (max_pool) {
+    const Axes extent{output.extent.batch, output.extent.channels, max_pool->input};
+    layer.outputs = {add_buffer(plan, Buffer::Role::arena, output.type, {}, extent)};
+  }
+  plan.layers.push_back(layer);
+  if (max_pool)
+    plan.layers.push_back({.name = "pool",
+                           .operation = plan::Pooling{.window = *max_pool},
+                           .input = layer.outputs.front(),
+                           .outputs = {output},
+                           .epilogue = {.results = {0}}});
+  return plan;
+}
+
+}  // namespace qfuse::test

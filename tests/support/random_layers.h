@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "plan/plan.h"
+
+// One-layer plans with seeded random weights and epilogues, for comparing back ends. Every buffer
+// is a port of shape batch x elements per sample: inputs are the layer's input, then its residual.
+
+namespace qfuse::test {
+
+/// How a tensor lies in its buffer. Channels last, the pitch is channel_offset + channels +
+/// extra_pitch, rounded up to a multiple of pitch_alignment bytes.
+struct Layout {
+  bool channels_first = false;
+  std::int64_t channel_offset = 0;
+  std::int64_t extra_pitch = 0;
+  std::int64_t pitch_alignment = 16;
+};
+
+struct TensorCase {
+  DType type = DType::i8;
+  std::int32_t zero_point = 0;
+  Layout layout;
+};
+
+/// A scale and bias per channel, + residual, relu, then each output's own scale and rounding.
+/// Integer outputs spread over the codes, and some saturate.
+struct EpilogueCase {
+  std::optional<TensorCase> residual;
+  bool relu = false;
+  std::vector<TensorCase> outputs{TensorCase{}};
+  bool divide = false;  ///< Whether an output's scale is a Divide instead of an Affine.
+};
+
+struct WindowCase {
+  plan::Spatial kernel{1, 1, 1};
+  plan::Spatial stride{1, 1, 1};
+  plan::Spatial dilation{1, 1, 1};
+  plan::Spatial padding{0, 0, 0};
+  std::optional<plan::Spatial> pad_after;  ///< If it differs from `padding`.
+  bool ceil_mode = false;                  ///< The last window may reach beyond pad_after.
+};
+
+struct ConvCase {
+  std::int64_t batch = 1;
+  std::int64_t channels = 1;
+  std::int64_t filters = 1;
+  std::int64_t groups = 1;
+  plan::Spatial size{1, 1, 1};
+  WindowCase window;
+  TensorCase input;                 ///< Its type is the operand type.
+  DType weight_type = DType::i8;    ///< On codes only.
+  bool weight_zero_points = false;  ///< Random, near the middle of the codes.
+  bool extreme_weights = false;     ///< Only the lowest and the highest code.
+  bool allow_tf32 = false;
+  EpilogueCase epilogue;
+  std::optional<DType> converts_from;  ///< The float type that the input is stored as.
+  std::optional<WindowCase> max_pool;
+  bool dynamic_batch = false;
+  std::uint32_t seed = 1;
+};
+
+struct PoolCase {
+  std::int64_t batch = 1;
+  std::int64_t channels = 1;
+  plan::Spatial size{1, 1, 1};
+  WindowCase window;
+  plan::Pooling::Kind kind = plan::Pooling::Kind::max;
+  bool count_padding = false;
+  TensorCase input;
+  std::optional<EpilogueCase> epilogue;  ///< Without one, a max-pool's output is like its input.
+  bool dynamic_batch = false;
+  std::uint32_t seed = 1;
+};
+
+struct PointwiseCase {
+  std::int64_t batch = 1;
+  std::int64_t channels = 1;
+  plan::Spatial size{1, 1, 1};
+  TensorCase input;
+  EpilogueCase epilogue;
+  bool dynamic_batch = false;
+  std::uint32_t seed = 1;
+};
+
+plan::Plan random_convolution(const ConvCase& description);
+plan::Plan random_pooling(const PoolCase& description);
+plan::Plan random_pointwise(const PointwiseCase& description);
+
+/// The plan of random_convolution with its input conversion and max-pool as layers of their own.
+plan::Plan without_optional_fusions(plan::Plan plan);
+
+}  // namespace qfuse::test
