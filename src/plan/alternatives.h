@@ -1,0 +1,15 @@
+#pragma once
+
+#include "graph/remarks.h"
+#include "plan/backend.h"
+#include "plan/options.h"
+#include "plan/plan.h"
+
+namespace qfuse::plan {
+
+/// Where some layers could also run in a further fused form, has the back end price all forms, in
+/// one call, and keeps the cheapest. A fusion that loses leaves a remark. Buffers are renumbered.
+void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
+                         graph::Remarks& remarks);
+
+}  // namespace qfuse::plan

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace qfuse::plan {
+
+/// The fusions that can be disabled, by the names that users give them.
+namespace fusion {
+constexpr std::string_view kBatchNorm = "fuse_batch_norm";
+constexpr std::string_view kAdd = "fuse_add";
+constexpr std::string_view kActivation = "fuse_activation";
+constexpr std::string_view kQuantize = "fuse_quantize";
+constexpr std::string_view kInputConversion = "fuse_input_conversion";
+constexpr std::string_view kMaxPool = "fuse_max_pool";
+
+constexpr std::array kAll{kBatchNorm, kAdd, kActivation, kQuantize, kInputConversion, kMaxPool};
+}  // namespace fusion
+
+struct Options {
+  /// Stores and multiplies float32 tensors as halves. The model's ports keep their types.
+  bool fp16 = false;
+  bool tf32 = true;
+  /// Names that are not in fusion::kAll are ignored.
+  std::vector<std::string> disabled;
+
+  bool allows(std::string_view fusion) const {
+    return std::ranges::find(disabled, fusion) == disabled.end();
+  }
+};
+
+}  // namespace qfuse::plan

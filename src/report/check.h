@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "engine/check.h"
+
+namespace qfuse::report {
+
+/// A table with the figures of each layer.
+std::string check_table(const engine::CheckReport& report);
+
+/// One line: that all layers agree, or the first that differs and how.
+std::string check_verdict(const engine::CheckReport& report);
+
+}  // namespace qfuse::report
