@@ -23,6 +23,7 @@ include(cmake/cuda.cmake)
 add_subdirectory(src/core)
 
 add_subdirectory(src/plan)
+add_subdirectory(src/cpu)
 
 if(QFUSE_BUILD_TESTS)
   enable_testing()

@@ -6,3 +6,8 @@ qfuse_tests(core USES qfuse_core)
 add_library(qfuse_layer_support STATIC support/random_layers.cpp support/run_plan.cpp)
 target_include_directories(qfuse_layer_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(qfuse_layer_support PUBLIC qfuse_plan GTest::gtest)
+
+qfuse_tests(cpu USES qfuse_cpu qfuse_layer_support)
+add_test(NAME cpu_kernels_share_no_inline_function
+         COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:qfuse_cpu>" -P
+                 ${CMAKE_CURRENT_SOURCE_DIR}/cpu/no_shared_functions.cmake)

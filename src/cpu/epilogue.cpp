@@ -1,0 +1,108 @@
+#include "cpu/epilogue.h"
+
+#include <algorithm>
+
+#include "core/overloaded.h"
+
+namespace qfuse::cpu {
+namespace {
+
+using plan::Register;
+
+std::vector<Register> inputs_of(const plan::Step& step) {
+  using Registers = std::vector<Register>;
+  return std::visit(Overloaded{[](const plan::Source&) { return Registers{}; },
+                               [](const plan::Load&) { return Registers{}; },
+                               [](const plan::ScaledSum& sum) {
+                                 return Registers{sum.x, sum.y};
+                               },
+                               [](const auto& unary) { return Registers{unary.x}; }},
+                    step);
+}
+
+}  // namespace
+
+TileAddress tile_address(const plan::View& view, const Frame& frame, Corner corner,
+                         std::int64_t rows) {
+  TileAddress address;
+  address.data = frame.buffers[view.buffer];
+  address.type = view.type;
+  address.channel_stride = view.stride.channels;
+  if (view.has_pixel_pitch()) {
+    const std::int64_t pitch = view.pixel_pitch();
+    for (std::int64_t row = 0; row < rows; ++row)
+      address.row_offsets[row] = view.offset + (corner.pixel + row) * pitch + corner.channel;
+  } else {
+    Pixel pixel(corner.pixel, view.extent.spatial);
+    for (std::int64_t row = 0; row < rows; ++row, pixel.advance())
+      address.row_offsets[row] = view.index(pixel.sample, corner.channel, pixel.at);
+  }
+  return address;
+}
+
+TileEpilogue::TileEpilogue(const plan::Layer& layer, const Kernels& kernels)
+    : kernels_(&kernels),
+      operands_(layer.operands),
+      outputs_(layer.outputs),
+      epilogue_(layer.epilogue) {
+  const auto expand = [&](std::vector<float>& values) {
+    values.resize(outputs_.front().extent.channels + kTileChannels, float{values.back()});
+  };
+  for (plan::Step& step : epilogue_.steps) {
+    if (auto* divide = std::get_if<plan::Divide>(&step)) expand(divide->divisor);
+    if (auto* affine = std::get_if<plan::Affine>(&step)) {
+      expand(affine->scale);
+      expand(affine->bias);
+    }
+  }
+  assign_tiles();
+}
+
+void TileEpilogue::assign_tiles() {
+  const std::vector<plan::Step>& steps = epilogue_.steps;
+  std::vector<std::size_t> last_use(steps.size());
+  for (std::size_t step = 0; step < steps.size(); ++step)
+    for (const Register input : inputs_of(steps[step])) last_use[input] = step;
+  for (const Register result : epilogue_.results) last_use[result] = steps.size();
+
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    const std::vector<Register> inputs = inputs_of(steps[step]);
+    const auto spent = std::find_if(inputs.begin(), inputs.end(),
+                                    [&](Register input) { return last_use[input] == step; });
+    tile_of_.push_back(spent == inputs.end() ? tiles_++ : tile_of_[*spent]);
+  }
+}
+
+void TileEpilogue::run(const Frame& frame, Corner corner, Tile tile) const {
+  const Kernels& kernels = *kernels_;
+  const auto at = [&](std::size_t index) { return source(frame) + tile_of_[index] * kTileSize; };
+  const std::int64_t channel = corner.channel;
+
+  for (std::size_t index = 1; index < epilogue_.steps.size(); ++index) {
+    float* out = at(index);
+    const Overloaded run_step{
+        [](const plan::Source&) {},
+        [&](const plan::Load& step) {
+          kernels.load(tile, tile_address(operands_[step.operand], frame, corner, tile.rows), out);
+        },
+        [&](const plan::Affine& step) {
+          kernels.affine(tile, at(step.x), &step.scale[channel], &step.bias[channel], out);
+        },
+        [&](const plan::ScaledSum& step) {
+          kernels.scaled_sum(tile, at(step.x), step.scale, at(step.y), out);
+        },
+        [&](const plan::Divide& step) {
+          kernels.divide(tile, at(step.x), &step.divisor[channel], out);
+        },
+        [&](const plan::Activate& step) { kernels.activate(tile, at(step.x), step.function, out); },
+        [&](const plan::Round& step) {
+          kernels.round(tile, at(step.x), step.type, step.zero_point, out);
+        }};
+    std::visit(run_step, epilogue_.steps[index]);
+  }
+  for (std::size_t output = 0; output < outputs_.size(); ++output)
+    kernels.store(tile, at(epilogue_.results[output]),
+                  tile_address(outputs_[output], frame, corner, tile.rows));
+}
+
+}  // namespace qfuse::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/multiply.h"
+#include "cpu/kernels/steps.h"
+#include "cpu/kernels/windows.h"
+
+namespace qfuse::cpu {
+
+template <class Simd>
+consteval Kernels make_kernels() {
+  return {.lanes = Simd::kLanes,
+          .panel_filters = Simd::kPanelVectors * Simd::kLanes,
+          .codes_per_word = Simd::kCodesPerWord,
+          .multiply_codes = multiply<Simd, CodeArithmetic<Simd>>,
+          .multiply_floats = multiply<Simd, FloatArithmetic<Simd>>,
+          .window_maximum = WindowReductions<Simd>::maximum,
+          .window_average = WindowReductions<Simd>::average,
+          .window_weighted_sum = WindowReductions<Simd>::weighted_sum,
+          .load = Steps<Simd>::load,
+          .store = Steps<Simd>::store,
+          .widen_halves = Steps<Simd>::widen_halves,
+          .affine = Steps<Simd>::affine,
+          .scaled_sum = Steps<Simd>::scaled_sum,
+          .divide = Steps<Simd>::divide,
+          .activate = Steps<Simd>::activate,
+          .round = Steps<Simd>::round};
+}
+
+}  // namespace qfuse::cpu

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/kernels/vectors.h"
+
+namespace qfuse::cpu {
+
+/// An epilogue's steps, each as one pass over a tile.
+template <class Simd>
+struct Steps {
+  using V = Vectors<Simd>;
+  using Floats = typename Simd::Floats;
+  static constexpr std::int64_t kLanes = Simd::kLanes;
+
+  static void load(Tile tile, const TileAddress& from, float* out) {
+    const std::int64_t stride = from.channel_stride;
+    V::with_elements(from, [&](const auto* data) {
+      for (std::int64_t row = 0; row < tile.rows; ++row, out += kTileChannels) {
+        const auto* pixel = data + from.row_offsets[row];
+        for_each_vector(tile, stride, [&](std::int64_t at, std::int64_t step, std::int64_t left) {
+          V::write(out + at, V::load(pixel + at * step, step, left));
+        });
+      }
+    });
+  }
+
+  static void store(Tile tile, const float* x, const TileAddress& to) {
+    const std::int64_t stride = to.channel_stride;
+    V::with_elements(to, [&](auto* data) {
+      for (std::int64_t row = 0; row < tile.rows; ++row, x += kTileChannels) {
+        auto* pixel = data + to.row_offsets[row];
+        for_each_vector(tile, stride, [&](std::int64_t at, std::int64_t step, std::int64_t left) {
+          V::store(V::read(x + at), pixel + at * step, step, left);
+        });
+      }
+    });
+  }
+
+  /// Writes whole vectors.
+  static void widen_halves(const std::uint16_t* halves, std::int64_t count, float* out) {
+    for (std::int64_t at = 0; at < count; at += kLanes)
+      V::write(out + at, V::load(halves + at, 1, count - at));
+  }
+
+  static void affine(Tile tile, const float* x, const float* scale, const float* bias, float* out) {
+    for (std::int64_t channel = 0; channel < tile.channels; channel += kLanes) {
+      const Floats scales = V::read(scale + channel);
+      const Floats biases = V::read(bias + channel);
+      map_column(tile, channel, out,
+                 [=](std::int64_t at) { return Simd::fma(V::read(x + at), scales, biases); });
+    }
+  }
+
+  static void scaled_sum(Tile tile, const float* x, float scale, const float* y, float* out) {
+    const Floats scales = V::broadcast(scale);
+    map(tile, out,
+        [=](std::int64_t at) { return Simd::fma(V::read(x + at), scales, V::read(y + at)); });
+  }
+
+  static void divide(Tile tile, const float* x, const float* divisor, float* out) {
+    for (std::int64_t channel = 0; channel < tile.channels; channel += kLanes) {
+      const Floats divisors = V::read(divisor + channel);
+      map_column(tile, channel, out, [=](std::int64_t at) { return V::read(x + at) / divisors; });
+    }
+  }
+
+  static void activate(Tile tile, const float* x, plan::Activation function, float* out) {
+    switch (function) {
+      case plan::Activation::relu:
+        return map(tile, out, [=](std::int64_t at) {
+          const Floats value = V::read(x + at);
+          return value > Floats{} ? value : Floats{};
+        });
+    }
+  }
+
+  static void round(Tile tile, const float* x, DType type, std::int32_t zero_point, float* out) {
+    if (type == DType::f16) return round_to_half(tile, x, out);
+    // Floats of this size have no fraction, so adding it rounds half to even.
+    constexpr float kRounder = 0x1.8p23F;
+    const std::int32_t lowest_code = type == DType::u8 ? 0 : -128;
+    const Floats lowest = V::broadcast(static_cast<float>(lowest_code - zero_point));
+    const Floats highest = lowest + 255;
+    const float to_code = static_cast<float>(zero_point) - kRounder;
+    map(tile, out, [=](std::int64_t at) {
+      const Floats value = V::read(x + at);
+      const Floats raised = value > lowest ? value : lowest;
+      const Floats clamped = raised < highest ? raised : highest;
+      return value == value ? clamped + kRounder + to_code : Floats{};
+    });
+  }
+
+ private:
+  static void round_to_half(Tile tile, const float* x, float* out) {
+    map(tile, out, [=](std::int64_t at) {
+      std::uint16_t halves[kLanes];
+      V::store(V::read(x + at), halves);
+      return V::load(halves);
+    });
+  }
+
+  /// Calls use(channel, stride, channels left), with constants for a whole and dense row.
+  template <class Use>
+  static void for_each_vector(Tile tile, std::int64_t stride, Use use) {
+    if (stride == 1 && tile.channels == kTileChannels) {
+#pragma GCC unroll 4
+      for (std::int64_t at = 0; at < kTileChannels; at += kLanes) use(at, 1, kLanes);
+    } else {
+      for (std::int64_t at = 0; at < tile.channels; at += kLanes)
+        use(at, stride, tile.channels - at);
+    }
+  }
+
+  template <class Compute>
+  static void map_column(Tile tile, std::int64_t channel, float* out, Compute compute) {
+#pragma GCC unroll 2
+    for (std::int64_t at = channel; at < tile.rows * kTileChannels; at += kTileChannels)
+      V::write(out + at, compute(at));
+  }
+
+  template <class Compute>
+  static void map(Tile tile, float* out, Compute compute) {
+    for (std::int64_t channel = 0; channel < tile.channels; channel += kLanes)
+      map_column(tile, channel, out, compute);
+  }
+};
+
+}  // namespace qfuse::cpu

@@ -1,0 +1,151 @@
+#include "cpu/patches.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/elements.h"
+#include "core/math.h"
+#include "cpu/pixels.h"
+
+namespace qfuse::cpu {
+namespace {
+
+/// Adjacent channels are copied in whole chunks. What a chunk takes beyond them is overwritten by
+/// the next tap, or lands behind the row's terms, where there is room for it.
+constexpr std::int64_t kChunk = 16;
+constexpr std::int64_t kRoomBytes = kChunk * sizeof(float);
+
+template <class Packed>
+struct CopyCodes {
+  using Element = std::uint8_t;
+  using Term = Packed;
+
+  Term one(Element code) const { return code ^ sign_bit; }
+
+  void chunk(const Element* from, Term* to) const {
+    Element codes[kChunk];
+    std::memcpy(codes, from, sizeof codes);
+    for (std::int64_t lane = 0; lane < kChunk; ++lane) to[lane] = one(codes[lane]);
+  }
+
+  Element sign_bit;  ///< Flipping it adds 128 to a signed code.
+  Term padding;
+};
+
+struct CopyFloats {
+  using Element = float;
+  using Term = float;
+
+  static Term one(Element value) { return value; }
+  static void chunk(const Element* from, Term* to) { std::memcpy(to, from, kChunk * sizeof *to); }
+
+  static constexpr Term padding = 0;
+};
+
+struct CopyHalves {
+  using Element = std::uint16_t;
+  using Term = float;
+
+  static Term one(Element bits) { return half_to_float(bits); }
+  void chunk(const Element* from, Term* to) const { kernels->widen_halves(from, kChunk, to); }
+
+  const Kernels* kernels;
+  static constexpr Term padding = 0;
+};
+
+/// The index after the view's highest element.
+std::int64_t end_of(const plan::View& view, std::int64_t samples) {
+  const auto reach = [](std::int64_t extent, std::int64_t stride) {
+    return std::max<std::int64_t>((extent - 1) * stride, 0);
+  };
+  std::int64_t last = view.offset + reach(samples, view.stride.batch) +
+                      reach(view.extent.channels, view.stride.channels);
+  for (int axis = 0; axis < 3; ++axis)
+    last += reach(view.extent.spatial[axis], view.stride.spatial[axis]);
+  return last + 1;
+}
+
+template <class Term>
+std::uint32_t sum_of(const std::byte* row, std::int64_t terms) {
+  const auto* codes = reinterpret_cast<const Term*>(row);
+  std::uint32_t sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (std::int64_t term = 0; term < terms; ++term) sum += codes[term];
+  return sum;
+}
+
+}  // namespace
+
+PatchPacker::PatchPacker(const plan::View& input, const plan::Convolution& conv,
+                         const ProductShape& shape, const Kernels& kernels)
+    : input_(input),
+      conv_(conv),
+      shape_(shape),
+      kernels_(kernels),
+      pitch_bytes_(round_up(shape.words * 4 + kRoomBytes, 64)) {}
+
+template <class Copy>
+void PatchPacker::pack_with(Copy copy, const Frame& frame, const PatchBlock& block,
+                            std::byte* patches) const {
+  using Term = typename Copy::Term;
+  // Copies, because the compiler must assume that a store of codes changes anything else.
+  const plan::Window window = conv_.window;
+  const std::int64_t channels = shape_.channels;
+  const std::int64_t channel_stride = input_.stride.channels;
+  const plan::Spatial step{window.dilation[0] * input_.stride.spatial[0],
+                           window.dilation[1] * input_.stride.spatial[1],
+                           window.dilation[2] * input_.stride.spatial[2]};
+  const auto* data = reinterpret_cast<const typename Copy::Element*>(frame.buffers[input_.buffer]);
+  const std::int64_t last_chunked =
+      channel_stride == 1 ? end_of(input_, frame.samples) - round_up(channels, kChunk) : -1;
+
+  const auto copy_tap = [=](std::int64_t index, Term* to) {
+    if (index <= last_chunked) {
+      for (std::int64_t at = 0; at < channels; at += kChunk) copy.chunk(data + index + at, to + at);
+    } else {
+      for (std::int64_t at = 0; at < channels; ++at)
+        to[at] = copy.one(data[index + at * channel_stride]);
+    }
+  };
+
+  Pixel pixel(block.pixel, window.output);
+  for (std::int64_t row = 0; row < block.rows; ++row, pixel.advance()) {
+    const plan::Spatial origin = window_origin(window, pixel.at);
+    const TapRange depth = taps_within(window, 0, origin[0], window.input[0]);
+    const TapRange height = taps_within(window, 1, origin[1], window.input[1]);
+    const TapRange width = taps_within(window, 2, origin[2], window.input[2]);
+    const std::int64_t first = input_.index(pixel.sample, block.group * channels, origin);
+    Term* to = reinterpret_cast<Term*>(patches + row * pitch_bytes_);
+    for (std::int64_t z = 0; z < window.kernel[0]; ++z) {
+      for (std::int64_t y = 0; y < window.kernel[1]; ++y) {
+        Term* const end = to + window.kernel[2] * channels;
+        if (depth.contains(z) && height.contains(y) && width.count > 0) {
+          to = std::fill_n(to, width.first * channels, copy.padding);
+          std::int64_t index = first + z * step[0] + y * step[1] + width.first * step[2];
+          for (std::int64_t x = 0; x < width.count; ++x, index += step[2], to += channels)
+            copy_tap(index, to);
+        }
+        std::fill(to, end, copy.padding);
+        to = end;
+      }
+    }
+  }
+}
+
+void PatchPacker::pack(const Frame& frame, const PatchBlock& block, std::byte* patches) const {
+  if (input_.type == DType::f32) return pack_with(CopyFloats{}, frame, block, patches);
+  if (input_.type == DType::f16) return pack_with(CopyHalves{&kernels_}, frame, block, patches);
+  const std::uint8_t sign_bit = input_.type == DType::i8 ? 0x80 : 0;
+  const auto padding = static_cast<std::uint8_t>(conv_.input_zero_point + sign_bit);
+  if (shape_.terms_per_word == 4)
+    return pack_with(CopyCodes<std::uint8_t>{sign_bit, padding}, frame, block, patches);
+  pack_with(CopyCodes<std::uint16_t>{sign_bit, padding}, frame, block, patches);
+}
+
+void PatchPacker::sum(const std::byte* patches, std::int64_t rows, std::uint32_t* sums) const {
+  const auto sum_row = shape_.terms_per_word == 4 ? sum_of<std::uint8_t> : sum_of<std::uint16_t>;
+  for (std::int64_t row = 0; row < rows; ++row)
+    sums[row] = sum_row(patches + row * pitch_bytes_, shape_.terms);
+}
+
+}  // namespace qfuse::cpu

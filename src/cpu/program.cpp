@@ -1,0 +1,156 @@
+#include "cpu/program.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+#include <utility>
+
+#include "core/error.h"
+#include "core/math.h"
+#include "core/overloaded.h"
+#include "cpu/routine.h"
+#include "plan/memory.h"
+
+namespace qfuse::cpu {
+namespace {
+
+using RoutinePointer = std::unique_ptr<const Routine>;
+
+RoutinePointer make_routine(const plan::Layer& layer, const Kernels& kernels) {
+  ensure(refusal(layer).empty(), "the plan holds a layer that the CPU back end refused");
+  return std::visit(
+      Overloaded{[&](const plan::Convolution& conv) {
+                   return runs_as_depthwise(conv) ? make_depthwise(layer, conv, kernels)
+                                                  : make_convolution(layer, conv, kernels);
+                 },
+                 [&](const plan::Pooling& pool) { return make_pooling(layer, pool, kernels); },
+                 [&](const plan::Pointwise&) { return make_pointwise(layer, kernels); }},
+      layer.operation);
+}
+
+class Program final : public plan::Program, public std::enable_shared_from_this<Program> {
+ public:
+  Program(plan::Plan plan, const InstructionSet& instructions, int threads)
+      : plan_(std::move(plan)), instructions_(instructions), threads_(threads) {
+    for (const plan::Layer& layer : plan_.layers) {
+      routines_.push_back(make_routine(layer, *instructions.kernels));
+      scratch_bytes_ = std::max(scratch_bytes_, routines_.back()->scratch_bytes());
+    }
+    scratch_bytes_ = round_up(scratch_bytes_, plan::kArenaAlignment);
+  }
+
+  const plan::Plan& plan() const override { return plan_; }
+
+  plan::KernelInfo kernel(std::size_t layer) const override {
+    return {formatted("{} {}", routines_[layer]->family(), instructions_.name)};
+  }
+
+  plan::KernelArchive archive() const override { return {}; }
+
+  std::unique_ptr<plan::Executor> make_executor(std::int64_t largest_batch) const override;
+
+  std::int64_t scratch_bytes() const { return threads_ * scratch_bytes_; }
+
+  /// Runs the layers from `first` up to `end`, with one team of threads.
+  void run(std::size_t first, std::size_t end, std::span<std::byte* const> buffers,
+           std::int64_t batch, std::byte* scratch) const {
+#pragma omp parallel num_threads(threads_)
+    for (std::size_t layer = first; layer < end; ++layer)
+      routines_[layer]->run({.buffers = buffers,
+                             .samples = plan_.samples(plan_.layers[layer], batch),
+                             .threads = omp_get_num_threads(),
+                             .scratch = scratch + omp_get_thread_num() * scratch_bytes_});
+  }
+
+ private:
+  plan::Plan plan_;
+  InstructionSet instructions_;
+  int threads_;
+  std::vector<RoutinePointer> routines_;
+  std::int64_t scratch_bytes_ = 0;  ///< Per thread.
+};
+
+/// Layers write only their outputs, so inputs and constants share the table of addresses.
+std::byte* as_buffer(const void* data) { return static_cast<std::byte*>(const_cast<void*>(data)); }
+
+class Executor final : public plan::Executor {
+ public:
+  Executor(std::shared_ptr<const Program> program, std::int64_t largest_batch)
+      : program_(std::move(program)),
+        largest_batch_(largest_batch),
+        scratch_(allocate_aligned(program_->scratch_bytes())),
+        buffers_(program_->plan().buffers.size()) {
+    const plan::Plan& plan = program_->plan();
+    const plan::MemoryPlan memory = plan::plan_memory(plan, largest_batch);
+    arena_ = allocate_aligned(memory.arena_bytes);
+    for (std::size_t id = 0; id < buffers_.size(); ++id) {
+      const plan::Buffer& buffer = plan.buffers[id];
+      if (buffer.role == plan::Buffer::Role::arena)
+        buffers_[id] = as_buffer(arena_.get()) + memory.offsets[id];
+      if (buffer.role == plan::Buffer::Role::constant)
+        buffers_[id] = as_buffer(buffer.content.bytes().data());
+    }
+  }
+
+  void enqueue(const plan::Bindings& bindings, plan::Stream) override {
+    run(0, program_->plan().layers.size(), bindings);
+  }
+
+  void enqueue_layer(std::size_t layer, const plan::Bindings& bindings, plan::Stream) override {
+    run(layer, layer + 1, bindings);
+  }
+
+  void* address(plan::BufferId buffer) const override { return buffers_[buffer]; }
+
+ private:
+  void run(std::size_t first, std::size_t end, const plan::Bindings& bindings) {
+    const plan::Plan& plan = program_->plan();
+    ensure(bindings.inputs.size() == plan.inputs.size() &&
+               bindings.outputs.size() == plan.outputs.size(),
+           "a run needs one address for each port");
+    ensure(!plan.batch_is_dynamic || (bindings.batch > 0 && bindings.batch <= largest_batch_),
+           "the batch does not fit the executor");
+    for (std::size_t port = 0; port < plan.inputs.size(); ++port)
+      buffers_[plan.inputs[port].buffer] = as_buffer(bindings.inputs[port]);
+    for (std::size_t port = 0; port < plan.outputs.size(); ++port)
+      buffers_[plan.outputs[port].buffer] = as_buffer(bindings.outputs[port]);
+    program_->run(first, end, buffers_, bindings.batch, as_buffer(scratch_.get()));
+  }
+
+  std::shared_ptr<const Program> program_;
+  std::int64_t largest_batch_;
+  plan::Memory arena_;
+  plan::Memory scratch_;
+  std::vector<std::byte*> buffers_;  ///< By BufferId.
+};
+
+std::unique_ptr<plan::Executor> Program::make_executor(std::int64_t largest_batch) const {
+  return std::make_unique<Executor>(shared_from_this(), largest_batch);
+}
+
+}  // namespace
+
+plan::Memory allocate_aligned(std::int64_t bytes) {
+  static constexpr std::align_val_t kAlignment{plan::kArenaAlignment};
+  void* data = ::operator new(bytes, kAlignment, std::nothrow);
+  if (data == nullptr) fail("out of memory: cannot allocate {} bytes; try a smaller batch", bytes);
+  std::memset(data, 0, bytes);
+  return {data, [](void* block) { ::operator delete(block, kAlignment); }};
+}
+
+std::string_view refusal(const plan::Layer& layer) {
+  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+  if (conv != nullptr && layer.input.type != conv->operand_type)
+    return "the CPU converts a convolution's input in a layer of its own";
+  if (conv != nullptr && conv->max_pool) return "the CPU runs a max-pool as a layer of its own";
+  return {};
+}
+
+std::shared_ptr<const plan::Program> make_program(plan::Plan plan,
+                                                  const InstructionSet& instructions, int threads) {
+  return std::make_shared<Program>(std::move(plan), instructions, threads);
+}
+
+}  // namespace qfuse::cpu

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "cpu/kernels/kernels.h"
+#include "plan/layer.h"
+
+namespace qfuse::cpu {
+
+/// What one thread knows of the run that it works on.
+struct Frame {
+  std::span<std::byte* const> buffers;  ///< By BufferId.
+  std::int64_t samples;
+  std::int64_t threads;
+  std::byte* scratch;  ///< This thread's own, aligned to 64 bytes.
+};
+
+/// A layer made ready to run. It refers to the layer and to the kernels.
+class Routine {
+ public:
+  virtual ~Routine() = default;
+
+  virtual std::string_view family() const = 0;
+  virtual std::int64_t scratch_bytes() const = 0;
+
+  /// Every thread of an OpenMP team calls it, and it returns when all of them are done.
+  virtual void run(const Frame& frame) const = 0;
+};
+
+/// Any convolution, as a matrix product of input patches and packed weights.
+std::unique_ptr<const Routine> make_convolution(const plan::Layer& layer,
+                                                const plan::Convolution& conv,
+                                                const Kernels& kernels);
+
+bool runs_as_depthwise(const plan::Convolution& conv);
+std::unique_ptr<const Routine> make_depthwise(const plan::Layer& layer,
+                                              const plan::Convolution& conv,
+                                              const Kernels& kernels);
+
+std::unique_ptr<const Routine> make_pooling(const plan::Layer& layer, const plan::Pooling& pool,
+                                            const Kernels& kernels);
+
+std::unique_ptr<const Routine> make_pointwise(const plan::Layer& layer, const Kernels& kernels);
+
+}  // namespace qfuse::cpu
