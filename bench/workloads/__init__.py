@@ -1,0 +1,10 @@
+"""ONNX models of the kinds that users bring, generated on the CPU with nothing to download.
+
+A workload is named NETWORK_DIALECT, as in resnet50_int8. To add one, add an entry to NETWORKS in
+networks.py or to DIALECTS in dialects.py.
+"""
+
+from bench.workloads.inputs import sample_input
+from bench.workloads.store import is_stored, model_file, model_files, split_name
+
+__all__ = ["is_stored", "model_file", "model_files", "sample_input", "split_name"]

@@ -1,0 +1,23 @@
+"""Generates workloads and prints the paths of their files."""
+
+import argparse
+
+from bench.workloads import model_files
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.workloads", description=__doc__)
+    parser.add_argument("names", metavar="NAME", nargs="+", help="for example resnet50_int8")
+    parser.add_argument(
+        "--batch", metavar="N", type=int, nargs="+", help="batch sizes (default: symbolic)"
+    )
+    arguments = parser.parse_args()
+    try:
+        for name in arguments.names:
+            print(*model_files(name, arguments.batch or [None]), sep="\n", flush=True)
+    except ValueError as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()

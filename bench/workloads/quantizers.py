@@ -1,0 +1,96 @@
+"""Symmetric INT8 Q/DQ pairs, placed where NVIDIA's PyTorch quantization recipes put them."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn import functional
+
+from bench.workloads.structure import WeightedLayer, layer_of, residual_sums
+
+_LARGEST_CODE = 127.0
+
+
+class _ExportedPair(torch.autograd.Function):
+    """Does nothing in PyTorch, and becomes Q and DQ with Constant nodes of their own in ONNX."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, pair: "_Pair") -> Tensor:
+        return tensor.clone()
+
+    @staticmethod
+    def symbolic(graph: Any, value: torch.Value, pair: "_Pair") -> Any:
+        scale = graph.op("Constant", value_t=pair.scale)
+        zero_point = graph.op("Constant", value_t=torch.zeros_like(pair.scale, dtype=torch.int8))
+        axis = {"axis_i": 0} if pair.scale.ndim else {}
+        codes = graph.op("QuantizeLinear", value, scale, zero_point, **axis)
+        return graph.op("DequantizeLinear", codes, scale, zero_point, **axis)
+
+
+class _Pair(nn.Module):
+    """Covers magnitudes up to `largest`: one number, or one for each index of axis 0."""
+
+    def __init__(self, largest: Tensor) -> None:
+        super().__init__()
+        self.scale = largest / _LARGEST_CODE
+
+    def forward(self, tensor: Tensor) -> Any:
+        return _ExportedPair.apply(tensor, self)
+
+
+class _QuantizedLayer(nn.Module):
+    """A layer that keeps its float weights and reads them, and its input, through a pair."""
+
+    def __init__(self, layer: WeightedLayer, largest_input: Tensor) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+        self.input_quantizer = _Pair(largest_input)
+        self.weight_quantizer = _Pair(layer.weight.abs().flatten(1).amax(1))
+        self.geometry: tuple[Any, ...] | None = None
+        if isinstance(layer, nn.Conv2d):
+            self.geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        operands = (self.input_quantizer(tensor), self.weight_quantizer(self.weight), self.bias)
+        if self.geometry is None:
+            return functional.linear(*operands)
+        return functional.conv2d(*operands, *self.geometry)
+
+
+class _Ranges(fx.Interpreter):
+    """Runs the float network and records the largest magnitude of each tensor."""
+
+    def __init__(self, network: fx.GraphModule) -> None:
+        super().__init__(network)
+        self.largest: dict[fx.Node, Tensor] = {}
+
+    def run_node(self, n: fx.Node) -> Any:
+        result = super().run_node(n)
+        self.largest[n] = result.abs().max()
+        return result
+
+
+def with_quantizers(model: nn.Module, data: Tensor) -> nn.Module:
+    """A copy for export, with a pair before each weighted layer, average pool and skip input.
+
+    Each consumer gets a pair of its own, even where several read one tensor.
+    """
+    network = fx.symbolic_trace(copy.deepcopy(model))
+    ranges = _Ranges(network)
+    ranges.run(data)
+
+    edges = [(residual.skip, residual.add) for residual in residual_sums(network)]
+    for node in network.graph.find_nodes(op="call_module"):
+        layer, source = layer_of(network, node), node.all_input_nodes[0]
+        if isinstance(layer, WeightedLayer):
+            network.add_submodule(node.target, _QuantizedLayer(layer, ranges.largest[source]))
+        elif isinstance(layer, nn.AdaptiveAvgPool2d):
+            edges.append((source, node))
+    for source, consumer in edges:
+        name = f"{consumer.name}_quantizer"
+        network.add_submodule(name, _Pair(ranges.largest[source]))
+        with network.graph.inserting_before(consumer):
+            consumer.replace_input_with(source, network.graph.call_module(name, (source,)))
+    network.recompile()
+    return network.eval()

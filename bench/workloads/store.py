@@ -1,0 +1,58 @@
+"""The cache of generated models, which several processes may fill at once."""
+
+import fcntl
+import hashlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from bench.machine import BUILD_FOLDER
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The network and the dialect of a workload."""
+    network, _, dialect = name.rpartition("_")
+    return network, dialect
+
+
+@cache
+def _folder() -> Path:
+    """Named after the generator's source, so that a change to it never meets an old model."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+    return BUILD_FOLDER / "workloads" / digest.hexdigest()[:8]
+
+
+def _path(name: str, batch: int | None) -> Path:
+    return _folder() / (f"{name}.onnx" if batch is None else f"{name}_b{batch}.onnx")
+
+
+def is_stored(name: str, batch: int | None) -> bool:
+    return _path(name, batch).exists()
+
+
+def model_files(name: str, batches: Sequence[int | None]) -> list[Path]:
+    """The workload's file at each batch size (None: symbolic), generated if it is not stored."""
+    if any(batch is not None and batch < 1 for batch in batches):
+        raise ValueError(f"batch sizes must be at least 1; got {list(batches)}")
+    _folder().mkdir(parents=True, exist_ok=True)
+    with (_folder() / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if missing := {batch for batch in batches if not is_stored(name, batch)}:
+            _generate(name, missing)
+    return [_path(name, batch) for batch in batches]
+
+
+def model_file(name: str, batch: int | None = None) -> Path:
+    return model_files(name, [batch])[0]
+
+
+def _generate(name: str, batches: set[int | None]) -> None:
+    from bench.workloads import generate  # PyTorch takes seconds to load
+
+    model = generate.symbolic_model(*split_name(name))
+    for batch in batches:
+        sized = model if batch is None else generate.with_batch(model, batch)
+        unfinished = _path(name, batch).with_suffix(".tmp")
+        unfinished.write_bytes(sized.SerializeToString())
+        unfinished.replace(_path(name, batch))

@@ -1,0 +1,31 @@
+"""Questions about a traced network that conditioning and quantization both ask."""
+
+import operator
+from typing import NamedTuple
+
+from torch import fx, nn
+
+WeightedLayer = nn.Conv2d | nn.Linear
+
+
+class ResidualSum(NamedTuple):
+    add: fx.Node
+    branch: fx.Node
+    skip: fx.Node
+
+
+def layer_of(network: fx.GraphModule, node: fx.Node) -> nn.Module | None:
+    """The module that the node calls, if it calls one."""
+    return network.get_submodule(str(node.target)) if node.op == "call_module" else None
+
+
+def residual_sums(network: fx.GraphModule) -> list[ResidualSum]:
+    """Each sum of two tensors. Its skip is the operand that is nearer to the network's input."""
+    distance: dict[fx.Node, int] = {}
+    sums = []
+    for node in network.graph.nodes:
+        operands = sorted(node.all_input_nodes, key=lambda operand: distance[operand])
+        distance[node] = distance[operands[-1]] + 1 if operands else 0
+        if node.target is operator.add and len(operands) == 2:
+            sums.append(ResidualSum(node, branch=operands[1], skip=operands[0]))
+    return sums
