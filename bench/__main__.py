@@ -1,0 +1,112 @@
+"""Times qfuse beside its peers. bench/README.md describes the suites and the method."""
+
+import argparse
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bench import lists
+from bench.machine import BUILD_FOLDER, gpu_name
+from bench.report import Report, progress
+from bench.suites import build, cpu, layers, networks
+from bench.suites.common import Settings
+
+
+class Suite(NamedTuple):
+    parse: Callable[[list[str]], Any]
+    run: Callable[[list[Any], Settings, Report], None]
+    needs_gpu: bool
+
+
+SUITES = {
+    "layers": Suite(lists.Layer.parse, layers.run, needs_gpu=True),
+    "networks": Suite(lists.GpuNetwork.parse, networks.run, needs_gpu=True),
+    "cpu": Suite(lists.CpuNetwork.parse, cpu.run, needs_gpu=False),
+    "build": Suite(lists.Build.parse, build.run, needs_gpu=False),
+}
+
+
+def _regular_expression(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from None
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    option = parser.add_argument
+    option("suite", nargs="?", choices=["all", *SUITES], default="all")
+    option(
+        "pattern",
+        nargs="?",
+        type=_regular_expression,
+        default="",
+        help="only the rows whose names hold this regular expression",
+    )
+    option("--list", type=Path, metavar="FILE", help="time this list in place of bench/SUITE.txt")
+    option("--no-peers", action="store_true", help="time qfuse alone")
+    option("--precision", choices=layers.PRECISIONS, help="time the layers in this one only")
+    option(
+        "--json",
+        type=Path,
+        metavar="FILE",
+        default=BUILD_FOLDER / "bench" / "results.json",
+        help="where the results go (default: build/bench/results.json)",
+    )
+    option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        default=180,
+        help="the limit for each of qfuse's steps (default: %(default)s)",
+    )
+    arguments = parser.parse_intermixed_args()
+    if arguments.list and arguments.suite == "all":
+        parser.error("--list needs a suite, since each has columns of its own")
+    return arguments
+
+
+def _select(arguments: argparse.Namespace) -> list[tuple[str, list[Any], Settings]]:
+    """Reads every list first, so that a mistake in one shows before anything is timed."""
+    selected = []
+    for name in SUITES if arguments.suite == "all" else [arguments.suite]:
+        settings = Settings(
+            list_file=(arguments.list or Path(__file__).with_name(f"{name}.txt")).absolute(),
+            with_peers=not arguments.no_peers,
+            precisions=[arguments.precision] if arguments.precision else list(layers.PRECISIONS),
+            limit_seconds=arguments.timeout,
+        )
+        entries = lists.read_list(settings.list_file, SUITES[name].parse, arguments.pattern)
+        if entries:
+            selected.append((name, entries, settings))
+    if not selected:
+        raise lists.ListError(f"no row's name holds '{arguments.pattern.pattern}'")
+    return selected
+
+
+def main() -> int:
+    arguments = _parse_arguments()
+    try:
+        selected = _select(arguments)
+    except lists.ListError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+
+    report = Report(arguments.json)
+    for name, entries, settings in selected:
+        report.begin(name)
+        if gpu_name() or not SUITES[name].needs_gpu:
+            SUITES[name].run(entries, settings, report)
+        elif arguments.suite == "all":
+            print("skipped: no GPU was found")
+        else:
+            report.error(name, "this suite needs an NVIDIA GPU, and none was found")
+    progress(f"the results are in {arguments.json}")
+    return 1 if report.has_errors else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

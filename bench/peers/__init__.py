@@ -1,0 +1,1 @@
+"""The programs that qfuse is timed beside."""

@@ -1,0 +1,54 @@
+"""qfuse's command line, as functions. Each raises StepError if the program fails."""
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench import processes
+from bench.machine import BUILD_FOLDER, qfuse_program
+
+
+@dataclass(frozen=True)
+class Qfuse:
+    """One model, and the options that every command on it is given."""
+
+    model: Path
+    flags: Sequence[str]
+    limit_seconds: float
+    cache: Path = BUILD_FOLDER / "kernel-cache"
+    environment: Mapping[str, str] | None = None
+
+    def _call(self, verb: str, *arguments: object) -> None:
+        command = [qfuse_program(), verb, self.model, *self.flags, "--cache-dir", self.cache]
+        processes.run([*command, *arguments], self.limit_seconds, self.environment)
+
+    def _call_for_json(self, verb: str) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder, "report.json")
+            self._call(verb, "--json", report)
+            return dict(json.loads(report.read_bytes()))
+
+    def run(self, images: NDArray[np.float32]) -> NDArray[np.float32]:
+        with tempfile.TemporaryDirectory() as folder:
+            source, result = Path(folder, "input.npy"), Path(folder, "output.npy")
+            np.save(source, images)
+            self._call("run", "--input", f"input={source}", "--output", f"output={result}")
+            return np.asarray(np.load(result))
+
+    def build(self, engine: Path) -> None:
+        self._call("build", "-o", engine)
+
+    def check(self) -> None:
+        self._call("check")
+
+    def bench(self) -> dict[str, Any]:
+        return self._call_for_json("bench")
+
+    def explain(self) -> dict[str, Any]:
+        return self._call_for_json("explain")
