@@ -1,0 +1,111 @@
+"""The benchmark's driver, without a GPU. No test here looks at how fast anything is."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from bench import agreement, lists
+from bench.machine import REPOSITORY
+from bench.peers.ort import evaluate_literally
+from bench.peers.turns import time_peers
+from bench.report import Report
+from bench.suites import layers
+from bench.suites.common import Settings
+from bench.workloads import model_file
+
+
+def run_benchmark(folder, suite, rows, *flags):
+    (folder / "rows.txt").write_text(rows)
+    files = ["--list", folder / "rows.txt", "--json", folder / "results.json"]
+    command = [sys.executable, "-m", "bench", suite, *files, *flags]
+    return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+
+
+def saved_suite(folder):
+    (suite,) = json.loads((folder / "results.json").read_text())["suites"]
+    return suite
+
+
+def test_times_a_network_beside_its_peer_after_a_row_that_failed(tmp_path):
+    rows = "resnet0_int8 2 resnet18_ort\nresnet18_int8 2 resnet18_ort  # a comment\n"
+    result = run_benchmark(tmp_path, "cpu", rows)
+
+    assert result.returncode == 1
+    assert "no workload has the network 'resnet0'" in result.stderr
+    failed, timed = saved_suite(tmp_path)["rows"]
+    assert failed["us"] is None
+    assert timed["errors"] == []
+    assert timed["speedup"] == pytest.approx(timed["peer_us"] / timed["us"])
+    assert re.search(rf"resnet18_int8:2 +{timed['us']:.1f} +{timed['peer_us']:.1f}", result.stdout)
+
+
+def test_names_the_line_of_a_bad_list(tmp_path):
+    result = run_benchmark(tmp_path, "cpu", "# heading\nresnet18_int8 two resnet18_ort\n")
+    assert result.returncode == 1
+    assert "rows.txt:2: found 'two', expected a positive integer" in result.stderr
+
+
+def test_a_swapped_pair_of_samples_in_a_large_batch_is_out_of_bounds():
+    workload = "resnet18_int8"
+    images, scores = evaluate_literally(model_file(workload, agreement.REFERENCE_BATCH), seed=100)
+    batch = agreement.reference_input(workload, 128)
+    output = scores[[0 if (image == images[0]).all() else 1 for image in batch]]
+
+    def passes():
+        return all(d.is_within_bound for d in agreement.distances(workload, output, 0))
+
+    assert passes()
+    output[[126, 127]] = output[[127, 126]]
+    assert not passes()
+
+
+LAYER_PROGRAM = """
+import json, os, sys, time
+for name in sys.argv[4:]:
+    if name == "crashes": os.abort()
+    if name == "hangs": time.sleep(600)
+    result = {"error": "3 codes differ"} if name == "differs" else {"kernel": "window", "us": 20}
+    print(json.dumps({"name": name, **result}), flush=True)
+"""
+
+
+def test_layers_go_on_after_a_crash_a_hang_and_a_wrong_result(tmp_path, monkeypatch):
+    program = tmp_path / "qfuse_layer_bench"
+    program.write_text(f"#!{sys.executable}{LAYER_PROGRAM}")
+    program.chmod(0o755)
+    monkeypatch.setenv("QFUSE_PROGRAM", str(tmp_path / "qfuse"))
+    shape = ["32", "64", "256", "1", "1", "56", "56", "1", "1", "1", "1", "1", "1"]
+    names = ["first", "crashes", "hangs", "differs", "last"]
+    settings = Settings(Path("unread.txt"), with_peers=False, precisions=["int8"], limit_seconds=4)
+
+    entries = [lists.Layer.parse([name, *shape]) for name in names]
+    report = Report(tmp_path / "results.json")
+    report.begin("layers")
+    layers.run(entries, settings, report)
+
+    suite = saved_suite(tmp_path)
+    assert [row["us"] for row in suite["rows"]] == [20, None, None, None, 20]
+    crash, hang, difference = (error["message"] for error in suite["errors"])
+    assert "died: Aborted" in crash
+    assert "took over 4 s" in hang
+    assert difference == "3 codes differ"
+    # 32.1 MB at 3.03 TB/s take longer than 3.3 G operations at 1,500 TOP/s.
+    assert suite["rows"][0]["share_of_floor"] == pytest.approx(10.6 / 20, rel=1e-3)
+    assert suite["means"][0]["share_of_floor"] is None
+
+
+def test_a_peer_that_fails_does_not_stop_the_others():
+    works = """print('{"ready": true}', flush=True); sys.stdin.read(); print('{"us": 7}')"""
+    scripts = {"fails": "sys.exit('no plan')", "works": works}
+    commands = {
+        name: [sys.executable, "-c", f"import sys; {code}"] for name, code in scripts.items()
+    }
+
+    times = time_peers(commands, prepare_seconds=60, environment={})
+
+    assert times["works"].us == 7
+    assert times["fails"].error.endswith("exited with status 1\nno plan")
