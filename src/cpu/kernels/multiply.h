@@ -12,15 +12,15 @@ struct CodeArithmetic {
   using Sums = typename Simd::Words;
   using V = Vectors<Simd>;
 
-  static Sums start(const Product& product, std::int64_t filter) {
-    return V::template read<Sums>(product.offsets + filter);
+  static Sums start(const Product& product, std::int64_t row, std::int64_t filter) {
+    const auto offsets = V::template read<Sums>(product.offsets + filter);
+    if (product.zero_points == nullptr) return offsets;
+    return offsets - product.patch_sums[row] * V::template read<Sums>(product.zero_points + filter);
   }
 
   static Sums add(Sums sums, Sums patch, Sums weights) { return Simd::dot(sums, patch, weights); }
 
-  static auto finish(Sums sums, const Product& product, std::int64_t row, std::int64_t filter) {
-    if (product.zero_points != nullptr)
-      sums -= product.patch_sums[row] * V::template read<Sums>(product.zero_points + filter);
+  static auto finish(Sums sums) {
     return __builtin_convertvector(reinterpret_cast<typename Simd::Ints>(sums),
                                    typename Simd::Floats);
   }
@@ -31,11 +31,11 @@ struct FloatArithmetic {
   using Word = float;
   using Sums = typename Simd::Floats;
 
-  static Sums start(const Product&, std::int64_t) { return Sums{}; }
+  static Sums start(const Product&, std::int64_t, std::int64_t) { return Sums{}; }
   static Sums add(Sums sums, Sums patch, Sums weights) {
     return Simd::multiply_add(patch, weights, sums);
   }
-  static Sums finish(Sums sums, const Product&, std::int64_t, std::int64_t) { return sums; }
+  static Sums finish(Sums sums) { return sums; }
 };
 
 /// The micro-kernel: kRows x kVectors sums stay in registers, and each step multiplies one word of
@@ -52,7 +52,8 @@ void multiply_in_registers(const Product& product, std::int64_t first_row, float
   Sums sums[kRows * kVectors];
 #pragma GCC unroll 32
   for (int index = 0; index < kRows * kVectors; ++index)
-    sums[index] = Arithmetic::start(product, index % kVectors * V::kLanes);
+    sums[index] =
+        Arithmetic::start(product, first_row + index / kVectors, index % kVectors * V::kLanes);
 
   const Word* const end = patches + product.words;
   do {
@@ -69,8 +70,7 @@ void multiply_in_registers(const Product& product, std::int64_t first_row, float
   for (int index = 0; index < kRows * kVectors; ++index) {
     const std::int64_t row = first_row + index / kVectors;
     const std::int64_t filter = index % kVectors * V::kLanes;
-    V::write(out + row * kTileChannels + filter,
-             Arithmetic::finish(sums[index], product, row, filter));
+    V::write(out + row * kTileChannels + filter, Arithmetic::finish(sums[index]));
   }
 }
 
