@@ -16,6 +16,22 @@ namespace {
 /// A float holds the sum of this many products of two differences of codes exactly.
 constexpr std::int64_t kExactTaps = (1 << 24) / (255 * 255);
 
+/// Some consecutive taps along one axis.
+struct TapRange {
+  std::int64_t first;
+  std::int64_t count;
+};
+
+/// The taps, of a window that starts at `origin`, that read from 0 up to `size`.
+TapRange taps_within(const plan::Window& window, int axis, std::int64_t origin, std::int64_t size) {
+  const std::int64_t dilation = window.dilation[axis];
+  const std::int64_t kernel = window.kernel[axis];
+  const std::int64_t first = origin >= 0 ? 0 : ceil_div(-origin, dilation);
+  const bool fits = origin + (kernel - 1) * dilation < size;
+  const std::int64_t end = fits ? kernel : ceil_div(size - origin, dilation);
+  return {first, std::max<std::int64_t>(end - first, 0)};
+}
+
 class Channelwise : public Routine {
  public:
   Channelwise(const plan::Layer& layer, const Kernels& kernels)

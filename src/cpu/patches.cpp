@@ -82,52 +82,60 @@ PatchPacker::PatchPacker(const plan::View& input, const plan::Convolution& conv,
       conv_(conv),
       shape_(shape),
       kernels_(kernels),
-      pitch_bytes_(round_up(shape.words * 4 + kRoomBytes, 64)) {}
+      pitch_bytes_(round_up(shape.words * 4 + kRoomBytes, 64)) {
+  const plan::Window& window = conv.window;
+  for (Pixel tap(0, window.kernel); tap.sample == 0; tap.advance()) {
+    const plan::Spatial at{tap.at[0] * window.dilation[0], tap.at[1] * window.dilation[1],
+                           tap.at[2] * window.dilation[2]};
+    taps_.push_back({at, input.index(0, 0, at) - input.offset});
+    highest_offset_ = std::max(highest_offset_, taps_.back().offset);
+  }
+}
 
 template <class Copy>
 void PatchPacker::pack_with(Copy copy, const Frame& frame, const PatchBlock& block,
                             std::byte* patches) const {
-  using Term = typename Copy::Term;
   // Copies, because the compiler must assume that a store of codes changes anything else.
   const plan::Window window = conv_.window;
   const std::int64_t channels = shape_.channels;
-  const std::int64_t channel_stride = input_.stride.channels;
-  const plan::Spatial step{window.dilation[0] * input_.stride.spatial[0],
-                           window.dilation[1] * input_.stride.spatial[1],
-                           window.dilation[2] * input_.stride.spatial[2]};
+  const std::int64_t stride = input_.stride.channels;
   const auto* data = reinterpret_cast<const typename Copy::Element*>(frame.buffers[input_.buffer]);
   const std::int64_t last_chunked =
-      channel_stride == 1 ? end_of(input_, frame.samples) - round_up(channels, kChunk) : -1;
-
-  const auto copy_tap = [=](std::int64_t index, Term* to) {
-    if (index <= last_chunked) {
-      for (std::int64_t at = 0; at < channels; at += kChunk) copy.chunk(data + index + at, to + at);
-    } else {
-      for (std::int64_t at = 0; at < channels; ++at)
-        to[at] = copy.one(data[index + at * channel_stride]);
-    }
-  };
+      stride == 1 ? end_of(input_, frame.samples) - round_up(channels, kChunk) : -1;
 
   Pixel pixel(block.pixel, window.output);
   for (std::int64_t row = 0; row < block.rows; ++row, pixel.advance()) {
     const plan::Spatial origin = window_origin(window, pixel.at);
-    const TapRange depth = taps_within(window, 0, origin[0], window.input[0]);
-    const TapRange height = taps_within(window, 1, origin[1], window.input[1]);
-    const TapRange width = taps_within(window, 2, origin[2], window.input[2]);
     const std::int64_t first = input_.index(pixel.sample, block.group * channels, origin);
-    Term* to = reinterpret_cast<Term*>(patches + row * pitch_bytes_);
-    for (std::int64_t z = 0; z < window.kernel[0]; ++z) {
-      for (std::int64_t y = 0; y < window.kernel[1]; ++y) {
-        Term* const end = to + window.kernel[2] * channels;
-        if (depth.contains(z) && height.contains(y) && width.count > 0) {
-          to = std::fill_n(to, width.first * channels, copy.padding);
-          std::int64_t index = first + z * step[0] + y * step[1] + width.first * step[2];
-          for (std::int64_t x = 0; x < width.count; ++x, index += step[2], to += channels)
-            copy_tap(index, to);
-        }
-        std::fill(to, end, copy.padding);
-        to = end;
+    auto* to = reinterpret_cast<typename Copy::Term*>(patches + row * pitch_bytes_);
+    const auto inside = [&](const Tap& tap) {
+      const auto along = [&](int axis) {
+        return origin[axis] + tap.at[axis] >= 0 && origin[axis] + tap.at[axis] < window.input[axis];
+      };
+      return along(2) && along(1) && along(0);
+    };
+
+    // Most windows need no check per tap, which would cost more than copying a few channels.
+    if (channels <= kChunk && inside(taps_.front()) && inside(taps_.back()) &&
+        first + highest_offset_ <= last_chunked) {
+      for (const Tap& tap : taps_) {
+        copy.chunk(data + first + tap.offset, to);
+        to += channels;
       }
+      continue;
+    }
+    for (const Tap& tap : taps_) {
+      const std::int64_t index = first + tap.offset;
+      if (!inside(tap)) {
+        std::fill_n(to, channels, copy.padding);
+      } else if (index <= last_chunked) {
+#pragma GCC unroll 4
+        for (std::int64_t at = 0; at < channels; at += kChunk)
+          copy.chunk(data + index + at, to + at);
+      } else {
+        for (std::int64_t at = 0; at < channels; ++at) to[at] = copy.one(data[index + at * stride]);
+      }
+      to += channels;
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "cpu/product_shape.h"
 #include "cpu/routine.h"
@@ -33,6 +34,12 @@ class PatchPacker {
   void sum(const std::byte* patches, std::int64_t rows, std::uint32_t* sums) const;
 
  private:
+  /// Where a tap reads, from the window's origin.
+  struct Tap {
+    plan::Spatial at;
+    std::int64_t offset;  ///< In elements.
+  };
+
   template <class Copy>
   void pack_with(Copy copy, const Frame& frame, const PatchBlock& block, std::byte* patches) const;
 
@@ -41,6 +48,8 @@ class PatchPacker {
   ProductShape shape_;
   const Kernels& kernels_;
   std::int64_t pitch_bytes_;
+  std::vector<Tap> taps_;
+  std::int64_t highest_offset_ = 0;
 };
 
 }  // namespace qfuse::cpu

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
-#include "core/math.h"
 #include "plan/layer.h"
 
 // A layer's output is a matrix with one row for each pixel, in N, D, H, W order.
@@ -44,25 +42,6 @@ inline plan::Spatial window_origin(const plan::Window& window, const plan::Spati
     return output[axis] * window.stride[axis] - window.pad_before[axis];
   };
   return {along(0), along(1), along(2)};
-}
-
-/// Some consecutive taps along one axis.
-struct TapRange {
-  std::int64_t first;
-  std::int64_t count;
-
-  bool contains(std::int64_t tap) const { return tap >= first && tap < first + count; }
-};
-
-/// The taps, of a window that starts at `origin`, that read from 0 up to `size`.
-inline TapRange taps_within(const plan::Window& window, int axis, std::int64_t origin,
-                            std::int64_t size) {
-  const std::int64_t dilation = window.dilation[axis];
-  const std::int64_t kernel = window.kernel[axis];
-  const std::int64_t first = origin >= 0 ? 0 : ceil_div(-origin, dilation);
-  const bool fits = origin + (kernel - 1) * dilation < size;
-  const std::int64_t end = fits ? kernel : ceil_div(size - origin, dilation);
-  return {first, std::max<std::int64_t>(end - first, 0)};
 }
 
 }  // namespace qfuse::cpu

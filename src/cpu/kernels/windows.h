@@ -67,30 +67,46 @@ struct WindowReductions {
   static void reduce(Tile tile, const Windows& windows, const Reduction& start, float* out) {
     const std::int64_t stride = windows.input.channel_stride;
     V::with_elements(windows.input, [&](const auto* data) {
-      for (std::int64_t row = 0; row < tile.rows; ++row) {
-        const Windows::Taps& taps = windows.taps[row];
-        for (std::int64_t channel = 0; channel < tile.channels; channel += kLanes) {
-          const auto* first = data + windows.input.row_offsets[row] + channel * stride;
-          Reduction reduction = start;
-          for_each_tap(windows, taps, [&](std::int64_t offset, std::int64_t tap) {
-            reduction.add(V::load(first + offset, stride, tile.channels - channel),
-                          tap * kTileChannels + channel);
-          });
-          V::write(out + row * kTileChannels + channel, reduction.result(taps.divisor));
-        }
+      for (std::int64_t row = 0; row < tile.rows; ++row, out += kTileChannels) {
+        const auto* first = data + windows.input.row_offsets[row];
+        const auto dense = [=](std::int64_t offset, std::int64_t channel) {
+          return V::load(first + offset + channel);
+        };
+        const auto any = [=](std::int64_t offset, std::int64_t channel) {
+          return V::load(first + offset + channel * stride, stride, tile.channels - channel);
+        };
+        std::int64_t channel = 0;
+        for (; stride == 1 && channel + 4 * kLanes <= tile.channels; channel += 4 * kLanes)
+          reduce_vectors<4>(windows, windows.taps[row], channel, start, dense, out);
+        for (; channel < tile.channels; channel += kLanes)
+          reduce_vectors<1>(windows, windows.taps[row], channel, start, any, out);
       }
     });
   }
 
-  /// Calls use(offset from the first tap, index in the kernel).
-  template <class Use>
-  static void for_each_tap(const Windows& windows, const Windows::Taps& taps, Use use) {
-    const std::int64_t* step = windows.input_step;
-    for (std::int64_t z = 0; z < taps.count[0]; ++z)
-      for (std::int64_t y = 0; y < taps.count[1]; ++y)
-        for (std::int64_t x = 0; x < taps.count[2]; ++x)
-          use(z * step[0] + y * step[1] + x * step[2],
-              taps.first + (z * windows.kernel[1] + y) * windows.kernel[2] + x);
+  /// Several vectors at once share the loops over taps, and hide each other's latency.
+  template <int kVectors, class Reduction, class Load>
+  static void reduce_vectors(const Windows& windows, const Windows::Taps& taps,
+                             std::int64_t channel, const Reduction& start, Load load, float* out) {
+    Reduction reductions[kVectors];
+#pragma GCC unroll 4
+    for (int vector = 0; vector < kVectors; ++vector) reductions[vector] = start;
+    for (std::int64_t z = 0; z < taps.count[0]; ++z) {
+      for (std::int64_t y = 0; y < taps.count[1]; ++y) {
+        std::int64_t offset = z * windows.input_step[0] + y * windows.input_step[1];
+        std::int64_t tap = taps.first + (z * windows.kernel[1] + y) * windows.kernel[2];
+        for (std::int64_t x = 0; x < taps.count[2]; ++x, ++tap, offset += windows.input_step[2]) {
+#pragma GCC unroll 4
+          for (int vector = 0; vector < kVectors; ++vector) {
+            const std::int64_t at = channel + vector * kLanes;
+            reductions[vector].add(load(offset, at), tap * kTileChannels + at);
+          }
+        }
+      }
+    }
+#pragma GCC unroll 4
+    for (int vector = 0; vector < kVectors; ++vector)
+      V::write(out + channel + vector * kLanes, reductions[vector].result(taps.divisor));
   }
 };
 
