@@ -87,6 +87,7 @@ struct Steps {
       const Floats value = V::read(x + at);
       const Floats raised = value > lowest ? value : lowest;
       const Floats clamped = raised < highest ? raised : highest;
+      // NOLINTNEXTLINE(misc-redundant-expression): false for a NaN.
       return value == value ? clamped + kRounder + to_code : Floats{};
     });
   }
