@@ -17,7 +17,8 @@ constexpr std::string_view kQuantize = "fuse_quantize";
 constexpr std::string_view kInputConversion = "fuse_input_conversion";
 constexpr std::string_view kMaxPool = "fuse_max_pool";
 
-constexpr std::array kAll{kBatchNorm, kAdd, kActivation, kQuantize, kInputConversion, kMaxPool};
+inline constexpr std::array kAll{kBatchNorm,       kAdd,    kActivation, kQuantize,
+                                 kInputConversion, kMaxPool};
 }  // namespace fusion
 
 struct Options {

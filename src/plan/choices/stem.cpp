@@ -1,0 +1,179 @@
+#include "plan/choices/stem.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/elements.h"
+#include "core/format.h"
+
+namespace qfuse::plan {
+namespace {
+
+constexpr std::int64_t kMostStemChannels = 4;
+
+/// Convolution::input_scale for a layer that does no more than `conv` could on its own input.
+std::optional<float> conversion_scale(const Layer& layer, const Convolution& conv) {
+  const std::vector<Step>& steps = layer.epilogue.steps;
+  if (is_integer_code(layer.input.type)) return std::nullopt;
+  if (steps.size() == 1) return 1;
+  if (steps.size() != 3) return std::nullopt;
+  const auto* divide = std::get_if<Divide>(&steps[1]);
+  const auto* round = std::get_if<Round>(&steps[2]);
+  if (!divide || divide->divisor.size() != 1 || !round ||
+      round->zero_point != conv.input_zero_point)
+    return std::nullopt;
+  return divide->divisor.front();
+}
+
+std::vector<std::string> joined(std::vector<std::string> first,
+                                const std::vector<std::string>& second) {
+  for (const std::string& name : second)
+    if (std::ranges::find(first, name) == first.end()) first.push_back(name);
+  return first;
+}
+
+Layer with_conversion(const Layer& conversion, Layer layer) {
+  auto& conv = std::get<Convolution>(layer.operation);
+  conv.input_scale = *conversion_scale(conversion, conv);
+  layer.input = conversion.input;
+  layer.nodes = joined(conversion.nodes, layer.nodes);
+  return layer;
+}
+
+Layer with_max_pool(Layer layer, const Layer& pool) {
+  std::get<Convolution>(layer.operation).max_pool = std::get<Pooling>(pool.operation).window;
+  layer.outputs = pool.outputs;
+  layer.name += " + " + pool.name;
+  layer.nodes = joined(std::move(layer.nodes), pool.nodes);
+  return layer;
+}
+
+/// Looks around one convolution.
+class StemFinder {
+ public:
+  StemFinder(const Plan& plan, const std::vector<Traffic>& traffic, const Options& options,
+             graph::Remarks& remarks)
+      : plan_(plan), traffic_(traffic), options_(options), remarks_(remarks) {}
+
+  Choice choice_at(std::size_t position) const {
+    const Layer& layer = plan_.layers[position];
+    Choice choice{.layers = {position}, .position = position, .forms = {{{layer}}}};
+    if (const std::optional<std::size_t> before = conversion_before(layer)) {
+      const Layer& conversion = plan_.layers[*before];
+      offer(choice, *before, describe_conversion(conversion, layer), [&](Form& split, Form& fused) {
+        split.layers.insert(split.layers.begin(), conversion);
+        fused.layers.front() = with_conversion(conversion, fused.layers.front());
+      });
+    }
+    if (const std::optional<std::size_t> after = max_pool_after(layer)) {
+      const Layer& pool = plan_.layers[*after];
+      offer(choice, *after, describe_pool(layer, pool), [&](Form& split, Form& fused) {
+        split.layers.push_back(pool);
+        fused.layers.back() = with_max_pool(fused.layers.back(), pool);
+      });
+    }
+    return choice;
+  }
+
+ private:
+  /// Doubles the forms: `extend` adds the neighbour to one copy of each, and fuses it in the other.
+  template <class Extend>
+  static void offer(Choice& choice, std::size_t neighbour, OptionalFusion fusion, Extend extend) {
+    const std::size_t count = choice.forms.size();
+    for (std::size_t i = 0; i < count; ++i) {
+      Form fused = choice.forms[i];
+      fused.fusions.push_back(choice.fusions.size());
+      extend(choice.forms[i], fused);
+      choice.forms.push_back(std::move(fused));
+    }
+    choice.layers.push_back(neighbour);
+    choice.fusions.push_back(std::move(fusion));
+  }
+
+  static OptionalFusion describe_conversion(const Layer& conversion, const Layer& layer) {
+    return {conversion.nodes.empty() ? layer.nodes : conversion.nodes,
+            formatted("the conversion of '{}' is not fused into '{}'", conversion.input.value,
+                      layer.name)};
+  }
+
+  static OptionalFusion describe_pool(const Layer& layer, const Layer& pool) {
+    return {pool.nodes,
+            formatted("the max-pool '{}' is not fused into '{}'", pool.name, layer.name)};
+  }
+
+  std::nullopt_t decline(const OptionalFusion& fusion, std::string_view reason,
+                         std::string remedy) const {
+    remarks_.missed(
+        {fusion.nodes, formatted("{}: {}", fusion.when_missed, reason), std::move(remedy)});
+    return std::nullopt;
+  }
+
+  std::nullopt_t decline_disabled(const OptionalFusion& fusion, std::string_view name) const {
+    return decline(fusion, formatted("{} is disabled", name), formatted("do not disable {}", name));
+  }
+
+  std::optional<std::size_t> conversion_before(const Layer& layer) const {
+    const Traffic& between = traffic_[layer.input.buffer];
+    const Layer& conversion = plan_.layers[*between.writer];
+    if (layer.input.extent.channels > kMostStemChannels ||
+        !std::holds_alternative<Pointwise>(conversion.operation) ||
+        plan_.buffers[conversion.input.buffer].role != Buffer::Role::input ||
+        conversion.input.extent != layer.input.extent ||
+        !conversion_scale(conversion, std::get<Convolution>(layer.operation)))
+      return std::nullopt;
+
+    const OptionalFusion fusion = describe_conversion(conversion, layer);
+    if (!options_.allows(fusion::kInputConversion))
+      return decline_disabled(fusion, fusion::kInputConversion);
+    if (between.readers.size() > 1 || conversion.outputs.size() > 1)
+      return decline(fusion, "its result is also needed elsewhere",
+                     "let only this convolution read the input");
+    return between.writer;
+  }
+
+  std::optional<std::size_t> max_pool_after(const Layer& layer) const {
+    for (const View& output : layer.outputs)
+      for (const std::size_t reader : traffic_[output.buffer].readers) {
+        const Layer& pool = plan_.layers[reader];
+        const auto* pooling = std::get_if<Pooling>(&pool.operation);
+        if (!pooling || pooling->kind != Pooling::Kind::max || pool.input.buffer != output.buffer ||
+            pool.input.extent != output.extent)
+          continue;
+
+        const OptionalFusion fusion = describe_pool(layer, pool);
+        if (!options_.allows(fusion::kMaxPool)) return decline_disabled(fusion, fusion::kMaxPool);
+        if (layer.outputs.size() > 1 || traffic_[output.buffer].readers.size() > 1)
+          return decline(fusion, "the tensor before the pool is also needed elsewhere",
+                         "let only the pool read it");
+        if (!layer.operands.empty())
+          return decline(fusion, "that layer also adds a tensor", "none");
+        if (pool.epilogue.steps.size() > 1 || pool.outputs.size() > 1 ||
+            pool.outputs.front().type != output.type)
+          return decline(fusion, "the pool's layer does more than pool",
+                         "put activations and quantization before the pool");
+        return reader;
+      }
+    return std::nullopt;
+  }
+
+  const Plan& plan_;
+  const std::vector<Traffic>& traffic_;
+  const Options& options_;
+  graph::Remarks& remarks_;
+};
+
+}  // namespace
+
+std::vector<Choice> stem_choices(const Plan& plan, const std::vector<Traffic>& traffic,
+                                 const Options& options, graph::Remarks& remarks) {
+  const StemFinder finder(plan, traffic, options, remarks);
+  std::vector<Choice> choices;
+  for (std::size_t position = 0; position < plan.layers.size(); ++position) {
+    if (!std::holds_alternative<Convolution>(plan.layers[position].operation)) continue;
+    Choice choice = finder.choice_at(position);
+    if (choice.forms.size() > 1) choices.push_back(std::move(choice));
+  }
+  return choices;
+}
+
+}  // namespace qfuse::plan

@@ -1,0 +1,84 @@
+#include "plan/lower.h"
+
+#include "core/error.h"
+#include "plan/lowering/batch.h"
+#include "plan/lowering/drafts.h"
+#include "plan/lowering/elementwise.h"
+#include "plan/lowering/head.h"
+#include "plan/lowering/schedule.h"
+
+namespace qfuse::plan {
+namespace {
+
+using graph::NodeId;
+using graph::ValueId;
+
+void refuse_empty_values(const graph::Graph& graph, NodeId node) {
+  std::vector<ValueId> values = graph.node(node).inputs;
+  if (graph::is_reshape(graph.node(node).op)) values.resize(1);
+  values.push_back(graph.output(node));
+  for (const ValueId value : values)
+    if (element_count(graph.shape(value)) == 0)
+      fail("{}: '{}' has the shape {}, but every extent must be at least 1", graph.describe(node),
+           graph.name(value), to_string(graph.shape(value)));
+}
+
+/// A matrix that is stored K x M is, seen channels first, K channels of M pixels.
+View read_transposed(Drafts& drafts, ValueId matrix, const Axes& frame) {
+  const View pixels = drafts.read_pitched(matrix, {1, frame.channels, {1, 1, frame.batch}});
+  return View::channels_last(pixels.buffer, pixels.type, frame, pixels.pixel_pitch());
+}
+
+void open_layer(const graph::Graph& graph, NodeId node, Head head, Drafts& drafts) {
+  const auto* gemm = std::get_if<graph::Gemm>(&graph.node(node).op);
+  Layer layer{.name = graph.node(node).name, .operation = std::move(head.operation)};
+  if (gemm && gemm->transpose_a)
+    layer.input = read_transposed(drafts, head.input, head.input_frame);
+  else if (std::holds_alternative<Convolution>(layer.operation))
+    layer.input = drafts.read_pitched(head.input, head.input_frame);
+  else
+    layer.input = drafts.read(head.input, head.input_frame);
+
+  Draft& draft = drafts.open(std::move(layer), head.input, head.output_frame);
+  const ValueId output = graph.output(node);
+  Formula result =
+      draft.epilogue.affine(draft.epilogue.source(), head.from_source.scale, head.from_source.bias);
+  if (const std::optional<ValueId> addend = graph.optional_input(node, 2); gemm && addend)
+    result = add_constant(graph, drafts, draft, result, graph.shape(output), *addend, gemm->beta);
+  drafts.define(output, draft, result);
+}
+
+bool is_pooling(const graph::Op& op) {
+  return graph::is<graph::MaxPool, graph::GlobalMaxPool, graph::AveragePool,
+                   graph::GlobalAveragePool, graph::ReduceMean>(op);
+}
+
+}  // namespace
+
+Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Options& options,
+           graph::Remarks& remarks) {
+  // Floating point is worth a remark only in a model that was meant to be quantized.
+  graph::Remarks unheard;
+  graph::Remarks& why_float = imported.find_all<graph::Dequantize>().empty() ? unheard : remarks;
+
+  Drafts drafts(optimized, imported, schedule(optimized), options);
+  for (const NodeId node : drafts.order()) {
+    if (!optimized.is_run_time(optimized.output(node))) continue;
+    refuse_empty_values(optimized, node);
+    const graph::Op& op = optimized.node(node).op;
+    if (graph::has_weights(op))
+      open_layer(optimized, node, convolution_head(optimized, node, options, why_float), drafts);
+    else if (is_pooling(op))
+      open_layer(optimized, node, pooling_head(optimized, node), drafts);
+    else if (!graph::is_reshape(op))
+      lower_elementwise(optimized, node, drafts, options, remarks);
+  }
+
+  Plan plan = drafts.finish();
+  if (!plan.inputs.empty() && !plan.inputs.front().shape.empty())
+    plan.batch = std::max<std::int64_t>(plan.inputs.front().shape.front(), 1);
+  plan.batch_is_dynamic = runs_any_batch(plan, imported);
+  return plan;
+}
+
+}  // namespace qfuse::plan

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/quantization.h"
+#include "plan/epilogue.h"
+
+namespace qfuse::plan {
+
+/// One number for all channels, or one for each.
+using Channelwise = std::vector<double>;
+
+/// A value of an epilogue for which no steps have been spent yet: the sum of its terms and its
+/// bias, perhaps rectified. Later operators fold their constants into it, in double precision.
+struct Formula {
+  struct Term {
+    Register x = 0;
+    Channelwise scale{1};
+  };
+
+  std::vector<Term> terms;
+  Channelwise bias{0};
+  bool rectified = false;
+
+  /// The same value by the graph's own FP32 operations, if all that it depends on is known exactly.
+  std::optional<Register> literal;
+};
+
+/// Turns a layer's elementwise operators into the shortest sequence of steps.
+class EpilogueBuilder {
+ public:
+  /// A layer that only moves elements has an exact source. Its epilogue has time to spare, so it
+  /// repeats the graph's operations and agrees with them bit for bit.
+  explicit EpilogueBuilder(bool source_is_exact) : source_is_exact_(source_is_exact) {}
+
+  Formula source() const;
+  Formula load(std::int32_t operand);
+
+  Formula affine(Formula x, const Channelwise& scale, const Channelwise& bias);
+  Formula add(Formula a, Formula b);
+  Formula relu(Formula x);
+  Formula round_to_half(const Formula& x);
+
+  /// Parameters with an axis are taken to run along the channels.
+  Formula quantize(const Formula& x, const graph::Quantization& parameters);
+  Formula dequantize(const Formula& codes, const graph::Quantization& parameters);
+
+  /// `x` in a form that several consumers can build on without each repeating its steps.
+  Formula share(const Formula& x);
+
+  /// Spends the steps that compute `x`, which becomes just their result.
+  Register evaluate(Formula& x);
+
+  /// The steps that `results` need, each right before its first use.
+  Epilogue finish(const std::vector<Register>& results) const;
+
+ private:
+  Register emit(const Formula& x);
+  Register emit_folded(const Formula& x);
+  Register emit_quotient(const Formula& x, const std::vector<float>& scales);
+
+  Epilogue epilogue_;
+  bool source_is_exact_;
+};
+
+}  // namespace qfuse::plan

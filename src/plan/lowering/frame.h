@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "plan/view.h"
+
+// A frame is the extent under which a layer sees a value: the same elements in the same order,
+// whatever the value's rank.
+
+namespace qfuse::plan {
+
+/// Axis 0 is the batch and axis 1 the channels. Beyond rank 5, the depth takes in the extra axes.
+Axes frame_of(const Shape& shape);
+
+/// A frame whose channels are `axis`.
+Axes frame_along(const Shape& shape, std::size_t axis);
+
+/// Whether two frames of one value agree on every element's sample and channel.
+inline bool same_channels(const Axes& a, const Axes& b) {
+  return a.batch == b.batch && a.channels == b.channels;
+}
+
+/// The strides that show a dense `operand`, broadcast to `result`, under a frame of `result`.
+/// There are none if one axis of the frame is only partly broadcast.
+std::optional<Axes> broadcast_strides(const Shape& operand, const Shape& result, const Axes& frame);
+
+/// `shape` after as many leading ones as it takes to have `rank`.
+Shape with_rank(Shape shape, std::size_t rank);
+
+}  // namespace qfuse::plan

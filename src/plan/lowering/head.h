@@ -1,0 +1,34 @@
+#pragma once
+
+#include <variant>
+
+#include "graph/graph.h"
+#include "graph/remarks.h"
+#include "graph/window.h"
+#include "plan/layer.h"
+#include "plan/lowering/parameters.h"
+#include "plan/options.h"
+
+namespace qfuse::plan {
+
+/// A node that cannot join an epilogue, as the start of a layer.
+struct Head {
+  std::variant<Convolution, Pooling, Pointwise> operation;
+  graph::ValueId input;  ///< The codes before a Dequantize, if the operation works on those.
+  Axes input_frame;
+  Axes output_frame;
+  ScaleAndBias from_source;  ///< Turns the epilogue's Source into the node's result.
+};
+
+/// A Conv, Gemm or MatMul: on codes if it can be, else on floats with a remark to `why_float`.
+/// A Gemm's transposed A and its addend C are left to the caller.
+Head convolution_head(const graph::Graph& graph, graph::NodeId node, const Options& options,
+                      graph::Remarks& why_float);
+
+/// Any pool, or a ReduceMean.
+Head pooling_head(const graph::Graph& graph, graph::NodeId node);
+
+/// In three dimensions.
+Window lower_window(const graph::Window& axes);
+
+}  // namespace qfuse::plan
