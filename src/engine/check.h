@@ -15,7 +15,8 @@ struct OutputCheck {
   std::string value;
   DType type = DType::f32;
   std::int64_t elements = 0;
-  std::int64_t flipped = 0;       ///< Elements for which a quantization rounded the other way.
+  std::int64_t flipped = 0;  ///< Elements for which a quantization rounded the other way.
+  std::int64_t ties = 0;     ///< Further ones, where an average lies exactly between two codes.
   double largest_difference = 0;  ///< In codes, if the output holds codes.
   double relative_error = 0;      ///< L2, without the flipped elements.
   std::string fault;              ///< If not empty: the bound that it breaks.

@@ -1,0 +1,252 @@
+#include "engine/check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "core/elements.h"
+#include "engine/check_bounds.h"
+#include "plan/transfer.h"
+#include "plan/walk.h"
+
+namespace qfuse::engine {
+namespace {
+
+using graph::NodeId;
+using plan::Layer;
+using plan::View;
+
+/// What the literal graph says about a plan's layers.
+class Reference {
+ public:
+  Reference(const graph::Graph& imported, const plan::Plan& plan, const graph::Tensors& inputs)
+      : graph_(imported) {
+    for (const NodeId node : imported.nodes()) nodes_.emplace(imported.node(node).name, node);
+
+    std::set<std::string> wanted;
+    for (const Layer& layer : plan.layers) {
+      for_each_view(layer, [&](const View& view) {
+        if (!view.value.empty() && imported.find_value(view.value)) wanted.insert(view.value);
+      });
+      for (const NodeId node : quantizations_of_average(layer))
+        wanted.insert(
+            {imported.name(imported.input(node, 0)), imported.name(imported.input(node, 1))});
+    }
+    values_ = graph::interpret(imported, inputs, {wanted.begin(), wanted.end()});
+  }
+
+  /// Null for a value that a rewrite made.
+  const Tensor* find(const View& view) const {
+    const auto found = values_.find(view.value);
+    return found == values_.end() ? nullptr : &found->second;
+  }
+
+  /// Whether the graph itself rounds to halves inside the layer.
+  bool computes_in_halves(const Layer& layer) const {
+    return std::ranges::any_of(nodes_of(layer), [&](NodeId node) {
+      return graph_.type(graph_.output(node)) == DType::f16;
+    });
+  }
+
+  /// The mean of an even number of codes often lies exactly between two codes. The graph's own
+  /// rounding errors pick one there, and both are right.
+  std::vector<bool> ties(const Layer& layer, std::int64_t elements) const {
+    std::vector<bool> marks;
+    for (const NodeId node : quantizations_of_average(layer)) {
+      const std::vector<float> reals = to_floats(values_.at(graph_.name(graph_.input(node, 0))));
+      const std::vector<float> scale = to_floats(values_.at(graph_.name(graph_.input(node, 1))));
+      if (std::ssize(reals) != elements || scale.size() != 1) continue;
+      marks.resize(elements);
+      for (std::int64_t i = 0; i < elements; ++i) {
+        const double quotient = double{reals[i]} / scale.front();
+        if (std::abs(quotient - std::floor(quotient) - 0.5) < kTieWidth) marks[i] = true;
+      }
+    }
+    return marks;
+  }
+
+ private:
+  static constexpr double kTieWidth = 255 * 2 * std::numeric_limits<float>::epsilon();
+
+  std::vector<NodeId> nodes_of(const Layer& layer) const {
+    std::vector<NodeId> nodes;
+    for (const std::string& name : layer.nodes)
+      for (auto [entry, end] = nodes_.equal_range(name); entry != end; ++entry)
+        nodes.push_back(entry->second);
+    return nodes;
+  }
+
+  std::vector<NodeId> quantizations_of_average(const Layer& layer) const {
+    const auto* pooling = std::get_if<plan::Pooling>(&layer.operation);
+    if (!pooling || pooling->kind != plan::Pooling::Kind::average) return {};
+    std::vector<NodeId> nodes = nodes_of(layer);
+    std::erase_if(nodes,
+                  [&](NodeId id) { return !graph::is<graph::Quantize>(graph_.node(id).op); });
+    return nodes;
+  }
+
+  const graph::Graph& graph_;
+  std::unordered_multimap<std::string, NodeId> nodes_;
+  graph::Tensors values_;
+};
+
+/// An executor whose buffers the host can read and write through views.
+class Rig {
+ public:
+  Rig(const plan::Program& program, const plan::Backend& backend, const graph::Tensors& inputs)
+      : plan_(program.plan()), backend_(backend) {
+    bindings_.batch =
+        plan_.batch_is_dynamic ? inputs.at(plan_.inputs.front().name).shape().front() : plan_.batch;
+    executor_ = program.make_executor(bindings_.batch);
+    for (const plan::Port& port : plan_.inputs) {
+      bindings_.inputs.push_back(allocate(port));
+      backend.upload(address(port.buffer), inputs.at(port.name).bytes());
+    }
+    for (const plan::Port& port : plan_.outputs) bindings_.outputs.push_back(allocate(port));
+  }
+
+  void run(std::size_t layer) { executor_->enqueue_layer(layer, bindings_, nullptr); }
+
+  Tensor read(const View& view) const {
+    return plan::gather(distinct_elements(view), download(view.buffer));
+  }
+
+  void write(const View& view, const Tensor& elements) {
+    std::vector<std::byte> bytes = download(view.buffer);
+    const Tensor converted = elements.type() == view.type
+                                 ? elements
+                                 : from_floats(view.type, elements.shape(), to_floats(elements));
+    plan::scatter(converted, distinct_elements(view), bytes);
+    backend_.upload(address(view.buffer), bytes);
+  }
+
+  std::int64_t size(const View& view) const {
+    const plan::Axes extent = distinct_elements(view).extent;
+    return extent.batch * extent.channels * plan::volume(extent.spatial);
+  }
+
+ private:
+  void* allocate(const plan::Port& port) {
+    const std::int64_t bytes = std::max<std::int64_t>(plan_.bytes(port.buffer, bindings_.batch), 1);
+    return (ports_[port.buffer] = backend_.allocate(bytes)).get();
+  }
+
+  void* address(plan::BufferId buffer) const {
+    const auto port = ports_.find(buffer);
+    return port == ports_.end() ? executor_->address(buffer) : port->second.get();
+  }
+
+  std::vector<std::byte> download(plan::BufferId buffer) const {
+    std::vector<std::byte> bytes(plan_.bytes(buffer, bindings_.batch));
+    backend_.download(bytes, address(buffer));
+    return bytes;
+  }
+
+  /// At this run's batch size, and without the axes along which it is broadcast.
+  View distinct_elements(View view) const {
+    if (plan_.batch_is_dynamic) view.extent.batch = bindings_.batch;
+    if (view.stride.batch == 0) view.extent.batch = 1;
+    if (view.stride.channels == 0) view.extent.channels = 1;
+    for (std::size_t axis = 0; axis < view.extent.spatial.size(); ++axis)
+      if (view.stride.spatial[axis] == 0) view.extent.spatial[axis] = 1;
+    return view;
+  }
+
+  const plan::Plan& plan_;
+  const plan::Backend& backend_;
+  std::map<plan::BufferId, plan::Memory> ports_;
+  plan::Bindings bindings_;
+  std::unique_ptr<plan::Executor> executor_;
+};
+
+/// What shows up an element that is never written: NaN, or a code far from the expected one.
+Tensor poison(DType type, std::int64_t elements, const Tensor* expected) {
+  if (!is_integer_code(type))
+    return from_floats(type, {elements},
+                       std::vector(elements, std::numeric_limits<float>::quiet_NaN()));
+  Tensor codes(type, {elements});
+  if (expected) std::ranges::copy(expected->bytes(), codes.bytes().begin());
+  for (std::uint8_t& code : codes.values<std::uint8_t>()) code ^= 0x80U;
+  return codes;
+}
+
+class Checker {
+ public:
+  Checker(const graph::Graph& imported, const plan::Program& program, const plan::Backend& backend,
+          const graph::Tensors& inputs)
+      : plan_(program.plan()),
+        reference_(imported, plan_, inputs),
+        rig_(program, backend, inputs) {}
+
+  /// Call it for every layer, in order.
+  LayerCheck check(std::size_t index) {
+    const Layer& layer = plan_.layers[index];
+    Bounds input = supply(layer.input);
+    input.low_precision = input.low_precision || reference_.computes_in_halves(layer);
+    std::vector<Bounds> operands;
+    for (const View& operand : layer.operands) operands.push_back(supply(operand));
+    for (const View& output : layer.outputs)
+      rig_.write(output, poison(output.type, rig_.size(output), reference_.find(output)));
+
+    rig_.run(index);
+
+    LayerCheck result{layer.name};
+    const std::vector<Bounds> bounds = output_bounds(layer, input, operands);
+    for (std::size_t i = 0; i < layer.outputs.size(); ++i) {
+      const View& output = layer.outputs[i];
+      const Tensor* expected = reference_.find(output);
+      if (!expected) {
+        carried_[output.buffer] = bounds[i];
+        continue;
+      }
+      result.outputs.push_back(
+          judge(rig_.read(output), *expected, bounds[i], reference_.ties(layer, expected->size())));
+      result.outputs.back().value = output.value;
+      // Its readers get the reference's elements from here, so a wrong view of them shows too.
+      rig_.write(output, *expected);
+    }
+    return result;
+  }
+
+ private:
+  /// The bounds of what a view holds, which are tight unless a rewrite made the value.
+  Bounds supply(const View& view) {
+    const auto carried = carried_.find(view.buffer);
+    if (carried == carried_.end()) return {};
+    const Tensor* elements = reference_.find(view);
+    if (!elements) return carried->second;
+    rig_.write(view, *elements);
+    return {};
+  }
+
+  const plan::Plan& plan_;
+  Reference reference_;
+  Rig rig_;
+  std::map<plan::BufferId, Bounds> carried_;  ///< Buffers that keep what their layer wrote.
+};
+
+}  // namespace
+
+bool LayerCheck::passed() const {
+  return std::ranges::all_of(outputs,
+                             [](const OutputCheck& output) { return output.fault.empty(); });
+}
+
+const LayerCheck* CheckReport::first_failure() const {
+  const auto found = std::ranges::find(layers, false, &LayerCheck::passed);
+  return found == layers.end() ? nullptr : &*found;
+}
+
+CheckReport check(const graph::Graph& imported, const plan::Program& program,
+                  const plan::Backend& backend, const graph::Tensors& inputs) {
+  Checker checker(imported, program, backend, inputs);
+  CheckReport report;
+  for (std::size_t layer = 0; layer < program.plan().layers.size(); ++layer)
+    report.layers.push_back(checker.check(layer));
+  return report;
+}
+
+}  // namespace qfuse::engine

@@ -1,0 +1,137 @@
+#include "engine/check_bounds.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/elements.h"
+#include "core/format.h"
+#include "core/overloaded.h"
+#include "plan/walk.h"
+
+namespace qfuse::engine {
+namespace {
+
+// Relative L2 error of one layer.
+constexpr double kFp32Tolerance = 1e-5;
+constexpr double kHalfTolerance = 2e-3;
+
+// The share of elements that one rounding may flip. In low precision it is the chance that an error
+// of kHalfTolerance takes a code of middling size, 64, across a tie.
+constexpr double kFlipShare = 1e-3;
+constexpr double kHalfFlipShare = kHalfTolerance * 64;
+
+bool has_low_precision(const plan::Layer& layer) {
+  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+  bool low = conv && (conv->operand_type == DType::f16 ||
+                      (conv->operand_type == DType::f32 && conv->allow_tf32));
+  for_each_view(layer, [&](const plan::View& view) { low = low || view.type == DType::f16; });
+  return low;
+}
+
+std::pair<float, float> magnitude_range(const std::vector<float>& values) {
+  const auto [least, most] = std::ranges::minmax(values, {}, [](float x) { return std::abs(x); });
+  return {std::abs(least), std::abs(most)};
+}
+
+Bounds amplified(Bounds bounds, double gain) {
+  if (bounds.roundings > 0) bounds.flip *= gain;
+  return bounds;
+}
+
+bool same_number(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+double root_mean_square(const std::vector<float>& values) {
+  double sum = 0;
+  for (const double value : values)
+    if (std::isfinite(value)) sum += value * value;
+  return std::sqrt(sum / static_cast<double>(values.size()));
+}
+
+}  // namespace
+
+std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
+                                  const std::vector<Bounds>& operands) {
+  Bounds source = input;
+  source.low_precision = input.low_precision || has_low_precision(layer);
+
+  std::vector<Bounds> registers;
+  const Overloaded bounds_of{
+      [&](const plan::Source&) { return source; },
+      [&](const plan::Load& load) { return operands[load.operand]; },
+      [&](const plan::Affine& step) {
+        return amplified(registers[step.x], magnitude_range(step.scale).second);
+      },
+      [&](const plan::Divide& step) {
+        return amplified(registers[step.x], 1 / magnitude_range(step.divisor).first);
+      },
+      [&](const plan::ScaledSum& step) {
+        const Bounds x = amplified(registers[step.x], std::abs(step.scale));
+        const Bounds& y = registers[step.y];
+        return Bounds{x.low_precision || y.low_precision, std::max(x.roundings, y.roundings),
+                      x.flip + y.flip};
+      },
+      [&](const plan::Activate& step) { return registers[step.x]; },
+      [&](const plan::Round& step) {
+        const Bounds& x = registers[step.x];
+        if (step.type == DType::f16) return Bounds{true, x.roundings, x.flip};
+        return Bounds{x.low_precision, x.roundings + 1, std::floor(x.flip) + 1};
+      }};
+  for (const plan::Step& step : layer.epilogue.steps)
+    registers.push_back(std::visit(bounds_of, step));
+
+  std::vector<Bounds> outputs;
+  for (const plan::Register result : layer.epilogue.results) outputs.push_back(registers[result]);
+  return outputs;
+}
+
+OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bounds,
+                  const std::vector<bool>& ties) {
+  const std::vector<float> found = to_floats(actual);
+  const std::vector<float> wanted = to_floats(expected);
+  const bool codes = is_integer_code(actual.type());
+  const double tolerance = bounds.low_precision ? kHalfTolerance : kFp32Tolerance;
+  const double typical = root_mean_square(wanted);
+
+  OutputCheck result{.type = actual.type(), .elements = actual.size()};
+  std::int64_t not_numbers = 0;
+  std::int64_t beyond_a_flip = 0;
+  double squared_error = 0;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (same_number(found[i], wanted[i])) continue;
+    const double difference = std::abs(double{found[i]} - wanted[i]);
+    if (!std::isfinite(difference)) {
+      ++not_numbers;
+      continue;
+    }
+    result.largest_difference = std::max(result.largest_difference, difference);
+    const double noise = codes ? 0 : 2 * tolerance * std::max<double>(typical, std::abs(wanted[i]));
+    if (!codes && (bounds.roundings == 0 || difference <= noise))
+      squared_error += difference * difference;
+    else if (difference > bounds.flip + noise)
+      ++beyond_a_flip;
+    else
+      ++(!ties.empty() && ties[i] ? result.ties : result.flipped);
+  }
+  const auto elements = static_cast<double>(result.elements);
+  if (squared_error > 0) result.relative_error = std::sqrt(squared_error / elements) / typical;
+
+  const double share = bounds.low_precision ? kHalfFlipShare : kFlipShare;
+  const std::int64_t most_flips =
+      bounds.roundings * std::max<std::int64_t>(1, static_cast<std::int64_t>(elements * share));
+  if (not_numbers > 0)
+    result.fault = formatted("{} of {} elements are unwritten, or NaN or infinite on one side only",
+                             not_numbers, result.elements);
+  else if (beyond_a_flip > 0)
+    result.fault =
+        formatted("{} of {} elements are off by up to {:.3g}{}; the bound is {:.3g}", beyond_a_flip,
+                  result.elements, result.largest_difference, codes ? " codes" : "", bounds.flip);
+  else if (result.flipped > most_flips)
+    result.fault = formatted("{} of {} elements are rounded to another code; the bound is {}",
+                             result.flipped, result.elements, most_flips);
+  else if (result.relative_error > tolerance)
+    result.fault = formatted("the relative L2 error is {:.2e}; the bound is {:.0e}",
+                             result.relative_error, tolerance);
+  return result;
+}
+
+}  // namespace qfuse::engine

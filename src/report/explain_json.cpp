@@ -1,0 +1,70 @@
+#include <nlohmann/json.hpp>
+
+#include "plan/memory.h"
+#include "report/explain.h"
+#include "report/summary.h"
+
+namespace qfuse::report {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json tensor_json(const std::string& name, DType type, const Shape& shape) {
+  return {{"name", name}, {"type", to_string(type)}, {"shape", shape}};
+}
+
+Json ports_json(const std::vector<plan::Port>& ports) {
+  Json list = Json::array();
+  for (const plan::Port& port : ports)
+    list.push_back(tensor_json(port.name, port.type, port.shape));
+  return list;
+}
+
+Json views_json(const std::vector<plan::View>& views) {
+  Json list = Json::array();
+  for (const plan::View& view : views)
+    list.push_back(tensor_json(view.value, view.type, shape_of(view)));
+  return list;
+}
+
+Json layer_json(const plan::Layer& layer, const plan::KernelInfo& kernel) {
+  std::vector<plan::View> inputs = layer.operands;
+  inputs.insert(inputs.begin(), layer.input);
+  return {{"name", layer.name},
+          {"kind", kind_of(layer)},
+          {"precision", precision_of(layer)},
+          {"kernel", kernel.name},
+          {"note", kernel.note},
+          {"nodes", layer.nodes},
+          {"inputs", views_json(inputs)},
+          {"outputs", views_json(layer.outputs)}};
+}
+
+}  // namespace
+
+std::string explain_json(const plan::Program& program, const graph::Remarks& remarks,
+                         std::string_view device) {
+  const plan::Plan& plan = program.plan();
+  Json layers = Json::array();
+  for (std::size_t i = 0; i < plan.layers.size(); ++i)
+    layers.push_back(layer_json(plan.layers[i], program.kernel(i)));
+
+  Json missed = Json::array();
+  for (const graph::Remark& remark : remarks.all())
+    missed.push_back(
+        {{"nodes", remark.nodes}, {"reason", remark.reason}, {"remedy", remark.remedy}});
+
+  const plan::MemoryPlan memory = plan::plan_memory(plan, plan.batch);
+  const Json explanation{{"device", device},
+                         {"inputs", ports_json(plan.inputs)},
+                         {"outputs", ports_json(plan.outputs)},
+                         {"batch", plan.batch},
+                         {"batch_is_dynamic", plan.batch_is_dynamic},
+                         {"arena_bytes", memory.arena_bytes},
+                         {"peak_live_bytes", memory.peak_live_bytes},
+                         {"layers", layers},
+                         {"missed", missed}};
+  return explanation.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace qfuse::report

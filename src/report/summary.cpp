@@ -1,0 +1,70 @@
+#include "report/summary.h"
+
+#include <algorithm>
+
+#include "core/elements.h"
+#include "core/format.h"
+
+namespace qfuse::report {
+namespace {
+
+constexpr plan::Spatial kOnes{1, 1, 1};
+
+std::size_t spatial_rank(const plan::Spatial& size) {
+  return size.end() - std::ranges::find_if(size, [](std::int64_t extent) { return extent != 1; });
+}
+
+Shape last_axes(const plan::Spatial& size, std::size_t rank) {
+  return {size.end() - rank, size.end()};
+}
+
+std::string describe(const plan::Window& window) {
+  const std::size_t rank =
+      std::max({spatial_rank(window.input), spatial_rank(window.kernel), std::size_t{1}});
+  std::string text = to_string(last_axes(window.kernel, rank));
+  const Shape strides = last_axes(window.stride, rank);
+  if (std::ranges::count(strides, strides.front()) != std::ssize(strides))
+    text += "/" + to_string(strides);
+  else if (strides.front() != 1)
+    text += formatted("/{}", strides.front());
+  return text;
+}
+
+bool is_gemm(const plan::Convolution& conv) {
+  const plan::Window& window = conv.window;
+  return window.input == kOnes && window.kernel == kOnes && window.output == kOnes &&
+         conv.groups == 1;
+}
+
+}  // namespace
+
+std::string_view kind_of(const plan::Layer& layer) {
+  if (const auto* conv = std::get_if<plan::Convolution>(&layer.operation))
+    return is_gemm(*conv) ? "gemm" : "convolution";
+  if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
+    return pooling->kind == plan::Pooling::Kind::max ? "max_pool" : "average_pool";
+  return "pointwise";
+}
+
+std::string_view precision_of(const plan::Layer& layer) {
+  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+  const DType type = conv ? conv->operand_type : layer.input.type;
+  if (is_integer_code(type)) return "int8";
+  return type == DType::f16 ? "fp16" : "fp32";
+}
+
+Shape shape_of(const plan::View& view) {
+  Shape shape = last_axes(view.extent.spatial, spatial_rank(view.extent.spatial));
+  shape.insert(shape.begin(), {view.extent.batch, view.extent.channels});
+  return shape;
+}
+
+std::string describe_window(const plan::Layer& layer) {
+  if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
+    return describe(pooling->window);
+  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+  if (!conv || is_gemm(*conv)) return "-";
+  return describe(conv->window) + (conv->groups > 1 ? formatted(" g{}", conv->groups) : "");
+}
+
+}  // namespace qfuse::report

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "plan/layer.h"
+
+// The words in which every report describes a layer.
+
+namespace qfuse::report {
+
+/// "convolution", "gemm", "max_pool", "average_pool" or "pointwise".
+std::string_view kind_of(const plan::Layer& layer);
+
+/// What it computes on: "int8", "fp16" or "fp32".
+std::string_view precision_of(const plan::Layer& layer);
+
+/// Batch, channels and the spatial extents from the first that is not 1.
+Shape shape_of(const plan::View& view);
+
+/// "3x3/2 g32", or "-" for a layer without a window.
+std::string describe_window(const plan::Layer& layer);
+
+}  // namespace qfuse::report
