@@ -15,4 +15,10 @@ using InputShapes = std::map<std::string, Shape>;
 /// and for a node that cannot take the shapes that reach it.
 Graph bind_shapes(const Graph& graph, const InputShapes& shapes);
 
+/// Throws Error, which lists the model's inputs, unless one of them has this name.
+void check_input_name(const Graph& graph, const std::string& name);
+
+/// Throws Error if `shape` is empty or contradicts the one that `input` declares.
+void check_input_shape(const Graph& graph, const Port& input, const Shape& shape);
+
 }  // namespace qfuse::graph

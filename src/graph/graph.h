@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/ops.h"
@@ -120,6 +121,8 @@ class Graph {
   const Shape& shape(ValueId id) const { return value(id).shape; }
   /// Null if the value is not a constant.
   const Tensor* constant(ValueId id) const;
+  /// A constant or, once the graph has shapes, a result of shape arithmetic. Otherwise null.
+  const Tensor* known(ValueId id) const;
   std::optional<ValueId> find_value(const std::string& name) const;
 
   /// Whether it depends on the elements of a model input, and not only on constants and shapes.
@@ -142,21 +145,24 @@ class Graph {
     Value value;
     std::optional<NodeId> producer;
     std::vector<Use> uses;
+    std::optional<Tensor> arithmetic;  ///< See known().
     bool run_time = false;
     bool is_output = false;
     bool removed = false;
   };
   struct NodeSlot {
     Node node;
-    std::vector<std::size_t> use_positions;  ///< Of each input, in its value's uses.
+    std::vector<std::size_t> use_positions;    ///< Of each input, in its value's uses.
+    std::unordered_set<std::string> absorbed;  ///< Keeps node.absorbed free of repeats.
     bool removed = false;
   };
 
   ValueId add_value(Value value);
   std::string fresh_name(const std::string& hint) const;
+  void infer_result(NodeId id);
+  void absorb(NodeId heir, std::string name);
   void link(Use use);
   void unlink(Use use);
-  void remove(NodeId id);
   void release_if_unused(ValueId id);
   void redirect(ValueId from, ValueId to);
   void redefine(ValueId id, ValueId definition);

@@ -169,7 +169,10 @@ using Op = std::variant<Conv, Gemm, MatMul, BatchNorm, Relu, Add, MaxPool, Avera
                         GlobalAveragePool, GlobalMaxPool, ReduceMean, Flatten, Reshape, Squeeze,
                         Unsqueeze, Identity, Cast, Quantize, Dequantize, ShapeOf, Gather, Concat>;
 
-const Signature& signature(const Op& op);
+inline const Signature& signature(const Op& op) {
+  return std::visit([]<class Kind>(const Kind&) -> const Signature& { return Kind::kSignature; },
+                    op);
+}
 
 template <class... Kinds>
 bool is(const Op& op) {

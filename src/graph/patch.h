@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,6 +22,7 @@ class Patch {
   /// Adds a copy of `original` that reads `input` as its first input.
   ValueId add_copy(NodeId original, ValueId input);
 
+  /// Its name is fresh.
   ValueId add_constant(Tensor tensor);
 
   /// States that `with` holds exactly the same elements as `old`. If this patch added `with`, it

@@ -14,15 +14,16 @@ struct Quantization {
   DType code_type = DType::i8;  ///< i8, u8 or, for a Dequantize, i32.
   DType real_type = DType::f32;
   std::optional<std::size_t> axis;        ///< Absent when there is one scale for the whole tensor.
-  std::vector<float> scales;              ///< Finite and not zero.
+  std::vector<float> scales;              ///< Finite. A Quantize's are not zero.
   std::vector<std::int32_t> zero_points;  ///< As many as scales.
 
   bool per_tensor() const { return !axis; }
-  bool operator==(const Quantization&) const = default;
+  auto operator<=>(const Quantization&) const = default;
 };
 
 /// The parameters of a Quantize or Dequantize node. The graph must have shapes, and the scale and
-/// zero point must be constants, as they are after passes::optimize().
+/// zero point must be constants, as they are after passes::optimize(). Throws Error for a bad
+/// scale.
 Quantization quantization_of(const Graph& graph, NodeId node);
 
 }  // namespace qfuse::graph

@@ -19,6 +19,9 @@ struct WindowAxis {
   std::int64_t pad_after = 0;
 };
 
+/// Whether some window holds only padding.
+bool has_empty_window(const WindowAxis& axis);
+
 /// One entry for each of the one to three spatial axes.
 using Window = std::vector<WindowAxis>;
 

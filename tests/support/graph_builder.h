@@ -22,7 +22,7 @@ struct ConvOptions {
   std::vector<std::int64_t> pads;
   std::int64_t groups = 1;
   bool bias = true;
-  bool quantize_weights = false;  ///< Puts the weights behind an i8 Q/DQ with a scale per filter.
+  bool quantize_weights = false;  ///< Behind the i8 nodes NAME_wq and NAME_wdq, scaled per filter.
 };
 
 struct GemmOptions {
@@ -80,6 +80,7 @@ class GraphBuilder {
   ValueId add_input(const std::string& name, DType type, const Shape& shape,
                     const graph::DeclaredShape& declared);
   ValueId weights(const std::string& name, DType type, const Shape& shape, bool quantized);
+  std::vector<ValueId> with_parameters(ValueId x, DType scale_type, const CodeOptions& options);
 
   graph::Graph graph_;
   graph::Graph shaped_;  ///< The same graph, with shapes.

@@ -1,0 +1,147 @@
+#include "graph/graph.h"
+
+#include <utility>
+
+#include "core/error.h"
+#include "graph/infer.h"
+#include "graph/order.h"
+#include "graph/reference/reference.h"
+
+namespace qfuse::graph {
+
+std::string describe(const DeclaredShape& shape) {
+  if (!shape) return "any shape";
+  if (shape->empty()) return "scalar";
+  std::string text;
+  for (const auto& [extent, symbol] : *shape) {
+    const std::string open = symbol.empty() ? "?" : symbol;
+    text += (extent ? std::to_string(*extent) : open) + "x";
+  }
+  text.pop_back();
+  return text;
+}
+
+ValueId Graph::add_input(std::string name, DType type, DeclaredShape declared) {
+  const ValueId id = add_value({.name = std::move(name), .type = type});
+  values_.back().run_time = true;
+  inputs_.push_back({id, std::move(declared)});
+  has_shapes_ = false;
+  return id;
+}
+
+ValueId Graph::add_constant(std::string name, Tensor tensor) {
+  return add_value({std::move(name), tensor.type(), tensor.shape(), std::move(tensor)});
+}
+
+ValueId Graph::add_node(std::string name, Op op, std::vector<ValueId> inputs,
+                        std::string result_name, std::vector<std::string> absorbed) {
+  const Operands operands = operands_of(*this, inputs);
+  const ValueId result =
+      add_value({.name = std::move(result_name), .type = infer_type(op, operands)});
+  const auto id = static_cast<NodeId>(nodes_.size());
+  values_.back().producer = id;
+  values_.back().run_time = result_is_run_time(op, operands);
+  nodes_.push_back({.node = {std::move(name), std::move(op), std::move(inputs), {result}},
+                    .use_positions = std::vector<std::size_t>(operands.size())});
+  for (std::size_t i = 0; i < operands.size(); ++i) link({id, i});
+  for (std::string& other : absorbed) absorb(id, std::move(other));
+  if (has_shapes_) infer_result(id);
+  return result;
+}
+
+void Graph::add_output(ValueId value, DeclaredShape declared) {
+  if (!std::exchange(values_[index_of(value)].is_output, true))
+    outputs_.push_back({value, std::move(declared)});
+}
+
+void Graph::set_input_shapes(const std::vector<Shape>& shapes) {
+  ensure(shapes.size() == inputs_.size(), "set_input_shapes needs one shape for each input");
+  for (std::size_t i = 0; i < shapes.size(); ++i)
+    values_[index_of(inputs_[i].value)].value.shape = shapes[i];
+  for (const NodeId id : nodes()) infer_result(id);
+  has_shapes_ = true;
+}
+
+std::vector<NodeId> Graph::nodes() const {
+  std::vector<std::vector<std::size_t>> producers(nodes_.size());
+  std::vector<std::size_t> present;
+  for (std::size_t i = 0; i < nodes_.size(); ++i) {
+    if (nodes_[i].removed) continue;
+    present.push_back(i);
+    for (const ValueId input : nodes_[i].node.inputs)
+      if (const std::optional<NodeId> id = producer(input)) producers[i].push_back(index_of(*id));
+  }
+  std::vector<NodeId> order;
+  for (const std::size_t i : dependency_order(producers, present))
+    order.push_back(static_cast<NodeId>(i));
+  return order;
+}
+
+std::optional<ValueId> Graph::optional_input(NodeId id, std::size_t number) const {
+  if (number >= node(id).inputs.size()) return std::nullopt;
+  return input(id, number);
+}
+
+std::string Graph::describe(NodeId id) const {
+  return formatted("{} '{}'", signature(node(id).op).name, node(id).name);
+}
+
+const Tensor* Graph::constant(ValueId id) const {
+  const std::optional<Tensor>& elements = value(id).constant;
+  return elements ? &*elements : nullptr;
+}
+
+const Tensor* Graph::known(ValueId id) const {
+  const std::optional<Tensor>& elements = values_[index_of(id)].arithmetic;
+  return elements ? &*elements : constant(id);
+}
+
+std::optional<ValueId> Graph::find_value(const std::string& name) const {
+  const auto found = names_.find(name);
+  if (found == names_.end() || values_[index_of(found->second)].removed) return std::nullopt;
+  return found->second;
+}
+
+ValueId Graph::add_value(Value value) {
+  const auto id = static_cast<ValueId>(values_.size());
+  if (!names_.emplace(value.name, id).second) fail("two values are named '{}'", value.name);
+  values_.push_back({std::move(value)});
+  return id;
+}
+
+void Graph::infer_result(NodeId id) {
+  const Op& op = node(id).op;
+  const Operands operands = operands_of(*this, node(id).inputs);
+  ValueSlot& result = values_[index_of(output(id))];
+  try {
+    result.value.shape = infer_shape(op, operands);
+  } catch (const Error& error) {
+    fail("{}: {}", describe(id), error.what());
+  }
+  // Later shapes may depend on these elements.
+  if (result.value.type == DType::i64 || result.value.type == DType::i32)
+    result.arithmetic = reference::evaluate(op, operands);
+}
+
+void Graph::absorb(NodeId heir, std::string name) {
+  NodeSlot& slot = nodes_[index_of(heir)];
+  if (name != slot.node.name && slot.absorbed.insert(name).second)
+    slot.node.absorbed.push_back(std::move(name));
+}
+
+void Graph::link(Use use) {
+  std::vector<Use>& uses = values_[index_of(input(use.node, use.input))].uses;
+  nodes_[index_of(use.node)].use_positions[use.input] = uses.size();
+  uses.push_back(use);
+}
+
+void Graph::unlink(Use use) {
+  std::vector<Use>& uses = values_[index_of(input(use.node, use.input))].uses;
+  const std::size_t position = nodes_[index_of(use.node)].use_positions[use.input];
+  const Use last = uses.back();
+  uses[position] = last;
+  nodes_[index_of(last.node)].use_positions[last.input] = position;
+  uses.pop_back();
+}
+
+}  // namespace qfuse::graph

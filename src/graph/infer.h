@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+// What each operator takes and gives. Errors say what was found and expected; callers add the node.
+
+namespace qfuse::graph {
+
+/// An input of an operator. Its `constant` is set wherever the elements are known.
+struct Operand : Value {
+  bool run_time = false;
+};
+using Operands = std::vector<Operand>;
+
+Operands operands_of(const Graph& graph, const std::vector<ValueId>& inputs);
+
+/// Whether the back ends can hold tensors of this type.
+constexpr bool is_run_time_type(DType type) {
+  return type == DType::f32 || type == DType::f16 || type == DType::i8 || type == DType::u8;
+}
+
+/// Checks the number of inputs and that no parameter is a run-time value. Ignores types.
+void check_signature(const Op& op, const Operands& inputs);
+
+bool result_is_run_time(const Op& op, const Operands& inputs);
+
+/// Makes every check that needs no shapes.
+DType infer_type(const Op& op, const Operands& inputs);
+
+/// The inputs must have passed infer_type(), and the elements of integer parameters must be known.
+Shape infer_shape(const Op& op, const Operands& inputs);
+
+/// The elements of an i32 or i64 tensor.
+std::vector<std::int64_t> integers_of(const Tensor& tensor);
+
+/// "[1, -1]".
+std::string list_text(const std::vector<std::int64_t>& values);
+
+/// Counts a negative axis from the end. Throws Error if there is no such axis.
+std::size_t resolve_axis(std::int64_t axis, std::size_t rank);
+
+/// Whether `axes` are exactly the one to three spatial axes of a tensor of this rank.
+bool are_spatial_axes(std::vector<std::int64_t> axes, std::size_t rank);
+
+/// The extents that `op` selects.
+Shape selected_extents(const ShapeOf& op, const Shape& shape);
+
+}  // namespace qfuse::graph

@@ -1,0 +1,103 @@
+#include <Eigen/Core>
+#include <algorithm>
+
+#include "core/math.h"
+#include "graph/reference/reference.h"
+#include "graph/reference/taps.h"
+
+namespace qfuse::graph::reference {
+namespace {
+
+using Matrix = Eigen::MatrixXd;
+
+// Bounds the unfolded input that each thread holds.
+constexpr std::int64_t kPixelsPerBlock = 256;
+
+/// Row-major elements as a matrix, or as its transpose.
+Matrix to_matrix(const float* elements, std::int64_t rows, std::int64_t columns, bool transpose) {
+  Matrix matrix(transpose ? columns : rows, transpose ? rows : columns);
+  for (std::int64_t row = 0; row < rows; ++row)
+    for (std::int64_t column = 0; column < columns; ++column)
+      (transpose ? matrix(column, row) : matrix(row, column)) = *elements++;
+  return matrix;
+}
+
+Matrix product(const Matrix& a, const Matrix& b) {
+  Matrix result(a.rows(), b.cols());
+  result.noalias() = a * b;
+  return result;
+}
+
+/// One row for each pixel, one column for each channel and tap.
+Matrix unfold(const float* input, std::int64_t channels, std::int64_t channel_size,
+              const Taps& taps, std::int64_t pixels) {
+  Matrix patches(pixels, channels * taps.per_window());
+  double* out = patches.data();
+  for (std::int64_t channel = 0; channel < channels; ++channel, input += channel_size) {
+    for (std::int64_t tap = 0; tap < taps.per_window(); ++tap) {
+      for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
+        const std::int64_t offset = taps.offset(pixel, tap);
+        *out++ = offset < 0 ? 0 : input[offset];
+      }
+    }
+  }
+  return patches;
+}
+
+}  // namespace
+
+Tensor convolve(const Tensor& x, const Tensor& weights, const Tensor& bias, const Window& window,
+                const Shape& shape) {
+  const std::int64_t channels = weights.shape()[1];
+  const std::int64_t groups = x.shape()[1] / channels;
+  const std::int64_t filters = shape[1] / groups;
+  const std::int64_t depth = weights.size() / shape[1];
+  const std::int64_t input_pixels = volume(window, &WindowAxis::input);
+  const std::int64_t output_pixels = volume(window, &WindowAxis::output);
+  const std::int64_t blocks = ceil_div(output_pixels, kPixelsPerBlock);
+
+  std::vector<Matrix> kernels;
+  for (std::int64_t group = 0; group < groups; ++group)
+    kernels.push_back(
+        to_matrix(&weights.values<float>()[group * filters * depth], filters, depth, true));
+
+  Tensor result(DType::f32, shape);
+  const float* input = x.values<float>().data();
+  const float* biases = bias.values<float>().data();
+  float* output = result.values<float>().data();
+#pragma omp parallel for schedule(dynamic)
+  for (std::int64_t task = 0; task < shape[0] * blocks; ++task) {
+    const std::int64_t first = task % blocks * kPixelsPerBlock;
+    const std::int64_t pixels = std::min(kPixelsPerBlock, output_pixels - first);
+    const Taps taps(window, first, pixels);
+    for (std::int64_t group = 0; group < groups; ++group) {
+      const std::int64_t slice = task / blocks * groups + group;
+      const float* source = input + slice * channels * input_pixels;
+      const Matrix sums =
+          product(unfold(source, channels, input_pixels, taps, pixels), kernels[group]);
+      for (std::int64_t filter = 0; filter < filters; ++filter) {
+        float* out = output + (slice * filters + filter) * output_pixels + first;
+        for (std::int64_t pixel = 0; pixel < pixels; ++pixel)
+          out[pixel] = static_cast<float>(sums(pixel, filter) + biases[group * filters + filter]);
+      }
+    }
+  }
+  return result;
+}
+
+Tensor multiply(const Gemm& gemm, const Tensor& a, const Tensor& b, const Tensor& addend) {
+  const auto matrix = [](const Tensor& tensor, bool transpose) {
+    return to_matrix(tensor.values<float>().data(), tensor.shape()[0], tensor.shape()[1],
+                     transpose);
+  };
+  const Matrix sums = product(matrix(a, gemm.transpose_a), matrix(b, gemm.transpose_b));
+  Tensor result(DType::f32, addend.shape());
+  float* out = result.values<float>().data();
+  const float* added = addend.values<float>().data();
+  for (std::int64_t row = 0; row < sums.rows(); ++row)
+    for (std::int64_t column = 0; column < sums.cols(); ++column)
+      *out++ = static_cast<float>(gemm.alpha * sums(row, column) + double{gemm.beta} * *added++);
+  return result;
+}
+
+}  // namespace qfuse::graph::reference

@@ -1,0 +1,23 @@
+#include "graph/remarks.h"
+
+#include <utility>
+
+#include "core/format.h"
+
+namespace qfuse::graph {
+
+void Remarks::missed(Remark remark) {
+  if (seen_.insert(remark).second) remarks_.push_back(std::move(remark));
+}
+
+std::string Remarks::text() const {
+  std::string lines;
+  for (const Remark& remark : remarks_) {
+    std::string nodes;
+    for (const std::string& node : remark.nodes) nodes += (nodes.empty() ? "" : ", ") + node;
+    lines += formatted("{}: {}; {}\n", nodes, remark.reason, remark.remedy);
+  }
+  return lines;
+}
+
+}  // namespace qfuse::graph
