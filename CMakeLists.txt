@@ -21,6 +21,9 @@ include(cmake/components.cmake)
 include(cmake/cuda.cmake)
 
 add_subdirectory(src/core)
+add_subdirectory(src/graph)
+add_subdirectory(src/onnx)
+add_subdirectory(src/passes)
 
 add_subdirectory(src/plan)
 add_subdirectory(src/cpu)

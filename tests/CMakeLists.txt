@@ -11,3 +11,7 @@ qfuse_tests(cpu USES qfuse_cpu qfuse_layer_support)
 add_test(NAME cpu_kernels_share_no_inline_function
          COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:qfuse_cpu>" -P
                  ${CMAKE_CURRENT_SOURCE_DIR}/cpu/no_shared_functions.cmake)
+
+add_library(qfuse_graph_support STATIC support/graph_builder.cpp)
+target_include_directories(qfuse_graph_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(qfuse_graph_support PUBLIC qfuse_graph)

@@ -1,0 +1,119 @@
+#include "onnx/export.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "core/error.h"
+#include "core/math.h"
+#include "onnx/model.h"
+#include "onnx/operators.h"
+#include "onnx/tensors.h"
+
+namespace qfuse::onnx {
+namespace {
+
+using graph::Graph;
+using graph::ValueId;
+
+constexpr std::int64_t kIrVersion = 11;  // The one that came with kExportedOpset.
+constexpr std::int64_t kAlignment = 64;
+constexpr std::int64_t kLargestInlineBytes = 256;
+
+void set_entry(proto::StringStringEntryProto& entry, std::string key, std::string value) {
+  entry.set_key(std::move(key));
+  entry.set_value(std::move(value));
+}
+
+void write_nodes(const Graph& graph, proto::ModelProto& model) {
+  const std::vector<graph::NodeId> order = graph.nodes();
+  for (std::size_t position = 0; position < order.size(); ++position) {
+    const graph::Node& node = graph.node(order[position]);
+    proto::NodeProto& out = *model.mutable_graph()->add_node();
+    out.set_name(node.name);
+    write_operator(node.op, out);
+    for (const ValueId input : node.inputs) out.add_input(graph.name(input));
+    for (const ValueId output : node.outputs) out.add_output(graph.name(output));
+    for (std::size_t i = 0; i < node.absorbed.size(); ++i)
+      set_entry(*model.add_metadata_props(), absorbed_key(position, i), node.absorbed[i]);
+  }
+}
+
+/// Everything but the constants.
+proto::ModelProto write_structure(const Graph& graph) {
+  proto::ModelProto model;
+  model.set_ir_version(kIrVersion);
+  model.set_producer_name("qfuse");
+  model.add_opset_import()->set_version(kExportedOpset);
+  proto::GraphProto& out = *model.mutable_graph();
+  out.set_name("main");
+  for (const graph::Port& input : graph.inputs()) write_port(graph, input, *out.add_input());
+  for (const graph::Port& output : graph.outputs()) write_port(graph, output, *out.add_output());
+  write_nodes(graph, model);
+  return model;
+}
+
+/// A tensor and its place in the weights blob.
+struct Placement {
+  const Tensor* tensor;
+  std::int64_t offset;
+};
+
+/// Returns the places of the constants larger than `largest_inline` bytes.
+std::vector<Placement> write_constants(const Graph& graph, std::int64_t largest_inline,
+                                       proto::GraphProto& out) {
+  std::vector<Placement> placements;
+  std::int64_t offset = 0;
+  for (std::size_t i = 0; i < graph.value_limit(); ++i) {
+    const auto value = static_cast<ValueId>(i);
+    const Tensor* tensor = graph.constant(value);
+    if (!tensor || (graph.use_count(value) == 0 && !graph.is_output(value))) continue;
+    proto::TensorProto& initializer = *out.add_initializer();
+    initializer.set_name(graph.name(value));
+    initializer.set_data_type(type_code(tensor->type()));
+    for (const std::int64_t extent : tensor->shape()) initializer.add_dims(extent);
+    const std::int64_t length = std::ssize(tensor->bytes());
+    if (length <= largest_inline) {
+      initializer.set_raw_data(tensor->bytes().data(), length);
+      continue;
+    }
+    initializer.set_data_location(proto::TensorProto::EXTERNAL);
+    set_entry(*initializer.add_external_data(), "location", "weights");
+    set_entry(*initializer.add_external_data(), "offset", std::to_string(offset));
+    set_entry(*initializer.add_external_data(), "length", std::to_string(length));
+    placements.push_back({tensor, offset});
+    offset = round_up(offset + length, kAlignment);
+  }
+  return placements;
+}
+
+Tensor pack(const std::vector<Placement>& placements) {
+  const std::int64_t size =
+      placements.empty() ? 0
+                         : placements.back().offset + std::ssize(placements.back().tensor->bytes());
+  Tensor blob(DType::u8, {size});
+  for (const auto& [tensor, offset] : placements)
+    std::ranges::copy(tensor->bytes(), blob.bytes().data() + offset);
+  return blob;
+}
+
+std::string serialize(const proto::ModelProto& model) {
+  if (model.ByteSizeLong() > INT_MAX)
+    fail("the model has {} bytes, but an ONNX file holds at most 2 GiB", model.ByteSizeLong());
+  return model.SerializeAsString();
+}
+
+}  // namespace
+
+ExportedModel export_model(const Graph& graph) {
+  proto::ModelProto model = write_structure(graph);
+  Tensor weights = pack(write_constants(graph, kLargestInlineBytes, *model.mutable_graph()));
+  return {serialize(model), std::move(weights)};
+}
+
+std::string export_file(const Graph& graph) {
+  proto::ModelProto model = write_structure(graph);
+  write_constants(graph, INT64_MAX, *model.mutable_graph());
+  return serialize(model);
+}
+
+}  // namespace qfuse::onnx

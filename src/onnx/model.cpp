@@ -1,0 +1,74 @@
+#include "onnx/model.h"
+
+#include <array>
+#include <climits>
+
+#include "core/error.h"
+#include "onnx/operators.h"
+
+namespace qfuse::onnx {
+namespace {
+
+struct ForeignFormat {
+  std::string_view signature;
+  std::string_view description;
+  std::string_view remedy;
+};
+
+constexpr std::string_view kExportIt = "export the network to ONNX first";
+constexpr std::array kForeignFormats{
+    ForeignFormat{"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint", kExportIt},
+    ForeignFormat{"\x89HDF", "an HDF5 file, such as a Keras model", kExportIt},
+    ForeignFormat{"\x93NUMPY", "a NumPy array", "give the model first, and arrays with --input"},
+    ForeignFormat{"\x1f\x8b", "gzip data", "unpack it first"},
+    ForeignFormat{"version https://git-lfs", "a Git LFS pointer", "run 'git lfs pull'"},
+};
+
+// The tag of ir_version, which every writer puts first.
+constexpr char kFirstByte = 0x08;
+
+[[noreturn]] void refuse(std::string_view bytes) {
+  if (bytes.empty()) fail("the file is empty; expected an ONNX model");
+  for (const auto& [signature, description, remedy] : kForeignFormats) {
+    if (bytes.starts_with(signature))
+      fail("found {}; expected an ONNX model\n  help: {}", description, remedy);
+  }
+  if (bytes.front() == kFirstByte)
+    fail(
+        "found {} bytes that begin like an ONNX model but are truncated or damaged; expected a "
+        "whole model",
+        bytes.size());
+  std::string start;
+  for (const char byte : bytes.substr(0, 16))
+    start += byte >= ' ' && byte <= '~' ? std::string(1, byte)
+                                        : formatted("\\x{:02x}", static_cast<std::uint8_t>(byte));
+  fail("found {} bytes that begin with \"{}\"; expected an ONNX model", bytes.size(), start);
+}
+
+}  // namespace
+
+proto::ModelProto parse_model(std::string_view bytes) {
+  if (bytes.size() > INT_MAX)
+    fail(
+        "found {} bytes; expected an ONNX model, which has at most 2 GiB\n"
+        "  help: save a larger model with external data",
+        bytes.size());
+  proto::ModelProto model;
+  // Protobuf accepts no bytes at all, some foreign bytes, and a file cut between two fields.
+  if (!model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph() ||
+      (model.opset_import().empty() && model.ir_version() >= 3))
+    refuse(bytes);
+
+  std::int64_t opset = model.opset_import().empty() ? 1 : kOldestOpset;
+  for (const proto::OperatorSetIdProto& imported : model.opset_import())
+    if (is_standard_domain(imported.domain())) opset = imported.version();
+  if (opset < kOldestOpset)
+    fail(
+        "the model has opset {}; expected {} or newer\n"
+        "  help: export it again, or upgrade it with onnx.version_converter",
+        opset, kOldestOpset);
+  if (model.graph().output().empty()) fail("the model has no outputs; expected at least one");
+  return model;
+}
+
+}  // namespace qfuse::onnx

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <qfuse_onnx.pb.h>
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "core/format.h"
+
+namespace qfuse::onnx {
+
+/// Throws Error, which says what the bytes look like, unless they are a whole ONNX model of a
+/// supported opset.
+proto::ModelProto parse_model(std::string_view bytes);
+
+/// Where a model's metadata keeps entry `number` of Node::absorbed for the node at `position`.
+/// Stored engines depend on it.
+inline std::string absorbed_key(std::size_t position, std::size_t number) {
+  return formatted("qfuse.absorbed.{}.{}", position, number);
+}
+
+}  // namespace qfuse::onnx

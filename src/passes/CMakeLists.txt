@@ -1,0 +1,1 @@
+qfuse_component(passes USES qfuse_graph)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "graph/remarks.h"
+
+namespace qfuse::passes {
+
+/// Whether the operator only picks and arranges elements of its first input, so that it can work
+/// on codes.
+bool selects_elements(const graph::Op& op);
+
+/// Whether a Quantize or Dequantize gives the same result on either side of `selector`.
+/// If not, it leaves a remark.
+bool commutes(const graph::Graph& graph, graph::NodeId qdq, graph::NodeId selector,
+              graph::Remarks& remarks);
+
+}  // namespace qfuse::passes

@@ -1,0 +1,60 @@
+#include "passes/fold_parameters.h"
+
+#include "core/elements.h"
+#include "core/format.h"
+#include "graph/infer.h"
+#include "passes/fold.h"
+
+namespace qfuse::passes {
+
+using namespace graph;
+
+namespace {
+
+bool no_back_end_runs(const Graph& graph, NodeId node) {
+  return is<ShapeOf, Gather, Concat>(graph.node(node).op) ||
+         !is_run_time_type(graph.type(graph.input(node, 0))) ||
+         !is_run_time_type(graph.type(graph.output(node)));
+}
+
+/// The codes behind the weights of `node` if it reads them straight from a Dequantize, else the
+/// weights themselves.
+ValueId stored_weights(const Graph& graph, NodeId node, Remarks& remarks) {
+  const ValueId weights = graph.input(node, 1);
+  std::optional<NodeId> source = graph.producer(weights);
+  while (source && (is_reshape(graph.node(*source).op) || is<Cast>(graph.node(*source).op)))
+    source = graph.producer(graph.input(*source, 0));
+  if (!source || !is<Dequantize>(graph.node(*source).op)) return weights;
+  const ValueId codes = graph.input(*source, 0);
+  if (!is_integer_code(graph.type(codes))) return weights;
+  if (graph.output(*source) == weights) return codes;
+  remarks.missed(
+      {{graph.node(*source).name, graph.node(node).name},
+       formatted("the weights '{}' are reshaped or cast after their DequantizeLinear, so "
+                 "they are stored as floats",
+                 graph.name(weights)),
+       formatted("put the DequantizeLinear directly before {}", graph.describe(node))});
+  return weights;
+}
+
+}  // namespace
+
+void fold_parameters(Graph& graph, Remarks& remarks) {
+  std::vector<NodeId> targets;
+  for (const NodeId id : graph.nodes()) {
+    if (no_back_end_runs(graph, id)) {
+      targets.push_back(id);
+      continue;
+    }
+    const Node& node = graph.node(id);
+    for (std::size_t i = signature(node.op).first_parameter; i < node.inputs.size(); ++i) {
+      const bool is_weights = i == 1 && has_weights(node.op);
+      const ValueId parameter = is_weights ? stored_weights(graph, id, remarks) : node.inputs[i];
+      if (const std::optional<NodeId> source = graph.producer(parameter))
+        targets.push_back(*source);
+    }
+  }
+  fold(graph, targets, "fold_parameters");
+}
+
+}  // namespace qfuse::passes

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "graph/remarks.h"
+
+namespace qfuse::passes {
+
+/// Moves a Quantize above the MaxPools and reshapes that feed only it, towards the layer that can
+/// fuse it. Run after move_dequantize_down, which keeps codes that already exist.
+void move_quantize_up(graph::Graph& graph, graph::Remarks& remarks);
+
+}  // namespace qfuse::passes

@@ -1,0 +1,72 @@
+#include "passes/pipeline.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "graph/verify.h"
+#include "passes/cancel_requantize.h"
+#include "passes/fold_constants.h"
+#include "passes/fold_parameters.h"
+#include "passes/merge_duplicate_qdq.h"
+#include "passes/move_dequantize_down.h"
+#include "passes/move_quantize_up.h"
+#include "passes/remove_dead_nodes.h"
+#include "passes/remove_identities.h"
+
+namespace qfuse::passes {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  void (*run)(graph::Graph&, graph::Remarks&);
+  bool optional = true;
+};
+
+constexpr std::array kPipeline{
+    Pass{"remove_identities", remove_identities},
+    Pass{"fold_parameters", fold_parameters, false},
+    Pass{"fold_constants", fold_constants},
+    Pass{"remove_dead_nodes", remove_dead_nodes},
+    Pass{"merge_duplicate_qdq", merge_duplicate_qdq},
+    Pass{"move_dequantize_down", move_dequantize_down},
+    Pass{"cancel_requantize", cancel_requantize},
+    Pass{"move_quantize_up", move_quantize_up},
+    Pass{"merge_duplicate_qdq", merge_duplicate_qdq},
+};
+
+template <class Names>
+bool contains(const Names& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+void check_pass_name(std::string_view name) {
+  const std::vector<std::string_view> names = pass_names();
+  if (contains(names, name)) return;
+  std::string valid;
+  for (const std::string_view known : names)
+    valid += formatted("{}{}", valid.empty() ? "" : ", ", known);
+  fail("there is no pass '{}' to disable; the passes are: {}", name, valid);
+}
+
+}  // namespace
+
+std::vector<std::string_view> pass_names() {
+  std::vector<std::string_view> names;
+  for (const Pass& pass : kPipeline)
+    if (pass.optional && !contains(names, pass.name)) names.push_back(pass.name);
+  return names;
+}
+
+void optimize(graph::Graph& graph, const std::vector<std::string>& disabled,
+              graph::Remarks& remarks) {
+  ensure(graph.has_shapes(), "the passes need a graph with shapes");
+  for (const std::string& name : disabled) check_pass_name(name);
+  for (const Pass& pass : kPipeline) {
+    if (contains(disabled, pass.name)) continue;
+    pass.run(graph, remarks);
+    graph::verify(graph, pass.name);
+  }
+}
+
+}  // namespace qfuse::passes
