@@ -1,1 +1,1 @@
-qfuse_component(plan USES qfuse_core)
+qfuse_component(plan USES qfuse_graph)
