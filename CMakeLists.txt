@@ -28,6 +28,12 @@ add_subdirectory(src/passes)
 add_subdirectory(src/plan)
 add_subdirectory(src/cpu)
 
+add_subdirectory(src/engine)
+add_subdirectory(src/report)
+add_subdirectory(src/api)
+add_subdirectory(cli)
+add_subdirectory(examples)
+
 if(QFUSE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,159 @@
+#include "arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <charconv>
+
+#include "commands.h"
+#include "qfuse/version.h"
+
+namespace qfuse::cli {
+namespace {
+
+/// The non-negative number that is all of `text` after `prefix`.
+template <class Number>
+std::optional<Number> number_after(std::string_view prefix, std::string_view text) {
+  if (!text.starts_with(prefix)) return std::nullopt;
+  Number number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data() + prefix.size(), end, number);
+  return error == std::errc{} && stop == end && number >= 0 ? std::optional(number) : std::nullopt;
+}
+
+Device parse_device(const std::string& text) {
+  if (text == "cpu") return Device::cpu();
+  if (text == "cuda") return Device::cuda();
+  if (const auto index = number_after<int>("cuda:", text)) return Device::cuda(*index);
+  throw UsageError("--device is '" + text + "'; expected cpu, cuda or cuda:N");
+}
+
+int parse_target(const std::string& text) {
+  // nvcc's name for Hopper with its own instructions is sm_90a.
+  const std::string number = text.ends_with('a') ? text.substr(0, text.size() - 1) : text;
+  if (const auto sm = number_after<int>("sm_", number)) return *sm;
+  throw UsageError("--target is '" + text + "'; expected sm_NN, such as sm_90");
+}
+
+template <class Action>
+CLI::Option* add_text(CLI::App& command, const char* flag, const char* help, Action action) {
+  return command.add_option_function<std::string>(flag, action, help);
+}
+
+/// Each use of the flag takes one value, so that it cannot swallow MODEL.
+CLI::Option* add_list(CLI::App& command, const char* flag, const char* help,
+                      std::vector<std::string>& values) {
+  return command.add_option(flag, values, help)->allow_extra_args(false);
+}
+
+void add_build_flags(CLI::App& command, Arguments& arguments) {
+  Options& options = arguments.options;
+  command.option_defaults()->group("Building");
+  add_text(command, "--device", "Default: the first GPU if there is one, else the CPU",
+           [&](const std::string& text) { options.device = parse_device(text); })
+      ->type_name("cuda[:N]|cpu");
+  add_text(command, "--target", "Build for this kind of GPU without timing; needs no GPU",
+           [&](const std::string& text) { options.target_sm = parse_target(text); })
+      ->type_name("sm_NN");
+  add_list(command, "--shape", "The shape of an input with symbolic dimensions", arguments.shapes)
+      ->type_name("[NAME=]8x3x224x224");
+  command.add_flag_callback(
+      "--fp16", [&] { options.fp16 = true; }, "Let float32 layers run in half precision");
+  command.add_flag_callback(
+      "--no-tf32", [&] { options.tf32 = false; }, "Multiply float32 in full precision");
+  command.add_flag_callback(
+      "--no-tensor-cores", [&] { options.tensor_cores = false; }, "Use only the CUDA cores");
+  add_list(command, "--disable-pass", "Leave out a rewrite or a fusion", options.disabled_passes)
+      ->type_name("NAME")
+      ->check(CLI::IsMember(pass_names()).description(""));
+  add_text(command, "--cache-dir", "Default: $QFUSE_CACHE_DIR, else ~/.cache/qfuse",
+           [&](const std::string& text) { options.cache_folder = text; })
+      ->type_name("FOLDER");
+  command.option_defaults()->group("Options");
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  const auto add = [&](const char* name, void (*action)(const Arguments&), const char* help) {
+    CLI::App* command = app.add_subcommand(name, help);
+    command->callback([&arguments, action] { arguments.command = action; });
+    command->add_option("MODEL", arguments.model, "An ONNX file or an engine file")
+        ->type_name("FILE")
+        ->required();
+    add_build_flags(*command, arguments);
+    return command;
+  };
+  const auto add_inputs = [&](CLI::App* command, const char* help) {
+    add_list(*command, "--input", help, arguments.inputs)->type_name("[NAME=]FILE.npy");
+  };
+  const auto add_json = [&](CLI::App* command) {
+    command->add_option("--json", arguments.json_file, "Write JSON too; with -, print only that")
+        ->type_name("FILE");
+  };
+
+  CLI::App* command = add("run", run, "Run a model on .npy files");
+  add_inputs(command, "Once for each input");
+  add_list(*command, "--output", "Once for each output to keep", arguments.outputs)
+      ->type_name("[NAME=]FILE.npy");
+
+  command = add("build", build, "Compile and tune a model, and save it as an engine file");
+  command->add_option("-o,--output", arguments.engine_file, "The engine file to write")
+      ->type_name("FILE.qfe")
+      ->required();
+
+  command = add("bench", bench, "Time a model, from input to output on the device");
+  add_inputs(command, "Default: generated inputs");
+  add_json(command);
+  command->add_flag("--profile", arguments.benchmark.profile, "Also time each layer");
+  const auto add_seconds = [&](const char* flag, double& seconds, const char* help) {
+    command->add_option(flag, seconds, help)
+        ->type_name("SECONDS")
+        ->capture_default_str()
+        ->check(CLI::Range(0.0, 3600.0).description(""));
+  };
+  add_seconds("--warm-up", arguments.benchmark.warm_up_seconds, "How long to run first");
+  add_seconds("--duration", arguments.benchmark.seconds, "How long to measure");
+
+  add_json(add("explain", explain, "Show which nodes became which kernel, and what did not fuse"));
+
+  command = add("check", check, "Compare each layer with the graph as ONNX defines it");
+  add_inputs(command, "Default: generated inputs");
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int count, const char* const* words) {
+  Arguments arguments;
+  CLI::App app("Compiles quantized convolutional networks into fused kernels, and runs them.",
+               "qfuse");
+  app.set_version_flag("--version", "qfuse " + std::string(version()));
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(32);
+  add_commands(app, arguments);
+  try {
+    app.parse(count, words);
+  } catch (const CLI::Success& answer) {
+    app.exit(answer);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  if (arguments.command == nullptr)
+    throw UsageError("no command; expected run, build, bench, explain or check");
+  if (arguments.options.target_sm && arguments.options.device == Device::cpu())
+    throw UsageError("--target names a GPU, but --device is cpu; give only one");
+  return arguments;
+}
+
+Shape parse_shape(std::string_view text) {
+  Shape shape;
+  for (std::size_t start = 0, end = 0; end < text.size() || shape.empty(); start = end + 1) {
+    end = std::min(text.find('x', start), text.size());
+    const auto extent = number_after<std::int64_t>("", text.substr(start, end - start));
+    if (!extent || *extent == 0)
+      throw UsageError("--shape is '" + std::string(text) +
+                       "'; expected positive extents, such as 8x3x224x224");
+    shape.push_back(*extent);
+  }
+  return shape;
+}
+
+}  // namespace qfuse::cli

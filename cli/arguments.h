@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "qfuse/benchmark.h"
+#include "qfuse/options.h"
+
+namespace qfuse::cli {
+
+/// The command line is wrong, whatever the files hold.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct Arguments {
+  void (*command)(const Arguments&) = nullptr;
+  std::string model;
+  Options options;
+  BenchmarkOptions benchmark;
+  std::string engine_file;
+  std::string json_file;
+
+  // NAME=VALUE as typed: only the model can tell where a name ends.
+  std::vector<std::string> shapes;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+};
+
+/// Nothing if it has answered --help or --version. Throws UsageError.
+std::optional<Arguments> parse_arguments(int count, const char* const* words);
+
+/// Reads "8x3x224x224". Throws UsageError.
+Shape parse_shape(std::string_view text);
+
+}  // namespace qfuse::cli

@@ -1,0 +1,134 @@
+#include "commands.h"
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "console.h"
+#include "port_values.h"
+#include "qfuse/qfuse.h"
+
+namespace qfuse::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kStandardOutput = "-";
+
+/// Finds the usual slips before the tuner spends a minute.
+void require_place_for(const fs::path& file) {
+  std::error_code ignored;
+  const std::string cannot = "cannot write '" + file.string() + "': ";
+  if (fs::is_directory(file, ignored)) throw Error(cannot + "it is a folder; expected a file");
+  if (file.has_parent_path() && !fs::is_directory(file.parent_path(), ignored))
+    throw Error(cannot + "there is no folder '" + file.parent_path().string() + "'");
+}
+
+void require_writable(const fs::path& file, const Arguments& arguments) {
+  require_place_for(file);
+  std::error_code ignored;
+  if (fs::equivalent(file, arguments.model, ignored))
+    throw Error("cannot write '" + file.string() + "': it is the model; expected another file");
+}
+
+NamedTensors read_inputs(const Model& model, const Arguments& arguments) {
+  const std::vector<PortInfo> ports = model.inputs();
+  const auto files = port_values(arguments.inputs, ports, "input");
+  NamedTensors inputs;
+  for (const PortInfo& port : ports) {
+    if (!files.contains(port.name))
+      throw Error("input '" + port.name + "' is missing; expected --input " + port.name +
+                  "=FILE.npy, with " + describe(port));
+    try {
+      inputs.emplace(port.name, read_npy(files.at(port.name)));
+    } catch (const Error& error) {
+      throw Error(error.what() + ("\n  help: input '" + port.name + "' expects " + describe(port)));
+    }
+  }
+  return inputs;
+}
+
+NamedTensors read_optional_inputs(const Model& model, const Arguments& arguments) {
+  return arguments.inputs.empty() ? NamedTensors{} : read_inputs(model, arguments);
+}
+
+Engine build_engine(const Model& model, const Arguments& arguments,
+                    const NamedTensors& inputs = {}) {
+  Options options = arguments.options;
+  for (const auto& [name, text] : port_values(arguments.shapes, model.inputs(), "input"))
+    options.shapes[name] = parse_shape(text);
+  options.on_message = print_message;
+  options.on_progress = print_progress;
+  return Engine::build(model, options, inputs);
+}
+
+void print_report(const Arguments& arguments, const std::string& text, const std::string& json) {
+  if (arguments.json_file == kStandardOutput) return print(json);
+  print(text);
+  if (arguments.json_file.empty()) return;
+  std::ofstream file(arguments.json_file, std::ios::binary);
+  if (!(file << json).flush())
+    throw Error("cannot write '" + arguments.json_file + "': " + std::strerror(errno));
+}
+
+}  // namespace
+
+void run(const Arguments& arguments) {
+  const Model model = Model::load(arguments.model);
+  const NamedTensors inputs = read_inputs(model, arguments);
+  const auto files = port_values(arguments.outputs, model.outputs(), "output");
+  std::set<fs::path> taken;
+  for (const auto& [name, file] : files) {
+    require_writable(file, arguments);
+    if (!taken.insert(fs::weakly_canonical(fs::absolute(file))).second)
+      throw UsageError("'" + file + "' is given for two outputs; expected a file for each");
+  }
+
+  const NamedTensors outputs = build_engine(model, arguments, inputs).create_context().run(inputs);
+  for (const auto& [name, file] : files) write_npy(file, outputs.at(name));
+  for (const auto& [name, tensor] : outputs)
+    print_message(Severity::info, "output '" + name + "', " +
+                                      describe({name, tensor.type(), to_string(tensor.shape())}) +
+                                      (files.contains(name) ? ", is in " + files.at(name)
+                                                            : ", is not kept: it has no --output"));
+}
+
+void build(const Arguments& arguments) {
+  const Model model = Model::load(arguments.model);
+  // An engine file may replace itself, as the new one holds the whole model too.
+  if (model.is_engine_file())
+    require_place_for(arguments.engine_file);
+  else
+    require_writable(arguments.engine_file, arguments);
+  build_engine(model, arguments).save(arguments.engine_file);
+  print_message(Severity::info, "the engine is in " + arguments.engine_file);
+}
+
+void bench(const Arguments& arguments) {
+  const Model model = Model::load(arguments.model);
+  require_writable(arguments.json_file, arguments);
+  BenchmarkOptions options = arguments.benchmark;
+  options.inputs = read_optional_inputs(model, arguments);
+  const BenchmarkResult result = build_engine(model, arguments, options.inputs).benchmark(options);
+  print_report(arguments, to_string(result), to_json(result));
+}
+
+void explain(const Arguments& arguments) {
+  const Model model = Model::load(arguments.model);
+  require_writable(arguments.json_file, arguments);
+  const Engine engine = build_engine(model, arguments);
+  print_report(arguments, engine.explain(), engine.explain_json());
+}
+
+void check(const Arguments& arguments) {
+  const Model model = Model::load(arguments.model);
+  const NamedTensors inputs = read_optional_inputs(model, arguments);
+  const CheckResult result = build_engine(model, arguments, inputs).check(inputs);
+  print(result.table);
+  if (!result.passed) throw Error(result.verdict);
+  print(result.verdict + "\n");
+}
+
+}  // namespace qfuse::cli

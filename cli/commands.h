@@ -1,0 +1,15 @@
+#pragma once
+
+#include "arguments.h"
+
+// Each command throws if it fails.
+
+namespace qfuse::cli {
+
+void run(const Arguments& arguments);
+void build(const Arguments& arguments);
+void bench(const Arguments& arguments);
+void explain(const Arguments& arguments);
+void check(const Arguments& arguments);
+
+}  // namespace qfuse::cli

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "qfuse/options.h"
+
+// Results go to standard output; messages and progress go to standard error.
+
+namespace qfuse::cli {
+
+/// Throws Error if standard output cannot take it, unless its reader has merely left.
+void print(std::string_view text);
+
+void print_message(Severity severity, std::string_view message);
+void print_error(std::string_view message);
+
+/// One line that changes in place on a terminal; elsewhere a line every few seconds.
+void print_progress(std::string_view stage, int done, int total);
+
+}  // namespace qfuse::cli

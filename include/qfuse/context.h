@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "qfuse/model.h"
+
+namespace qfuse {
+
+/// The address of every bound input and output is a multiple of this.
+constexpr std::size_t kBindingAlignment = 16;
+
+/// The working memory for one run at a time. Runs of one context must not overlap: to run on
+/// several threads or streams at once, create a context for each.
+class ExecutionContext {
+ public:
+  ExecutionContext(ExecutionContext&& other) noexcept;
+  ExecutionContext& operator=(ExecutionContext&& other) noexcept;
+  ~ExecutionContext();
+
+  /// Says where later calls of enqueue() find a tensor: in device memory of the primary CUDA
+  /// context, or in host memory for the CPU. An output must not overlap another tensor.
+  void bind_input(std::string_view name, const void* data);
+  void bind_output(std::string_view name, void* data);
+
+  /// The batch size of later calls of enqueue(); at first Engine::batch(). One that is larger than
+  /// any before makes the working memory grow, here and not in enqueue().
+  void set_batch(std::int64_t batch);
+
+  /// Runs on `stream`, a cudaStream_t, and returns once the work is queued. The CPU ignores the
+  /// stream and returns once the work is done.
+  void enqueue(void* stream = nullptr);
+
+  /// Copies `inputs` to the device, runs at their batch size, and returns the outputs.
+  /// It neither uses nor changes the bindings.
+  NamedTensors run(const NamedTensors& inputs);
+
+  struct State;
+
+ private:
+  friend class Engine;
+  explicit ExecutionContext(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace qfuse

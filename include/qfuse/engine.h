@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "qfuse/benchmark.h"
+#include "qfuse/context.h"
+#include "qfuse/model.h"
+#include "qfuse/options.h"
+#include "qfuse/tensor.h"
+
+namespace qfuse {
+
+/// An input or output of an engine: dense and row-major.
+struct TensorInfo {
+  std::string name;
+  DType type = DType::f32;
+  Shape shape;  ///< At Engine::batch().
+};
+
+struct CheckResult {
+  bool passed = false;
+  std::string verdict;  ///< One line, which names the first layer that differs.
+  std::string table;    ///< The figures of each layer.
+};
+
+/// A model compiled for one device. It never changes: copies share it, and any number of threads
+/// may use it at once.
+class Engine {
+ public:
+  /// Fuses, compiles and tunes. Kernels that an engine file holds for this GPU are used as they
+  /// are.
+  ///
+  /// With `inputs`, the engine is built so that it can run them: they are checked before any
+  /// tuning, and supply the shapes that `options` leaves open.
+  static Engine build(const Model& model, const Options& options = {},
+                      const NamedTensors& inputs = {});
+
+  /// Builds from an ONNX file or an engine file.
+  static Engine load(const std::filesystem::path& path, const Options& options = {});
+
+  /// Writes an engine file. On failure an earlier file at `path` stays as it was.
+  void save(const std::filesystem::path& path) const;
+
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+
+  /// The batch size that the engine was tuned for.
+  std::int64_t batch() const;
+  /// Whether it also runs every other batch size, the first extent of all inputs and outputs.
+  bool batch_is_dynamic() const;
+
+  Device device() const;
+  /// For people: "NVIDIA H100 80GB HBM3".
+  std::string device_name() const;
+
+  /// Which nodes became which kernel, and why some fusions did not happen.
+  std::string explain() const;
+  std::string explain_json() const;
+
+  /// Compares each layer with the graph as ONNX defines it, on `inputs` or on generated ones.
+  CheckResult check(const NamedTensors& inputs = {}) const;
+
+  BenchmarkResult benchmark(const BenchmarkOptions& options = {}) const;
+
+  /// The context keeps the engine alive.
+  ExecutionContext create_context() const;
+
+  struct State;
+
+ private:
+  explicit Engine(std::shared_ptr<const State> state);
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace qfuse

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "qfuse/tensor.h"
+
+namespace qfuse {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// An input or output as the model declares it.
+struct PortInfo {
+  std::string name;
+  DType type = DType::f32;
+  /// For people, with its symbols: "Nx3x224x224". Engine::inputs() has the numbers.
+  std::string shape;
+};
+
+/// A network that is not yet bound to a device or to input shapes. Copies share it.
+class Model {
+ public:
+  /// Reads an ONNX file or an engine file. The content tells which, not the name.
+  static Model load(const std::filesystem::path& path);
+
+  std::vector<PortInfo> inputs() const;
+  std::vector<PortInfo> outputs() const;
+
+  bool is_engine_file() const;
+
+  struct State;
+
+ private:
+  friend class Engine;
+  explicit Model(std::shared_ptr<const State> state);
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace qfuse

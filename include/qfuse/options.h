@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "qfuse/tensor.h"
+
+namespace qfuse {
+
+struct Device {
+  enum class Kind : std::uint8_t { cpu, cuda };
+
+  Kind kind = Kind::cpu;
+  int index = 0;
+
+  static Device cpu() { return {Kind::cpu, 0}; }
+  static Device cuda(int index = 0) { return {Kind::cuda, index}; }
+
+  bool operator==(const Device&) const = default;
+};
+
+enum class Severity : std::uint8_t { info, warning };
+
+/// How to build an engine. What is left unset comes from the engine file, if the model is one.
+/// Later releases add members at the end.
+struct Options {
+  /// By default the first GPU if it can be used, else the CPU.
+  std::optional<Device> device;
+
+  /// A compute capability, such as 90, to build for without a GPU, from the cost model alone.
+  std::optional<int> target_sm;
+
+  /// The shapes to build and tune for, by input name. A symbolic batch size defaults to 1.
+  std::map<std::string, Shape> shapes;
+
+  std::optional<bool> fp16;          ///< Lets float32 layers run in half precision. Default: no.
+  std::optional<bool> tf32;          ///< Lets float32 layers multiply in TF32. Default: yes.
+  std::optional<bool> tensor_cores;  ///< Default: yes.
+
+  /// Some of pass_names(), besides those that an engine file was built without.
+  std::vector<std::string> disabled_passes;
+
+  /// Where compiled kernels and timings are kept; empty for nowhere. By default $QFUSE_CACHE_DIR,
+  /// else $XDG_CACHE_HOME/qfuse, else ~/.cache/qfuse.
+  std::optional<std::filesystem::path> cache_folder;
+
+  // The engine keeps both callbacks, and may call them from any thread, but never two at once.
+
+  /// Told which device was chosen, and what went wrong without stopping the build.
+  std::function<void(Severity severity, std::string_view message)> on_message;
+  /// Told how far compiling and tuning have come.
+  std::function<void(std::string_view stage, int done, int total)> on_progress;
+};
+
+/// The rewrites and fusions that can be disabled.
+std::vector<std::string> pass_names();
+
+}  // namespace qfuse

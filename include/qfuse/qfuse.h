@@ -1,0 +1,13 @@
+#pragma once
+
+// All of the public API.
+
+#include "qfuse/benchmark.h"
+#include "qfuse/context.h"
+#include "qfuse/engine.h"
+#include "qfuse/error.h"
+#include "qfuse/model.h"
+#include "qfuse/npy.h"
+#include "qfuse/options.h"
+#include "qfuse/tensor.h"
+#include "qfuse/version.h"

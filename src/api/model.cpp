@@ -1,0 +1,38 @@
+#include "qfuse/model.h"
+
+#include <utility>
+
+#include "api/state.h"
+#include "api/stopwatch.h"
+
+namespace qfuse {
+namespace {
+
+std::vector<PortInfo> describe(const graph::Graph& graph, const std::vector<graph::Port>& ports) {
+  std::vector<PortInfo> infos;
+  for (const graph::Port& port : ports)
+    infos.push_back(
+        {graph.name(port.value), graph.type(port.value), graph::describe(port.declared)});
+  return infos;
+}
+
+}  // namespace
+
+Model::Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+Model Model::load(const std::filesystem::path& path) {
+  const Stopwatch stopwatch;
+  return Model(std::make_shared<State>(State{engine::read_source(path), stopwatch.seconds()}));
+}
+
+std::vector<PortInfo> Model::inputs() const {
+  return describe(state_->source.graph, state_->source.graph.inputs());
+}
+
+std::vector<PortInfo> Model::outputs() const {
+  return describe(state_->source.graph, state_->source.graph.outputs());
+}
+
+bool Model::is_engine_file() const { return state_->source.is_engine_file; }
+
+}  // namespace qfuse

@@ -1,0 +1,15 @@
+#include "core/file_start.h"
+
+#include "core/format.h"
+
+namespace qfuse {
+
+std::string describe_start(std::string_view bytes) {
+  if (bytes.empty()) return "is empty";
+  std::string start;
+  for (const unsigned char byte : bytes.substr(0, 12))
+    start += byte >= ' ' && byte <= '~' ? formatted("{:c}", byte) : formatted("\\x{:02x}", byte);
+  return formatted("begins with \"{}\"", start);
+}
+
+}  // namespace qfuse

@@ -1,0 +1,154 @@
+#include "engine/engine_file.h"
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <utility>
+
+#include "core/error.h"
+#include "core/hash.h"
+#include "core/math.h"
+#include "engine_file_generated.h"
+#include "onnx/export.h"
+#include "onnx/import.h"
+#include "qfuse/version.h"
+
+namespace qfuse::engine {
+namespace {
+
+// No text file begins with 0x89, and a transfer that converts line ends changes the last two bytes.
+constexpr std::string_view kMagic = "\x89QFUSE\r\n";
+constexpr std::uint64_t kFormatVersion = 1;
+constexpr std::int64_t kWeightsAlignment = 64;
+
+/// The description follows it directly.
+struct Header {
+  std::array<char, kMagic.size()> magic;
+  std::uint64_t checksum;  ///< Of all bytes after this field.
+  std::uint64_t format_version;
+  std::uint64_t file_bytes;
+  std::uint64_t description_bytes;
+  std::uint64_t weights_offset;  ///< The weights reach to the end of the file.
+};
+static_assert(sizeof(Header) == 48 && std::endian::native == std::endian::little);
+
+std::uint64_t checksum_of(std::string_view file) {
+  return checksum(file.substr(offsetof(Header, format_version)));
+}
+
+auto add_bytes(flatbuffers::FlatBufferBuilder& builder, std::string_view bytes) {
+  return builder.CreateVector(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
+}
+
+std::string_view view_of(const flatbuffers::Vector<std::uint8_t>& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+std::string encode_description(std::string_view model, const Settings& settings,
+                               const plan::KernelArchive& archive) {
+  flatbuffers::FlatBufferBuilder builder;
+  std::vector<flatbuffers::Offset<schema::InputShape>> shapes;
+  for (const auto& [name, shape] : settings.shapes)
+    shapes.push_back(
+        schema::CreateInputShape(builder, builder.CreateString(name), builder.CreateVector(shape)));
+  std::vector<flatbuffers::Offset<schema::ArchiveEntry>> entries;
+  for (const auto& [key, value] : archive)
+    entries.push_back(
+        schema::CreateArchiveEntry(builder, builder.CreateString(key), add_bytes(builder, value)));
+  builder.Finish(schema::CreateDescription(
+      builder, builder.CreateString(std::string(version())), add_bytes(builder, model),
+      builder.CreateVector(shapes), settings.plan.fp16, settings.plan.tf32, settings.tensor_cores,
+      builder.CreateVectorOfStrings(settings.plan.disabled), builder.CreateVector(entries)));
+  return {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()};
+}
+
+Header verified_header(std::string_view file) {
+  Header header{};
+  if (file.size() < sizeof header)
+    fail("the engine file is truncated: it has {} bytes; expected at least {}", file.size(),
+         sizeof header);
+  std::memcpy(&header, file.data(), sizeof header);
+  if (header.format_version != kFormatVersion)
+    fail(
+        "the engine file has format {}; expected format {}\n"
+        "  help: use a later qfuse, or build the engine again from its ONNX file",
+        header.format_version, kFormatVersion);
+  if (header.file_bytes != file.size())
+    fail("the engine file is {}: it has {} bytes; expected {}",
+         file.size() < header.file_bytes ? "truncated" : "damaged", file.size(), header.file_bytes);
+  if (const std::uint64_t found = checksum_of(file); found != header.checksum)
+    fail("the engine file is damaged: its checksum is {:016x}; expected {:016x}", found,
+         header.checksum);
+  if (header.weights_offset < sizeof header || header.weights_offset > file.size() ||
+      header.weights_offset % kWeightsAlignment != 0 ||
+      header.description_bytes > header.weights_offset - sizeof header ||
+      header.description_bytes >= FLATBUFFERS_MAX_BUFFER_SIZE)
+    fail("the engine file is damaged: its sections do not fit its {} bytes", file.size());
+  return header;
+}
+
+const schema::Description& verified_description(std::string_view bytes) {
+  flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
+  if (!schema::VerifyDescriptionBuffer(verifier))
+    fail("the engine file is damaged: its description is malformed");
+  return *schema::GetDescription(bytes.data());
+}
+
+Settings decode_settings(const schema::Description& description) {
+  Settings settings{.plan = {.fp16 = description.fp16(), .tf32 = description.tf32()},
+                    .tensor_cores = description.tensor_cores()};
+  for (const schema::InputShape* input : *description.shapes())
+    settings.shapes[input->name()->str()] = {input->extents()->begin(), input->extents()->end()};
+  for (const flatbuffers::String* name : *description.disabled_passes())
+    settings.plan.disabled.push_back(name->str());
+  return settings;
+}
+
+}  // namespace
+
+bool is_engine_file(std::string_view bytes) {
+  return !bytes.empty() && kMagic.starts_with(bytes.substr(0, kMagic.size()));
+}
+
+std::string encode_engine(const graph::Graph& graph, const Settings& settings,
+                          const plan::KernelArchive& archive) {
+  const onnx::ExportedModel exported = onnx::export_model(graph);
+  const std::string description = encode_description(exported.model, settings, archive);
+  const std::span<const std::byte> weights = exported.weights.bytes();
+
+  Header header{.format_version = kFormatVersion, .description_bytes = description.size()};
+  kMagic.copy(header.magic.data(), header.magic.size());
+  header.weights_offset =
+      round_up(std::int64_t{sizeof header} + std::ssize(description), kWeightsAlignment);
+  header.file_bytes = header.weights_offset + weights.size();
+
+  std::string file(reinterpret_cast<const char*>(&header), sizeof header);
+  file += description;
+  file.resize(header.weights_offset);
+  file.append(reinterpret_cast<const char*>(weights.data()), weights.size());
+  header.checksum = checksum_of(file);
+  std::memcpy(file.data(), &header, sizeof header);
+  return file;
+}
+
+Source decode_engine(std::string bytes) {
+  const auto file = std::make_shared<std::string>(std::move(bytes));
+  const Header header = verified_header(*file);
+  const schema::Description& description =
+      verified_description(std::string_view(*file).substr(sizeof header, header.description_bytes));
+  const Tensor weights(DType::u8,
+                       {static_cast<std::int64_t>(header.file_bytes - header.weights_offset)},
+                       {file, reinterpret_cast<std::byte*>(file->data() + header.weights_offset)});
+
+  Source source{.graph = onnx::import_model(view_of(*description.onnx()), weights),
+                .settings = decode_settings(description),
+                .is_engine_file = true};
+  if (description.archive() != nullptr)
+    for (const schema::ArchiveEntry* entry : *description.archive())
+      source.archive.emplace(entry->key()->str(), view_of(*entry->value()));
+  return source;
+}
+
+}  // namespace qfuse::engine

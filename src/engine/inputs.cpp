@@ -1,0 +1,122 @@
+#include "engine/inputs.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+
+#include "core/error.h"
+#include "engine/check_input.h"
+
+namespace qfuse::engine {
+namespace {
+
+using Symbols = std::map<std::string, std::int64_t>;
+
+/// The shape that `shapes` has for the port, if it has one of the declared rank.
+const Shape* find_shape(const graph::InputShapes& shapes, const std::string& name,
+                        const graph::DeclaredShape& declared) {
+  const auto found = shapes.find(name);
+  if (found == shapes.end() || (declared && declared->size() != found->second.size()))
+    return nullptr;
+  return &found->second;
+}
+
+Symbols bound_symbols(const graph::Graph& graph, const graph::InputShapes& shapes) {
+  Symbols symbols;
+  for (const graph::Port& port : graph.inputs()) {
+    const Shape* shape = find_shape(shapes, graph.name(port.value), port.declared);
+    if (shape == nullptr || !port.declared) continue;
+    for (std::size_t axis = 0; axis < shape->size(); ++axis)
+      symbols.emplace((*port.declared)[axis].symbol, (*shape)[axis]);
+  }
+  symbols.erase("");
+  return symbols;
+}
+
+std::optional<Shape> default_shape(const graph::DeclaredShape& declared, const Symbols& symbols,
+                                   const Shape* earlier) {
+  if (!declared) return earlier != nullptr ? std::optional(*earlier) : std::nullopt;
+  Shape shape;
+  for (const graph::Dimension& dimension : *declared) {
+    if (dimension.extent)
+      shape.push_back(*dimension.extent);
+    else if (symbols.contains(dimension.symbol))
+      shape.push_back(symbols.at(dimension.symbol));
+    else if (earlier != nullptr)
+      shape.push_back((*earlier)[shape.size()]);
+    else if (shape.empty())
+      shape.push_back(1);
+    else
+      return std::nullopt;
+  }
+  return shape;
+}
+
+}  // namespace
+
+graph::InputShapes complete_shapes(const graph::Graph& graph, const graph::InputShapes& given,
+                                   const graph::InputShapes& earlier) {
+  const Symbols symbols = bound_symbols(graph, given);
+  graph::InputShapes shapes = given;
+  for (const graph::Port& port : graph.inputs()) {
+    const std::string& name = graph.name(port.value);
+    if (shapes.contains(name)) continue;
+    const std::optional<Shape> shape =
+        default_shape(port.declared, symbols, find_shape(earlier, name, port.declared));
+    if (!shape)
+      fail(
+          "input '{}' is declared as {}; expected a number for each extent but the batch size\n"
+          "  help: give its shape, as in --shape {}=1x3x224x224",
+          name, graph::describe(port.declared), name);
+    shapes[name] = *shape;
+  }
+  return shapes;
+}
+
+std::int64_t batch_of(const plan::Plan& plan, const graph::Tensors& inputs) {
+  for (const auto& [name, tensor] : inputs) port_index(plan.inputs, name, "input");
+  std::int64_t batch = plan.batch;
+  for (const plan::Port& port : plan.inputs) {
+    const auto found = inputs.find(port.name);
+    if (found == inputs.end())
+      fail("input '{}' is missing; expected {} {}", port.name, to_string(port.type),
+           to_string(port.shape));
+    const Tensor& tensor = found->second;
+    if (tensor.type() != port.type)
+      fail("input '{}' has type {}; expected {}", port.name, to_string(tensor.type()),
+           to_string(port.type));
+    const bool sets_batch = plan.batch_is_dynamic && &port == &plan.inputs.front();
+    if (sets_batch && tensor.size() > 0 && tensor.shape().size() == port.shape.size())
+      batch = tensor.shape().front();
+    if (const Shape expected = shape_at(plan, port, batch); tensor.shape() != expected)
+      fail("input '{}' has shape {}; expected {}", port.name, to_string(tensor.shape()),
+           to_string(expected));
+  }
+  return batch;
+}
+
+Shape shape_at(const plan::Plan& plan, const plan::Port& port, std::int64_t batch) {
+  Shape shape = port.shape;
+  if (plan.batch_is_dynamic) shape.front() = batch;
+  return shape;
+}
+
+std::size_t port_index(const std::vector<plan::Port>& ports, std::string_view name,
+                       std::string_view role) {
+  const auto found = std::ranges::find(ports, name, &plan::Port::name);
+  if (found != ports.end()) return static_cast<std::size_t>(found - ports.begin());
+  std::string names;
+  for (const plan::Port& port : ports)
+    names += formatted("{}'{}'", names.empty() ? "" : " or ", port.name);
+  fail("the model has no {} '{}'; expected {}", role, name, names.empty() ? "none" : names);
+}
+
+graph::Tensors or_samples(const plan::Plan& plan, const graph::Tensors& inputs) {
+  if (!inputs.empty()) return inputs;
+  graph::Tensors samples;
+  for (const plan::Port& port : plan.inputs)
+    samples.emplace(port.name, sample_input(port.type, port.shape, samples.size()));
+  return samples;
+}
+
+}  // namespace qfuse::engine

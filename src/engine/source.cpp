@@ -1,0 +1,27 @@
+#include "engine/source.h"
+
+#include <utility>
+
+#include "core/error.h"
+#include "core/files.h"
+#include "engine/engine_file.h"
+#include "onnx/import.h"
+#include "passes/quantize_weights.h"
+
+namespace qfuse::engine {
+
+Source read_source(const std::filesystem::path& path) {
+  std::string bytes = read_file(path);
+  if (is_engine_file(bytes)) {
+    try {
+      return decode_engine(std::move(bytes));
+    } catch (const Error& error) {
+      fail("{}: {}", path.string(), error.what());
+    }
+  }
+  Source source{.graph = onnx::import_file(path, bytes)};
+  passes::quantize_weights(source.graph);
+  return source;
+}
+
+}  // namespace qfuse::engine

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+
+#include "graph/bind.h"
+#include "graph/graph.h"
+#include "plan/backend.h"
+#include "plan/options.h"
+
+namespace qfuse::engine {
+
+/// The choices of a build that an engine file remembers. The device is not among them.
+struct Settings {
+  graph::InputShapes shapes;
+  plan::Options plan;  ///< Its `disabled` names passes as well as fusions.
+  bool tensor_cores = true;
+};
+
+/// What a build starts from, and what an engine file holds. An ONNX file gives the graph alone.
+struct Source {
+  graph::Graph graph;  ///< As imported, without shapes, with quantized weights as codes.
+  Settings settings;
+  plan::KernelArchive archive;
+  bool is_engine_file = false;
+};
+
+/// Reads an ONNX file or an engine file, whichever the content is.
+Source read_source(const std::filesystem::path& path);
+
+}  // namespace qfuse::engine
