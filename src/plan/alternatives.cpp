@@ -53,7 +53,7 @@ void remark_on_losers(const Choice& choice, std::span<const Price> prices,
                       "none; the faster form is in use"});
     else
       remarks.missed({fusion.nodes, formatted("{}: {}", fusion.when_missed, price.refusal),
-                      "meet that condition, or accept one more layer; the results are the same"});
+                      "none; the layers run apart, with the same results"});
   }
 }
 

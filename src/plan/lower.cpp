@@ -1,6 +1,7 @@
 #include "plan/lower.h"
 
-#include "core/error.h"
+#include <algorithm>
+
 #include "plan/lowering/batch.h"
 #include "plan/lowering/drafts.h"
 #include "plan/lowering/elementwise.h"
@@ -12,16 +13,6 @@ namespace {
 
 using graph::NodeId;
 using graph::ValueId;
-
-void refuse_empty_values(const graph::Graph& graph, NodeId node) {
-  std::vector<ValueId> values = graph.node(node).inputs;
-  if (graph::is_reshape(graph.node(node).op)) values.resize(1);
-  values.push_back(graph.output(node));
-  for (const ValueId value : values)
-    if (element_count(graph.shape(value)) == 0)
-      fail("{}: '{}' has the shape {}, but every extent must be at least 1", graph.describe(node),
-           graph.name(value), to_string(graph.shape(value)));
-}
 
 /// A matrix that is stored K x M is, seen channels first, K channels of M pixels.
 View read_transposed(Drafts& drafts, ValueId matrix, const Axes& frame) {
@@ -64,7 +55,6 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
   Drafts drafts(optimized, imported, schedule(optimized), options);
   for (const NodeId node : drafts.order()) {
     if (!optimized.is_run_time(optimized.output(node))) continue;
-    refuse_empty_values(optimized, node);
     const graph::Op& op = optimized.node(node).op;
     if (graph::has_weights(op))
       open_layer(optimized, node, convolution_head(optimized, node, options, why_float), drafts);
