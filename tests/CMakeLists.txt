@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
 
 qfuse_tests(core USES qfuse_core)
@@ -15,3 +16,6 @@ add_test(NAME cpu_kernels_share_no_inline_function
 add_library(qfuse_graph_support STATIC support/graph_builder.cpp)
 target_include_directories(qfuse_graph_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(qfuse_graph_support PUBLIC qfuse_graph)
+
+qfuse_tests(plan USES qfuse_report qfuse_passes qfuse_cpu qfuse_graph_support)
+qfuse_tests(report USES qfuse_report qfuse_cpu qfuse_layer_support nlohmann_json::nlohmann_json)
