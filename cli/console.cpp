@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
@@ -23,8 +24,12 @@ void erase_progress() {
 }
 
 void print_line(const char* prefix, std::string_view text) {
+  // Messages quote names from the model, which must not steer the terminal.
+  std::string line(text);
+  std::ranges::replace_if(
+      line, [](unsigned char byte) { return byte < ' ' && byte != '\n'; }, '?');
   erase_progress();
-  std::fprintf(stderr, "%s: %.*s\n", prefix, static_cast<int>(text.size()), text.data());
+  std::fprintf(stderr, "%s: %s\n", prefix, line.c_str());
 }
 
 }  // namespace

@@ -1,28 +1,23 @@
 #include "qfuse/benchmark.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/format.h"
+#include "report/text.h"
 
 namespace qfuse {
 namespace {
 
 std::string profile_table(const std::vector<LayerTime>& layers) {
   double total_us = 0;
-  std::size_t kernel_width = 0;
-  for (const LayerTime& layer : layers) {
-    total_us += layer.median_us;
-    kernel_width = std::max(kernel_width, layer.kernel.size());
-  }
-  std::string table = formatted("{:>10}  share  {:{}}  layer\n", "us", "kernel", kernel_width);
+  for (const LayerTime& layer : layers) total_us += layer.median_us;
+  std::vector<report::Row> rows{{"#", formatted("{:>9}", "us"), " share", "kernel", "layer"}};
   for (const LayerTime& layer : layers)
-    table += formatted("{:10.1f} {:5.1f}%  {:{}}  {}\n", layer.median_us,
-                       100 * layer.median_us / total_us, layer.kernel, kernel_width, layer.name);
-  return table + formatted("{:10.1f} in all, with each layer timed apart\n\n", total_us);
+    rows.push_back({std::to_string(rows.size()), formatted("{:9.1f}", layer.median_us),
+                    formatted("{:5.1f}%", 100 * layer.median_us / total_us), layer.kernel,
+                    report::printable(layer.name)});
+  return report::table(rows) + formatted("{:.1f} us in all, each layer timed apart\n\n", total_us);
 }
-
-double mebibytes(std::int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
 }  // namespace
 
@@ -33,8 +28,9 @@ std::string to_string(const BenchmarkResult& result) {
                     result.batch, static_cast<double>(result.batch) * 1e6 / result.median_us);
   text += formatted("p99       {:.1f} us, of {} runs\n", result.p99_us, result.runs);
   text += formatted("launches  {}\n", result.launches);
-  text += formatted("arena     {:.2f} MiB, for {:.2f} MiB alive at once\n",
-                    mebibytes(result.arena_bytes), mebibytes(result.peak_live_bytes));
+  text +=
+      formatted("arena     {}, for {} alive at once\n", report::describe_bytes(result.arena_bytes),
+                report::describe_bytes(result.peak_live_bytes));
   return text + formatted("build     {:.2f} s\n", result.build_seconds);
 }
 
