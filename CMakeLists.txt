@@ -27,6 +27,7 @@ add_subdirectory(src/passes)
 
 add_subdirectory(src/plan)
 add_subdirectory(src/cpu)
+add_subdirectory(src/cuda)
 
 add_subdirectory(src/engine)
 add_subdirectory(src/report)
@@ -37,4 +38,5 @@ add_subdirectory(examples)
 if(QFUSE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()

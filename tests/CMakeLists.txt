@@ -22,3 +22,4 @@ target_link_libraries(qfuse_graph_support PUBLIC qfuse_graph)
 
 qfuse_tests(plan USES qfuse_report qfuse_passes qfuse_cpu qfuse_graph_support)
 qfuse_tests(report USES qfuse_report qfuse_cpu qfuse_layer_support nlohmann_json::nlohmann_json)
+qfuse_tests(cuda USES qfuse_cuda qfuse_cpu qfuse_layer_support)

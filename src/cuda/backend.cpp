@@ -1,0 +1,96 @@
+#include "cuda/backend.h"
+
+#include <utility>
+
+#include "cuda/program.h"
+#include "cuda/tuner.h"
+
+namespace qfuse::cuda {
+namespace {
+
+class CudaBackend final : public plan::Backend {
+ public:
+  CudaBackend(Toolchain toolchain, std::optional<Device> device)
+      : toolchain_(std::move(toolchain)),
+        device_(std::move(device)),
+        tuner_(toolchain_.target, device_, toolchain_.cache, toolchain_.progress) {}
+
+  std::string device_name() const override {
+    return device_ ? device_->name() : formatted("sm_{} (tactics from the cost model)", toolchain_.target.sm);
+  }
+
+  std::vector<plan::Price> price(std::span<const std::vector<plan::Layer>> alternatives) override {
+    const std::vector<Choice> choices = choose(alternatives);
+    auto choice = choices.begin();
+    std::vector<plan::Price> prices;
+    for (const std::vector<plan::Layer>& alternative : alternatives) {
+      plan::Price& price = prices.emplace_back();
+      for (const auto end = choice + std::ssize(alternative); choice != end; ++choice) {
+        price.microseconds += choice->microseconds;
+        if (choice->tactic) prices_[choice->key] = choice->record;
+        else price.refusal = choice->note;
+      }
+    }
+    return prices;
+  }
+
+  std::shared_ptr<const plan::Program> compile(plan::Plan plan) override {
+    std::vector<Choice> choices = choose({&plan.layers, 1});
+    for (const Choice& choice : choices) ensure(choice.tactic != nullptr, "a refused layer was planned: " + choice.note);
+    return make_program(toolchain_, std::move(plan), std::move(choices), prices_);
+  }
+
+  plan::Memory allocate(std::int64_t bytes) const override { return device().allocate(bytes); }
+
+  void upload(void* destination, std::span<const std::byte> source) const override {
+    device().upload(destination, source);
+  }
+
+  void download(std::span<std::byte> destination, const void* source) const override {
+    device().download(destination, source);
+  }
+
+  std::vector<double> time(const std::function<void(plan::Stream)>& work, int repeats) const override {
+    return device().time(work, repeats);
+  }
+
+ private:
+  Device device() const { return device_ ? *device_ : toolchain_.open_device(); }
+
+  /// One search for all the lists keeps every core compiling.
+  std::vector<Choice> choose(std::span<const std::vector<plan::Layer>> lists) {
+    std::vector<const plan::Layer*> layers;
+    for (const std::vector<plan::Layer>& list : lists)
+      for (const plan::Layer& layer : list) layers.push_back(&layer);
+    return tuner_.choose(layers);
+  }
+
+  Toolchain toolchain_;
+  std::optional<Device> device_;  ///< Absent when building for a target.
+  Tuner tuner_;
+  plan::KernelArchive prices_;
+};
+
+}  // namespace
+
+std::optional<std::string> why_unavailable(int device) {
+  try {
+    const Device opened(device);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+std::shared_ptr<plan::Backend> make_backend(Options options) {
+  std::optional<Device> device;
+  if (!options.target_sm) device.emplace(options.device);
+  Target target = device ? device->target() : Target::typical(*options.target_sm);
+  target.tensor_cores = options.tensor_cores;
+  auto cache = std::make_shared<Cache>(std::move(options.cache_folder), std::move(options.archive),
+                                       std::move(options.on_warning));
+  return std::make_shared<CudaBackend>(Toolchain{options.device, target, std::move(cache), std::move(options.on_progress)},
+                                       std::move(device));
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "plan/backend.h"
+
+namespace qfuse::cuda {
+
+/// Cubins and timings by key: in memory, and as one file each in a folder. Safe for several threads,
+/// and for several processes on one folder. A damaged file counts as missing.
+class Cache {
+ public:
+  using Warn = std::function<void(std::string_view)>;
+
+  /// An empty `folder` keeps nothing on disk. `warn` hears, once, if it cannot be written.
+  Cache(std::filesystem::path folder, plan::KernelArchive preloaded, Warn warn);
+
+  /// The key for what `description` stands for. It also depends on qfuse's version and kernels.
+  static std::string key(std::string_view description, std::string_view extension);
+
+  std::optional<std::string> find(const std::string& key);
+  void store(const std::string& key, const std::string& value);
+
+ private:
+  std::filesystem::path folder_;
+  std::mutex mutex_;
+  plan::KernelArchive entries_;
+  Warn warn_;
+};
+
+}  // namespace qfuse::cuda

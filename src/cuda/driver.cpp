@@ -1,0 +1,31 @@
+#include "cuda/driver.h"
+
+namespace qfuse::cuda {
+namespace {
+
+void check_with(const Driver& api, CUresult result, std::string_view doing) {
+  if (result == CUDA_SUCCESS) return;
+  const char* reason = nullptr;
+  api.cuGetErrorString(result, &reason);
+  fail("CUDA failed while {}: {} (error {})", doing, reason != nullptr ? reason : "unknown",
+       static_cast<int>(result));
+}
+
+Driver open_driver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) fail("no NVIDIA driver: {}", dlerror());
+  const Driver api{library};
+  check_with(api, api.cuInit(0), "starting the driver");
+  return api;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver api = open_driver();
+  return api;
+}
+
+void check(CUresult result, std::string_view doing) { check_with(driver(), result, doing); }
+
+}  // namespace qfuse::cuda

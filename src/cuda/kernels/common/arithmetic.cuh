@@ -1,0 +1,55 @@
+// The roundings of plan/epilogue.h.
+#pragma once
+
+#include "common/types.cuh"
+
+INLINE float half_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+INLINE unsigned short float_to_half(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+INLINE unsigned pack_halves(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+#else
+  return float_to_half(low) | unsigned(float_to_half(high)) << 16;
+#endif
+}
+
+/// Rounds half to even and saturates four values, and packs their codes.
+template <Type kType>
+INLINE unsigned pack_codes(const float (&values)[4]) {
+  const int a = __float2int_rn(values[0]), b = __float2int_rn(values[1]);
+  const int c = __float2int_rn(values[2]), d = __float2int_rn(values[3]);
+  unsigned high, all;
+  if constexpr (kType == Type::i8) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(d), "r"(c));
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;" : "=r"(all) : "r"(b), "r"(a), "r"(high));
+  } else {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(d), "r"(c));
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;" : "=r"(all) : "r"(b), "r"(a), "r"(high));
+  }
+  return all;
+}
+
+/// round_half_even(x) + zero_point, wherever that is within reach of a code. Two additions are four
+/// times as fast as the rounding instruction.
+INLINE float round_and_shift(float x, float zero_point) {
+  constexpr float kNoFraction = 12582912.0f;  // 1.5 * 2^23: floats here are one apart
+  return __fsub_rn(__fadd_rn(x, kNoFraction), kNoFraction - zero_point);
+}
+
+template <Type kType>
+INLINE float saturate_code(float x) {
+  constexpr float kLowest = kType == Type::i8 ? -128 : 0;
+  return x == x ? fminf(fmaxf(x, kLowest), kLowest + 255) : 0;
+}

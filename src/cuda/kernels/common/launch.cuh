@@ -1,0 +1,37 @@
+// What every kernel is given, and how it overlaps with its neighbours in the graph.
+#pragma once
+
+#include "common/types.cuh"
+
+struct alignas(64) TensorMap {
+  char opaque[128];
+};
+
+/// cuda/loaded_layer.cpp writes this layout.
+struct Arguments {
+  TensorMap input_map;
+  const void* input;
+  const char* weights;
+  const float* tables;     ///< The epilogue's per-channel constants.
+  const int* corrections;  ///< For an input zero point: see hopper/fragments.cuh.
+  void* tensors[kOperandCount + kOutputCount];
+  int samples;
+  float scalars[at_least_one(kScalarCount)];  ///< The epilogue's other constants.
+
+  INLINE const void* operand(int index) const { return tensors[index]; }
+  INLINE void* output(int index) const { return tensors[kOperandCount + index]; }
+};
+
+/// Lets the next kernel start, up to its own await_previous_kernel().
+INLINE void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/// Must precede every access to a tensor. Weights and tables may be read before it.
+INLINE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "plan/layer.h"
+
+// The cost model's view of a GPU. It only has to rank tactics, so an H100's figures serve for all.
+
+namespace qfuse::cuda::cost {
+
+constexpr double kCyclesPerMicrosecond = 1755;
+constexpr double kMemoryBytesPerMicrosecond = 3.0e6;
+constexpr double kLaunchMicroseconds = 1.5;
+
+inline double bytes_of(const plan::View& view) {
+  return static_cast<double>(view.extent.batch * view.extent.channels * plan::volume(view.extent.spatial) * size_of(view.type));
+}
+
+/// The time of a launch whose busiest multiprocessor works for `cycles`. Memory overlaps with that
+/// work, but never perfectly, so the shorter of the two still tells tactics apart.
+inline double microseconds(const plan::Layer& layer, double cycles) {
+  double bytes = bytes_of(layer.input);
+  for (const plan::View& operand : layer.operands) bytes += bytes_of(operand);
+  for (const plan::View& output : layer.outputs) bytes += bytes_of(output);
+  const double memory = bytes / kMemoryBytesPerMicrosecond;
+  const double work = cycles / kCyclesPerMicrosecond;
+  return kLaunchMicroseconds + (memory > work ? memory + 0.2 * work : work + 0.2 * memory);
+}
+
+}  // namespace qfuse::cuda::cost

@@ -1,0 +1,91 @@
+#include "cuda/kernels/epilogue_code.h"
+
+#include "core/error.h"
+
+namespace qfuse::cuda {
+namespace {
+
+/// Gives the expression of each step, in which register N is the variable rN.
+class Translator {
+ public:
+  explicit Translator(EpilogueCode& code) : code_(code) {}
+
+  std::string operator()(const plan::Source&) { return "source"; }
+
+  std::string operator()(const plan::Load& step) { return formatted("operand[{}]", step.operand); }
+
+  std::string operator()(const plan::Affine& step) {
+    const std::string scale = constant(step.scale);
+    return formatted("fmaf(r{}, {}, {})", step.x, scale, constant(step.bias));
+  }
+
+  std::string operator()(const plan::ScaledSum& step) {
+    return formatted("fmaf(r{}, {}, r{})", step.x, constant({step.scale}), step.y);
+  }
+
+  std::string operator()(const plan::Divide& step) { return formatted("__fdiv_rn(r{}, {})", step.x, constant(step.divisor)); }
+
+  std::string operator()(const plan::Activate& step) {
+    switch (step.function) {
+      case plan::Activation::relu: return formatted("fmaxf(r{}, 0.0f)", step.x);
+    }
+    bug("unknown activation");
+  }
+
+  std::string operator()(const plan::Round& step) {
+    if (step.type == DType::f16) return formatted("half_to_float(float_to_half(r{}))", step.x);
+    return formatted("saturate_code<{}>({})", kernel_type(step.type), shifted(step));
+  }
+
+  /// A store rounds and saturates by itself, so a final Round to its type leaves that to it.
+  std::string result(const plan::Epilogue& epilogue, plan::Register stored, DType type) {
+    const auto* round = std::get_if<plan::Round>(&epilogue.steps[stored]);
+    if (round == nullptr || round->type != type) return formatted("r{}", stored);
+    return round->zero_point == 0 ? formatted("r{}", round->x) : shifted(*round);
+  }
+
+ private:
+  std::string shifted(const plan::Round& step) {
+    return formatted("round_and_shift(r{}, {})", step.x, constant({static_cast<float>(step.zero_point)}));
+  }
+
+  std::string constant(const std::vector<float>& values) {
+    if (values.size() > 1) {
+      code_.tables.push_back(values);
+      return formatted("table[{}]", code_.tables.size() - 1);
+    }
+    code_.scalars.push_back(values.at(0));
+    return formatted("scalar[{}]", code_.scalars.size() - 1);
+  }
+
+  EpilogueCode& code_;
+};
+
+}  // namespace
+
+EpilogueCode translate_epilogue(const plan::Layer& layer) {
+  const plan::Epilogue& epilogue = layer.epilogue;
+  EpilogueCode code;
+  Translator translator(code);
+  code.function =
+      "INLINE void run_epilogue(float source, const float* table, const float* scalar,\n"
+      "                         const float* operand, float* result) {\n";
+  for (std::size_t i = 0; i < epilogue.steps.size(); ++i)
+    code.function += formatted("  const float r{} = {};\n", i, std::visit(translator, epilogue.steps[i]));
+  for (std::size_t i = 0; i < epilogue.results.size(); ++i)
+    code.function += formatted("  result[{}] = {};\n", i, translator.result(epilogue, epilogue.results[i], layer.outputs[i].type));
+  code.function += "}\n";
+  return code;
+}
+
+std::string_view kernel_type(DType type) {
+  switch (type) {
+    case DType::f32: return "Type::f32";
+    case DType::f16: return "Type::f16";
+    case DType::i8: return "Type::i8";
+    case DType::u8: return "Type::u8";
+    default: bug(formatted("no kernel takes {}", to_string(type)));
+  }
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plan/layer.h"
+
+namespace qfuse::cuda {
+
+/// An epilogue as CUDA. Its constants stay out of the text, so that layers of one shape share a kernel.
+struct EpilogueCode {
+  std::string function;                    ///< Defines run_epilogue(), for one element.
+  std::vector<std::vector<float>> tables;  ///< Each has one entry per channel.
+  std::vector<float> scalars;
+};
+
+EpilogueCode translate_epilogue(const plan::Layer& layer);
+
+/// The name of an element type in common/types.cuh.
+std::string_view kernel_type(DType type);
+
+}  // namespace qfuse::cuda

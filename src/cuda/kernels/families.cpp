@@ -1,0 +1,41 @@
+#include "cuda/kernels/families.h"
+
+#include <algorithm>
+
+#include "core/overloaded.h"
+
+namespace qfuse::cuda {
+namespace {
+
+struct Lineup {
+  std::vector<const Family*> fast;
+  const Family* general;
+};
+
+Lineup lineup_for(const plan::Layer& layer) {
+  return std::visit(Overloaded{[](const plan::Convolution&) { return Lineup{{&kImplicitGemm, &kWindow, &kStem}, &kGeneral}; },
+                               [](const plan::Pooling&) { return Lineup{{}, &kPooling}; },
+                               [](const plan::Pointwise&) { return Lineup{{}, &kPointwise}; }},
+                    layer.operation);
+}
+
+}  // namespace
+
+Candidates find_candidates(const plan::Layer& layer, const Target& target) {
+  const Lineup lineup = lineup_for(layer);
+  Candidates found;
+  for (const Family* family : lineup.fast) {
+    const Verdict verdict = family->applies(layer, target);
+    const Tactics tactics = verdict ? family->tactics(layer, target) : Tactics{};
+    found.tactics.insert(found.tactics.end(), tactics.begin(), tactics.end());
+    const std::string reason = verdict ? "has no tile that fits" : verdict.refusal;
+    if (found.note.find(reason) == std::string::npos)
+      found.note += formatted("{}{} {}", found.note.empty() ? "" : "; ", family->name, reason);
+  }
+  if (!found.tactics.empty()) found.note.clear();
+  else if (lineup.general->applies(layer, target)) found.tactics = lineup.general->tactics(layer, target);
+  std::ranges::stable_sort(found.tactics, {}, &Tactic::estimate_us);
+  return found;
+}
+
+}  // namespace qfuse::cuda

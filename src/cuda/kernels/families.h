@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "cuda/kernels/family.h"
+
+namespace qfuse::cuda {
+
+// Each is defined in the folder of its name.
+extern const Family kWindow;
+extern const Family kImplicitGemm;
+extern const Family kStem;
+extern const Family kGeneral;
+extern const Family kPooling;
+extern const Family kPointwise;
+
+struct Candidates {
+  Tactics tactics;   ///< The cost model's favourite first. Empty if no family applies.
+  std::string note;  ///< Why no fast family applies, if none does.
+};
+
+/// The tactics of every fast family that applies to the layer, or else of its general family.
+Candidates find_candidates(const plan::Layer& layer, const Target& target);
+
+}  // namespace qfuse::cuda

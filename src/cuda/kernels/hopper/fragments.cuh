@@ -1,0 +1,121 @@
+// The epilogue on wgmma's accumulators.
+//
+// A fragment is 64 pixels by kTileFilters, of which a thread holds two rows. The host permutes the
+// filters (hopper/filter_tiles.h) so that, in each span of 4 * kRun columns, a thread's accumulators
+// are kRun adjacent channels: it loads and stores them straight from registers, 16 bytes at a time.
+#pragma once
+
+#include "common/epilogue.cuh"
+#include "hopper/ptx.cuh"
+
+using Sum = SumOf<kOperandType>;
+
+constexpr int kFilters = kOutputs[0].channels;
+constexpr int kSpans = kTileFilters / (4 * kRun);
+
+/// One filter tile's tables, in the order in which the four lanes of a row read them.
+struct TileTables {
+  static constexpr int kBytes = kTableCount * kTileFilters * 4;
+  float4 of[at_least_one(kTableCount)][kTileFilters / 16][4];
+
+  INLINE void copy(const Arguments& arguments, int filter_tile, Barrier& arrived) {
+    if constexpr (kTableCount > 0) copy_bytes(of, arguments.tables + filter_tile * (kBytes / 4), kBytes, arrived);
+  }
+
+  INLINE TableEntries entries(int span, int first) const {
+    TableEntries found;
+#pragma unroll
+    for (int t = 0; t < kTableCount; ++t) found.of[t] = of[t][(span * kRun + first) / 4][threadIdx.x % 4];
+    return found;
+  }
+};
+
+/// Outputs before `inner_begin` and from `inner_end` on reach into the padding, each in its own way.
+INLINE int border_class(int output, int inner_begin, int inner_end) {
+  return output < inner_end ? min(output, inner_begin) : inner_begin + 1 + output - inner_end;
+}
+
+/// Padding arrives as code 0, not as the zero point. The host therefore sums -zero_point * weight
+/// over the taps inside the input, for each filter and each way in which a window meets the border.
+INLINE const int* corrections_for(const Arguments& arguments, unsigned pixel) {
+  const Position at = position_of(pixel, kWindow.output);
+  const Position border{0, border_class(at.d, kInnerBegin.d, kInnerEnd.d), border_class(at.h, kInnerBegin.h, kInnerEnd.h),
+                        border_class(at.w, kInnerBegin.w, kInnerEnd.w)};
+  return arguments.corrections + pixel_at(border, kBorderClasses) * (ceil_div(kFilters, kTileFilters) * kTileFilters);
+}
+
+/// A thread's share of kCount fragments.
+template <int kCount>
+struct Fragments {
+  static constexpr int kRows = 2 * kCount;
+
+  Sum sums[kCount][kTileFilters / 2];
+  int pixels[kRows];  ///< The output pixel of each row, or -1.
+  OperandRuns<kRun> operands[kRows][kSpans];
+
+  /// Where this thread's row lies among the 64 * kCount of its warpgroup.
+  static INLINE int place_of(int row) {
+    return row / 2 * 64 + threadIdx.x / 32 % 4 * 16 + row % 2 * 8 + threadIdx.x % 32 / 4;
+  }
+
+  static INLINE int channel_of(int filter_tile, int span) {
+    return filter_tile * kTileFilters + (4 * span + threadIdx.x % 4) * kRun;
+  }
+
+  INLINE bool exists(int row, int channel) const {
+    return pixels[row] >= 0 && (kFilters % kTileFilters == 0 || channel < kFilters);
+  }
+
+  /// Call it before the products, which then hide the loads.
+  INLINE void load_operands(const Arguments& arguments, int filter_tile) {
+#pragma unroll
+    for (int span = 0; span < kSpans; ++span)
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        const int channel = channel_of(filter_tile, span);
+        if (exists(row, channel)) operands[row][span].load(arguments, pixels[row], channel);
+      }
+  }
+
+  INLINE void await_sums() {
+    await_products<0>();
+#pragma unroll
+    for (int i = 0; i < kCount * kTileFilters / 2; ++i) pin(sums[i / (kTileFilters / 2)][i % (kTileFilters / 2)]);
+  }
+
+  /// Runs the epilogue and hands each existing run to `store(row, channel, outputs)`.
+  template <class Tables, class Store>
+  INLINE void finish(const Arguments& arguments, const Tables& tables, int filter_tile, Store store) const {
+#pragma unroll
+    for (int span = 0; span < kSpans; ++span) {
+      const int channel = channel_of(filter_tile, span);
+      OutputRuns<kRun> outputs[kRows];
+#pragma unroll
+      for (int first = 0; first < kRun; first += 4) {
+        const TableEntries entries = tables.entries(span, first);
+#pragma unroll
+        for (int row = 0; row < kRows; ++row) {
+          const Sum* sum = &sums[row / 2][2 * (span * kRun + first + row % 2)];
+          Sum four[4] = {sum[0], sum[1], sum[4], sum[5]};
+          if constexpr (kHasZeroPoint) {
+            const int4 correction = __ldg(reinterpret_cast<const int4*>(
+                corrections_for(arguments, max(pixels[row], 0)) + channel + first));
+            four[0] += correction.x, four[1] += correction.y, four[2] += correction.z, four[3] += correction.w;
+          }
+          outputs[row].compute_four(arguments, first, {float(four[0]), float(four[1]), float(four[2]), float(four[3])},
+                                    entries, operands[row][span]);
+        }
+      }
+#pragma unroll
+      for (int row = 0; row < kRows; ++row)
+        if (exists(row, channel)) store(row, channel, outputs[row]);
+    }
+  }
+
+  template <class Tables>
+  INLINE void finish(const Arguments& arguments, const Tables& tables, int filter_tile) const {
+    finish(arguments, tables, filter_tile, [&](int row, int channel, const OutputRuns<kRun>& outputs) {
+      outputs.store(arguments, pixels[row], channel);
+    });
+  }
+};

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/math.h"
+#include "cuda/kernels/hopper/pipeline.h"
+
+namespace qfuse::cuda {
+
+/// How a block's warpgroups share the work.
+struct Crew {
+  std::int64_t teams = 1;      ///< Take turns at tiles.
+  std::int64_t groups = 1;     ///< Warpgroups in a team.
+  std::int64_t fragments = 1;  ///< Of 64 pixels, per warpgroup.
+
+  std::int64_t tile_rows() const { return 64 * fragments * groups; }
+  std::int64_t threads() const { return 128 * teams * groups + 64; }
+};
+
+/// The settings of pipeline.cuh for one layer and tiling.
+struct Schedule {
+  Crew crew;
+  std::int64_t tile_filters = 0;
+  std::int64_t filter_tiles = 0;
+  std::int64_t chunk_bytes = 0;  ///< Of each pixel's channels, per load.
+  std::int64_t loads = 0;        ///< Per tile and block.
+  std::int64_t slab_taps = 0;    ///< Taps in one stage of weights.
+  std::int64_t input_stages = 0;
+  std::int64_t weight_stages = 0;
+  std::int64_t split = 1;      ///< Blocks of a cluster that share a tile's reduction.
+  std::int64_t multicast = 1;  ///< Blocks of a cluster that share their weights.
+  std::int64_t shared_bytes = 0;
+  std::int64_t blocks_per_sm = 1;  ///< Of this kernel, at once.
+  /// Whether a second block's registers and shared memory fit beside one, be it of the next kernel.
+  bool leaves_room = false;
+
+  std::int64_t slab_bytes() const { return slab_taps * tile_filters * chunk_bytes; }
+  std::int64_t slabs(const Tiling& tiling) const { return loads * tiling.taps_per_load / slab_taps; }
+  bool weights_stay(const Tiling& tiling) const { return weight_stages == slabs(tiling) && multicast == 1; }
+
+  /// Blocks, or clusters that split a reduction, among which one filter tile's `tiles` are shared.
+  std::int64_t workers(std::int64_t tiles, const Target& target) const;
+
+  std::string name(const Tiling& tiling) const;
+};
+
+/// The crews worth trying.
+std::vector<Crew> crews();
+
+/// The schedules with this crew and tiling that fit the target and are not plainly wasteful.
+std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, const Crew& crew, const Tiling& tiling);
+
+double estimate_us(const plan::Layer& layer, const Target& target, const Schedule& schedule, const Tiling& tiling);
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,112 @@
+#include "cuda/kernels/source.h"
+
+#include <numeric>
+#include <vector>
+
+#include "core/format.h"
+#include "core/overloaded.h"
+#include "cuda/kernels/epilogue_code.h"
+
+namespace qfuse::cuda {
+namespace {
+
+std::string literal(const plan::Spatial& value) { return formatted("{{{}, {}, {}}}", value[0], value[1], value[2]); }
+
+std::string literal(const plan::View& view) {
+  const plan::Axes& stride = view.stride;
+  return formatted("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", kernel_type(view.type), view.extent.channels,
+                   literal(view.extent.spatial), stride.batch, stride.channels, stride.spatial[0], stride.spatial[1],
+                   stride.spatial[2], view.has_pixel_pitch() ? view.pixel_pitch() : 0, row_alignment(view));
+}
+
+/// C++ has no empty arrays, so an empty list gets one unused entry.
+std::string literal(const std::vector<plan::View>& views) {
+  std::string entries = views.empty() ? "{}" : "";
+  for (const plan::View& view : views) entries += literal(view) + ", ";
+  return formatted("{{{}}}", entries);
+}
+
+}  // namespace
+
+std::int64_t row_alignment(const plan::View& view) {
+  const bool channels_inside = view.stride.channels == 1 && view.extent.channels > 1;
+  std::int64_t elements = std::gcd(view.offset, view.stride.batch);
+  if (!channels_inside && view.extent.channels > 1) elements = std::gcd(elements, view.stride.channels);
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const bool innermost = axis == 2 && !channels_inside && view.stride.spatial[axis] == 1;
+    if (!innermost && view.extent.spatial[axis] > 1) elements = std::gcd(elements, view.stride.spatial[axis]);
+  }
+  return std::gcd(elements * size_of(view.type), std::int64_t{16});
+}
+
+KernelSource::KernelSource(const plan::Layer& layer) : text_("#include \"common/arithmetic.cuh\"\n") {
+  const EpilogueCode epilogue = translate_epilogue(layer);
+  define("View", "kInput", literal(layer.input));
+  define("View", "kOperands[]", literal(layer.operands));
+  define("View", "kOutputs[]", literal(layer.outputs));
+  integer("kOperandCount", std::ssize(layer.operands));
+  integer("kOutputCount", std::ssize(layer.outputs));
+  integer("kTableCount", std::ssize(epilogue.tables));
+  integer("kScalarCount", std::ssize(epilogue.scalars));
+  function(epilogue.function);
+}
+
+KernelSource& KernelSource::define(std::string_view type, std::string_view name, std::string_view value) {
+  text_ += formatted("constexpr {} {} = {};\n", type, name, value);
+  return *this;
+}
+
+KernelSource& KernelSource::integer(std::string_view name, std::int64_t value) {
+  return define("int", name, std::to_string(value));
+}
+
+KernelSource& KernelSource::flag(std::string_view name, bool value) { return define("bool", name, value ? "true" : "false"); }
+
+KernelSource& KernelSource::real(std::string_view name, float value) {
+  return define("float", name, formatted("{:.8e}f", value));
+}
+
+KernelSource& KernelSource::type(std::string_view name, DType value) { return define("Type", name, kernel_type(value)); }
+
+KernelSource& KernelSource::spatial(std::string_view name, const plan::Spatial& value) {
+  return define("Spatial", name, literal(value));
+}
+
+KernelSource& KernelSource::window(std::string_view name, const plan::Window& value) {
+  return define("Window", name,
+                formatted("{{{}, {}, {}, {}, {}, {}, {}}}", literal(value.input), literal(value.output), literal(value.kernel),
+                          literal(value.stride), literal(value.dilation), literal(value.pad_before), literal(value.pad_after)));
+}
+
+KernelSource& KernelSource::function(std::string_view definition) {
+  text_ += definition;
+  return *this;
+}
+
+std::string KernelSource::include(std::string_view family) const {
+  return formatted("{0}#include \"{1}/{1}.cuh\"\n", text_, family);
+}
+
+std::string describe_shape(const plan::Layer& layer) {
+  KernelSource shape(layer);
+  shape.integer("batch", layer.input.extent.batch);
+  std::visit(Overloaded{[&](const plan::Convolution& conv) {
+                          shape.window("convolution", conv.window)
+                              .window("max_pool", conv.max_pool.value_or(plan::Window{}))
+                              .integer("groups", conv.groups)
+                              .type("operands", conv.operand_type)
+                              .type("weights", conv.weights.type())
+                              .flag("tf32", conv.allow_tf32)
+                              .flag("input_zero_point", conv.input_zero_point != 0)
+                              .flag("weight_zero_points", !conv.weight_zero_points.empty())
+                              .real("input_scale", conv.input_scale);
+                        },
+                        [&](const plan::Pooling& pool) {
+                          shape.window("pool", pool.window).flag("maximum", pool.kind == plan::Pooling::Kind::max);
+                        },
+                        [](const plan::Pointwise&) {}},
+             layer.operation);
+  return shape.constants();
+}
+
+}  // namespace qfuse::cuda

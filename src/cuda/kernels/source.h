@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "plan/layer.h"
+
+namespace qfuse::cuda {
+
+/// The text that specialises a family's .cuh file: named constants and the epilogue. Only numbers
+/// come from the model, never names; the batch size and the pointers are run-time arguments.
+class KernelSource {
+ public:
+  /// Starts with the layer's views and epilogue.
+  explicit KernelSource(const plan::Layer& layer);
+
+  KernelSource& integer(std::string_view name, std::int64_t value);
+  KernelSource& flag(std::string_view name, bool value);
+  KernelSource& real(std::string_view name, float value);
+  KernelSource& type(std::string_view name, DType value);
+  KernelSource& spatial(std::string_view name, const plan::Spatial& value);
+  KernelSource& window(std::string_view name, const plan::Window& value);
+  KernelSource& function(std::string_view definition);
+
+  const std::string& constants() const { return text_; }
+
+  /// The whole source, ending in the family's kernel.
+  std::string include(std::string_view family) const;
+
+ private:
+  KernelSource& define(std::string_view type, std::string_view name, std::string_view value);
+
+  std::string text_;
+};
+
+/// All of a layer that its tactics and their times depend on: not its names or its constants' values.
+std::string describe_shape(const plan::Layer& layer);
+
+/// Bytes, up to 16, to which the start of every innermost row of the view is aligned.
+std::int64_t row_alignment(const plan::View& view);
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cuda/device.h"
+#include "cuda/kernels/family.h"
+#include "cuda/launch.h"
+
+namespace qfuse::cuda {
+
+/// A layer's kernel and constants on the device.
+class LoadedLayer {
+ public:
+  /// `layer` must outlive this.
+  LoadedLayer(const Device& device, const plan::Layer& layer, std::shared_ptr<const Tactic> tactic,
+              const std::string& cubin);
+
+  /// The launch for `samples` samples, given where each buffer lies.
+  KernelCall call(std::int64_t samples, const std::function<const void*(plan::BufferId)>& address_of) const;
+
+ private:
+  const plan::Layer& layer_;
+  std::shared_ptr<const Tactic> tactic_;
+  std::shared_ptr<CUfunc_st> function_;
+  plan::Memory weights_;
+  plan::Memory tables_;
+  plan::Memory corrections_;
+  std::vector<float> scalars_;
+};
+
+}  // namespace qfuse::cuda

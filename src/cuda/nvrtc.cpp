@@ -1,0 +1,82 @@
+#include "cuda/nvrtc.h"
+
+#include <nvrtc.h>
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "cuda/kernels/embedded.h"
+#include "cuda/shared_library.h"
+
+namespace qfuse::cuda {
+namespace {
+
+struct Nvrtc {
+  void* library;
+
+  QFUSE_SYMBOL(nvrtcGetErrorString);
+  QFUSE_SYMBOL(nvrtcCreateProgram);
+  QFUSE_SYMBOL(nvrtcDestroyProgram);
+  QFUSE_SYMBOL(nvrtcCompileProgram);
+  QFUSE_SYMBOL(nvrtcGetProgramLogSize);
+  QFUSE_SYMBOL(nvrtcGetProgramLog);
+  QFUSE_SYMBOL(nvrtcGetCUBINSize);
+  QFUSE_SYMBOL(nvrtcGetCUBIN);
+};
+
+void* open_library() {
+  if (void* system = dlopen("libnvrtc.so.13", RTLD_NOW)) return system;
+  if (void* built_with = dlopen(QFUSE_NVRTC_DIR "/libnvrtc.so.13", RTLD_NOW)) {
+    // NVRTC asks for its second half by name alone, which finds it once it is loaded.
+    int major = 0;
+    int minor = 0;
+    find_symbol<decltype(&nvrtcVersion)>(built_with, "nvrtcVersion")(&major, &minor);
+    dlopen(formatted("{}/libnvrtc-builtins.so.{}.{}", QFUSE_NVRTC_DIR, major, minor).c_str(), RTLD_NOW);
+    return built_with;
+  }
+  if (void* older = dlopen("libnvrtc.so.12", RTLD_NOW)) return older;
+  fail("compiling GPU kernels needs NVRTC, but found neither libnvrtc.so.13 nor libnvrtc.so.12\n"
+       "  help: install the CUDA toolkit, add NVRTC's folder to LD_LIBRARY_PATH, or use --device cpu");
+}
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc api{open_library()};
+  return api;
+}
+
+}  // namespace
+
+std::string compile_cubin(const std::string& source, const Target& target) {
+  const Nvrtc& api = nvrtc();
+  const auto check = [&](nvrtcResult result) {
+    if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", api.nvrtcGetErrorString(result));
+  };
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const EmbeddedFile& file : embedded_files()) {
+    names.push_back(file.name);
+    texts.push_back(file.text);
+  }
+  nvrtcProgram program = nullptr;
+  check(api.nvrtcCreateProgram(&program, source.c_str(), "layer.cu", static_cast<int>(names.size()),
+                               texts.data(), names.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(&program, api.nvrtcDestroyProgram);
+
+  const std::string architecture = "-arch=" + target.architecture();
+  // Contraction is off because the CPU and the GPU must round an epilogue alike.
+  const std::array options{architecture.c_str(), "-std=c++20", "-default-device", "-fmad=false", "-w"};
+  std::size_t size = 0;
+  if (api.nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
+    check(api.nvrtcGetProgramLogSize(program, &size));
+    std::string log(size, '\0');
+    check(api.nvrtcGetProgramLog(program, log.data()));
+    fail("a kernel did not compile for {}:\n{}", target.architecture(), log.c_str());
+  }
+  check(api.nvrtcGetCUBINSize(program, &size));
+  std::string cubin(size, '\0');
+  check(api.nvrtcGetCUBIN(program, cubin.data()));
+  return cubin;
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,81 @@
+#include "cuda/program.h"
+
+#include <mutex>
+#include <utility>
+
+#include "cuda/executor.h"
+
+namespace qfuse::cuda {
+namespace {
+
+class CudaProgram final : public plan::Program {
+ public:
+  CudaProgram(Toolchain toolchain, plan::Plan plan, std::vector<Choice> choices, plan::KernelArchive records)
+      : toolchain_(std::move(toolchain)),
+        plan_(std::make_shared<plan::Plan>(std::move(plan))),
+        choices_(std::move(choices)),
+        records_(std::move(records)) {}
+
+  const plan::Plan& plan() const override { return *plan_; }
+
+  plan::KernelInfo kernel(std::size_t layer) const override {
+    return {choices_.at(layer).tactic->name(), choices_.at(layer).note};
+  }
+
+  plan::KernelArchive archive() const override {
+    plan::KernelArchive archive = records_;
+    const std::vector<std::string> texts = sources();
+    const std::vector<std::string> binaries = compile(texts);
+    for (std::size_t i = 0; i < choices_.size(); ++i) {
+      archive[choices_[i].key] = choices_[i].record;
+      archive[cubin_key(texts[i], toolchain_.target)] = binaries[i];
+    }
+    return archive;
+  }
+
+  std::unique_ptr<plan::Executor> make_executor(std::int64_t largest_batch) const override {
+    const std::scoped_lock lock(mutex_);
+    if (!loaded_) {
+      Device device = toolchain_.open_device();
+      Tactics tactics;
+      for (const Choice& choice : choices_) tactics.push_back(choice.tactic);
+      loaded_ = std::make_shared<LoadedPlan>(std::move(device), plan_, tactics, compile(sources()));
+    }
+    return cuda::make_executor(loaded_, largest_batch);
+  }
+
+ private:
+  std::vector<std::string> sources() const {
+    std::vector<std::string> texts;
+    for (std::size_t i = 0; i < choices_.size(); ++i) texts.push_back(choices_[i].tactic->source(plan_->layers[i]));
+    return texts;
+  }
+
+  std::vector<std::string> compile(const std::vector<std::string>& texts) const {
+    return compile_all(texts, toolchain_.target, *toolchain_.cache, toolchain_.progress);
+  }
+
+  Toolchain toolchain_;
+  std::shared_ptr<const plan::Plan> plan_;
+  std::vector<Choice> choices_;
+  plan::KernelArchive records_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const LoadedPlan> loaded_;
+};
+
+}  // namespace
+
+Device Toolchain::open_device() const {
+  Device device(device_ordinal);
+  if (device.target().sm != target.sm)
+    fail("the kernels are for sm_{}, but {} is sm_{}\n  help: leave out --target to build for this GPU", target.sm,
+         device.name(), device.target().sm);
+  return device;
+}
+
+std::shared_ptr<const plan::Program> make_program(Toolchain toolchain, plan::Plan plan, std::vector<Choice> choices,
+                                                  plan::KernelArchive records) {
+  return std::make_shared<CudaProgram>(std::move(toolchain), std::move(plan), std::move(choices), std::move(records));
+}
+
+}  // namespace qfuse::cuda

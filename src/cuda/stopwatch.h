@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/device.h"
+#include "cuda/loaded_layer.h"
+
+namespace qfuse::cuda {
+
+/// Times layers on scratch memory full of random numbers.
+class Stopwatch {
+ public:
+  enum class Setting : std::uint8_t {
+    /// As in a network: launches overlap, and tensors are in L2 as far as they fit.
+    in_network,
+    /// As layers are compared with cuDNN: no overlap, and tensors come from memory.
+    isolated,
+  };
+
+  Stopwatch(Device device, Setting setting) : device_(std::move(device)), setting_(setting) {}
+
+  /// Microseconds per launch: the median of `replays` replays of a graph of several launches.
+  double time(const plan::Layer& layer, const LoadedLayer& loaded, int replays);
+
+ private:
+  /// Scratch memory that is only read, and memory that is written.
+  struct Scratch {
+    plan::Memory memory;
+    std::int64_t bytes = 0;
+  };
+  std::byte* reserve(Scratch& scratch, std::int64_t bytes) const;
+
+  Device device_;
+  Setting setting_;
+  Scratch inputs_;
+  Scratch outputs_;
+};
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda/cache.h"
+#include "cuda/compiler.h"
+#include "cuda/kernels/families.h"
+#include "cuda/stopwatch.h"
+
+namespace qfuse::cuda {
+
+/// The tactic for one layer.
+struct Choice {
+  std::shared_ptr<const Tactic> tactic;  ///< Null if no family applies.
+  double microseconds = 0;
+  std::string note;  ///< Why no fast family applies, if none does.
+
+  /// The cache entry that repeats this choice.
+  std::string key;
+  std::string record;
+};
+
+/// Chooses tactics: by timing the cost model's favourites, or without a device by the model alone.
+class Tuner {
+ public:
+  Tuner(Target target, std::optional<Device> device, std::shared_ptr<Cache> cache, Progress progress,
+        Stopwatch::Setting setting = Stopwatch::Setting::in_network);
+
+  /// Layers that differ only in their constants are tuned once.
+  std::vector<Choice> choose(std::span<const plan::Layer* const> layers);
+
+ private:
+  struct Search;
+
+  std::string key_for(const std::string& shape, bool timed) const;
+  bool recall(Search& search, const std::string& key) const;
+  void time_all(const std::vector<Search*>& searches) const;
+
+  Target target_;
+  std::optional<Device> device_;
+  std::shared_ptr<Cache> cache_;
+  Progress progress_;
+  Stopwatch::Setting setting_;
+};
+
+/// The tactics that the tuner times, of all that `candidates` holds.
+Tactics shortlist(const Candidates& candidates);
+
+}  // namespace qfuse::cuda

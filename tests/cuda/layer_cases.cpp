@@ -1,0 +1,121 @@
+#include "cuda/layer_cases.h"
+
+#include "support/random_layers.h"
+
+namespace qfuse::test {
+namespace {
+
+using enum DType;
+
+constexpr WindowCase k3x3{.kernel = {1, 3, 3}, .padding = {0, 1, 1}};
+constexpr WindowCase k3x3Stride2{.kernel = {1, 3, 3}, .stride = {1, 2, 2}, .padding = {0, 1, 1}};
+constexpr WindowCase k7x7Stride2{.kernel = {1, 7, 7}, .stride = {1, 2, 2}, .padding = {0, 3, 3}};
+constexpr WindowCase k3x3x3{.kernel = {3, 3, 3}, .padding = {1, 1, 1}};
+constexpr Layout kFirst{.channels_first = true};
+constexpr Layout kSlice{.channel_offset = 16, .extra_pitch = 16};
+constexpr Layout kUnaligned{.channel_offset = 1, .extra_pitch = 2, .pitch_alignment = 1};
+
+EpilogueCase relu_to(DType type) { return {.relu = true, .outputs = {{type}}}; }
+EpilogueCase residual_of(DType type) { return {.residual = TensorCase{type}, .relu = true, .outputs = {{type}}}; }
+
+auto conv(ConvCase description) {
+  description.dynamic_batch = true;
+  return [=] { return random_convolution(description); };
+}
+
+auto pool(PoolCase description) {
+  description.dynamic_batch = true;
+  return [=] { return random_pooling(description); };
+}
+
+auto pointwise(PointwiseCase description) {
+  description.dynamic_batch = true;
+  return [=] { return random_pointwise(description); };
+}
+
+// clang-format off
+std::vector<LayerCase> window_cases() {
+  return {
+    {"narrow", "window", conv({.batch = 5, .channels = 64, .filters = 64, .size = {1, 23, 37}, .window = k3x3, .epilogue = relu_to(i8)}), 4},
+    {"wide", "window", conv({.batch = 9, .channels = 384, .filters = 256, .size = {1, 13, 11}, .window = k3x3, .epilogue = residual_of(i8)}), 4},
+    {"tiny_image", "window", conv({.channels = 512, .filters = 200, .size = {1, 7, 5}, .window = k3x3, .extreme_weights = true})},
+    {"odd_channels_3d", "window", conv({.batch = 2, .channels = 45, .filters = 91, .size = {5, 9, 19}, .window = k3x3x3, .input = {u8, 114},
+                                        .epilogue = {.outputs = {{u8, 131}}}}), 6},
+    {"dilated_uneven", "window", conv({.batch = 3, .channels = 24, .filters = 40, .size = {1, 17, 14},
+                                       .window = {.kernel = {1, 2, 5}, .dilation = {1, 3, 2}, .padding = {0, 4, 1}, .pad_after = {{0, 1, 6}}},
+                                       .input = {i8, -7, kSlice}, .epilogue = {.outputs = {{i8, 0, kSlice}, {f32, 0, kFirst}}}}), 3},
+    {"one_dimension", "window", conv({.batch = 2, .channels = 128, .filters = 32, .size = {1, 1, 701},
+                                      .window = {.kernel = {1, 1, 7}, .dilation = {1, 1, 3}, .padding = {0, 0, 9}}}), 5},
+    {"halves", "window", conv({.batch = 4, .channels = 72, .filters = 136, .size = {1, 15, 18}, .window = k3x3, .input = {f16}, .epilogue = residual_of(f16)}), 6},
+    {"tf32", "window", conv({.batch = 2, .channels = 40, .filters = 50, .size = {1, 12, 21}, .window = k3x3, .input = {f32}, .allow_tf32 = true,
+                             .epilogue = relu_to(f32)}), 4},
+  };
+}
+
+std::vector<LayerCase> implicit_gemm_cases() {
+  return {
+    {"expand", "implicit_gemm", conv({.batch = 7, .channels = 64, .filters = 256, .size = {1, 19, 23}, .epilogue = residual_of(i8)}), 4},
+    {"reduce", "implicit_gemm", conv({.batch = 6, .channels = 2040, .filters = 250, .size = {1, 13, 15},
+                                      .epilogue = {.relu = true, .outputs = {{i8}, {u8, 3, kUnaligned}}}}), 4},
+    {"strided", "implicit_gemm", conv({.batch = 3, .channels = 128, .filters = 128, .size = {1, 27, 30}, .window = k3x3Stride2, .input = {u8, 255}}), 6},
+    {"projection", "implicit_gemm", conv({.batch = 2, .channels = 512, .filters = 96, .size = {1, 14, 13}, .window = {.stride = {1, 2, 2}}})},
+    {"strided_3d", "implicit_gemm", conv({.batch = 2, .channels = 20, .filters = 33, .size = {9, 8, 11},
+                                          .window = {.kernel = {3, 2, 3}, .stride = {2, 1, 3}, .dilation = {2, 1, 1}, .padding = {2, 0, 1}, .pad_after = {{1, 1, 2}}},
+                                          .input = {i8, 20}, .epilogue = {.residual = TensorCase{f16, 0, kFirst}}}), 3},
+    {"classifier", "implicit_gemm", conv({.batch = 3, .channels = 2048, .filters = 1000, .epilogue = {.outputs = {{f32}}}})},
+    {"halves", "implicit_gemm", conv({.batch = 2, .channels = 256, .filters = 72, .size = {1, 9, 9}, .window = k3x3Stride2, .input = {f16}, .epilogue = residual_of(f16)})},
+    {"tf32", "implicit_gemm", conv({.batch = 3, .channels = 100, .filters = 128, .size = {1, 20, 17}, .input = {f32}, .allow_tf32 = true, .epilogue = residual_of(f32)}), 4},
+  };
+}
+
+std::vector<LayerCase> stem_cases() {
+  return {
+    {"pooled", "stem", conv({.batch = 3, .channels = 3, .filters = 64, .size = {1, 70, 92}, .window = k7x7Stride2, .input = {i8, 0, kFirst},
+                             .converts_from = f32, .max_pool = k3x3Stride2}), 3},
+    {"odd_zero_points", "stem", conv({.batch = 2, .channels = 3, .filters = 75, .size = {1, 45, 37}, .window = k7x7Stride2, .input = {u8, 114, kFirst},
+                                      .epilogue = {.outputs = {{u8, 9}}}, .converts_from = f32,
+                                      .max_pool = WindowCase{.kernel = {1, 3, 2}, .stride = {1, 2, 2}, .ceil_mode = true}})},
+    {"one_channel_3d", "stem", conv({.batch = 2, .channels = 1, .filters = 24, .size = {4, 19, 33}, .window = k3x3x3, .input = {i8, 0, kFirst},
+                                     .epilogue = residual_of(i8), .converts_from = f16}), 3},
+    {"from_codes", "stem", conv({.batch = 2, .channels = 4, .filters = 32, .size = {1, 31, 40}, .window = k3x3Stride2, .input = {i8, -5}})},
+    {"halves", "stem", conv({.batch = 2, .channels = 3, .filters = 64, .size = {1, 50, 64}, .window = k7x7Stride2, .input = {f16, 0, kFirst},
+                             .epilogue = relu_to(f16), .converts_from = f32, .max_pool = k3x3Stride2}), 3},
+    {"tf32", "stem", conv({.batch = 2, .channels = 3, .filters = 64, .size = {1, 33, 48}, .window = k7x7Stride2, .input = {f32, 0, kFirst}, .allow_tf32 = true,
+                           .epilogue = relu_to(f32), .converts_from = f32, .max_pool = k3x3Stride2})},
+  };
+}
+
+std::vector<LayerCase> general_cases() {
+  constexpr auto kAverage = plan::Pooling::Kind::average;
+  return {
+    {"grouped", "general", conv({.batch = 2, .channels = 15, .filters = 18, .groups = 3, .size = {4, 7, 9}, .window = k3x3x3, .input = {u8, 100}, .epilogue = residual_of(i8)})},
+    {"weight_zero_points", "general", conv({.batch = 2, .channels = 9, .filters = 7, .size = {1, 11, 8}, .window = k3x3Stride2, .input = {i8, 3, kUnaligned},
+                                            .weight_type = u8, .weight_zero_points = true, .epilogue = {.outputs = {{u8, 77, kFirst}}, .divide = true}})},
+    {"long_stride", "general", conv({.channels = 16, .filters = 8, .size = {1, 40, 41}, .window = {.kernel = {1, 2, 2}, .stride = {1, 9, 11}}})},
+    {"fp32", "general", conv({.batch = 2, .channels = 130, .filters = 21, .size = {1, 6, 7}, .window = k3x3, .input = {f32}, .epilogue = residual_of(f32)})},
+    {"depthwise_halves", "general", conv({.channels = 10, .filters = 20, .groups = 10, .size = {1, 9, 9}, .window = k3x3, .input = {f16}, .epilogue = relu_to(f16)})},
+    {"maximum", "pooling", pool({.batch = 2, .channels = 37, .size = {1, 15, 12}, .window = k3x3Stride2})},
+    {"maximum_halves", "pooling", pool({.channels = 12, .size = {5, 6, 7}, .window = k3x3x3, .input = {f16, 0, kFirst}})},
+    {"global", "pooling", pool({.batch = 3, .channels = 200, .size = {1, 9, 8}, .window = {.kernel = {1, 9, 8}}, .kind = kAverage, .input = {u8, 60},
+                                .epilogue = EpilogueCase{}})},
+    {"padding_counted", "pooling", pool({.batch = 2, .channels = 5, .size = {1, 10, 8}, .window = {.kernel = {1, 3, 3}, .stride = {1, 2, 2}, .padding = {0, 1, 1}, .ceil_mode = true},
+                                         .kind = kAverage, .count_padding = true, .input = {f32}, .epilogue = relu_to(f32)})},
+    {"quantize", "pointwise", pointwise({.batch = 2, .channels = 19, .size = {1, 7, 9}, .input = {f32, 0, kFirst}, .epilogue = {.outputs = {{u8, 128}, {i8}}, .divide = true}})},
+    {"add", "pointwise", pointwise({.batch = 3, .channels = 48, .size = {2, 3, 5}, .epilogue = {.residual = TensorCase{u8, 9}, .outputs = {{f16, 0, kFirst}, {i8, -3}}}})},
+  };
+}
+// clang-format on
+
+}  // namespace
+
+std::vector<LayerCase> layer_cases() {
+  std::vector<LayerCase> all;
+  for (const auto& cases : {window_cases(), implicit_gemm_cases(), stem_cases(), general_cases()})
+    for (LayerCase each : cases) {
+      each.name = each.family + "_" + each.name;
+      all.push_back(each);
+    }
+  return all;
+}
+
+}  // namespace qfuse::test
