@@ -104,15 +104,18 @@ class LayerMaker {
   void add_epilogue(const EpilogueCase& description, const Axes& extent,
                     const std::vector<Spread>& channels) {
     plan::Epilogue& epilogue = layer_.epilogue;
-    Register x = epilogue.add(normalise(channels));
+    // As in a lowered network, a lone output's scale is part of the first step where it can be.
+    const bool gain_is_folded = description.outputs.size() == 1 && !description.residual &&
+                                !description.divide && is_integer_code(description.outputs[0].type);
+    Register x = epilogue.add(normalise(channels, gain_is_folded ? kOutputGain : 1));
     if (description.residual) x = add_residual(*description.residual, extent, x);
     if (description.relu) x = epilogue.add(plan::Activate{x, plan::Activation::relu});
     for (const TensorCase& output : description.outputs) {
       Register result = x;
       if (is_integer_code(output.type)) {
         const float gain = kOutputGain * uniform(0.9F, 1.1F);
-        result = description.divide ? epilogue.add(plan::Divide{x, {1 / gain}})
-                                    : epilogue.add(plan::Affine{x, {gain}, {0}});
+        if (description.divide) result = epilogue.add(plan::Divide{x, {1 / gain}});
+        else if (!gain_is_folded) result = epilogue.add(plan::Affine{x, {gain}, {0}});
         result = epilogue.add(plan::Round{result, output.type, output.zero_point});
       }
       add_output(output, extent, result);
@@ -133,13 +136,13 @@ class LayerMaker {
   }
 
   /// Some scales are negative, as after a BatchNorm with negative gammas.
-  plan::Affine normalise(const std::vector<Spread>& channels) {
+  plan::Affine normalise(const std::vector<Spread>& channels, float gain) {
     plan::Affine affine{.x = 0};
     for (const Spread& channel : channels) {
       const float sign = below(4) == 0 ? -1 : 1;
-      const double scale = sign * uniform(0.7F, 1.3F) / channel.deviation;
+      const double scale = gain * sign * uniform(0.7F, 1.3F) / channel.deviation;
       affine.scale.push_back(static_cast<float>(scale));
-      affine.bias.push_back(static_cast<float>(uniform(-0.5F, 0.5F) - channel.mean * scale));
+      affine.bias.push_back(static_cast<float>(gain * uniform(-0.5F, 0.5F) - channel.mean * scale));
     }
     return affine;
   }
