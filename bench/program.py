@@ -34,18 +34,23 @@ class Qfuse:
             self._call(verb, "--json", report)
             return dict(json.loads(report.read_bytes()))
 
+    def _call_on(self, images: NDArray[np.float32], verb: str, *arguments: object) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "input.npy")
+            np.save(source, images)
+            self._call(verb, "--input", f"input={source}", *arguments)
+
     def run(self, images: NDArray[np.float32]) -> NDArray[np.float32]:
         with tempfile.TemporaryDirectory() as folder:
-            source, result = Path(folder, "input.npy"), Path(folder, "output.npy")
-            np.save(source, images)
-            self._call("run", "--input", f"input={source}", "--output", f"output={result}")
+            result = Path(folder, "output.npy")
+            self._call_on(images, "run", "--output", f"output={result}")
             return np.asarray(np.load(result))
 
     def build(self, engine: Path) -> None:
         self._call("build", "-o", engine)
 
-    def check(self) -> None:
-        self._call("check")
+    def check(self, images: NDArray[np.float32]) -> None:
+        self._call_on(images, "check")
 
     def bench(self) -> dict[str, Any]:
         return self._call_for_json("bench")

@@ -10,7 +10,7 @@ from bench.machine import gpu_name
 from bench.processes import StepError
 from bench.program import Qfuse
 from bench.report import Report, Target
-from bench.suites.common import Settings, generate, stored_file
+from bench.suites.common import ModelFile, Settings, generate
 
 _MOST_SECONDS = {"cold": 60, "warm": 2}
 _MOST_ARENA_OVER_LIVE = 1.25
@@ -18,7 +18,7 @@ _MOST_ARENA_OVER_LIVE = 1.25
 
 def _measure(build: Build, settings: Settings, folder: Path) -> Iterator[Target]:
     qfuse = Qfuse(
-        stored_file(build),
+        ModelFile(build.workload, build.batch).path(),
         ["--fp16", *(["--device", "cuda"] if gpu_name() else ["--target", "sm_90"])],
         settings.limit_seconds,
         cache=folder / "cache",
@@ -39,7 +39,7 @@ def _measure(build: Build, settings: Settings, folder: Path) -> Iterator[Target]
 
 
 def run(builds: list[Build], settings: Settings, report: Report) -> None:
-    generate(builds)
+    generate(ModelFile(build.workload, build.batch) for build in builds)
     for build in builds:
         with tempfile.TemporaryDirectory() as folder:
             try:

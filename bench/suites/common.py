@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bench import agreement, processes, workloads
 from bench.lists import Model
@@ -26,18 +27,31 @@ class Settings:
     limit_seconds: float
 
 
-def with_references(model: Model) -> list[Model]:
-    """The model, and those that ONNX Runtime runs to judge it."""
+class ModelFile(NamedTuple):
+    workload: str
+    batch: int | None  # None is symbolic
+
+    def path(self) -> Path:
+        if not workloads.is_stored(*self):
+            raise StepError(f"{self.workload} could not be generated")
+        return workloads.model_file(*self)
+
+
+def files_to_time(model: Model) -> list[ModelFile]:
+    """The file that qfuse runs, then those that ONNX Runtime runs to judge it."""
     references = (model.workload, agreement.float_twin(model.workload))
-    return [model, *(Model(workload, agreement.REFERENCE_BATCH) for workload in references)]
+    return [
+        ModelFile(model.workload, None),
+        *(ModelFile(workload, agreement.REFERENCE_BATCH) for workload in references),
+    ]
 
 
-def generate(models: Iterable[Model]) -> None:
-    """Generates the models that are not stored yet, one process for each workload."""
-    missing: dict[str, set[int]] = defaultdict(set)
-    for model in models:
-        if not workloads.is_stored(model.workload, model.batch):
-            missing[model.workload].add(model.batch)
+def generate(files: Iterable[ModelFile]) -> None:
+    """Generates the files that are not stored yet, one process for each workload."""
+    missing: dict[str, set[int | str]] = defaultdict(set)
+    for file in files:
+        if not workloads.is_stored(*file):
+            missing[file.workload].add(file.batch or "symbolic")
 
     def generate_one(workload: str) -> None:
         command = [sys.executable, "-m", "bench.workloads", workload, "--batch", *missing[workload]]
@@ -45,16 +59,10 @@ def generate(models: Iterable[Model]) -> None:
             processes.run(command, _GENERATION_SECONDS)
             progress(f"generated {workload}")
         except StepError as error:
-            progress(str(error))  # the rows that need it fail in stored_file()
+            progress(str(error))  # the rows that need it fail in ModelFile.path()
 
     with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(generate_one, missing))
-
-
-def stored_file(model: Model) -> Path:
-    if not workloads.is_stored(model.workload, model.batch):
-        raise StepError(f"{model.name} could not be generated")
-    return workloads.model_file(model.workload, model.batch)
 
 
 def add_peer(row: Row, peer: PeerTime) -> None:
@@ -67,12 +75,15 @@ def add_peer(row: Row, peer: PeerTime) -> None:
 def check_and_time(row: Row, model: Model, flags: list[str], settings: Settings) -> None:
     """Fills in qfuse's side of a row. A network whose results are wrong gets no time."""
     try:
-        model_file, *_ = map(stored_file, with_references(model))
-        qfuse = Qfuse(model_file, flags, settings.limit_seconds)
-        output = qfuse.run(agreement.reference_input(model.workload, model.batch))
+        symbolic, *_ = (file.path() for file in files_to_time(model))
+        images = agreement.reference_input(model.workload, model.batch)
+        shape = "x".join(map(str, images.shape))
+        qfuse = Qfuse(symbolic, [*flags, "--shape", f"input={shape}"], settings.limit_seconds)
+        output = qfuse.run(images)
         distances = agreement.distances(model.workload, output, agreement.TF32_OR_FP16_BOUND)
         row.details["distances"] = [asdict(distance) for distance in distances]
-        qfuse.check()
+        # The literal graph is slow, so the kernels tuned for the whole batch get a few samples.
+        qfuse.check(images[: agreement.REFERENCE_BATCH])
         for distance in distances:
             if not distance.is_within_bound:
                 raise StepError(str(distance))

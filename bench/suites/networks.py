@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from bench.lists import GpuNetwork, Model
 from bench.peers.turns import PeerTime, time_peers
 from bench.report import Report, Row
-from bench.suites.common import Settings, add_peer, check_and_time, generate, with_references
+from bench.suites.common import Settings, add_peer, check_and_time, files_to_time, generate
 from bench.workloads import split_name
 
 _COMPILE_SECONDS = 300
@@ -27,8 +27,8 @@ def _time_pytorch(networks: list[GpuNetwork]) -> dict[str, PeerTime]:
 def run(networks: list[GpuNetwork], settings: Settings, report: Report) -> None:
     # qfuse builds only after the peers have finished, because its tuner needs the GPU alone.
     with ThreadPoolExecutor(1) as background:
-        models = [model for network in networks for model in with_references(network)]
-        generated = background.submit(generate, models)
+        files = [file for network in networks for file in files_to_time(network)]
+        generated = background.submit(generate, files)
         peers = _time_pytorch(networks) if settings.with_peers else {}
         generated.result()
 

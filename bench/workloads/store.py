@@ -33,8 +33,6 @@ def is_stored(name: str, batch: int | None) -> bool:
 
 def model_files(name: str, batches: Sequence[int | None]) -> list[Path]:
     """The workload's file at each batch size (None: symbolic), generated if it is not stored."""
-    if any(batch is not None and batch < 1 for batch in batches):
-        raise ValueError(f"batch sizes must be at least 1; got {list(batches)}")
     _folder().mkdir(parents=True, exist_ok=True)
     with (_folder() / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -31,16 +31,16 @@ def saved_suite(folder):
 
 
 def test_times_a_network_beside_its_peer_after_a_row_that_failed(tmp_path):
-    rows = "resnet0_int8 2 resnet18_ort\nresnet18_int8 2 resnet18_ort  # a comment\n"
+    rows = "resnet18_int9 1 resnet18_ort\nresnet18_int8 1 resnet18_ort  # a comment\n"
     result = run_benchmark(tmp_path, "cpu", rows)
 
     assert result.returncode == 1
-    assert "no workload has the network 'resnet0'" in result.stderr
+    assert "no workload has the network 'resnet18' and the dialect 'int9'" in result.stderr
     failed, timed = saved_suite(tmp_path)["rows"]
     assert failed["us"] is None
     assert timed["errors"] == []
     assert timed["speedup"] == pytest.approx(timed["peer_us"] / timed["us"])
-    assert re.search(rf"resnet18_int8:2 +{timed['us']:.1f} +{timed['peer_us']:.1f}", result.stdout)
+    assert re.search(rf"resnet18_int8:1 +{timed['us']:.1f} +{timed['peer_us']:.1f}", result.stdout)
 
 
 def test_names_the_line_of_a_bad_list(tmp_path):

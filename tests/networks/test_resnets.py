@@ -22,9 +22,10 @@ MODES = {
     "cuda-no-tf32": (["--device", "cuda", "--no-tf32"], FP32_BOUND),
     "cuda-fp16": (["--device", "cuda", "--fp16"], TF32_OR_FP16_BOUND),
 }
-every_mode = pytest.mark.parametrize(
-    "mode", [pytest.param(mode, marks=[] if mode == "cpu" else pytest.mark.gpu) for mode in MODES]
-)
+
+
+def on_its_device(mode):
+    return pytest.param(mode, marks=[] if mode == "cpu" else pytest.mark.gpu)
 
 
 def qfuse(workload, flags, batch=REFERENCE_BATCH):
@@ -37,21 +38,18 @@ def output_of(workload, mode):
     return qfuse(workload, flags).run(agreement.reference_input(workload, REFERENCE_BATCH))
 
 
-@every_mode
+# One test for both, so that under pytest-xdist no two workers tune the same network at once.
+@pytest.mark.parametrize("mode", [on_its_device(mode) for mode in MODES])
 @pytest.mark.parametrize("workload", INT8 + FLOAT)
-def test_agrees_with_onnx_runtime(workload, mode):
+def test_passes_check_and_agrees_with_onnx_runtime(workload, mode):
+    flags, float_bound = MODES[mode]
+    images = agreement.reference_input(workload, REFERENCE_BATCH)
+    qfuse(workload, flags).check(images)  # raises, with qfuse's message, unless the status is 0
+
     output = output_of(workload, mode)
     assert output.shape == (REFERENCE_BATCH, 1000)
-    _, float_bound = MODES[mode]
     for distance in agreement.distances(workload, output, float_bound):
         assert distance.is_within_bound, str(distance)
-
-
-@every_mode
-@pytest.mark.parametrize("workload", INT8 + FLOAT)
-def test_passes_check(workload, mode):
-    flags, _ = MODES[mode]
-    qfuse(workload, flags).check()  # raises, with qfuse's message, unless the status is 0
 
 
 @pytest.mark.gpu
@@ -61,7 +59,7 @@ def test_int8_on_the_gpu_equals_the_cpu_bit_for_bit(workload):
     np.testing.assert_array_equal(on_gpu.view(np.uint32), on_cpu.view(np.uint32))
 
 
-@pytest.mark.parametrize("mode", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("mode", [on_its_device("cpu"), on_its_device("cuda")])
 def test_an_int8_sample_gives_the_same_bits_at_any_place_of_a_symbolic_batch(mode):
     workload, order = "resnet18_int8", [1, 1, 0, 1, 0]
     flags, _ = MODES[mode]
