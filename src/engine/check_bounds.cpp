@@ -38,6 +38,14 @@ Bounds amplified(Bounds bounds, double gain) {
   return bounds;
 }
 
+std::int64_t most_flips_of_a_rounding(double elements, const Bounds& bounds) {
+  if (!bounds.low_precision)
+    return std::max<std::int64_t>(1, static_cast<std::int64_t>(elements * kFlipShare));
+  // These flips are chance events, so a small tensor needs room for three standard deviations.
+  const double expected = elements * kHalfFlipShare;
+  return static_cast<std::int64_t>(expected + 3 * std::sqrt(expected));
+}
+
 bool same_number(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
 double root_mean_square(const std::vector<float>& values) {
@@ -115,9 +123,7 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
   const auto elements = static_cast<double>(result.elements);
   if (squared_error > 0) result.relative_error = std::sqrt(squared_error / elements) / typical;
 
-  const double share = bounds.low_precision ? kHalfFlipShare : kFlipShare;
-  const std::int64_t most_flips =
-      bounds.roundings * std::max<std::int64_t>(1, static_cast<std::int64_t>(elements * share));
+  const std::int64_t most_flips = bounds.roundings * most_flips_of_a_rounding(elements, bounds);
   if (not_numbers > 0)
     result.fault = formatted("{} of {} elements are unwritten, or NaN or infinite on one side only",
                              not_numbers, result.elements);

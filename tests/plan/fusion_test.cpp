@@ -141,6 +141,18 @@ TEST(Fusion, InnerQuantizationsKeepTheirRounding) {
   }
 }
 
+TEST(Fusion, CodesThatLandOnTiesAreRoundedAsTheGraphDoes) {
+  GraphBuilder b(Seed{16});
+  const ValueId x = quantized_input(b, {2, 6, 17, 13}, {.scale = 0.0173F});
+  const ValueId after_relu = b.add("after_relu", b.relu("relu", b.conv("a", x, int8_3x3(6))), x);
+  const ValueId inner = b.qdq("inner", b.conv("b", x, int8_3x3(6)), {.scale = 0.0173F});
+  const ValueId shared = b.add("shared", inner, x);
+  const Lowered lowered = lower(b, {b.quantize("y", after_relu, {.scale = 0.0346F}), shared,
+                                    b.quantize("z", shared, {.scale = 0.0346F})});
+  EXPECT_EQ(kinds_of(lowered.plan), "pointwise convolution convolution");
+  EXPECT_TRUE(is_right(lowered));
+}
+
 TEST(Fusion, PointwiseLayersEqualTheGraphBitForBit) {
   for (const float scale : {0.037F, 0.074F, 0.0519F}) {
     GraphBuilder b(Seed{7});

@@ -77,8 +77,8 @@ Draft& Drafts::open(Layer layer, ValueId input, const Axes& frame) {
 
 Formula Drafts::load(Draft& draft, ValueId value, View view) {
   if (graph_.is_run_time(value)) draft.reads.push_back(root(value));
-  draft.layer.operands.push_back(std::move(view));
-  return draft.epilogue.load(static_cast<std::int32_t>(draft.layer.operands.size() - 1));
+  const auto operand = static_cast<std::int32_t>(draft.layer.operands.size());
+  return draft.epilogue.load(operand, draft.layer.operands.emplace_back(std::move(view)).type);
 }
 
 void Drafts::define(ValueId value, Draft& home, const Formula& formula) {

@@ -5,10 +5,13 @@
 #include <functional>
 #include <utility>
 
+#include "core/elements.h"
 #include "core/overloaded.h"
 
 namespace qfuse::plan {
 namespace {
+
+using Spread = Formula::Spread;
 
 template <class Number>
 bool all_equal(const std::vector<Number>& values, Number wanted) {
@@ -34,21 +37,25 @@ Channelwise widened(const std::vector<Number>& values) {
   return {values.begin(), values.end()};
 }
 
-Formula exactly(Register x) { return {.terms = {{x}}, .literal = x}; }
+Formula exactly(Register x, Spread spread = Spread::unknown) {
+  return {.terms = {{x, spread}}, .literal = x};
+}
+
+bool holds_codes(const Formula::Term& term) { return term.spread == Spread::codes; }
 
 /// Whether its reciprocal passes through a Relu and stays far from the ends of FP32's range.
 bool has_tame_reciprocal(float scale) { return scale > 1e-15F && scale < 1e15F; }
 
 /// Codes times a simple fraction, such as 1/2, fall on ties all the time. The graph's own rounding
 /// errors then decide a large share of the results, so only its own operations reproduce them.
-bool often_ties(const Formula& codes) {
+bool may_often_tie(const Formula::Term& term) {
+  if (!holds_codes(term)) return term.spread == Spread::unknown;
   constexpr int kLargestMultiple = 128;
-  for (const Formula::Term& term : codes.terms)
-    for (const double scale : term.scale)
-      for (int multiple = 1; multiple <= kLargestMultiple; ++multiple) {
-        const double product = std::abs(scale) * multiple;
-        if (std::abs(product - std::floor(product) - 0.5) < 3e-7 * product) return true;
-      }
+  for (const double scale : term.scale)
+    for (int multiple = 1; multiple <= kLargestMultiple; ++multiple) {
+      const double product = std::abs(scale) * multiple;
+      if (std::abs(product - std::floor(product) - 0.5) < 3e-7 * product) return true;
+    }
   return false;
 }
 
@@ -70,8 +77,9 @@ Formula EpilogueBuilder::source() const {
   return source_is_exact_ ? exactly(0) : Formula{.terms = {{0}}};
 }
 
-Formula EpilogueBuilder::load(std::int32_t operand) {
-  return exactly(epilogue_.add(Load{operand}));
+Formula EpilogueBuilder::load(std::int32_t operand, DType type) {
+  return exactly(epilogue_.add(Load{operand}),
+                 is_integer_code(type) ? Spread::codes : Spread::unknown);
 }
 
 Formula EpilogueBuilder::affine(Formula x, const Channelwise& scale, const Channelwise& bias) {
@@ -92,6 +100,9 @@ Formula EpilogueBuilder::affine(Formula x, const Channelwise& scale, const Chann
 }
 
 Formula EpilogueBuilder::add(Formula a, Formula b) {
+  // Wherever a Relu gives zero, the sum is just the other side's codes.
+  if (a.rectified && !a.literal && std::ranges::all_of(b.terms, holds_codes))
+    a = exactly(emit(a), Spread::smooth);
   if (a.rectified) evaluate(a);
   if (b.rectified) evaluate(b);
   Formula sum{std::move(a.terms), combine(a.bias, b.bias, std::plus{})};
@@ -114,7 +125,8 @@ Formula EpilogueBuilder::quantize(const Formula& x, const graph::Quantization& p
   Register quotient = emit_quotient(x, parameters.scales);
   const std::vector<std::int32_t>& zero_points = parameters.zero_points;
   if (all_equal(zero_points, zero_points.front()))
-    return exactly(epilogue_.add(Round{quotient, parameters.code_type, zero_points.front()}));
+    return exactly(epilogue_.add(Round{quotient, parameters.code_type, zero_points.front()}),
+                   Spread::codes);
 
   // Round has one zero point. Adding 1.5 * 2^23 rounds to an integer, to which each channel can
   // then add its own; Round is left to saturate.
@@ -122,7 +134,7 @@ Formula EpilogueBuilder::quantize(const Formula& x, const graph::Quantization& p
   quotient = epilogue_.add(Affine{quotient, {1}, narrowed({kIntegersOnly})});
   const Channelwise shift = combine(widened(zero_points), {kIntegersOnly}, std::minus{});
   quotient = epilogue_.add(Affine{quotient, {1}, narrowed(shift)});
-  return exactly(epilogue_.add(Round{quotient, parameters.code_type}));
+  return exactly(epilogue_.add(Round{quotient, parameters.code_type}), Spread::codes);
 }
 
 Formula EpilogueBuilder::dequantize(const Formula& codes, const graph::Quantization& parameters) {
@@ -138,6 +150,7 @@ Formula EpilogueBuilder::share(const Formula& x) {
 
 Register EpilogueBuilder::evaluate(Formula& x) {
   const Register result = emit(x);
+  if (result == x.terms.front().x) return result;
   x = x.literal ? exactly(result) : Formula{.terms = {{result}}};
   return result;
 }
@@ -163,7 +176,7 @@ Register EpilogueBuilder::emit_quotient(const Formula& x, const std::vector<floa
   const Channelwise divisor = widened(scales);
   if (!(x.literal && source_is_exact_) && std::ranges::all_of(scales, has_tame_reciprocal)) {
     const Formula scaled = affine(x, combine({1}, divisor, std::divides{}), {0});
-    if (!x.literal || !often_ties(scaled)) return emit_folded(scaled);
+    if (!x.literal || std::ranges::none_of(scaled.terms, may_often_tie)) return emit_folded(scaled);
   }
   return epilogue_.add(Divide{emit(x), narrowed(divisor)});
 }

@@ -14,8 +14,16 @@ using Channelwise = std::vector<double>;
 /// A value of an epilogue for which no steps have been spent yet: the sum of its terms and its
 /// bias, perhaps rectified. Later operators fold their constants into it, in double precision.
 struct Formula {
+  /// What a register holds, as far as that tells whether it often lands on a tie of a Quantize.
+  enum class Spread : std::uint8_t {
+    smooth,   ///< Derived from the layer's own sum.
+    codes,    ///< 8-bit integers.
+    unknown,  ///< Floats that may well be dequantized codes.
+  };
+
   struct Term {
     Register x = 0;
+    Spread spread = Spread::smooth;
     Channelwise scale{1};
   };
 
@@ -23,7 +31,7 @@ struct Formula {
   Channelwise bias{0};
   bool rectified = false;
 
-  /// The same value by the graph's own FP32 operations, if all that it depends on is known exactly.
+  /// The same value by the graph's own FP32 operations, if those can be followed exactly.
   std::optional<Register> literal;
 };
 
@@ -35,7 +43,7 @@ class EpilogueBuilder {
   explicit EpilogueBuilder(bool source_is_exact) : source_is_exact_(source_is_exact) {}
 
   Formula source() const;
-  Formula load(std::int32_t operand);
+  Formula load(std::int32_t operand, DType type);
 
   Formula affine(Formula x, const Channelwise& scale, const Channelwise& bias);
   Formula add(Formula a, Formula b);
