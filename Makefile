@@ -16,7 +16,7 @@ JOBS ?= $(shell nproc)
 BUILD_PACKAGES := cmake flatbuffers-compiler g++ libcli11-dev libeigen3-dev libflatbuffers-dev \
   libfmt-dev libgmock-dev libgtest-dev libonnx-dev libprotobuf-dev libxxhash-dev ninja-build \
   nlohmann-json3-dev protobuf-compiler python3-venv
-LINT_PACKAGES := clang-format-14 clang-tidy-14 libomp-14-dev
+LINT_PACKAGES := clang-format clang-tidy libomp-dev
 
 SOURCE_FOLDERS := bench cli examples include src tests
 CXX_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
@@ -47,14 +47,14 @@ gpu-test: everything $(PYTHON_TOOLS)
 
 # clang-tidy reads generated headers, so the build comes first.
 lint: everything lint-packages $(PYTHON_TOOLS)
-	@clang-format-14 --dry-run --Werror $(CXX_SOURCES)
+	@clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
-	run-clang-tidy-14 -p build -quiet -j $(JOBS) $(SOURCE_FOLDERS:%='^$(CURDIR)/%/')
+	run-clang-tidy -p build -quiet -j $(JOBS) $(SOURCE_FOLDERS:%='^$(CURDIR)/%/')
 
 format: lint-packages $(PYTHON_TOOLS)
-	@clang-format-14 -i $(CXX_SOURCES)
+	@clang-format -i $(CXX_SOURCES)
 	$(PYTHON) -m ruff format
 
 bench: everything $(PYTHON_TOOLS)
