@@ -8,6 +8,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 BUILD_FOLDER = REPOSITORY / "build"
+KERNEL_CACHE = BUILD_FOLDER / "kernel-cache"
 CORES = len(os.sched_getaffinity(0))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench import processes
-from bench.machine import BUILD_FOLDER, qfuse_program
+from bench.machine import KERNEL_CACHE, qfuse_program
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Qfuse:
     model: Path
     flags: Sequence[str]
     limit_seconds: float
-    cache: Path = BUILD_FOLDER / "kernel-cache"
+    cache: Path = KERNEL_CACHE
     environment: Mapping[str, str] | None = None
 
     def _call(self, verb: str, *arguments: object) -> None:

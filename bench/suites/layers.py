@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from bench.lists import Layer
-from bench.machine import qfuse_program
+from bench.machine import KERNEL_CACHE, qfuse_program
 from bench.peers import cudnn
 from bench.processes import Deadline, JsonLines, StepError
-from bench.report import Report, Row, Target, geometric_mean, if_all_measured
+from bench.report import Report, Row, Target, geometric_mean, if_all_measured, progress
 from bench.suites.common import Settings, add_peer
+
+Result = dict[str, Any]
 
 
 class Precision(NamedTuple):
@@ -37,27 +39,37 @@ def floor_us(layer: Layer, precision: Precision) -> float:
     )
 
 
-def _time_qfuse(names: list[str], precision: str, settings: Settings) -> Iterator[dict[str, Any]]:
+def _time_together(names: list[str], precision: str, settings: Settings) -> Iterator[Result]:
+    """The results of one process, in order, up to and with its first error."""
+    program = qfuse_program().with_name("qfuse_layer_bench")
+    options = ["--precision", precision, "--cache-dir", KERNEL_CACHE]
+    with JsonLines([program, *options, settings.list_file, *names]) as results:
+        for name in names:
+            result = results.read(Deadline(settings.limit_seconds))
+            if result["name"] != name:
+                raise StepError(f"got a result for {result['name']}, expected one for {name}")
+            yield result
+            if "error" in result:
+                return
+
+
+def _time_qfuse(names: list[str], precision: str, settings: Settings) -> Iterator[Result]:
     """One result for each name, in order.
 
-    After a failure the program starts anew, because a GPU fault spoils its whole process.
+    One process compiles all layers side by side. But a GPU fault spoils it, and may have come from
+    tuning any of them, so after a failure each remaining layer gets a process of its own.
     """
-    program = qfuse_program().with_name("qfuse_layer_bench")
-    remaining = list(names)
-    while remaining:
+    done = 0
+    try:
+        for result in _time_together(names, precision, settings):
+            done += 1
+            yield result
+    except StepError as error:
+        progress(f"timing the remaining layers one by one, as {error}")
+    for name in names[done:]:
         try:
-            command = [program, "--precision", precision, settings.list_file, *remaining]
-            with JsonLines(command) as results:
-                while remaining:
-                    result = results.read(Deadline(settings.limit_seconds))
-                    if result["name"] != remaining[0]:
-                        raise StepError(f"got a result for {result['name']} in its place")
-                    if "error" in result:
-                        raise StepError(result["error"])
-                    del remaining[0]
-                    yield result
+            yield from _time_together([name], precision, settings)
         except StepError as error:
-            del remaining[0]
             yield {"error": str(error)}
 
 

@@ -65,7 +65,7 @@ def test_a_swapped_pair_of_samples_in_a_large_batch_is_out_of_bounds():
 
 LAYER_PROGRAM = """
 import json, os, sys, time
-for name in sys.argv[4:]:
+for name in sys.argv[6:]:
     if name == "crashes": os.abort()
     if name == "hangs": time.sleep(600)
     result = {"error": "3 codes differ"} if name == "differs" else {"kernel": "window", "us": 20}
