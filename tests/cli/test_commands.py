@@ -147,6 +147,14 @@ def test_explain_accounts_for_every_node(qfuse, flags):
     assert all(missed["nodes"] and missed["reason"] for missed in plan["missed"])
 
 
+def test_explaining_for_a_target_opens_no_nvidia_library(qfuse, monkeypatch):
+    monkeypatch.setenv("LD_DEBUG", "files")
+    opened = qfuse("explain", "model.onnx", "--target", "sm_90").stderr
+    assert "libstdc++" in opened
+    assert "libnvrtc" not in opened
+    assert "libcuda" not in opened
+
+
 def test_a_disabled_fusion_costs_launches(qfuse):
     def launches(*flags):
         printed = qfuse("explain", "model.onnx", "--json", "-", *flags).stdout

@@ -186,8 +186,9 @@ def test_a_result_that_has_no_place(refused, command, path, message):
     assert message in refused(*command.split(), path, "model.onnx")
 
 
-def test_a_gpu_that_is_not_there(refused):
-    assert "CUDA" in refused("explain", "model.onnx", "--device", "cuda")
+def test_a_gpu_that_is_asked_for_gets_no_fallback(qfuse, refused):
+    _, reason = qfuse("explain", "model.onnx").stderr.split("as no GPU can be used: ")
+    assert reason.strip() in refused("explain", "model.onnx", "--device", "cuda")
 
 
 def test_an_unknown_target(refused):
