@@ -118,11 +118,20 @@ class Importer {
     }
     try {
       graph::check_signature(op, operands);
-      if (inputs.size() < names.size()) return;  // Behind an unsupported node, types are unknown.
+      if (inputs.size() < names.size()) return check_known_types(inputs);
       graph_.add_node(outline_.node_names[position], std::move(op), std::move(inputs),
                       node.output(0), absorbed_by(position));
     } catch (const Error& error) {
       throw Unsupported(error.what());
+    }
+  }
+
+  /// Behind an unsupported node some types are unknown, so the operator's own rules cannot apply.
+  void check_known_types(const std::vector<ValueId>& inputs) const {
+    for (const ValueId input : inputs) {
+      const DType type = graph_.type(input);
+      if (!graph::is_run_time_type(type) && type != DType::i32 && type != DType::i64)
+        unsupported("'{}' is {}, which is not supported", graph_.name(input), to_string(type));
     }
   }
 
