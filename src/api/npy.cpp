@@ -50,7 +50,7 @@ std::string_view skip(std::string_view text, std::string_view characters) {
 std::string_view take_header(std::string_view& file) {
   if (file.starts_with("PK")) fail("it is a zip archive, such as .npz; expected a .npy file");
   if (!file.starts_with(kMagic))
-    fail("it {}; expected a .npy file, as numpy.save writes", describe_start(file));
+    fail("found {}; expected a .npy file, as numpy.save writes", describe_start(file));
   take(file, kMagic.size());
   const int version = static_cast<unsigned char>(take(file, 2).front());
   if (version < 1 || version > 3) fail("it has .npy format {}; expected 1, 2 or 3", version);

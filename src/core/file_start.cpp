@@ -5,11 +5,11 @@
 namespace qfuse {
 
 std::string describe_start(std::string_view bytes) {
-  if (bytes.empty()) return "is empty";
+  if (bytes.empty()) return "an empty file";
   std::string start;
-  for (const unsigned char byte : bytes.substr(0, 12))
+  for (const unsigned char byte : bytes.substr(0, 16))
     start += byte >= ' ' && byte <= '~' ? formatted("{:c}", byte) : formatted("\\x{:02x}", byte);
-  return formatted("begins with \"{}\"", start);
+  return formatted("{} bytes that begin with \"{}\"", bytes.size(), start);
 }
 
 }  // namespace qfuse

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "core/error.h"
+#include "core/file_start.h"
 #include "onnx/operators.h"
 
 namespace qfuse::onnx {
@@ -38,11 +39,7 @@ constexpr char kFirstByte = 0x08;
         "found {} bytes that begin like an ONNX model but are truncated or damaged; expected a "
         "whole model",
         bytes.size());
-  std::string start;
-  for (const char byte : bytes.substr(0, 16))
-    start += byte >= ' ' && byte <= '~' ? std::string(1, byte)
-                                        : formatted("\\x{:02x}", static_cast<std::uint8_t>(byte));
-  fail("found {} bytes that begin with \"{}\"; expected an ONNX model", bytes.size(), start);
+  fail("found {}; expected an ONNX model", describe_start(bytes));
 }
 
 }  // namespace

@@ -101,7 +101,7 @@ def test_unsupported_operators_are_all_listed(refused, save_model):
         ("", "'images' is missing", "float32 Nx3x32x32"),
         ("--input input=x.npy", "no input 'input'", "expected 'images'"),
         ("--input absent.npy", "'absent.npy': No such file", "float32 Nx3x32x32"),
-        ("--input model.onnx", "begins with", "expected a .npy file"),
+        ("--input model.onnx", "bytes that begin with", "expected a .npy file"),
         ("--input x.npy --output logits=z.npy", "no output 'logits'", "expected 'scores'"),
         ("--input x.npy --shape input=4x3x32x32", "no input 'input'", "expected 'images'"),
         ("--input x.npy --shape 4x3x64x64", "4x3x64x64", "Nx3x32x32"),
