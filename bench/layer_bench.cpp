@@ -1,4 +1,5 @@
-// Checks and times the layers of a list on the GPU, one JSON object a line. README.md has the method.
+// Checks and times the layers of a list on the GPU, one JSON object a line. README.md has the
+// method.
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -30,13 +31,15 @@ struct Row {
 /// Scale, bias and ReLU, with input and output in the layer's own type. A stem reads NCHW floats.
 Row parse_row(const std::string& line, DType type) {
   std::string name;
-  test::ConvCase layer{.input = {type}, .allow_tf32 = true, .epilogue = {.relu = true, .outputs = {{type}}}};
+  test::ConvCase layer{
+      .input = {type}, .allow_tf32 = true, .epilogue = {.relu = true, .outputs = {{type}}}};
   std::istringstream fields(line);
   fields >> name >> layer.batch >> layer.channels >> layer.filters >> layer.groups;
   for (plan::Spatial* triple : {&layer.size, &layer.window.kernel, &layer.window.stride})
     for (std::int64_t& value : *triple) fields >> value;
   if (!fields) fail("expected a name and 13 numbers, but found '{}'", line);
-  for (std::size_t axis = 0; axis < 3; ++axis) layer.window.padding[axis] = layer.window.kernel[axis] / 2;
+  for (std::size_t axis = 0; axis < 3; ++axis)
+    layer.window.padding[axis] = layer.window.kernel[axis] / 2;
   if (layer.channels <= 4) {
     layer.converts_from = DType::f32;
     layer.input.layout.channels_first = true;
@@ -44,7 +47,8 @@ Row parse_row(const std::string& line, DType type) {
   return {name, test::random_convolution(layer)};
 }
 
-std::vector<Row> read_rows(const std::string& list, const std::vector<std::string>& names, DType type) {
+std::vector<Row> read_rows(const std::string& list, const std::vector<std::string>& names,
+                           DType type) {
   std::vector<Row> rows;
   std::istringstream lines(read_file(list));
   for (std::string line; std::getline(lines, line);) {
@@ -55,16 +59,24 @@ std::vector<Row> read_rows(const std::string& list, const std::vector<std::strin
   return rows;
 }
 
-void check_against_cpu(const cuda::Toolchain& toolchain, const plan::Plan& plan, const cuda::Choice& choice) {
+void check_against_cpu(const cuda::Toolchain& toolchain, const plan::Plan& plan,
+                       const cuda::Choice& choice) {
   const std::vector<Tensor> inputs = test::random_inputs(plan, plan.batch);
-  const Tensor expected = test::run_plan(*cpu::make_backend(), test::without_optional_fusions(plan), inputs).front();
-  const Tensor actual = test::run_program(*cuda::make_backend({}), *cuda::make_program(toolchain, plan, {choice}), inputs).front();
-  const bool agrees = is_integer_code(actual.type()) ? actual == expected : test::relative_l2(actual, expected) <= kFloatTolerance;
-  if (!agrees) fail("{} differs from the CPU: {}", choice.tactic->name(), test::difference(actual, expected));
+  const Tensor expected =
+      test::run_plan(*cpu::make_backend(), test::without_optional_fusions(plan), inputs).front();
+  const Tensor actual = test::run_program(*cuda::make_backend({}),
+                                          *cuda::make_program(toolchain, plan, {choice}), inputs)
+                            .front();
+  const bool agrees = is_integer_code(actual.type())
+                          ? actual == expected
+                          : test::relative_l2(actual, expected) <= kFloatTolerance;
+  if (!agrees)
+    fail("{} differs from the CPU: {}", choice.tactic->name(), test::difference(actual, expected));
 }
 
 int run(int argc, char** argv) {
-  const std::map<std::string, DType> types{{"int8", DType::i8}, {"fp16", DType::f16}, {"tf32", DType::f32}};
+  const std::map<std::string, DType> types{
+      {"int8", DType::i8}, {"fp16", DType::f16}, {"tf32", DType::f32}};
   std::string precision = "int8";
   std::string list;
   std::string cache_folder;
@@ -78,11 +90,14 @@ int run(int argc, char** argv) {
 
   const std::vector<Row> rows = read_rows(list, names, types.at(precision));
   const cuda::Device device(0);
-  const cuda::Toolchain toolchain{.target = device.target(), .cache = std::make_shared<cuda::Cache>(cache_folder, plan::KernelArchive{}, nullptr)};
+  const cuda::Toolchain toolchain{
+      .target = device.target(),
+      .cache = std::make_shared<cuda::Cache>(cache_folder, plan::KernelArchive{}, nullptr)};
   std::vector<const plan::Layer*> layers;
   for (const Row& row : rows) layers.push_back(&row.plan.layers.front());
   constexpr auto kSetting = cuda::Stopwatch::Setting::isolated;
-  const std::vector<cuda::Choice> choices = cuda::Tuner(device.target(), device, toolchain.cache, nullptr, kSetting).choose(layers);
+  const std::vector<cuda::Choice> choices =
+      cuda::Tuner(device.target(), device, toolchain.cache, nullptr, kSetting).choose(layers);
 
   cuda::Stopwatch stopwatch(device, kSetting);
   for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -92,8 +107,10 @@ int run(int argc, char** argv) {
       if (!tactic) fail("no kernel applies: {}", choices[i].note);
       check_against_cpu(toolchain, rows[i].plan, choices[i]);
       const std::string source = tactic->source(*layers[i]);
-      const std::string cubin = cuda::compile_all({&source, 1}, toolchain.target, *toolchain.cache, nullptr).front();
-      result["us"] = stopwatch.time(*layers[i], cuda::LoadedLayer(device, *layers[i], tactic, cubin), kReplays);
+      const std::string cubin =
+          cuda::compile_all({&source, 1}, toolchain.target, *toolchain.cache, nullptr).front();
+      result["us"] = stopwatch.time(*layers[i],
+                                    cuda::LoadedLayer(device, *layers[i], tactic, cubin), kReplays);
       result["kernel"] = tactic->name();
     } catch (const Error& error) {
       result["error"] = error.what();

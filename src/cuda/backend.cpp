@@ -16,7 +16,8 @@ class CudaBackend final : public plan::Backend {
         tuner_(toolchain_.target, device_, toolchain_.cache, toolchain_.progress) {}
 
   std::string device_name() const override {
-    return device_ ? device_->name() : formatted("sm_{} (tactics from the cost model)", toolchain_.target.sm);
+    return device_ ? device_->name()
+                   : formatted("sm_{} (tactics from the cost model)", toolchain_.target.sm);
   }
 
   std::vector<plan::Price> price(std::span<const std::vector<plan::Layer>> alternatives) override {
@@ -27,8 +28,10 @@ class CudaBackend final : public plan::Backend {
       plan::Price& price = prices.emplace_back();
       for (const auto end = choice + std::ssize(alternative); choice != end; ++choice) {
         price.microseconds += choice->microseconds;
-        if (choice->tactic) prices_[choice->key] = choice->record;
-        else price.refusal = choice->note;
+        if (choice->tactic)
+          prices_[choice->key] = choice->record;
+        else
+          price.refusal = choice->note;
       }
     }
     return prices;
@@ -36,7 +39,8 @@ class CudaBackend final : public plan::Backend {
 
   std::shared_ptr<const plan::Program> compile(plan::Plan plan) override {
     std::vector<Choice> choices = choose({&plan.layers, 1});
-    for (const Choice& choice : choices) ensure(choice.tactic != nullptr, "a refused layer was planned: " + choice.note);
+    for (const Choice& choice : choices)
+      ensure(choice.tactic != nullptr, "a refused layer was planned: " + choice.note);
     return make_program(toolchain_, std::move(plan), std::move(choices), prices_);
   }
 
@@ -50,7 +54,8 @@ class CudaBackend final : public plan::Backend {
     device().download(destination, source);
   }
 
-  std::vector<double> time(const std::function<void(plan::Stream)>& work, int repeats) const override {
+  std::vector<double> time(const std::function<void(plan::Stream)>& work,
+                           int repeats) const override {
     return device().time(work, repeats);
   }
 
@@ -89,8 +94,9 @@ std::shared_ptr<plan::Backend> make_backend(Options options) {
   target.tensor_cores = options.tensor_cores;
   auto cache = std::make_shared<Cache>(std::move(options.cache_folder), std::move(options.archive),
                                        std::move(options.on_warning));
-  return std::make_shared<CudaBackend>(Toolchain{options.device, target, std::move(cache), std::move(options.on_progress)},
-                                       std::move(device));
+  return std::make_shared<CudaBackend>(
+      Toolchain{options.device, target, std::move(cache), std::move(options.on_progress)},
+      std::move(device));
 }
 
 }  // namespace qfuse::cuda

@@ -11,8 +11,8 @@
 
 namespace qfuse::cuda {
 
-/// Cubins and timings by key: in memory, and as one file each in a folder. Safe for several threads,
-/// and for several processes on one folder. A damaged file counts as missing.
+/// Cubins and timings by key: in memory, and as one file each in a folder. Safe for several
+/// threads, and for several processes on one folder. A damaged file counts as missing.
 class Cache {
  public:
   using Warn = std::function<void(std::string_view)>;

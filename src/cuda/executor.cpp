@@ -15,7 +15,8 @@ class GraphExecutor final : public plan::Executor {
       : loaded_(std::move(loaded)),
         plan_(*loaded_->plan),
         largest_batch_(largest_batch),
-        overlap_(loaded_->device.target().overlaps_launches() ? Overlap::with_previous : Overlap::none),
+        overlap_(loaded_->device.target().overlaps_launches() ? Overlap::with_previous
+                                                              : Overlap::none),
         memory_(plan::plan_memory(plan_, largest_batch)),
         arena_(loaded_->device.allocate(memory_.arena_bytes)) {}
 
@@ -25,15 +26,19 @@ class GraphExecutor final : public plan::Executor {
     CUstreamCaptureStatus capture{};
     check(driver().cuStreamIsCapturing(stream, &capture), "looking at the caller's stream");
     // A graph cannot be launched into the caller's own capture, but its kernels can.
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return launch_all(all_calls(bindings), overlap_, stream);
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
+      return launch_all(all_calls(bindings), overlap_, stream);
 
-    if (!graph_) graph_.emplace(loaded_->device, all_calls(bindings), overlap_);
-    else if (bindings != bound_) rebind(bindings);
+    if (!graph_)
+      graph_.emplace(loaded_->device, all_calls(bindings), overlap_);
+    else if (bindings != bound_)
+      rebind(bindings);
     bound_ = bindings;
     graph_->launch(stream);
   }
 
-  void enqueue_layer(std::size_t layer, const plan::Bindings& bindings, plan::Stream stream) override {
+  void enqueue_layer(std::size_t layer, const plan::Bindings& bindings,
+                     plan::Stream stream) override {
     const Device::Scope scope = loaded_->device.use();
     const KernelCall one = call(layer, bindings);
     launch_all({&one, 1}, Overlap::none, static_cast<CUstream>(stream));
@@ -58,26 +63,32 @@ class GraphExecutor final : public plan::Executor {
   }
 
   KernelCall call(std::size_t layer, const plan::Bindings& bindings) const {
-    ensure(!plan_.batch_is_dynamic || bindings.batch <= largest_batch_, "the batch fits the executor's arena");
-    return loaded_->layers[layer].call(plan_.samples(plan_.layers[layer], bindings.batch),
-                                       [&](plan::BufferId buffer) { return address(buffer, bindings); });
+    ensure(!plan_.batch_is_dynamic || bindings.batch <= largest_batch_,
+           "the batch fits the executor's arena");
+    return loaded_->layers[layer].call(
+        plan_.samples(plan_.layers[layer], bindings.batch),
+        [&](plan::BufferId buffer) { return address(buffer, bindings); });
   }
 
   std::vector<KernelCall> all_calls(const plan::Bindings& bindings) const {
     std::vector<KernelCall> calls;
-    for (std::size_t layer = 0; layer < plan_.layers.size(); ++layer) calls.push_back(call(layer, bindings));
+    for (std::size_t layer = 0; layer < plan_.layers.size(); ++layer)
+      calls.push_back(call(layer, bindings));
     return calls;
   }
 
-  /// Updates the launches that the new bindings change: for new pointers, usually the first and last.
+  /// Updates the launches that the new bindings change: for new pointers, usually the first and
+  /// last.
   void rebind(const plan::Bindings& bindings) {
-    const auto moved = [&](const plan::View& view) { return address(view.buffer, bindings) != address(view.buffer, bound_); };
+    const auto moved = [&](const plan::View& view) {
+      return address(view.buffer, bindings) != address(view.buffer, bound_);
+    };
     // After a failure half-way, the graph would match neither binding.
     Graph graph = *std::exchange(graph_, std::nullopt);
     for (std::size_t i = 0; i < plan_.layers.size(); ++i) {
       const plan::Layer& layer = plan_.layers[i];
-      if (bindings.batch != bound_.batch || moved(layer.input) || std::ranges::any_of(layer.operands, moved) ||
-          std::ranges::any_of(layer.outputs, moved))
+      if (bindings.batch != bound_.batch || moved(layer.input) ||
+          std::ranges::any_of(layer.operands, moved) || std::ranges::any_of(layer.outputs, moved))
         graph.update(i, call(i, bindings));
     }
     graph_ = std::move(graph);
@@ -98,11 +109,14 @@ class GraphExecutor final : public plan::Executor {
 LoadedPlan::LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded, const Tactics& tactics,
                        std::span<const std::string> cubins)
     : device(std::move(on)), plan(std::move(loaded)) {
-  for (std::size_t i = 0; i < plan->layers.size(); ++i) layers.emplace_back(device, plan->layers[i], tactics[i], cubins[i]);
-  for (const plan::Buffer& buffer : plan->buffers) constants.push_back(device.allocate_copy_of(buffer.content.bytes()));
+  for (std::size_t i = 0; i < plan->layers.size(); ++i)
+    layers.emplace_back(device, plan->layers[i], tactics[i], cubins[i]);
+  for (const plan::Buffer& buffer : plan->buffers)
+    constants.push_back(device.allocate_copy_of(buffer.content.bytes()));
 }
 
-std::unique_ptr<plan::Executor> make_executor(std::shared_ptr<const LoadedPlan> loaded, std::int64_t largest_batch) {
+std::unique_ptr<plan::Executor> make_executor(std::shared_ptr<const LoadedPlan> loaded,
+                                              std::int64_t largest_batch) {
   return std::make_unique<GraphExecutor>(std::move(loaded), largest_batch);
 }
 

@@ -25,6 +25,7 @@ struct LoadedPlan {
 };
 
 /// Runs the plan as one CUDA graph over an arena of its own.
-std::unique_ptr<plan::Executor> make_executor(std::shared_ptr<const LoadedPlan> loaded, std::int64_t largest_batch);
+std::unique_ptr<plan::Executor> make_executor(std::shared_ptr<const LoadedPlan> loaded,
+                                              std::int64_t largest_batch);
 
 }  // namespace qfuse::cuda

@@ -33,11 +33,14 @@ void launch_one(const KernelCall& call, Overlap overlap, CUstream stream) {
     attribute.value.clusterDim = {static_cast<unsigned>(call.grid.cluster), 1, 1};
   }
   void* arguments = const_cast<std::byte*>(call.arguments.data());
-  check(driver().cuLaunchKernelEx(&config, call.function, &arguments, nullptr), "launching a kernel");
+  check(driver().cuLaunchKernelEx(&config, call.function, &arguments, nullptr),
+        "launching a kernel");
 }
 
 /// What precedes the first call is not ours, and may be writing what we take for constant.
-Overlap overlap_of(std::size_t index, Overlap overlap) { return index == 0 ? Overlap::none : overlap; }
+Overlap overlap_of(std::size_t index, Overlap overlap) {
+  return index == 0 ? Overlap::none : overlap;
+}
 
 CUgraphNode last_captured_node(CUstream stream) {
   CUstreamCaptureStatus status{};
@@ -53,14 +56,16 @@ CUgraphNode last_captured_node(CUstream stream) {
 }  // namespace
 
 void launch_all(std::span<const KernelCall> calls, Overlap overlap, CUstream stream) {
-  for (std::size_t i = 0; i < calls.size(); ++i) launch_one(calls[i], overlap_of(i, overlap), stream);
+  for (std::size_t i = 0; i < calls.size(); ++i)
+    launch_one(calls[i], overlap_of(i, overlap), stream);
 }
 
 Graph::Graph(const Device& device, std::span<const KernelCall> calls, Overlap overlap) {
   const Driver& api = driver();
   const std::shared_ptr<CUstream_st> stream = device.make_stream();
   CUgraph graph = nullptr;
-  check(api.cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED), "recording a graph");
+  check(api.cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED),
+        "recording a graph");
   try {
     for (std::size_t i = 0; i < calls.size(); ++i) {
       launch_one(calls[i], overlap_of(i, overlap), stream.get());

@@ -24,7 +24,8 @@ enum class Overlap : std::uint8_t { none, with_previous };
 /// Queues the calls in order. The device's context must be current.
 void launch_all(std::span<const KernelCall> calls, Overlap overlap, CUstream stream);
 
-/// A sequence of calls as one CUDA graph. The device's context must be current in all its functions.
+/// A sequence of calls as one CUDA graph. The device's context must be current in all its
+/// functions.
 class Graph {
  public:
   Graph(const Device& device, std::span<const KernelCall> calls, Overlap overlap);

@@ -27,10 +27,10 @@ CUtensorMap encode(const InputMap& map, DType type, const void* input) {
 
   CUtensorMap encoded{};
   if (map.walk.empty()) {
-    check(driver().cuTensorMapEncodeTiled(&encoded, element, extents.size(), address, extents.data(),
-                                          strides.data(), box.data(), steps.data(),
-                                          CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+    check(driver().cuTensorMapEncodeTiled(
+              &encoded, element, extents.size(), address, extents.data(), strides.data(),
+              box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "describing a tensor");
     return encoded;
   }
@@ -41,10 +41,10 @@ CUtensorMap encode(const InputMap& map, DType type, const void* input) {
     upper.push_back(static_cast<int>(axis.upper));
     steps[lower.size()] = axis.step;
   }
-  check(driver().cuTensorMapEncodeIm2col(&encoded, element, extents.size(), address, extents.data(),
-                                         strides.data(), lower.data(), upper.data(), box[0], box[1], steps.data(),
-                                         CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+  check(driver().cuTensorMapEncodeIm2col(
+            &encoded, element, extents.size(), address, extents.data(), strides.data(),
+            lower.data(), upper.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+            swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describing a tensor");
   return encoded;
 }
@@ -59,18 +59,22 @@ void append(std::vector<std::byte>& bytes, const T& value) {
 void require_countable_pixels(const plan::Layer& layer, std::int64_t samples) {
   constexpr std::int64_t kMostPixels = std::int64_t{1} << 30;
   const std::int64_t pixels =
-      samples * std::max(plan::volume(layer.input.extent.spatial), plan::volume(layer.outputs.front().extent.spatial));
+      samples * std::max(plan::volume(layer.input.extent.spatial),
+                         plan::volume(layer.outputs.front().extent.spatial));
   if (pixels > kMostPixels)
-    fail("layer '{}' has {} pixels in a batch, but the GPU kernels take at most {}\n  help: run a smaller batch",
-         layer.name, pixels, kMostPixels);
+    fail(
+        "layer '{}' has {} pixels in a batch, but the GPU kernels take at most {}\n  help: run a "
+        "smaller batch",
+        layer.name, pixels, kMostPixels);
 }
 
 }  // namespace
 
-LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer, std::shared_ptr<const Tactic> tactic,
-                         const std::string& cubin)
+LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
+                         std::shared_ptr<const Tactic> tactic, const std::string& cubin)
     : layer_(layer), tactic_(std::move(tactic)), scalars_(translate_epilogue(layer).scalars) {
-  function_ = device.load_kernel(cubin, std::string(tactic_->family()), tactic_->grid(layer, 1).shared_bytes);
+  function_ = device.load_kernel(cubin, std::string(tactic_->family()),
+                                 tactic_->grid(layer, 1).shared_bytes);
   const Constants constants = tactic_->pack(layer);
   weights_ = device.allocate_copy_of(constants.weights.bytes());
   tables_ = device.allocate_copy_of(std::as_bytes(std::span(constants.tables)));
@@ -81,15 +85,18 @@ KernelCall LoadedLayer::call(std::int64_t samples,
                              const std::function<const void*(plan::BufferId)>& address_of) const {
   require_countable_pixels(layer_, samples);
   const auto first_element = [&](const plan::View& view) -> const void* {
-    return static_cast<const std::byte*>(address_of(view.buffer)) + view.offset * size_of(view.type);
+    return static_cast<const std::byte*>(address_of(view.buffer)) +
+           view.offset * size_of(view.type);
   };
   const std::optional<InputMap> map = tactic_->input_map(layer_, samples);
 
   // The layout of Arguments in kernels/common/launch.cuh.
   std::vector<std::byte> arguments;
-  append(arguments, map ? encode(*map, layer_.input.type, first_element(layer_.input)) : CUtensorMap{});
+  append(arguments,
+         map ? encode(*map, layer_.input.type, first_element(layer_.input)) : CUtensorMap{});
   append(arguments, first_element(layer_.input));
-  for (const plan::Memory* constants : {&weights_, &tables_, &corrections_}) append(arguments, constants->get());
+  for (const plan::Memory* constants : {&weights_, &tables_, &corrections_})
+    append(arguments, constants->get());
   for (const plan::View& operand : layer_.operands) append(arguments, first_element(operand));
   for (const plan::View& output : layer_.outputs) append(arguments, first_element(output));
   append(arguments, static_cast<std::int32_t>(samples));

@@ -20,7 +20,8 @@ class LoadedLayer {
               const std::string& cubin);
 
   /// The launch for `samples` samples, given where each buffer lies.
-  KernelCall call(std::int64_t samples, const std::function<const void*(plan::BufferId)>& address_of) const;
+  KernelCall call(std::int64_t samples,
+                  const std::function<const void*(plan::BufferId)>& address_of) const;
 
  private:
   const plan::Layer& layer_;

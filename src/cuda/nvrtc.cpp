@@ -32,12 +32,15 @@ void* open_library() {
     int major = 0;
     int minor = 0;
     find_symbol<decltype(&nvrtcVersion)>(built_with, "nvrtcVersion")(&major, &minor);
-    dlopen(formatted("{}/libnvrtc-builtins.so.{}.{}", QFUSE_NVRTC_DIR, major, minor).c_str(), RTLD_NOW);
+    dlopen(formatted("{}/libnvrtc-builtins.so.{}.{}", QFUSE_NVRTC_DIR, major, minor).c_str(),
+           RTLD_NOW);
     return built_with;
   }
   if (void* older = dlopen("libnvrtc.so.12", RTLD_NOW)) return older;
-  fail("compiling GPU kernels needs NVRTC, but found neither libnvrtc.so.13 nor libnvrtc.so.12\n"
-       "  help: install the CUDA toolkit, add NVRTC's folder to LD_LIBRARY_PATH, or use --device cpu");
+  fail(
+      "compiling GPU kernels needs NVRTC, but found neither libnvrtc.so.13 nor libnvrtc.so.12\n"
+      "  help: install the CUDA toolkit, add NVRTC's folder to LD_LIBRARY_PATH, or use --device "
+      "cpu");
 }
 
 const Nvrtc& nvrtc() {
@@ -61,11 +64,13 @@ std::string compile_cubin(const std::string& source, const Target& target) {
   nvrtcProgram program = nullptr;
   check(api.nvrtcCreateProgram(&program, source.c_str(), "layer.cu", static_cast<int>(names.size()),
                                texts.data(), names.data()));
-  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(&program, api.nvrtcDestroyProgram);
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &program, api.nvrtcDestroyProgram);
 
   const std::string architecture = "-arch=" + target.architecture();
   // Contraction is off because the CPU and the GPU must round an epilogue alike.
-  const std::array options{architecture.c_str(), "-std=c++20", "-default-device", "-fmad=false", "-w"};
+  const std::array options{architecture.c_str(), "-std=c++20", "-default-device", "-fmad=false",
+                           "-w"};
   std::size_t size = 0;
   if (api.nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     check(api.nvrtcGetProgramLogSize(program, &size));

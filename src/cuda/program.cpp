@@ -10,7 +10,8 @@ namespace {
 
 class CudaProgram final : public plan::Program {
  public:
-  CudaProgram(Toolchain toolchain, plan::Plan plan, std::vector<Choice> choices, plan::KernelArchive records)
+  CudaProgram(Toolchain toolchain, plan::Plan plan, std::vector<Choice> choices,
+              plan::KernelArchive records)
       : toolchain_(std::move(toolchain)),
         plan_(std::make_shared<plan::Plan>(std::move(plan))),
         choices_(std::move(choices)),
@@ -47,7 +48,8 @@ class CudaProgram final : public plan::Program {
  private:
   std::vector<std::string> sources() const {
     std::vector<std::string> texts;
-    for (std::size_t i = 0; i < choices_.size(); ++i) texts.push_back(choices_[i].tactic->source(plan_->layers[i]));
+    for (std::size_t i = 0; i < choices_.size(); ++i)
+      texts.push_back(choices_[i].tactic->source(plan_->layers[i]));
     return texts;
   }
 
@@ -68,14 +70,18 @@ class CudaProgram final : public plan::Program {
 Device Toolchain::open_device() const {
   Device device(device_ordinal);
   if (device.target().sm != target.sm)
-    fail("the kernels are for sm_{}, but {} is sm_{}\n  help: leave out --target to build for this GPU", target.sm,
-         device.name(), device.target().sm);
+    fail(
+        "the kernels are for sm_{}, but {} is sm_{}\n  help: leave out --target to build for this "
+        "GPU",
+        target.sm, device.name(), device.target().sm);
   return device;
 }
 
-std::shared_ptr<const plan::Program> make_program(Toolchain toolchain, plan::Plan plan, std::vector<Choice> choices,
+std::shared_ptr<const plan::Program> make_program(Toolchain toolchain, plan::Plan plan,
+                                                  std::vector<Choice> choices,
                                                   plan::KernelArchive records) {
-  return std::make_shared<CudaProgram>(std::move(toolchain), std::move(plan), std::move(choices), std::move(records));
+  return std::make_shared<CudaProgram>(std::move(toolchain), std::move(plan), std::move(choices),
+                                       std::move(records));
 }
 
 }  // namespace qfuse::cuda

@@ -20,8 +20,10 @@ struct Toolchain {
 };
 
 /// `choices` has one entry per layer. `records` are further cache entries for the archive, such as
-/// the prices of forms that the plan did not take. Kernels are compiled and loaded when first needed.
-std::shared_ptr<const plan::Program> make_program(Toolchain toolchain, plan::Plan plan, std::vector<Choice> choices,
+/// the prices of forms that the plan did not take. Kernels are compiled and loaded when first
+/// needed.
+std::shared_ptr<const plan::Program> make_program(Toolchain toolchain, plan::Plan plan,
+                                                  std::vector<Choice> choices,
                                                   plan::KernelArchive records = {});
 
 }  // namespace qfuse::cuda

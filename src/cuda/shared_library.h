@@ -6,7 +6,8 @@
 
 // Expands the name first: NVIDIA's headers define many as their current version, such as _v2.
 #define QFUSE_QUOTE(name) #name
-#define QFUSE_SYMBOL(name) decltype(&::name) name = find_symbol<decltype(&::name)>(library, QFUSE_QUOTE(name))
+#define QFUSE_SYMBOL(name) \
+  decltype(&::name) name = find_symbol<decltype(&::name)>(library, QFUSE_QUOTE(name))
 
 namespace qfuse::cuda {
 

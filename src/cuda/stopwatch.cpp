@@ -21,8 +21,8 @@ struct Placement {
     std::map<plan::BufferId, std::int64_t> sizes;
     for (const plan::View& view : views) {
       const plan::Spatial& size = view.extent.spatial;
-      const std::int64_t last =
-          view.index(view.extent.batch - 1, view.extent.channels - 1, {size[0] - 1, size[1] - 1, size[2] - 1});
+      const std::int64_t last = view.index(view.extent.batch - 1, view.extent.channels - 1,
+                                           {size[0] - 1, size[1] - 1, size[2] - 1});
       sizes[view.buffer] = std::max(sizes[view.buffer], (last + 1) * size_of(view.type));
     }
     for (const auto& [buffer, size] : sizes) {
@@ -53,7 +53,8 @@ std::byte* Stopwatch::reserve(Scratch& scratch, std::int64_t bytes) const {
     device_.upload(scratch.memory.get(), pattern);
     const CUdeviceptr start = device_address(scratch.memory.get());
     for (std::int64_t filled = std::ssize(pattern); filled < size; filled *= 2)
-      check(driver().cuMemcpyDtoD(start + filled, start, std::min(filled, size - filled)), "filling scratch memory");
+      check(driver().cuMemcpyDtoD(start + filled, start, std::min(filled, size - filled)),
+            "filling scratch memory");
   }
   return static_cast<std::byte*>(scratch.memory.get());
 }
@@ -66,8 +67,8 @@ double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int 
   const Placement outputs(layer.outputs);
 
   const bool isolated = setting_ == Setting::isolated;
-  const std::int64_t launches =
-      std::clamp<std::int64_t>(kBeyondL2Bytes / (inputs.bytes + outputs.bytes) + 1, isolated ? 2 : 4, isolated ? 64 : 16);
+  const std::int64_t launches = std::clamp<std::int64_t>(
+      kBeyondL2Bytes / (inputs.bytes + outputs.bytes) + 1, isolated ? 2 : 4, isolated ? 64 : 16);
   const std::int64_t sets = isolated ? launches : 1;
   const std::byte* input_sets = reserve(inputs_, sets * inputs.bytes);
   const std::byte* output_sets = reserve(outputs_, sets * outputs.bytes);
@@ -75,8 +76,9 @@ double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int 
   std::vector<KernelCall> calls;
   for (std::int64_t i = 0; i < launches; ++i)
     calls.push_back(loaded.call(layer.input.extent.batch, [&](plan::BufferId buffer) {
-      return outputs.offsets.contains(buffer) ? output_sets + i % sets * outputs.bytes + outputs.offsets.at(buffer)
-                                              : input_sets + i % sets * inputs.bytes + inputs.offsets.at(buffer);
+      return outputs.offsets.contains(buffer)
+                 ? output_sets + i % sets * outputs.bytes + outputs.offsets.at(buffer)
+                 : input_sets + i % sets * inputs.bytes + inputs.offsets.at(buffer);
     }));
   const bool overlaps = !isolated && device_.target().overlaps_launches();
   const Graph graph(device_, calls, overlaps ? Overlap::with_previous : Overlap::none);

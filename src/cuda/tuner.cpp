@@ -16,7 +16,8 @@ constexpr std::size_t kFinalists = 4;
 
 /// A record has a line for each tactic that was timed, the chosen one first.
 std::string record_line(const Tactic& tactic, double microseconds) {
-  return formatted("{}\t{:.2f}\t{:.2f} estimated\n", tactic.name(), microseconds, tactic.estimate_us());
+  return formatted("{}\t{:.2f}\t{:.2f} estimated\n", tactic.name(), microseconds,
+                   tactic.estimate_us());
 }
 
 }  // namespace
@@ -32,8 +33,8 @@ struct Tuner::Search {
   Choice choice;
 };
 
-Tuner::Tuner(Target target, std::optional<Device> device, std::shared_ptr<Cache> cache, Progress progress,
-             Stopwatch::Setting setting)
+Tuner::Tuner(Target target, std::optional<Device> device, std::shared_ptr<Cache> cache,
+             Progress progress, Stopwatch::Setting setting)
     : target_(target),
       device_(std::move(device)),
       cache_(std::move(cache)),
@@ -41,9 +42,11 @@ Tuner::Tuner(Target target, std::optional<Device> device, std::shared_ptr<Cache>
       setting_(setting) {}
 
 std::string Tuner::key_for(const std::string& shape, bool timed) const {
-  const std::string judge = timed ? formatted("{} {} {}", device_->name(), target_.multiprocessors, static_cast<int>(setting_))
+  const std::string judge = timed ? formatted("{} {} {}", device_->name(), target_.multiprocessors,
+                                              static_cast<int>(setting_))
                                   : "cost model";
-  return Cache::key(formatted("{} {} {}\n{}", judge, target_.sm, target_.tensor_cores, shape), "tactic");
+  return Cache::key(formatted("{} {} {}\n{}", judge, target_.sm, target_.tensor_cores, shape),
+                    "tactic");
 }
 
 bool Tuner::recall(Search& search, const std::string& key) const {
@@ -53,7 +56,8 @@ bool Tuner::recall(Search& search, const std::string& key) const {
     const std::string start = tactic->name() + '\t';
     if (!record->starts_with(start)) continue;
     search.choice.tactic = tactic;
-    std::from_chars(record->data() + start.size(), record->data() + record->size(), search.choice.microseconds);
+    std::from_chars(record->data() + start.size(), record->data() + record->size(),
+                    search.choice.microseconds);
     search.choice.key = key;
     search.choice.record = *record;
     return true;
@@ -64,7 +68,8 @@ bool Tuner::recall(Search& search, const std::string& key) const {
 void Tuner::time_all(const std::vector<Search*>& searches) const {
   std::vector<std::string> sources;
   for (const Search* search : searches)
-    for (const auto& tactic : shortlist(search->candidates)) sources.push_back(tactic->source(*search->layer));
+    for (const auto& tactic : shortlist(search->candidates))
+      sources.push_back(tactic->source(*search->layer));
   const std::vector<std::string> cubins = compile_all(sources, target_, *cache_, progress_);
 
   struct Trial {
@@ -81,7 +86,8 @@ void Tuner::time_all(const std::vector<Search*>& searches) const {
     for (const auto& tactic : shortlist(search->candidates)) trials.push_back({tactic, &*cubin++});
     const auto race = [&](std::span<Trial> field, int replays) {
       for (Trial& trial : field)
-        trial.microseconds = stopwatch.time(layer, LoadedLayer(*device_, layer, trial.tactic, *trial.cubin), replays);
+        trial.microseconds = stopwatch.time(
+            layer, LoadedLayer(*device_, layer, trial.tactic, *trial.cubin), replays);
       std::ranges::stable_sort(field, {}, &Trial::microseconds);
     };
     race(trials, 3);
@@ -89,7 +95,11 @@ void Tuner::time_all(const std::vector<Search*>& searches) const {
 
     std::string record;
     for (const Trial& trial : trials) record += record_line(*trial.tactic, trial.microseconds);
-    record += formatted("# {} c{} k{} s{} t{} r{} b{} {}\n", layer.name, layer.input.extent.channels, layer.outputs[0].extent.channels, layer.input.extent.spatial[2], layer.outputs[0].extent.spatial[2], layer.operands.size(), layer.input.extent.batch, to_string(layer.input.type));  // DEV
+    record +=
+        formatted("# {} c{} k{} s{} t{} r{} b{} {}\n", layer.name, layer.input.extent.channels,
+                  layer.outputs[0].extent.channels, layer.input.extent.spatial[2],
+                  layer.outputs[0].extent.spatial[2], layer.operands.size(),
+                  layer.input.extent.batch, to_string(layer.input.type));  // DEV
     cache_->store(search->choice.key, record);
     ensure(recall(*search, search->choice.key), "a stored choice can be recalled");
     if (progress_) progress_("timing layers", ++done, static_cast<int>(searches.size()));
@@ -112,8 +122,10 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
     Choice& choice = search.choice;
     choice.note = search.candidates.note;
     if (search.candidates.tactics.empty()) continue;
-    // An engine that was built for this target without a GPU keeps its tactics: it has their cubins.
-    if ((device_ && recall(search, key_for(shape, true))) || recall(search, key_for(shape, false))) continue;
+    // An engine that was built for this target without a GPU keeps its tactics: it has their
+    // cubins.
+    if ((device_ && recall(search, key_for(shape, true))) || recall(search, key_for(shape, false)))
+      continue;
     choice.key = key_for(shape, device_.has_value());
     if (device_) {
       to_time.push_back(&search);

@@ -27,8 +27,8 @@ struct Choice {
 /// Chooses tactics: by timing the cost model's favourites, or without a device by the model alone.
 class Tuner {
  public:
-  Tuner(Target target, std::optional<Device> device, std::shared_ptr<Cache> cache, Progress progress,
-        Stopwatch::Setting setting = Stopwatch::Setting::in_network);
+  Tuner(Target target, std::optional<Device> device, std::shared_ptr<Cache> cache,
+        Progress progress, Stopwatch::Setting setting = Stopwatch::Setting::in_network);
 
   /// Layers that differ only in their constants are tuned once.
   std::vector<Choice> choose(std::span<const plan::Layer* const> layers);

@@ -16,7 +16,9 @@ constexpr Layout kSlice{.channel_offset = 16, .extra_pitch = 16};
 constexpr Layout kUnaligned{.channel_offset = 1, .extra_pitch = 2, .pitch_alignment = 1};
 
 EpilogueCase relu_to(DType type) { return {.relu = true, .outputs = {{type}}}; }
-EpilogueCase residual_of(DType type) { return {.residual = TensorCase{type}, .relu = true, .outputs = {{type}}}; }
+EpilogueCase residual_of(DType type) {
+  return {.residual = TensorCase{type}, .relu = true, .outputs = {{type}}};
+}
 
 auto conv(ConvCase description) {
   description.dynamic_batch = true;

@@ -18,7 +18,9 @@ struct LayerCase {
   /// Pretending that the GPU has few makes a small layer take many rounds through every ring.
   std::int64_t multiprocessors = 132;
 
-  friend std::ostream& operator<<(std::ostream& out, const LayerCase& each) { return out << each.name; }
+  friend std::ostream& operator<<(std::ostream& out, const LayerCase& each) {
+    return out << each.name;
+  }
 };
 
 std::vector<LayerCase> layer_cases();

@@ -29,7 +29,8 @@ class EveryTactic : public testing::TestWithParam<test::LayerCase> {
   const plan::Layer& layer_ = plan_.layers.front();
 };
 
-/// The best tactic with each setting that a name can show, so that no feature hides far down the list.
+/// The best tactic with each setting that a name can show, so that no feature hides far down the
+/// list.
 Tactics one_of_each_setting(const Tactics& all) {
   Tactics found;
   std::set<std::string> seen;
@@ -58,11 +59,13 @@ void expect_agreement(const plan::Layer& layer, const Tensor& actual, const Tens
 TEST_P(EveryTactic, HasAUniqueNameAndTheFamilysBestCompiles) {
   const Tactics tactics = candidates_on(Target::typical(90)).tactics;
   std::set<std::string> names;
-  for (const auto& tactic : tactics) EXPECT_TRUE(names.insert(tactic->name()).second) << tactic->name();
+  for (const auto& tactic : tactics)
+    EXPECT_TRUE(names.insert(tactic->name()).second) << tactic->name();
 
   const auto best = std::ranges::find(tactics, GetParam().family, &Tactic::family);
   ASSERT_NE(best, tactics.end());
-  EXPECT_THAT(compile_cubin((*best)->source(layer_), Target::typical(90)), testing::StartsWith("\177ELF"));
+  EXPECT_THAT(compile_cubin((*best)->source(layer_), Target::typical(90)),
+              testing::StartsWith("\177ELF"));
 }
 
 TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
@@ -74,9 +77,16 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
   Tactics tactics = shortlist(candidates);
   for (const auto& tactic : one_of_each_setting(candidates.tactics))
     if (std::ranges::count(tactics, tactic) == 0) tactics.push_back(tactic);
-  if (getenv("QF_FEW")) { tactics = one_of_each_setting(candidates.tactics); if (tactics.size() > std::size_t(atoi(getenv("QF_FEW")))) tactics.resize(atoi(getenv("QF_FEW"))); }  // DEV
+  if (getenv("QF_FEW")) {
+    tactics = one_of_each_setting(candidates.tactics);
+    if (tactics.size() > std::size_t(atoi(getenv("QF_FEW"))))
+      tactics.resize(atoi(getenv("QF_FEW")));
+  }  // DEV
 
-  const Toolchain toolchain{.target = target, .cache = std::make_shared<Cache>(getenv("QF_C") ? getenv("QF_C") : "", plan::KernelArchive{}, nullptr)};  // DEV
+  const Toolchain toolchain{
+      .target = target,
+      .cache = std::make_shared<Cache>(getenv("QF_C") ? getenv("QF_C") : "", plan::KernelArchive{},
+                                       nullptr)};  // DEV
   std::vector<std::string> sources;
   for (const auto& tactic : tactics) sources.push_back(tactic->source(layer_));
   compile_all(sources, target, *toolchain.cache, nullptr);
@@ -85,16 +95,20 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
   // A tactic also serves other batch sizes than the one that it was made for.
   for (const std::int64_t batch : {plan_.batch, 2 * plan_.batch + 1}) {
     const std::vector<Tensor> inputs = test::random_inputs(plan_, batch);
-    const std::vector<Tensor> expected = test::run_plan(*cpu::make_backend(), test::without_optional_fusions(plan_), inputs);
+    const std::vector<Tensor> expected =
+        test::run_plan(*cpu::make_backend(), test::without_optional_fusions(plan_), inputs);
     for (const auto& tactic : tactics) {
       SCOPED_TRACE(formatted("{} at batch {}", tactic->name(), batch));
-      const std::vector<Tensor> actual = test::run_program(*gpu, *make_program(toolchain, plan_, {{tactic}}), inputs);
-      for (std::size_t i = 0; i < actual.size(); ++i) expect_agreement(layer_, actual[i], expected[i]);
+      const std::vector<Tensor> actual =
+          test::run_program(*gpu, *make_program(toolchain, plan_, {{tactic}}), inputs);
+      for (std::size_t i = 0; i < actual.size(); ++i)
+        expect_agreement(layer_, actual[i], expected[i]);
     }
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Layers, EveryTactic, testing::ValuesIn(test::layer_cases()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Layers, EveryTactic, testing::ValuesIn(test::layer_cases()),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace qfuse::cuda

@@ -114,8 +114,10 @@ class LayerMaker {
       Register result = x;
       if (is_integer_code(output.type)) {
         const float gain = kOutputGain * uniform(0.9F, 1.1F);
-        if (description.divide) result = epilogue.add(plan::Divide{x, {1 / gain}});
-        else if (!gain_is_folded) result = epilogue.add(plan::Affine{x, {gain}, {0}});
+        if (description.divide)
+          result = epilogue.add(plan::Divide{x, {1 / gain}});
+        else if (!gain_is_folded)
+          result = epilogue.add(plan::Affine{x, {gain}, {0}});
         result = epilogue.add(plan::Round{result, output.type, output.zero_point});
       }
       add_output(output, extent, result);
@@ -240,6 +242,7 @@ plan::Plan random_pointwise(const PointwiseCase& description) {
 }
 
 plan::Plan without_optional_fusions(plan::Plan plan) {
+  if (!std::holds_alternative<plan::Convolution>(plan.layers.front().operation)) return plan;
   plan::Layer layer = std::move(plan.layers.front());
   auto& conv = std::get<plan::Convolution>(layer.operation);
   plan.layers.clear();

@@ -11,7 +11,8 @@ constexpr double kMemoryBytesPerMicrosecond = 3.0e6;
 constexpr double kLaunchMicroseconds = 1.5;
 
 inline double bytes_of(const plan::View& view) {
-  return static_cast<double>(view.extent.batch * view.extent.channels * plan::volume(view.extent.spatial) * size_of(view.type));
+  return static_cast<double>(view.extent.batch * view.extent.channels *
+                             plan::volume(view.extent.spatial) * size_of(view.type));
 }
 
 /// The time of a launch whose busiest multiprocessor works for `cycles`. Memory overlaps with that

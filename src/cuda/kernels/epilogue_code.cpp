@@ -23,7 +23,9 @@ class Translator {
     return formatted("fmaf(r{}, {}, r{})", step.x, constant({step.scale}), step.y);
   }
 
-  std::string operator()(const plan::Divide& step) { return formatted("__fdiv_rn(r{}, {})", step.x, constant(step.divisor)); }
+  std::string operator()(const plan::Divide& step) {
+    return formatted("__fdiv_rn(r{}, {})", step.x, constant(step.divisor));
+  }
 
   std::string operator()(const plan::Activate& step) {
     switch (step.function) {
@@ -46,7 +48,8 @@ class Translator {
 
  private:
   std::string shifted(const plan::Round& step) {
-    return formatted("round_and_shift(r{}, {})", step.x, constant({static_cast<float>(step.zero_point)}));
+    return formatted("round_and_shift(r{}, {})", step.x,
+                     constant({static_cast<float>(step.zero_point)}));
   }
 
   std::string constant(const std::vector<float>& values) {
@@ -71,9 +74,12 @@ EpilogueCode translate_epilogue(const plan::Layer& layer) {
       "INLINE void run_epilogue(float source, const float* table, const float* scalar,\n"
       "                         const float* operand, float* result) {\n";
   for (std::size_t i = 0; i < epilogue.steps.size(); ++i)
-    code.function += formatted("  const float r{} = {};\n", i, std::visit(translator, epilogue.steps[i]));
+    code.function +=
+        formatted("  const float r{} = {};\n", i, std::visit(translator, epilogue.steps[i]));
   for (std::size_t i = 0; i < epilogue.results.size(); ++i)
-    code.function += formatted("  result[{}] = {};\n", i, translator.result(epilogue, epilogue.results[i], layer.outputs[i].type));
+    code.function +=
+        formatted("  result[{}] = {};\n", i,
+                  translator.result(epilogue, epilogue.results[i], layer.outputs[i].type));
   code.function += "}\n";
   return code;
 }

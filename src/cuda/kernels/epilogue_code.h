@@ -8,7 +8,8 @@
 
 namespace qfuse::cuda {
 
-/// An epilogue as CUDA. Its constants stay out of the text, so that layers of one shape share a kernel.
+/// An epilogue as CUDA. Its constants stay out of the text, so that layers of one shape share a
+/// kernel.
 struct EpilogueCode {
   std::string function;                    ///< Defines run_epilogue(), for one element.
   std::vector<std::vector<float>> tables;  ///< Each has one entry per channel.

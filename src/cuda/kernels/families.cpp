@@ -13,9 +13,15 @@ struct Lineup {
 };
 
 Lineup lineup_for(const plan::Layer& layer) {
-  return std::visit(Overloaded{[](const plan::Convolution&) { return Lineup{{&kImplicitGemm, &kWindow, &kStem}, &kGeneral}; },
-                               [](const plan::Pooling&) { return Lineup{{}, &kPooling}; },
-                               [](const plan::Pointwise&) { return Lineup{{}, &kPointwise}; }},
+  return std::visit(Overloaded{[](const plan::Convolution&) {
+                                 return Lineup{{&kImplicitGemm, &kWindow, &kStem}, &kGeneral};
+                               },
+                               [](const plan::Pooling&) {
+                                 return Lineup{{}, &kPooling};
+                               },
+                               [](const plan::Pointwise&) {
+                                 return Lineup{{}, &kPointwise};
+                               }},
                     layer.operation);
 }
 
@@ -32,8 +38,10 @@ Candidates find_candidates(const plan::Layer& layer, const Target& target) {
     if (found.note.find(reason) == std::string::npos)
       found.note += formatted("{}{} {}", found.note.empty() ? "" : "; ", family->name, reason);
   }
-  if (!found.tactics.empty()) found.note.clear();
-  else if (lineup.general->applies(layer, target)) found.tactics = lineup.general->tactics(layer, target);
+  if (!found.tactics.empty())
+    found.note.clear();
+  else if (lineup.general->applies(layer, target))
+    found.tactics = lineup.general->tactics(layer, target);
   std::ranges::stable_sort(found.tactics, {}, &Tactic::estimate_us);
   return found;
 }

@@ -45,7 +45,8 @@ struct InputMap {
   /// What one copy brings: a box, or with `walk`, channels and pixels. Its rows are swizzled.
   std::vector<std::int64_t> box;
 
-  /// An im2col copy visits lower, lower + step and so on, below extent + upper, on each spatial axis.
+  /// An im2col copy visits lower, lower + step and so on, below extent + upper, on each spatial
+  /// axis.
   struct Walk {
     std::int64_t lower;
     std::int64_t upper;
@@ -80,7 +81,9 @@ class Tactic {
   virtual std::string source(const plan::Layer& layer) const = 0;
   virtual Constants pack(const plan::Layer& layer) const = 0;
   virtual Grid grid(const plan::Layer& layer, std::int64_t samples) const = 0;
-  virtual std::optional<InputMap> input_map(const plan::Layer&, std::int64_t /*samples*/) const { return std::nullopt; }
+  virtual std::optional<InputMap> input_map(const plan::Layer&, std::int64_t /*samples*/) const {
+    return std::nullopt;
+  }
 
  private:
   std::string_view family_;

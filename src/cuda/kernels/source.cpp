@@ -10,13 +10,16 @@
 namespace qfuse::cuda {
 namespace {
 
-std::string literal(const plan::Spatial& value) { return formatted("{{{}, {}, {}}}", value[0], value[1], value[2]); }
+std::string literal(const plan::Spatial& value) {
+  return formatted("{{{}, {}, {}}}", value[0], value[1], value[2]);
+}
 
 std::string literal(const plan::View& view) {
   const plan::Axes& stride = view.stride;
-  return formatted("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", kernel_type(view.type), view.extent.channels,
-                   literal(view.extent.spatial), stride.batch, stride.channels, stride.spatial[0], stride.spatial[1],
-                   stride.spatial[2], view.has_pixel_pitch() ? view.pixel_pitch() : 0, row_alignment(view));
+  return formatted("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", kernel_type(view.type),
+                   view.extent.channels, literal(view.extent.spatial), stride.batch,
+                   stride.channels, stride.spatial[0], stride.spatial[1], stride.spatial[2],
+                   view.has_pixel_pitch() ? view.pixel_pitch() : 0, row_alignment(view));
 }
 
 /// C++ has no empty arrays, so an empty list gets one unused entry.
@@ -31,15 +34,18 @@ std::string literal(const std::vector<plan::View>& views) {
 std::int64_t row_alignment(const plan::View& view) {
   const bool channels_inside = view.stride.channels == 1 && view.extent.channels > 1;
   std::int64_t elements = std::gcd(view.offset, view.stride.batch);
-  if (!channels_inside && view.extent.channels > 1) elements = std::gcd(elements, view.stride.channels);
+  if (!channels_inside && view.extent.channels > 1)
+    elements = std::gcd(elements, view.stride.channels);
   for (std::size_t axis = 0; axis < 3; ++axis) {
     const bool innermost = axis == 2 && !channels_inside && view.stride.spatial[axis] == 1;
-    if (!innermost && view.extent.spatial[axis] > 1) elements = std::gcd(elements, view.stride.spatial[axis]);
+    if (!innermost && view.extent.spatial[axis] > 1)
+      elements = std::gcd(elements, view.stride.spatial[axis]);
   }
   return std::gcd(elements * size_of(view.type), std::int64_t{16});
 }
 
-KernelSource::KernelSource(const plan::Layer& layer) : text_("#include \"common/arithmetic.cuh\"\n") {
+KernelSource::KernelSource(const plan::Layer& layer)
+    : text_("#include \"common/arithmetic.cuh\"\n") {
   const EpilogueCode epilogue = translate_epilogue(layer);
   define("View", "kInput", literal(layer.input));
   define("View", "kOperands[]", literal(layer.operands));
@@ -51,7 +57,8 @@ KernelSource::KernelSource(const plan::Layer& layer) : text_("#include \"common/
   function(epilogue.function);
 }
 
-KernelSource& KernelSource::define(std::string_view type, std::string_view name, std::string_view value) {
+KernelSource& KernelSource::define(std::string_view type, std::string_view name,
+                                   std::string_view value) {
   text_ += formatted("constexpr {} {} = {};\n", type, name, value);
   return *this;
 }
@@ -60,22 +67,28 @@ KernelSource& KernelSource::integer(std::string_view name, std::int64_t value) {
   return define("int", name, std::to_string(value));
 }
 
-KernelSource& KernelSource::flag(std::string_view name, bool value) { return define("bool", name, value ? "true" : "false"); }
+KernelSource& KernelSource::flag(std::string_view name, bool value) {
+  return define("bool", name, value ? "true" : "false");
+}
 
 KernelSource& KernelSource::real(std::string_view name, float value) {
   return define("float", name, formatted("{:.8e}f", value));
 }
 
-KernelSource& KernelSource::type(std::string_view name, DType value) { return define("Type", name, kernel_type(value)); }
+KernelSource& KernelSource::type(std::string_view name, DType value) {
+  return define("Type", name, kernel_type(value));
+}
 
 KernelSource& KernelSource::spatial(std::string_view name, const plan::Spatial& value) {
   return define("Spatial", name, literal(value));
 }
 
 KernelSource& KernelSource::window(std::string_view name, const plan::Window& value) {
-  return define("Window", name,
-                formatted("{{{}, {}, {}, {}, {}, {}, {}}}", literal(value.input), literal(value.output), literal(value.kernel),
-                          literal(value.stride), literal(value.dilation), literal(value.pad_before), literal(value.pad_after)));
+  return define(
+      "Window", name,
+      formatted("{{{}, {}, {}, {}, {}, {}, {}}}", literal(value.input), literal(value.output),
+                literal(value.kernel), literal(value.stride), literal(value.dilation),
+                literal(value.pad_before), literal(value.pad_after)));
 }
 
 KernelSource& KernelSource::function(std::string_view definition) {
@@ -102,7 +115,8 @@ std::string describe_shape(const plan::Layer& layer) {
                               .real("input_scale", conv.input_scale);
                         },
                         [&](const plan::Pooling& pool) {
-                          shape.window("pool", pool.window).flag("maximum", pool.kind == plan::Pooling::Kind::max);
+                          shape.window("pool", pool.window)
+                              .flag("maximum", pool.kind == plan::Pooling::Kind::max);
                         },
                         [](const plan::Pointwise&) {}},
              layer.operation);

@@ -34,7 +34,8 @@ class KernelSource {
   std::string text_;
 };
 
-/// All of a layer that its tactics and their times depend on: not its names or its constants' values.
+/// All of a layer that its tactics and their times depend on: not its names or its constants'
+/// values.
 std::string describe_shape(const plan::Layer& layer);
 
 /// Bytes, up to 16, to which the start of every innermost row of the view is aligned.

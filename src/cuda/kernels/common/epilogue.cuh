@@ -16,7 +16,8 @@ struct OperandRuns {
   INLINE void load(const Arguments& arguments, unsigned pixel, int channel) {
     for_each_index<kOperandCount>([&]<int kIndex>() {
       constexpr View kView = kOperands[kIndex];
-      of[kIndex] = load_run<kView, kCount>(arguments.operand(kIndex), offset_of<kView>(pixel), channel);
+      of[kIndex] =
+          load_run<kView, kCount>(arguments.operand(kIndex), offset_of<kView>(pixel), channel);
     });
   }
 };
@@ -31,7 +32,8 @@ struct OutputRuns {
     float results[kOutputCount][4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      float table[at_least_one(kTableCount)], operand[at_least_one(kOperandCount)], result[kOutputCount];
+      float table[at_least_one(kTableCount)], operand[at_least_one(kOperandCount)],
+          result[kOutputCount];
 #pragma unroll
       for (int t = 0; t < kTableCount; ++t) {
         const float4 entry = entries.of[t];
@@ -70,10 +72,12 @@ INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
     TableEntries entries;
 #pragma unroll
     for (int t = 0; t < kTableCount; ++t)
-      entries.of[t] = *reinterpret_cast<const float4*>(arguments.tables + t * kTableLength + channel + first);
-    outputs.compute_four(arguments, first,
-                         {sources[first], sources[first + 1], sources[first + 2], sources[first + 3]},
-                         entries, operands);
+      entries.of[t] =
+          *reinterpret_cast<const float4*>(arguments.tables + t * kTableLength + channel + first);
+    outputs.compute_four(
+        arguments, first,
+        {sources[first], sources[first + 1], sources[first + 2], sources[first + 3]}, entries,
+        operands);
   }
   outputs.store(arguments, pixel, channel);
 }

@@ -12,23 +12,28 @@ namespace {
 
 constexpr std::int64_t kThreads = 128;
 
-std::int64_t count_threads(const plan::Layer& layer, std::int64_t samples, std::int64_t run, std::int64_t lanes) {
+std::int64_t count_threads(const plan::Layer& layer, std::int64_t samples, std::int64_t run,
+                           std::int64_t lanes) {
   const plan::Axes& extent = layer.outputs.front().extent;
   return samples * plan::volume(extent.spatial) * ceil_div(extent.channels, run) * lanes;
 }
 
-double estimate(const plan::Layer& layer, const Target& target, std::int64_t run, std::int64_t lanes, std::int64_t operations) {
+double estimate(const plan::Layer& layer, const Target& target, std::int64_t run,
+                std::int64_t lanes, std::int64_t operations) {
   const std::int64_t threads = count_threads(layer, layer.input.extent.batch, run, lanes);
-  const std::int64_t per_thread = run * (4 * ceil_div(operations, lanes) + 8 + 2 * std::bit_width<std::uint64_t>(lanes));
+  const std::int64_t per_thread =
+      run * (4 * ceil_div(operations, lanes) + 8 + 2 * std::bit_width<std::uint64_t>(lanes));
   // A lone warp issues about one instruction in four cycles.
-  const std::int64_t cycles = per_thread * std::max<std::int64_t>(4, ceil_div(threads, 128 * target.multiprocessors));
+  const std::int64_t cycles =
+      per_thread * std::max<std::int64_t>(4, ceil_div(threads, 128 * target.multiprocessors));
   return cost::microseconds(layer, static_cast<double>(cycles));
 }
 
 }  // namespace
 
-RunPerThreadTactic::RunPerThreadTactic(std::string_view family, const plan::Layer& layer, const Target& target,
-                                       std::int64_t run, std::int64_t lanes, std::int64_t operations)
+RunPerThreadTactic::RunPerThreadTactic(std::string_view family, const plan::Layer& layer,
+                                       const Target& target, std::int64_t run, std::int64_t lanes,
+                                       std::int64_t operations)
     : Tactic(family, formatted("run={}{}", run, lanes > 1 ? formatted(" lanes={}", lanes) : ""),
              estimate(layer, target, run, lanes, operations)),
       run_(run),
@@ -44,18 +49,25 @@ Constants RunPerThreadTactic::pack(const plan::Layer& layer) const {
 }
 
 Grid RunPerThreadTactic::grid(const plan::Layer& layer, std::int64_t samples) const {
-  return {.blocks = ceil_div(count_threads(layer, samples, run_, lanes_), kThreads), .threads = kThreads};
+  return {.blocks = ceil_div(count_threads(layer, samples, run_, lanes_), kThreads),
+          .threads = kThreads};
 }
 
 KernelSource RunPerThreadTactic::common_source(const plan::Layer& layer) const {
-  const bool channels_first = layer.input.stride.channels > 1 || layer.outputs.front().stride.channels > 1;
-  return KernelSource(layer).integer("kThreads", kThreads).integer("kRun", run_).flag("kPixelsFirst", channels_first);
+  const bool channels_first =
+      layer.input.stride.channels > 1 || layer.outputs.front().stride.channels > 1;
+  return KernelSource(layer)
+      .integer("kThreads", kThreads)
+      .integer("kRun", run_)
+      .flag("kPixelsFirst", channels_first);
 }
 
 std::int64_t widest_run(const plan::Layer& layer) {
   std::int64_t narrowest = size_of(layer.input.type);
-  for (const plan::View& output : layer.outputs) narrowest = std::min(narrowest, size_of(output.type));
-  const auto all = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(layer.outputs.front().extent.channels));
+  for (const plan::View& output : layer.outputs)
+    narrowest = std::min(narrowest, size_of(output.type));
+  const auto all = static_cast<std::int64_t>(
+      std::bit_ceil<std::uint64_t>(layer.outputs.front().extent.channels));
   return std::clamp<std::int64_t>(all, 4, 16 / narrowest);
 }
 

@@ -9,9 +9,11 @@ struct RunOfOutput {
   bool exists;
 };
 
-/// Neighbouring indices are neighbours in memory: pixels for a channels-first tensor, else channels.
+/// Neighbouring indices are neighbours in memory: pixels for a channels-first tensor, else
+/// channels.
 INLINE RunOfOutput run_of_output(const Arguments& arguments, u64 index) {
-  constexpr unsigned kRuns = ceil_div(kOutputs[0].channels, kRun), kPixels = volume(kOutputs[0].size);
+  constexpr unsigned kRuns = ceil_div(kOutputs[0].channels, kRun),
+                     kPixels = volume(kOutputs[0].size);
   const bool exists = index < u64(arguments.samples) * kPixels * kRuns;
   if constexpr (kPixelsFirst) {
     const u64 plane = index / kPixels;

@@ -9,12 +9,13 @@
 
 namespace qfuse::cuda {
 
-/// The host side of run_per_thread.cuh: each `lanes` threads make `run` channels of one output pixel.
+/// The host side of run_per_thread.cuh: each `lanes` threads make `run` channels of one output
+/// pixel.
 class RunPerThreadTactic : public Tactic {
  public:
   /// `operations` is the work per output element, for the cost model.
-  RunPerThreadTactic(std::string_view family, const plan::Layer& layer, const Target& target, std::int64_t run,
-                     std::int64_t lanes, std::int64_t operations);
+  RunPerThreadTactic(std::string_view family, const plan::Layer& layer, const Target& target,
+                     std::int64_t run, std::int64_t lanes, std::int64_t operations);
 
   Constants pack(const plan::Layer& layer) const override;
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override;

@@ -28,7 +28,8 @@ struct Run {
     } else {
       // The byte becomes the mantissa of 2^23, which avoids the slow conversion unit.
       constexpr unsigned kSigns = kType == Type::i8 ? 0x80808080 : 0;
-      const unsigned biased = __byte_perm(0x4b000000, words[index / 4] ^ kSigns, 0x3214 + index % 4);
+      const unsigned biased =
+          __byte_perm(0x4b000000, words[index / 4] ^ kSigns, 0x3214 + index % 4);
       return __uint_as_float(biased) - (8388608.0f + (kSigns & 0xff));
     }
   }
@@ -49,9 +50,9 @@ struct Run {
 };
 
 template <Type kType>
-using BitsOf =
-    typename Choose<kType == Type::f32, unsigned,
-                    typename Choose<kType == Type::f16, unsigned short, unsigned char>::Result>::Result;
+using BitsOf = typename Choose<
+    kType == Type::f32, unsigned,
+    typename Choose<kType == Type::f16, unsigned short, unsigned char>::Result>::Result;
 
 template <View kView>
 INLINE i64 offset_of(Position at) {
@@ -61,8 +62,10 @@ INLINE i64 offset_of(Position at) {
 
 template <View kView>
 INLINE i64 offset_of(unsigned pixel) {
-  if constexpr (kView.pitch != 0) return pixel * kView.pitch;
-  else return offset_of<kView>(position_of(pixel, kView.size));
+  if constexpr (kView.pitch != 0)
+    return pixel * kView.pitch;
+  else
+    return offset_of<kView>(position_of(pixel, kView.size));
 }
 
 /// Reads kBytes, in pieces of kWidth.
@@ -88,7 +91,8 @@ INLINE void store_words(void* to, const unsigned* words) {
 #pragma unroll
   for (int i = 0; i < kBytes / kWidth; ++i) {
     if constexpr (kWidth == 16)
-      static_cast<uint4*>(to)[i] = {words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]};
+      static_cast<uint4*>(to)[i] = {words[4 * i], words[4 * i + 1], words[4 * i + 2],
+                                    words[4 * i + 3]};
     else if constexpr (kWidth == 8)
       static_cast<uint2*>(to)[i] = {words[2 * i], words[2 * i + 1]};
     else
@@ -101,7 +105,8 @@ template <View kView, int kCount>
 struct RunAccess {
   static constexpr int kBytes = kCount * size_of(kView.type);
   static constexpr int kWidth = smaller(kBytes, kView.alignment);
-  static constexpr bool kSomeWide = kView.channel_stride == 1 && kWidth >= 4 && kView.channels >= kCount;
+  static constexpr bool kSomeWide =
+      kView.channel_stride == 1 && kWidth >= 4 && kView.channels >= kCount;
   static constexpr bool kAllWide = kSomeWide && kView.channels % kCount == 0;
 };
 
@@ -109,8 +114,8 @@ struct RunAccess {
 template <View kView, int kCount>
 INLINE Run<kCount> load_run(const void* tensor, i64 pixel_offset, int channel) {
   using Access = RunAccess<kView, kCount>;
-  const auto* first =
-      static_cast<const BitsOf<kView.type>*>(tensor) + pixel_offset + channel * kView.channel_stride;
+  const auto* first = static_cast<const BitsOf<kView.type>*>(tensor) + pixel_offset +
+                      channel * kView.channel_stride;
   Run<kCount> run{};
   if constexpr (Access::kSomeWide) {
     if (Access::kAllWide || channel + kCount <= kView.channels) {
@@ -123,7 +128,8 @@ INLINE Run<kCount> load_run(const void* tensor, i64 pixel_offset, int channel) {
 #pragma unroll
     for (int i = 0; i < (Access::kSomeWide ? kView.channels % kCount : kCount); ++i)
       if (channel + i < kView.channels)
-        run.words[i / kPerWord] |= unsigned(first[i * kView.channel_stride]) << i % kPerWord * (32 / kPerWord);
+        run.words[i / kPerWord] |= unsigned(first[i * kView.channel_stride])
+                                   << i % kPerWord * (32 / kPerWord);
   }
   return run;
 }
@@ -132,7 +138,8 @@ INLINE Run<kCount> load_run(const void* tensor, i64 pixel_offset, int channel) {
 template <View kView, int kCount>
 INLINE void store_run(void* tensor, i64 pixel_offset, int channel, const Run<kCount>& run) {
   using Access = RunAccess<kView, kCount>;
-  auto* first = static_cast<BitsOf<kView.type>*>(tensor) + pixel_offset + channel * kView.channel_stride;
+  auto* first =
+      static_cast<BitsOf<kView.type>*>(tensor) + pixel_offset + channel * kView.channel_stride;
   if constexpr (Access::kSomeWide) {
     if (Access::kAllWide || channel + kCount <= kView.channels)
       return store_words<Access::kBytes, Access::kWidth>(first, run.words);

@@ -33,7 +33,8 @@ struct View {
   Spatial size;
   i64 batch_stride, channel_stride, depth_stride, height_stride, width_stride;
   i64 pitch;      ///< Between pixels if that is the same everywhere, else 0.
-  int alignment;  ///< Bytes, up to 16, to which the first element of every innermost row is aligned.
+  int alignment;  ///< Bytes, up to 16, to which the first element of every innermost row is
+                  ///< aligned.
 };
 
 /// A pixel of one sample.

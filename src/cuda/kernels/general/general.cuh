@@ -13,14 +13,17 @@ struct alignas(16) RunOfWeights {
 
 INLINE Sum read_input(const Arguments& arguments, i64 offset) {
   const Run<4> element{{static_cast<const BitsOf<kInput.type>*>(arguments.input)[offset]}};
-  if constexpr (is_code(kInput.type)) return element.code<kInput.type>(0) - kInputZeroPoint;
-  else return element.value<kInput.type>(0);
+  if constexpr (is_code(kInput.type))
+    return element.code<kInput.type>(0) - kInputZeroPoint;
+  else
+    return element.value<kInput.type>(0);
 }
 
 INLINE int multiply_add(int a, int b, int sum) { return a * b + sum; }
 INLINE float multiply_add(float a, float b, float sum) { return fmaf(a, b, sum); }
 
-extern "C" __global__ __launch_bounds__(kThreads) void general(const __grid_constant__ Arguments arguments) {
+extern "C" __global__ __launch_bounds__(kThreads) void general(
+    const __grid_constant__ Arguments arguments) {
   release_next_kernel();
   const RunOfOutput mine = run_of_output(arguments, thread_in_grid());
   await_previous_kernel();
@@ -30,7 +33,8 @@ extern "C" __global__ __launch_bounds__(kThreads) void general(const __grid_cons
   int first_channels[kRun];
 #pragma unroll
   for (int i = 0; i < kRun; ++i)
-    first_channels[i] = min(mine.channel + (kOneGroupPerRun ? 0 : i), kFilters - 1) / kGroupFilters * kGroupChannels;
+    first_channels[i] = min(mine.channel + (kOneGroupPerRun ? 0 : i), kFilters - 1) /
+                        kGroupFilters * kGroupChannels;
 
   const Position output = position_of(mine.pixel, kWindow.output);
   Sum sums[kRun] = {};
@@ -43,10 +47,12 @@ extern "C" __global__ __launch_bounds__(kThreads) void general(const __grid_cons
                              i64(tap) * kGroupChannels * kPaddedFilters + mine.channel;
 #pragma unroll 4
     for (int channel = 0; channel < kGroupChannels; ++channel) {
-      const RunOfWeights weights = *reinterpret_cast<const RunOfWeights*>(tap_weights + i64(channel) * kPaddedFilters);
+      const RunOfWeights weights =
+          *reinterpret_cast<const RunOfWeights*>(tap_weights + i64(channel) * kPaddedFilters);
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
-        const Sum x = read_input(arguments, pixel_offset + (first_channels[i] + channel) * kInput.channel_stride);
+        const Sum x = read_input(
+            arguments, pixel_offset + (first_channels[i] + channel) * kInput.channel_stride);
         sums[i] = multiply_add(x, weights.of[i], sums[i]);
       }
     }

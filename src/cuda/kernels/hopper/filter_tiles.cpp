@@ -26,13 +26,16 @@ std::string wgmma_function(DType type, std::int64_t width) {
                                  : type == DType::u8  ? "k32.s32.u8.s8"
                                  : type == DType::f16 ? "k16.f32.f16.f16"
                                                       : "k8.f32.tf32.tf32";
-  const std::string_view signs_and_transposes = codes ? "" : type == DType::f16 ? ", 1, 1, 0, 0" : ", 1, 1";
+  const std::string_view signs_and_transposes = codes                ? ""
+                                                : type == DType::f16 ? ", 1, 1, 0, 0"
+                                                                     : ", 1, 1";
   return formatted(
       "INLINE void wgmma({}* sums, u64 pixels, u64 filters, int accumulate) {{\n"
       "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
       "      \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p{};}}\"\n"
       "      : {} : \"l\"(pixels), \"l\"(filters), \"r\"(accumulate));\n}}\n",
-      codes ? "int" : "float", count + 2, width, types, registers, count, count + 1, signs_and_transposes, operands);
+      codes ? "int" : "float", count + 2, width, types, registers, count, count + 1,
+      signs_and_transposes, operands);
 }
 
 }  // namespace
@@ -40,7 +43,8 @@ std::string wgmma_function(DType type, std::int64_t width) {
 Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
   const auto& conv = std::get<plan::Convolution>(layer.operation);
   if (target.sm != 90) return Verdict::no("needs sm_90; the target is sm_{}", target.sm);
-  if (!target.tensor_cores) return Verdict::no("needs tensor cores, which --no-tensor-cores forbids");
+  if (!target.tensor_cores)
+    return Verdict::no("needs tensor cores, which --no-tensor-cores forbids");
   if (conv.operand_type == DType::f32 && !conv.allow_tf32)
     return Verdict::no("multiplies float32 as TF32, which --no-tf32 forbids");
   if (conv.groups != 1) return Verdict::no("needs one group; got {}", conv.groups);
@@ -85,20 +89,23 @@ Constants FilterTiles::pack_epilogue(const plan::Layer& layer) const {
       for (std::int64_t i = 0; i < width_; ++i) {
         // Each 16 entries are the next four channels of the four lanes.
         const std::int64_t in_span = i % (4 * run_);
-        const std::int64_t filter = tile * width_ + i - in_span + i % 16 / 4 * run_ + in_span / 16 * 4 + i % 4;
+        const std::int64_t filter =
+            tile * width_ + i - in_span + i % 16 / 4 * run_ + in_span / 16 * 4 + i % 4;
         constants.tables.push_back(filter < conv.filters() ? table[filter] : 0);
       }
-  if (conv.input_zero_point != 0) constants.corrections = zero_point_corrections(conv, count_ * width_);
+  if (conv.input_zero_point != 0)
+    constants.corrections = zero_point_corrections(conv, count_ * width_);
   return constants;
 }
 
 Tensor as_multiplied(const Tensor& weights) {
   if (weights.type() != DType::f32) return weights;
   Tensor rounded(DType::f32, weights.shape());
-  std::ranges::transform(weights.values<float>(), rounded.values<float>().begin(), [](float weight) {
-    const auto bits = std::bit_cast<std::uint32_t>(weight);
-    return std::isfinite(weight) ? std::bit_cast<float>((bits + 0x1000U) & ~0x1fffU) : weight;
-  });
+  std::ranges::transform(
+      weights.values<float>(), rounded.values<float>().begin(), [](float weight) {
+        const auto bits = std::bit_cast<std::uint32_t>(weight);
+        return std::isfinite(weight) ? std::bit_cast<float>((bits + 0x1000U) & ~0x1fffU) : weight;
+      });
   return rounded;
 }
 

@@ -23,7 +23,8 @@ class FilterTiles {
   /// Adjacent channels that a thread holds.
   std::int64_t run() const { return run_; }
 
-  /// The filter whose weights belong in a column, counted through all tiles. It may lie past the last.
+  /// The filter whose weights belong in a column, counted through all tiles. It may lie past the
+  /// last.
   std::int64_t filter_in_column(std::int64_t column) const;
 
   /// The layer's views and epilogue, its window, and wgmma() for this width.

@@ -1,8 +1,9 @@
 // The epilogue on wgmma's accumulators.
 //
 // A fragment is 64 pixels by kTileFilters, of which a thread holds two rows. The host permutes the
-// filters (hopper/filter_tiles.h) so that, in each span of 4 * kRun columns, a thread's accumulators
-// are kRun adjacent channels: it loads and stores them straight from registers, 16 bytes at a time.
+// filters (hopper/filter_tiles.h) so that, in each span of 4 * kRun columns, a thread's
+// accumulators are kRun adjacent channels: it loads and stores them straight from registers, 16
+// bytes at a time.
 #pragma once
 
 #include "common/epilogue.cuh"
@@ -19,18 +20,21 @@ struct TileTables {
   float4 of[at_least_one(kTableCount)][kTileFilters / 16][4];
 
   INLINE void copy(const Arguments& arguments, int filter_tile, Barrier& arrived) {
-    if constexpr (kTableCount > 0) copy_bytes(of, arguments.tables + filter_tile * (kBytes / 4), kBytes, arrived);
+    if constexpr (kTableCount > 0)
+      copy_bytes(of, arguments.tables + filter_tile * (kBytes / 4), kBytes, arrived);
   }
 
   INLINE TableEntries entries(int span, int first) const {
     TableEntries found;
 #pragma unroll
-    for (int t = 0; t < kTableCount; ++t) found.of[t] = of[t][(span * kRun + first) / 4][threadIdx.x % 4];
+    for (int t = 0; t < kTableCount; ++t)
+      found.of[t] = of[t][(span * kRun + first) / 4][threadIdx.x % 4];
     return found;
   }
 };
 
-/// Outputs before `inner_begin` and from `inner_end` on reach into the padding, each in its own way.
+/// Outputs before `inner_begin` and from `inner_end` on reach into the padding, each in its own
+/// way.
 INLINE int border_class(int output, int inner_begin, int inner_end) {
   return output < inner_end ? min(output, inner_begin) : inner_begin + 1 + output - inner_end;
 }
@@ -39,9 +43,11 @@ INLINE int border_class(int output, int inner_begin, int inner_end) {
 /// over the taps inside the input, for each filter and each way in which a window meets the border.
 INLINE const int* corrections_for(const Arguments& arguments, unsigned pixel) {
   const Position at = position_of(pixel, kWindow.output);
-  const Position border{0, border_class(at.d, kInnerBegin.d, kInnerEnd.d), border_class(at.h, kInnerBegin.h, kInnerEnd.h),
+  const Position border{0, border_class(at.d, kInnerBegin.d, kInnerEnd.d),
+                        border_class(at.h, kInnerBegin.h, kInnerEnd.h),
                         border_class(at.w, kInnerBegin.w, kInnerEnd.w)};
-  return arguments.corrections + pixel_at(border, kBorderClasses) * (ceil_div(kFilters, kTileFilters) * kTileFilters);
+  return arguments.corrections +
+         pixel_at(border, kBorderClasses) * (ceil_div(kFilters, kTileFilters) * kTileFilters);
 }
 
 /// A thread's share of kCount fragments.
@@ -80,12 +86,14 @@ struct Fragments {
   INLINE void await_sums() {
     await_products<0>();
 #pragma unroll
-    for (int i = 0; i < kCount * kTileFilters / 2; ++i) pin(sums[i / (kTileFilters / 2)][i % (kTileFilters / 2)]);
+    for (int i = 0; i < kCount * kTileFilters / 2; ++i)
+      pin(sums[i / (kTileFilters / 2)][i % (kTileFilters / 2)]);
   }
 
   /// Runs the epilogue and hands each existing run to `store(row, channel, outputs)`.
   template <class Tables, class Store>
-  INLINE void finish(const Arguments& arguments, const Tables& tables, int filter_tile, Store store) const {
+  INLINE void finish(const Arguments& arguments, const Tables& tables, int filter_tile,
+                     Store store) const {
 #pragma unroll
     for (int span = 0; span < kSpans; ++span) {
       const int channel = channel_of(filter_tile, span);
@@ -100,10 +108,12 @@ struct Fragments {
           if constexpr (kHasZeroPoint) {
             const int4 correction = __ldg(reinterpret_cast<const int4*>(
                 corrections_for(arguments, max(pixels[row], 0)) + channel + first));
-            four[0] += correction.x, four[1] += correction.y, four[2] += correction.z, four[3] += correction.w;
+            four[0] += correction.x, four[1] += correction.y, four[2] += correction.z,
+                four[3] += correction.w;
           }
-          outputs[row].compute_four(arguments, first, {float(four[0]), float(four[1]), float(four[2]), float(four[3])},
-                                    entries, operands[row][span]);
+          outputs[row].compute_four(
+              arguments, first, {float(four[0]), float(four[1]), float(four[2]), float(four[3])},
+              entries, operands[row][span]);
         }
       }
 #pragma unroll
@@ -114,8 +124,9 @@ struct Fragments {
 
   template <class Tables>
   INLINE void finish(const Arguments& arguments, const Tables& tables, int filter_tile) const {
-    finish(arguments, tables, filter_tile, [&](int row, int channel, const OutputRuns<kRun>& outputs) {
-      outputs.store(arguments, pixels[row], channel);
-    });
+    finish(arguments, tables, filter_tile,
+           [&](int row, int channel, const OutputRuns<kRun>& outputs) {
+             outputs.store(arguments, pixels[row], channel);
+           });
   }
 };

@@ -8,7 +8,8 @@ namespace {
 
 /// Channels, then the spatial axes from the width back to `first_axis`, then samples.
 InputMap pixel_grid(const plan::View& input, std::int64_t samples, int first_axis) {
-  InputMap map{.extents = {input.extent.channels}, .byte_strides = {input.pixel_pitch() * size_of(input.type)}};
+  InputMap map{.extents = {input.extent.channels},
+               .byte_strides = {input.pixel_pitch() * size_of(input.type)}};
   for (int axis = 2; axis >= first_axis; --axis) {
     map.extents.push_back(input.extent.spatial[axis]);
     map.byte_strides.push_back(map.byte_strides.back() * map.extents.back());
@@ -19,26 +20,29 @@ InputMap pixel_grid(const plan::View& input, std::int64_t samples, int first_axi
 
 /// Ends just after the last output's first tap.
 InputMap::Walk walk_along(const plan::Window& window, int axis) {
-  const std::int64_t end = (window.output[axis] - 1) * window.stride[axis] - window.pad_before[axis] + 1;
+  const std::int64_t end =
+      (window.output[axis] - 1) * window.stride[axis] - window.pad_before[axis] + 1;
   return {-window.pad_before[axis], end - window.input[axis], window.stride[axis]};
 }
 
 }  // namespace
 
-InputMap matrix_map(const plan::View& input, std::int64_t samples, std::int64_t channels, std::int64_t rows) {
+InputMap matrix_map(const plan::View& input, std::int64_t samples, std::int64_t channels,
+                    std::int64_t rows) {
   InputMap map = pixel_grid(input, samples * plan::volume(input.extent.spatial), 3);
   map.box = {channels, rows};
   return map;
 }
 
-InputMap box_map(const plan::View& input, std::int64_t samples, std::int64_t channels, std::int64_t height, std::int64_t width) {
+InputMap box_map(const plan::View& input, std::int64_t samples, std::int64_t channels,
+                 std::int64_t height, std::int64_t width) {
   InputMap map = pixel_grid(input, samples, 0);
   map.box = {channels, width, height, 1, 1};
   return map;
 }
 
-InputMap im2col_map(const plan::View& input, std::int64_t samples, std::int64_t channels, std::int64_t pixels,
-                    const plan::Window& window) {
+InputMap im2col_map(const plan::View& input, std::int64_t samples, std::int64_t channels,
+                    std::int64_t pixels, const plan::Window& window) {
   const int first_axis = has_depth(window) ? 0 : 1;
   InputMap map = pixel_grid(input, samples, first_axis);
   map.box = {channels, pixels};
@@ -46,7 +50,9 @@ InputMap im2col_map(const plan::View& input, std::int64_t samples, std::int64_t 
   return map;
 }
 
-bool has_depth(const plan::Window& window) { return window.input[0] > 1 || window.pad_before[0] + window.pad_after[0] > 0; }
+bool has_depth(const plan::Window& window) {
+  return window.input[0] > 1 || window.pad_before[0] + window.pad_after[0] > 0;
+}
 
 Verdict im2col_applies(const plan::Window& window) {
   const std::int64_t limit = has_depth(window) ? 15 : 127;
@@ -56,7 +62,8 @@ Verdict im2col_applies(const plan::Window& window) {
     const std::int64_t reach = (window.kernel[axis] - 1) * window.dilation[axis];
     if (walk.step > 8) return Verdict::no("needs strides of at most 8; got {}", walk.step);
     if (overhang > limit || reach > 2 * limit)
-      return Verdict::no("needs a window that reaches at most {} pixels from its centre; got {}", limit, std::max(overhang, reach / 2));
+      return Verdict::no("needs a window that reaches at most {} pixels from its centre; got {}",
+                         limit, std::max(overhang, reach / 2));
   }
   return Verdict::yes();
 }

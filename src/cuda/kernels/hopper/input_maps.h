@@ -4,19 +4,22 @@
 
 #include "cuda/kernels/family.h"
 
-// The copy engine's three ways to read a channels-last input. A copy brings `channels` of each pixel.
+// The copy engine's three ways to read a channels-last input. A copy brings `channels` of each
+// pixel.
 
 namespace qfuse::cuda {
 
 /// `rows` consecutive pixels.
-InputMap matrix_map(const plan::View& input, std::int64_t samples, std::int64_t channels, std::int64_t rows);
+InputMap matrix_map(const plan::View& input, std::int64_t samples, std::int64_t channels,
+                    std::int64_t rows);
 
 /// A rectangle of one plane.
-InputMap box_map(const plan::View& input, std::int64_t samples, std::int64_t channels, std::int64_t height, std::int64_t width);
+InputMap box_map(const plan::View& input, std::int64_t samples, std::int64_t channels,
+                 std::int64_t height, std::int64_t width);
 
 /// `pixels` pixels of a walk over the positions of the window's first tap.
-InputMap im2col_map(const plan::View& input, std::int64_t samples, std::int64_t channels, std::int64_t pixels,
-                    const plan::Window& window);
+InputMap im2col_map(const plan::View& input, std::int64_t samples, std::int64_t channels,
+                    std::int64_t pixels, const plan::Window& window);
 
 /// Whether im2col_map has a depth axis for this window.
 bool has_depth(const plan::Window& window);

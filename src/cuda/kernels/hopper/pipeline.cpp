@@ -12,7 +12,8 @@ namespace {
 
 /// Weights as they lie in shared memory, so that a stage is one plain copy:
 /// [filter tile][load][tap of the load][column][chunk], with each tap's 16-byte pieces swizzled.
-Tensor pack_weights(const plan::Convolution& conv, const FilterTiles& tiles, std::int64_t chunk_bytes, std::int64_t taps_per_load) {
+Tensor pack_weights(const plan::Convolution& conv, const FilterTiles& tiles,
+                    std::int64_t chunk_bytes, std::int64_t taps_per_load) {
   const Tensor weights = as_multiplied(conv.weights);
   const std::int64_t taps = plan::volume(conv.window.kernel);
   const std::int64_t row_bytes = conv.channels_per_group() * size_of(weights.type());
@@ -29,10 +30,12 @@ Tensor pack_weights(const plan::Convolution& conv, const FilterTiles& tiles, std
       for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
         const std::int64_t load = tap / taps_per_load * chunks + chunk;
         std::byte* to = tile + (load * taps_per_load + tap % taps_per_load) * tap_bytes + row;
-        const std::byte* from = weights.bytes().data() + (filter * taps + tap) * row_bytes + chunk * chunk_bytes;
+        const std::byte* from =
+            weights.bytes().data() + (filter * taps + tap) * row_bytes + chunk * chunk_bytes;
         const std::int64_t length = std::min(chunk_bytes, row_bytes - chunk * chunk_bytes);
         for (std::int64_t byte = 0; byte < length; byte += 16)
-          std::memcpy(to + (byte ^ swizzle), from + byte, std::min<std::int64_t>(16, length - byte));
+          std::memcpy(to + (byte ^ swizzle), from + byte,
+                      std::min<std::int64_t>(16, length - byte));
       }
   }
   return packed;
@@ -40,8 +43,8 @@ Tensor pack_weights(const plan::Convolution& conv, const FilterTiles& tiles, std
 
 class PipelineTactic final : public Tactic {
  public:
-  PipelineTactic(std::string_view family, const plan::Layer& layer, const Target& target, const Schedule& schedule,
-                 std::shared_ptr<const Tiling> tiling)
+  PipelineTactic(std::string_view family, const plan::Layer& layer, const Target& target,
+                 const Schedule& schedule, std::shared_ptr<const Tiling> tiling)
       : Tactic(family, schedule.name(*tiling), cuda::estimate_us(layer, target, schedule, *tiling)),
         target_(target),
         schedule_(schedule),
@@ -67,7 +70,8 @@ class PipelineTactic final : public Tactic {
   Constants pack(const plan::Layer& layer) const override {
     const FilterTiles tiles(layer, schedule_.tile_filters);
     Constants constants = tiles.pack_epilogue(layer);
-    constants.weights = pack_weights(std::get<plan::Convolution>(layer.operation), tiles, schedule_.chunk_bytes, tiling_->taps_per_load);
+    constants.weights = pack_weights(std::get<plan::Convolution>(layer.operation), tiles,
+                                     schedule_.chunk_bytes, tiling_->taps_per_load);
     return constants;
   }
 
@@ -94,14 +98,17 @@ class PipelineTactic final : public Tactic {
 Verdict pipeline_applies(const plan::Layer& layer, const Target& target) {
   if (Verdict verdict = wgmma_applies(layer, target); !verdict) return verdict;
   const auto& conv = std::get<plan::Convolution>(layer.operation);
-  if (conv.max_pool || layer.input.type != conv.operand_type) return Verdict::no("fuses no input conversion or max-pool");
+  if (conv.max_pool || layer.input.type != conv.operand_type)
+    return Verdict::no("fuses no input conversion or max-pool");
   const std::int64_t element = size_of(layer.input.type);
-  if (!layer.input.has_pixel_pitch() || layer.input.pixel_pitch() * element % 16 != 0 || layer.input.offset * element % 16 != 0)
+  if (!layer.input.has_pixel_pitch() || layer.input.pixel_pitch() * element % 16 != 0 ||
+      layer.input.offset * element % 16 != 0)
     return Verdict::no("needs a channels-last input whose pixels are aligned to 16 bytes");
   return Verdict::yes();
 }
 
-Tactics pipeline_tactics(std::string_view family, Tilings tilings, const plan::Layer& layer, const Target& target) {
+Tactics pipeline_tactics(std::string_view family, Tilings tilings, const plan::Layer& layer,
+                         const Target& target) {
   Tactics found;
   for (const Crew& crew : crews())
     for (Tiling& each : tilings(layer, crew.tile_rows())) {

@@ -1,8 +1,8 @@
 // The producer-consumer loop that the window and implicit GEMM families share.
 //
 // A block keeps one tile of filters (blockIdx.y) and walks over tiles of pixels. One warp loads the
-// input and one the weights, each into a ring of stages. Teams of warpgroups take turns at the pixel
-// tiles, so that one team's epilogue overlaps the next one's products.
+// input and one the weights, each into a ring of stages. Teams of warpgroups take turns at the
+// pixel tiles, so that one team's epilogue overlaps the next one's products.
 //
 // A family supplies the Tiling:
 //   kLoads, kLoadRows   loads of the input per tile, and the pixels in each
@@ -18,7 +18,8 @@
 constexpr int kTeamWarps = 4 * kTeamGroups, kConsumerWarps = kTeams * kTeamWarps;
 constexpr int kThreads = 32 * (kConsumerWarps + 2);
 
-/// Stages that a producer fills and consumers empty, in order. `turn` counts the uses of all stages.
+/// Stages that a producer fills and consumers empty, in order. `turn` counts the uses of all
+/// stages.
 template <int kStages>
 struct Ring {
   Barrier full[kStages], empty[kStages];
@@ -41,10 +42,12 @@ struct Pipeline {
 
   /// A slab is the weights of kSlabTaps taps for one chunk of channels.
   static constexpr int kTapBytes = kTileFilters * kChunkBytes, kSlabBytes = kSlabTaps * kTapBytes;
-  static constexpr int kSlabsPerLoad = Tiling::kTapsPerLoad / kSlabTaps, kSlabs = kLoads * kSlabsPerLoad;
+  static constexpr int kSlabsPerLoad = Tiling::kTapsPerLoad / kSlabTaps,
+                       kSlabs = kLoads * kSlabsPerLoad;
   static constexpr bool kWeightsStay = kWeightStages == kSlabs && kMulticast == 1;
 
-  /// With split-K, a warp's rows are finished by block `warp % kSplit`, which gets the others' sums.
+  /// With split-K, a warp's rows are finished by block `warp % kSplit`, which gets the others'
+  /// sums.
   static constexpr int kOwnedWarps = kTeamWarps / kSplit, kSumQuads = kFragments * kTileFilters / 8;
 
   struct Shared {
@@ -77,7 +80,8 @@ struct Pipeline {
       shared.tables_arrived.init(1);
       for (Barrier& turn : shared.turns) turn.init(kTeamWarps);
       if constexpr (kSplit > 1)
-        for (Barrier& arrived : shared.sums_arrived) arrived.init(1), arrived.expect((kSplit - 1) * kSumQuads * 32 * 16);
+        for (Barrier& arrived : shared.sums_arrived)
+          arrived.init(1), arrived.expect((kSplit - 1) * kSumQuads * 32 * 16);
     }
     fence_for_async_units();
   }
@@ -92,7 +96,8 @@ struct Pipeline {
         shared.input_ring.await_empty(turn);
         Barrier& full = shared.input_ring.full[turn % kInputStages];
         full.expect(kLoadBytes);
-        tile.load(shared.inputs[turn % kInputStages], arguments.input_map, part * kLoads + load, full);
+        tile.load(shared.inputs[turn % kInputStages], arguments.input_map, part * kLoads + load,
+                  full);
       }
     }
   }
@@ -112,14 +117,17 @@ struct Pipeline {
         const int mine = blockIdx.x % kMulticast * kShare;
         char* to = shared.weights[turn % kWeightStages] + mine;
         const char* from = slabs + i64(slab) * kSlabBytes + mine;
-        if constexpr (kMulticast > 1) multicast_bytes(to, from, kShare, full, kMulticast);
-        else copy_bytes(to, from, kShare, full);
+        if constexpr (kMulticast > 1)
+          multicast_bytes(to, from, kShare, full, kMulticast);
+        else
+          copy_bytes(to, from, kShare, full);
       }
       if constexpr (kWeightsStay) return;
     }
     // The block must outlive the other blocks' last arrivals on its barriers.
     if constexpr (kMulticast > 1)
-      for (int stage = 0; stage < kWeightStages; ++stage) shared.weight_ring.await_empty(turn + stage);
+      for (int stage = 0; stage < kWeightStages; ++stage)
+        shared.weight_ring.await_empty(turn + stage);
   }
 
   INLINE void release_input(unsigned turn) {
@@ -131,13 +139,16 @@ struct Pipeline {
     Barrier& empty = shared.weight_ring.empty[turn % kWeightStages];
     const int lane = threadIdx.x % 32;
     if (lane >= kMulticast) return;
-    if constexpr (kMulticast > 1) empty.arrive_in_block(lane);
-    else empty.arrive();
+    if constexpr (kMulticast > 1)
+      empty.arrive_in_block(lane);
+    else
+      empty.arrive();
   }
 
   /// Sums the block's tile number `round` into `fragments`.
   INLINE void multiply(Fragments<kFragments>& fragments, int team, int group, unsigned round) {
-    const Descriptor inputs = Descriptor::swizzled<kChunkBytes>(shared.inputs, Tiling::kGroupRows * kChunkBytes);
+    const Descriptor inputs =
+        Descriptor::swizzled<kChunkBytes>(shared.inputs, Tiling::kGroupRows * kChunkBytes);
     const Descriptor weights = Descriptor::swizzled<kChunkBytes>(shared.weights, 8 * kChunkBytes);
     unsigned input_turn = round * kLoads, weight_turn = kWeightsStay ? 0 : round * kSlabs;
 
@@ -161,10 +172,12 @@ struct Pipeline {
           for (int byte = 0; byte < kChunkBytes; byte += 32)
 #pragma unroll
             for (int fragment = 0; fragment < kFragments; ++fragment) {
-              const Descriptor pixels = stage + Tiling::first_row(group * kFragments + fragment) * kChunkBytes;
-              wgmma(fragments.sums[fragment],
-                    (pixels + (Tiling::tap_row(slab * kSlabTaps + tap) * kChunkBytes + byte)).bits(),
-                    (filters + (tap * kTapBytes + byte)).bits(), slab + tap + byte > 0 || load > 0);
+              const Descriptor pixels =
+                  stage + Tiling::first_row(group * kFragments + fragment) * kChunkBytes;
+              wgmma(
+                  fragments.sums[fragment],
+                  (pixels + (Tiling::tap_row(slab * kSlabTaps + tap) * kChunkBytes + byte)).bits(),
+                  (filters + (tap * kTapBytes + byte)).bits(), slab + tap + byte > 0 || load > 0);
             }
         commit_products();
         await_products<1>();
@@ -214,7 +227,8 @@ struct Pipeline {
       Fragments<kFragments> fragments;
 #pragma unroll
       for (int row = 0; row < fragments.kRows; ++row)
-        fragments.pixels[row] = tile.pixel(group * kFragments * 64 + fragments.place_of(row), arguments.samples);
+        fragments.pixels[row] =
+            tile.pixel(group * kFragments * 64 + fragments.place_of(row), arguments.samples);
       if (finishes) fragments.load_operands(arguments, filter_tile);
       multiply(fragments, team, group, round);
       if constexpr (kSplit > 1) add_parts(fragments, warp);
@@ -227,7 +241,8 @@ struct Pipeline {
 template <class Tiling>
 INLINE void run_pipeline(const Arguments& arguments) {
   extern __shared__ __align__(1024) char memory[];
-  Pipeline<Tiling> pipeline{arguments, *reinterpret_cast<typename Pipeline<Tiling>::Shared*>(memory)};
+  Pipeline<Tiling> pipeline{arguments,
+                            *reinterpret_cast<typename Pipeline<Tiling>::Shared*>(memory)};
   const int warp = warp_index();
   if (warp == kConsumerWarps) prefetch_map(arguments.input_map);
   pipeline.init_barriers(warp);
@@ -238,8 +253,10 @@ INLINE void run_pipeline(const Arguments& arguments) {
   if (warp < kConsumerWarps) {
     pipeline.consume(warp);
   } else if (elect_one()) {
-    if (warp == kConsumerWarps) pipeline.load_inputs();
-    else pipeline.load_weights();
+    if (warp == kConsumerWarps)
+      pipeline.load_inputs();
+    else
+      pipeline.load_weights();
   }
 }
 

@@ -30,6 +30,7 @@ using Tilings = std::vector<Tiling> (*)(const plan::Layer& layer, std::int64_t r
 Verdict pipeline_applies(const plan::Layer& layer, const Target& target);
 
 /// Every sensible schedule of every tiling.
-Tactics pipeline_tactics(std::string_view family, Tilings tilings, const plan::Layer& layer, const Target& target);
+Tactics pipeline_tactics(std::string_view family, Tilings tilings, const plan::Layer& layer,
+                         const Target& target);
 
 }  // namespace qfuse::cuda

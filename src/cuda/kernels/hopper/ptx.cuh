@@ -18,7 +18,9 @@ INLINE bool elect_one() {
 /// The same place in the shared memory of another block of the cluster.
 INLINE unsigned address_in_block(const void* pointer, int rank) {
   unsigned address;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(rank));
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(address)
+      : "r"(shared_address(pointer)), "r"(rank));
   return address;
 }
 
@@ -26,26 +28,30 @@ struct Barrier {
   u64 state;
 
   INLINE void init(int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
+                 : "memory");
   }
   INLINE void arrive() {
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
   INLINE void arrive_in_block(int rank) {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(this, rank)) : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(this, rank))
+                 : "memory");
   }
   /// Arrives, and holds the phase open until copies have delivered `bytes`.
   INLINE void expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
                  : "memory");
   }
   /// Waits until phase number `phase` is over. Only its parity is compared, so the phase before it
   /// must be known to be over.
   INLINE void wait(unsigned phase) {
-    asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again;}" ::"r"(
-                     shared_address(this)),
-                 "r"(phase & 1)
-                 : "memory");
+    asm volatile(
+        "{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again;}" ::
+            "r"(shared_address(this)),
+        "r"(phase & 1)
+        : "memory");
   }
 };
 
@@ -61,17 +67,19 @@ INLINE void sync_cluster_barriers() {
 }
 
 INLINE void store_to_block(int rank, uint4* place, uint4 value, Barrier& arrived) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                   address_in_block(place, rank)),
-               "r"(address_in_block(&arrived, rank)), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
-               : "memory");
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, "
+      "[%1];" ::"r"(address_in_block(place, rank)),
+      "r"(address_in_block(&arrived, rank)), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+      : "memory");
 }
 
 INLINE void copy_bytes(void* to, const void* from, int bytes, Barrier& arrived) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                   shared_address(to)),
-               "l"(from), "r"(bytes), "r"(shared_address(&arrived))
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&arrived))
+      : "memory");
 }
 
 /// One read of L2 fills the same place in the first `blocks` blocks of the cluster.
@@ -83,11 +91,14 @@ INLINE void multicast_bytes(void* to, const void* from, int bytes, Barrier& arri
       : "memory");
 }
 
-INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+INLINE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
 
 // The tensor copies fill whatever lies outside the tensor with zeros.
 
-INLINE void copy_matrix_rows(void* to, const TensorMap& map, int channel, int row, Barrier& arrived) {
+INLINE void copy_matrix_rows(void* to, const TensorMap& map, int channel, int row,
+                             Barrier& arrived) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4}], [%2];" ::"r"(shared_address(to)),
@@ -95,33 +106,35 @@ INLINE void copy_matrix_rows(void* to, const TensorMap& map, int channel, int ro
       : "memory");
 }
 
-INLINE void copy_box(void* to, const TensorMap& map, int channel, Position corner, Barrier& arrived) {
+INLINE void copy_box(void* to, const TensorMap& map, int channel, Position corner,
+                     Barrier& arrived) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(shared_address(&arrived)), "r"(channel), "r"(corner.w), "r"(corner.h), "r"(corner.d),
-      "r"(corner.sample)
+      "l"(&map), "r"(shared_address(&arrived)), "r"(channel), "r"(corner.w), "r"(corner.h),
+      "r"(corner.d), "r"(corner.sample)
       : "memory");
 }
 
 /// Walks the map's bounding box from `first`, across rows and samples, and reads each pixel at
 /// `offset` from there. Maps without a depth axis allow larger paddings and offsets.
 template <bool kHasDepth>
-INLINE void copy_im2col(void* to, const TensorMap& map, int channel, Position first, Spatial offset, Barrier& arrived) {
+INLINE void copy_im2col(void* to, const TensorMap& map, int channel, Position first, Spatial offset,
+                        Barrier& arrived) {
   const unsigned short d = offset.d, h = offset.h, w = offset.w;
   if constexpr (kHasDepth)
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(shared_address(to)),
-        "l"(&map), "r"(shared_address(&arrived)), "r"(channel), "r"(first.w), "r"(first.h), "r"(first.d),
-        "r"(first.sample), "h"(w), "h"(h), "h"(d)
+        "l"(&map), "r"(shared_address(&arrived)), "r"(channel), "r"(first.w), "r"(first.h),
+        "r"(first.d), "r"(first.sample), "h"(w), "h"(h), "h"(d)
         : "memory");
   else
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(to)),
-        "l"(&map), "r"(shared_address(&arrived)), "r"(channel), "r"(first.w), "r"(first.h), "r"(first.sample),
-        "h"(w), "h"(h)
+        "l"(&map), "r"(shared_address(&arrived)), "r"(channel), "r"(first.w), "r"(first.h),
+        "r"(first.sample), "h"(w), "h"(h)
         : "memory");
 }
 
@@ -146,7 +159,9 @@ struct Descriptor {
   INLINE u64 bits() const { return u64(high) << 32 | low; }
 
  private:
-  static INLINE unsigned encode(const void* start) { return (shared_address(start) & 0x3ffff) / 16; }
+  static INLINE unsigned encode(const void* start) {
+    return (shared_address(start) & 0x3ffff) / 16;
+  }
 };
 
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -22,8 +22,10 @@ std::int64_t chunk_bytes_for(const plan::View& input) {
 std::vector<std::int64_t> tile_widths(std::int64_t filters) {
   std::vector<std::int64_t> widths;
   for (const std::int64_t width : {16, 32, 64, 96, 128, 192, 256}) {
-    const bool divides_evenly = width % 3 != 0 || round_up(filters, width) < round_up(filters, width / 3 * 4);
-    if (divides_evenly && 3 * round_up(filters, width) <= 4 * round_up(filters, 16)) widths.push_back(width);
+    const bool divides_evenly =
+        width % 3 != 0 || round_up(filters, width) < round_up(filters, width / 3 * 4);
+    if (divides_evenly && 3 * round_up(filters, width) <= 4 * round_up(filters, 16))
+      widths.push_back(width);
   }
   return widths;
 }
@@ -31,13 +33,15 @@ std::vector<std::int64_t> tile_widths(std::int64_t filters) {
 std::int64_t registers_for(const plan::Layer& layer, const Schedule& schedule) {
   std::int64_t bytes_per_element = 4;
   for (const plan::View& operand : layer.operands) bytes_per_element += size_of(operand.type);
-  return schedule.crew.fragments * (schedule.tile_filters / 2 * bytes_per_element / 4 + 4) + kSpareRegisters;
+  return schedule.crew.fragments * (schedule.tile_filters / 2 * bytes_per_element / 4 + 4) +
+         kSpareRegisters;
 }
 
 /// Shares `budget` bytes between the rings, and adds to `found` each way that works.
 class StagePlanner {
  public:
-  StagePlanner(const Tiling& tiling, std::int64_t rounds, std::int64_t fixed_bytes, std::int64_t budget)
+  StagePlanner(const Tiling& tiling, std::int64_t rounds, std::int64_t fixed_bytes,
+               std::int64_t budget)
       : tiling_(tiling), rounds_(rounds), fixed_bytes_(fixed_bytes), room_(budget - fixed_bytes) {}
 
   /// All of the filter tile's weights stay in shared memory.
@@ -46,28 +50,34 @@ class StagePlanner {
     // With a single tile nothing hides the weights' arrival, so start on the first of them.
     if (rounds_ <= schedule.crew.teams && schedule.slab_taps % 3 == 0) schedule.slab_taps /= 3;
     schedule.weight_stages = schedule.slabs(tiling_);
-    return schedule.multicast == 1 && schedule.weight_stages <= 4 * kMostStages && fill_with_inputs(schedule);
+    return schedule.multicast == 1 && schedule.weight_stages <= 4 * kMostStages &&
+           fill_with_inputs(schedule);
   }
 
   /// The weights pass through a ring again for every tile.
   bool stream_weights(Schedule& schedule) const {
     const bool small_taps = schedule.tile_filters * schedule.chunk_bytes <= 8192;
     schedule.slab_taps = small_taps && tiling_.taps_per_load % 3 == 0 ? 3 : 1;
-    const std::int64_t inputs_room = tiling_.taps_per_load > 1
-                                         ? std::min<std::int64_t>(2, rounds_ * schedule.loads) * stage_bytes(schedule)
-                                         : room_ / (stage_bytes(schedule) + schedule.slab_bytes()) * stage_bytes(schedule);
-    schedule.weight_stages = std::min({(room_ - inputs_room) / schedule.slab_bytes(), kMostStages, schedule.slabs(tiling_)});
+    const std::int64_t inputs_room =
+        tiling_.taps_per_load > 1
+            ? std::min<std::int64_t>(2, rounds_ * schedule.loads) * stage_bytes(schedule)
+            : room_ / (stage_bytes(schedule) + schedule.slab_bytes()) * stage_bytes(schedule);
+    schedule.weight_stages = std::min(
+        {(room_ - inputs_room) / schedule.slab_bytes(), kMostStages, schedule.slabs(tiling_)});
     return schedule.weight_stages >= 3 && fill_with_inputs(schedule);
   }
 
  private:
-  std::int64_t stage_bytes(const Schedule& schedule) const { return round_up(tiling_.load_rows * schedule.chunk_bytes, 1024); }
+  std::int64_t stage_bytes(const Schedule& schedule) const {
+    return round_up(tiling_.load_rows * schedule.chunk_bytes, 1024);
+  }
 
   bool fill_with_inputs(Schedule& schedule) const {
     const std::int64_t weight_bytes = schedule.weight_stages * schedule.slab_bytes();
     const std::int64_t wanted = std::min(rounds_ * schedule.loads, kMostStages);
     schedule.input_stages = std::min((room_ - weight_bytes) / stage_bytes(schedule), wanted);
-    schedule.shared_bytes = fixed_bytes_ + weight_bytes + schedule.input_stages * stage_bytes(schedule);
+    schedule.shared_bytes =
+        fixed_bytes_ + weight_bytes + schedule.input_stages * stage_bytes(schedule);
     // A stage is released only once the next is in use, so one alone would deadlock.
     return schedule.input_stages >= std::min<std::int64_t>(wanted, 2);
   }
@@ -81,7 +91,8 @@ class StagePlanner {
 /// Tables, barriers and the sums that other blocks of a split send.
 std::int64_t fixed_bytes(const Schedule& schedule, std::int64_t table_bytes) {
   constexpr std::int64_t kBarrierBytes = 16 * 5 * kMostStages + 256;
-  const std::int64_t sums = schedule.crew.tile_rows() * schedule.tile_filters * 4 / schedule.split * (schedule.split - 1);
+  const std::int64_t sums =
+      schedule.crew.tile_rows() * schedule.tile_filters * 4 / schedule.split * (schedule.split - 1);
   return std::max<std::int64_t>(sums, 512) + table_bytes * schedule.tile_filters + kBarrierBytes;
 }
 
@@ -94,8 +105,10 @@ std::int64_t Schedule::workers(std::int64_t tiles, const Target& target) const {
 }
 
 std::string Schedule::name(const Tiling& tiling) const {
-  std::string text = formatted("{}{}{}x{} crew={}x{}x{} stages={}+{}", tiling.name, tiling.name.empty() ? "" : " ", crew.tile_rows(),
-                               tile_filters, crew.teams, crew.groups, crew.fragments, input_stages, weight_stages);
+  std::string text =
+      formatted("{}{}{}x{} crew={}x{}x{} stages={}+{}", tiling.name, tiling.name.empty() ? "" : " ",
+                crew.tile_rows(), tile_filters, crew.teams, crew.groups, crew.fragments,
+                input_stages, weight_stages);
   if (slab_taps > 1) text += formatted("x{}", slab_taps);
   if (blocks_per_sm > 1) text += formatted(" blocks={}", blocks_per_sm);
   if (split > 1) text += formatted(" split_k={}", split);
@@ -104,20 +117,25 @@ std::string Schedule::name(const Tiling& tiling) const {
 }
 
 std::vector<Crew> crews() {
-  return {{1, 1, 1}, {1, 1, 2}, {1, 2, 1}, {1, 2, 2}, {1, 3, 1}, {1, 4, 1}, {2, 1, 1}, {2, 1, 2}, {3, 1, 1}, {3, 1, 2}, {4, 1, 1}, {2, 2, 1}};
+  return {{1, 1, 1}, {1, 1, 2}, {1, 2, 1}, {1, 2, 2}, {1, 3, 1}, {1, 4, 1},
+          {2, 1, 1}, {2, 1, 2}, {3, 1, 1}, {3, 1, 2}, {4, 1, 1}, {2, 2, 1}};
 }
 
-std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, const Crew& crew, const Tiling& tiling) {
+std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, const Crew& crew,
+                                const Tiling& tiling) {
   const auto& conv = std::get<plan::Convolution>(layer.operation);
   const std::int64_t tiles = tiling.count(layer.input.extent.batch);
   const std::int64_t table_bytes = table_bytes_per_filter(layer);
   const std::int64_t chunk_bytes = chunk_bytes_for(layer.input);
-  const std::int64_t loads = plan::volume(conv.window.kernel) / tiling.taps_per_load *
-                             ceil_div(conv.channels_per_group() * size_of(conv.operand_type), chunk_bytes);
+  const std::int64_t loads =
+      plan::volume(conv.window.kernel) / tiling.taps_per_load *
+      ceil_div(conv.channels_per_group() * size_of(conv.operand_type), chunk_bytes);
   struct Sharing {
     std::int64_t split, multicast, blocks_per_sm, share_of_sm;
   };
-  static const std::vector<Sharing> kSharings{{1, 1, 1, 2}, {1, 1, 1, 1}, {1, 1, 2, 2}, {1, 2, 1, 1}, {2, 1, 1, 2}, {2, 1, 1, 1}, {4, 1, 1, 2}, {4, 1, 1, 1}};
+  static const std::vector<Sharing> kSharings{{1, 1, 1, 2}, {1, 1, 1, 1}, {1, 1, 2, 2},
+                                              {1, 2, 1, 1}, {2, 1, 1, 2}, {2, 1, 1, 1},
+                                              {4, 1, 1, 2}, {4, 1, 1, 1}};
 
   std::vector<Schedule> found;
   std::set<std::string> names;
@@ -134,14 +152,19 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, 
       const std::int64_t all_tiles = tiles * schedule.filter_tiles;
       const std::int64_t rounds = ceil_div(tiles, schedule.workers(tiles, target));
       const std::int64_t registers = registers_for(layer, schedule);
-      if (registers > register_limit(crew.threads() * sharing.blocks_per_sm) || rounds < crew.teams) continue;
+      if (registers > register_limit(crew.threads() * sharing.blocks_per_sm) || rounds < crew.teams)
+        continue;
       if (sharing.blocks_per_sm > 1 && all_tiles <= target.multiprocessors) continue;
-      if (sharing.split > 1 && (loads % sharing.split != 0 || all_tiles * sharing.split > target.multiprocessors)) continue;
+      if (sharing.split > 1 &&
+          (loads % sharing.split != 0 || all_tiles * sharing.split > target.multiprocessors))
+        continue;
       if (sharing.multicast > tiles) continue;
 
-      const StagePlanner planner(tiling, rounds, fixed_bytes(schedule, table_bytes), target.shared_bytes_per_block(sharing.share_of_sm));
+      const StagePlanner planner(tiling, rounds, fixed_bytes(schedule, table_bytes),
+                                 target.shared_bytes_per_block(sharing.share_of_sm));
       if (!planner.keep_weights(schedule) && !planner.stream_weights(schedule)) continue;
-      schedule.leaves_room = schedule.shared_bytes <= target.shared_bytes_per_block(2) && registers <= register_limit(2 * crew.threads());
+      schedule.leaves_room = schedule.shared_bytes <= target.shared_bytes_per_block(2) &&
+                             registers <= register_limit(2 * crew.threads());
       if (names.insert(schedule.name(tiling)).second) found.push_back(schedule);
     }
   return found;

@@ -37,8 +37,12 @@ struct Schedule {
   bool leaves_room = false;
 
   std::int64_t slab_bytes() const { return slab_taps * tile_filters * chunk_bytes; }
-  std::int64_t slabs(const Tiling& tiling) const { return loads * tiling.taps_per_load / slab_taps; }
-  bool weights_stay(const Tiling& tiling) const { return weight_stages == slabs(tiling) && multicast == 1; }
+  std::int64_t slabs(const Tiling& tiling) const {
+    return loads * tiling.taps_per_load / slab_taps;
+  }
+  bool weights_stay(const Tiling& tiling) const {
+    return weight_stages == slabs(tiling) && multicast == 1;
+  }
 
   /// Blocks, or clusters that split a reduction, among which one filter tile's `tiles` are shared.
   std::int64_t workers(std::int64_t tiles, const Target& target) const;
@@ -50,8 +54,10 @@ struct Schedule {
 std::vector<Crew> crews();
 
 /// The schedules with this crew and tiling that fit the target and are not plainly wasteful.
-std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, const Crew& crew, const Tiling& tiling);
+std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, const Crew& crew,
+                                const Tiling& tiling);
 
-double estimate_us(const plan::Layer& layer, const Target& target, const Schedule& schedule, const Tiling& tiling);
+double estimate_us(const plan::Layer& layer, const Target& target, const Schedule& schedule,
+                   const Tiling& tiling);
 
 }  // namespace qfuse::cuda

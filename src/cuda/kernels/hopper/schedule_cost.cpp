@@ -6,7 +6,8 @@
 
 namespace qfuse::cuda {
 
-double estimate_us(const plan::Layer& layer, const Target& target, const Schedule& schedule, const Tiling& tiling) {
+double estimate_us(const plan::Layer& layer, const Target& target, const Schedule& schedule,
+                   const Tiling& tiling) {
   const auto real = [](std::int64_t value) { return static_cast<double>(value); };
   const Crew& crew = schedule.crew;
   const std::int64_t tiles = tiling.count(layer.input.extent.batch);
@@ -16,20 +17,30 @@ double estimate_us(const plan::Layer& layer, const Target& target, const Schedul
   const double rounds = real(ceil_div(tiles, workers));
   const double sm_tiles = blocks_per_sm * rounds;
 
-  const double products = real(crew.tile_rows() / 64 * schedule.loads * tiling.taps_per_load * schedule.chunk_bytes / 32) *
-                          wgmma_cycles(schedule.tile_filters) + 20 * real(schedule.slabs(tiling));
+  const double products = real(crew.tile_rows() / 64 * schedule.loads * tiling.taps_per_load *
+                               schedule.chunk_bytes / 32) *
+                              wgmma_cycles(schedule.tile_filters) +
+                          20 * real(schedule.slabs(tiling));
   const double input_bytes = real(schedule.loads * tiling.load_rows * schedule.chunk_bytes);
-  const double weight_bytes = real(schedule.slabs(tiling) * schedule.slab_bytes()) / (schedule.weights_stay(tiling) ? rounds : 1);
+  const double weight_bytes = real(schedule.slabs(tiling) * schedule.slab_bytes()) /
+                              (schedule.weights_stay(tiling) ? rounds : 1);
   const double active = real(std::min(blocks, target.multiprocessors));
-  const double in_flight = real(schedule.shared_bytes) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
-  const double loading = std::max({(input_bytes + weight_bytes) / 55, (input_bytes + weight_bytes / real(schedule.multicast)) * active / 4500,
-                                   (input_bytes + weight_bytes) * 1200 / in_flight});
-  const double run = real(FilterTiles(layer, schedule.tile_filters).run() * size_of(layer.outputs.front().type));
+  const double in_flight =
+      real(schedule.shared_bytes) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
+  const double loading =
+      std::max({(input_bytes + weight_bytes) / 55,
+                (input_bytes + weight_bytes / real(schedule.multicast)) * active / 4500,
+                (input_bytes + weight_bytes) * 1200 / in_flight});
+  const double run =
+      real(FilterTiles(layer, schedule.tile_filters).run() * size_of(layer.outputs.front().type));
   const double instructions = 2 + 24 / run + 3 * real(std::ssize(layer.operands));
-  const double epilogue = (real(crew.tile_rows() * schedule.tile_filters) * instructions / 128 + 60 * real(crew.groups)) / real(schedule.split);
+  const double epilogue = (real(crew.tile_rows() * schedule.tile_filters) * instructions / 128 +
+                           60 * real(crew.groups)) /
+                          real(schedule.split);
 
   const double teams = real(crew.teams) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
-  const double latency = std::max(products, loading) + epilogue * (crew.groups > 1 ? 1.3 : 2) + (layer.operands.empty() ? 300 : 900);
+  const double latency = std::max(products, loading) + epilogue * (crew.groups > 1 ? 1.3 : 2) +
+                         (layer.operands.empty() ? 300 : 900);
   const double per_tile = std::max({products, loading, epilogue * 1.2, latency / teams});
   double cycles = latency + (sm_tiles - 1) * per_tile + 900;
   if (schedule.split > 1) cycles += 700;

@@ -7,21 +7,28 @@ namespace qfuse::cuda {
 namespace {
 
 /// Gemm and plain 1x1 convolutions: output pixel i reads input pixel i.
-bool input_is_matrix(const plan::Window& window) { return window == plan::Window{.input = window.input, .output = window.input}; }
+bool input_is_matrix(const plan::Window& window) {
+  return window == plan::Window{.input = window.input, .output = window.input};
+}
 
 std::vector<Tiling> tilings(const plan::Layer& layer, std::int64_t rows) {
   const plan::Window window = std::get<plan::Convolution>(layer.operation).window;
   return {{.load_rows = rows,
            .taps_per_load = 1,
-           .count = [=](std::int64_t samples) { return ceil_div(samples * plan::volume(window.output), rows); },
+           .count =
+               [=](std::int64_t samples) {
+                 return ceil_div(samples * plan::volume(window.output), rows);
+               },
            .map =
                [=, input = layer.input](std::int64_t samples, std::int64_t channels) {
-                 return input_is_matrix(window) ? matrix_map(input, samples, channels, rows)
-                                                : im2col_map(input, samples, channels, rows, window);
+                 return input_is_matrix(window)
+                            ? matrix_map(input, samples, channels, rows)
+                            : im2col_map(input, samples, channels, rows, window);
                },
            .add_constants =
                [=](KernelSource& source) {
-                 source.flag("kInputIsMatrix", input_is_matrix(window)).flag("kHasDepth", has_depth(window));
+                 source.flag("kInputIsMatrix", input_is_matrix(window))
+                     .flag("kHasDepth", has_depth(window));
                }}};
 }
 
@@ -30,7 +37,9 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
   return im2col_applies(std::get<plan::Convolution>(layer.operation).window);
 }
 
-Tactics tactics(const plan::Layer& layer, const Target& target) { return pipeline_tactics(kImplicitGemm.name, tilings, layer, target); }
+Tactics tactics(const plan::Layer& layer, const Target& target) {
+  return pipeline_tactics(kImplicitGemm.name, tilings, layer, target);
+}
 
 }  // namespace
 

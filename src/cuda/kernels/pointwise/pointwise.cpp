@@ -9,12 +9,16 @@ class PointwiseTactic final : public RunPerThreadTactic {
   PointwiseTactic(const plan::Layer& layer, const Target& target)
       : RunPerThreadTactic(kPointwise.name, layer, target, widest_run(layer), 1, 1) {}
 
-  std::string source(const plan::Layer& layer) const override { return common_source(layer).include(family()); }
+  std::string source(const plan::Layer& layer) const override {
+    return common_source(layer).include(family());
+  }
 };
 
 Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }
 
-Tactics tactics(const plan::Layer& layer, const Target& target) { return {std::make_shared<PointwiseTactic>(layer, target)}; }
+Tactics tactics(const plan::Layer& layer, const Target& target) {
+  return {std::make_shared<PointwiseTactic>(layer, target)};
+}
 
 }  // namespace
 

@@ -1,13 +1,15 @@
 // The epilogue alone, on the elements of any view.
 #include "common/run_per_thread.cuh"
 
-extern "C" __global__ __launch_bounds__(kThreads) void pointwise(const __grid_constant__ Arguments arguments) {
+extern "C" __global__ __launch_bounds__(kThreads) void pointwise(
+    const __grid_constant__ Arguments arguments) {
   release_next_kernel();
   const RunOfOutput mine = run_of_output(arguments, thread_in_grid());
   await_previous_kernel();
   if (!mine.exists) return;
 
-  const Run<kRun> run = load_run<kInput, kRun>(arguments.input, offset_of<kInput>(mine.pixel), mine.channel);
+  const Run<kRun> run =
+      load_run<kInput, kRun>(arguments.input, offset_of<kInput>(mine.pixel), mine.channel);
   float sources[kRun];
 #pragma unroll
   for (int i = 0; i < kRun; ++i) sources[i] = run.value<kInput.type>(i);

@@ -4,11 +4,14 @@
 namespace qfuse::cuda {
 namespace {
 
-std::int64_t taps_of(const plan::Layer& layer) { return plan::volume(std::get<plan::Pooling>(layer.operation).window.kernel); }
+std::int64_t taps_of(const plan::Layer& layer) {
+  return plan::volume(std::get<plan::Pooling>(layer.operation).window.kernel);
+}
 
 class PoolingTactic final : public RunPerThreadTactic {
  public:
-  PoolingTactic(const plan::Layer& layer, const Target& target, std::int64_t run, std::int64_t lanes)
+  PoolingTactic(const plan::Layer& layer, const Target& target, std::int64_t run,
+                std::int64_t lanes)
       : RunPerThreadTactic(kPooling.name, layer, target, run, lanes, taps_of(layer)) {}
 
   std::string source(const plan::Layer& layer) const override {
@@ -30,7 +33,8 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
   Tactics found;
   for (std::int64_t run = widest_run(layer); run >= 4; run /= 4)
     for (const std::int64_t lanes : {1, 8, 32})
-      if (lanes == 1 || 2 * lanes <= taps_of(layer)) found.push_back(std::make_shared<PoolingTactic>(layer, target, run, lanes));
+      if (lanes == 1 || 2 * lanes <= taps_of(layer))
+        found.push_back(std::make_shared<PoolingTactic>(layer, target, run, lanes));
   return found;
 }
 

@@ -1,5 +1,5 @@
-// Maximum and average pools of any window. kLanes lanes of a warp share the taps of one run, so that
-// a global pool, with few outputs and many taps, still fills the GPU.
+// Maximum and average pools of any window. kLanes lanes of a warp share the taps of one run, so
+// that a global pool, with few outputs and many taps, still fills the GPU.
 #include "common/run_per_thread.cuh"
 
 using Sum = SumOf<kInput.type>;
@@ -8,23 +8,29 @@ INLINE int combine(int a, int b) { return kMaximum ? max(a, b) : a + b; }
 INLINE float combine(float a, float b) { return kMaximum ? fmaxf(a, b) : a + b; }
 
 INLINE Sum identity() {
-  if constexpr (!kMaximum) return 0;
-  else if constexpr (is_code(kInput.type)) return -128;
-  else return -__uint_as_float(0x7f800000);
+  if constexpr (!kMaximum)
+    return 0;
+  else if constexpr (is_code(kInput.type))
+    return -128;
+  else
+    return -__uint_as_float(0x7f800000);
 }
 
 /// In ceil mode a window may reach past the padding, and those taps never count.
 INLINE bool is_counted(Position at) {
   if constexpr (!kCountPadding) return is_inside(at, kWindow.input);
-  return at.d < kWindow.input.d + kWindow.pad_after.d && at.h < kWindow.input.h + kWindow.pad_after.h &&
+  return at.d < kWindow.input.d + kWindow.pad_after.d &&
+         at.h < kWindow.input.h + kWindow.pad_after.h &&
          at.w < kWindow.input.w + kWindow.pad_after.w;
 }
 
-extern "C" __global__ __launch_bounds__(kThreads) void pooling(const __grid_constant__ Arguments arguments) {
+extern "C" __global__ __launch_bounds__(kThreads) void pooling(
+    const __grid_constant__ Arguments arguments) {
   release_next_kernel();
   constexpr int kRunsPerWarp = 32 / kLanes;
   const int lane = threadIdx.x % 32, first_tap = lane / kRunsPerWarp;
-  const RunOfOutput mine = run_of_output(arguments, thread_in_grid() / 32 * kRunsPerWarp + lane % kRunsPerWarp);
+  const RunOfOutput mine =
+      run_of_output(arguments, thread_in_grid() / 32 * kRunsPerWarp + lane % kRunsPerWarp);
   const Position output = position_of(mine.pixel, kWindow.output);
   Sum totals[kRun];
 #pragma unroll
@@ -43,7 +49,8 @@ extern "C" __global__ __launch_bounds__(kThreads) void pooling(const __grid_cons
       const Position at = tap_position(kWindow, output, tap);
       counted += tap < kTaps && is_counted(at);
       loaded[j] = mine.exists && tap < kTaps && is_inside(at, kWindow.input);
-      if (loaded[j]) runs[j] = load_run<kInput, kRun>(arguments.input, offset_of<kInput>(at), mine.channel);
+      if (loaded[j])
+        runs[j] = load_run<kInput, kRun>(arguments.input, offset_of<kInput>(at), mine.channel);
     }
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {
@@ -68,6 +75,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void pooling(const __grid_cons
 
   float sources[kRun];
 #pragma unroll
-  for (int i = 0; i < kRun; ++i) sources[i] = kMaximum ? float(totals[i]) : __fdiv_rn(totals[i], counted);
+  for (int i = 0; i < kRun; ++i)
+    sources[i] = kMaximum ? float(totals[i]) : __fdiv_rn(totals[i], counted);
   finish_run(arguments, mine.pixel, mine.channel, sources);
 }

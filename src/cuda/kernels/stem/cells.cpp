@@ -9,7 +9,8 @@ namespace {
 
 /// How far a tap lies from the start of the window's first cell.
 std::int64_t pixel_of_tap(const plan::Window& window, int axis, std::int64_t tap) {
-  return round_up(window.pad_before[axis], window.stride[axis]) - window.pad_before[axis] + tap * window.dilation[axis];
+  return round_up(window.pad_before[axis], window.stride[axis]) - window.pad_before[axis] +
+         tap * window.dilation[axis];
 }
 
 }  // namespace
@@ -39,14 +40,18 @@ Tensor pack_cell_weights(const plan::Convolution& conv, const FilterTiles& tiles
     const std::int64_t depth = tap / (window.kernel[1] * window.kernel[2]);
     const std::int64_t y = pixel_of_tap(window, 1, tap / window.kernel[2] % window.kernel[1]);
     const std::int64_t x = pixel_of_tap(window, 2, tap % window.kernel[2]);
-    const std::int64_t row = (depth * channels + i % channels) * window.stride[1] + y % window.stride[1];
+    const std::int64_t row =
+        (depth * channels + i % channels) * window.stride[1] + y % window.stride[1];
     const std::int64_t byte = (row * window.stride[2] + x % window.stride[2]) * element_bytes;
-    const std::int64_t slice = (byte / 16 * cells.taps[1] + y / window.stride[1]) * cells.taps[2] + x / window.stride[2];
+    const std::int64_t slice =
+        (byte / 16 * cells.taps[1] + y / window.stride[1]) * cells.taps[2] + x / window.stride[2];
     for (std::int64_t column = 0; column < tiles.count() * tiles.width(); ++column) {
       const std::int64_t filter = tiles.filter_in_column(column);
       if (filter >= conv.filters()) continue;
-      const std::int64_t piece = (column / tiles.width() * slices + slice) * tiles.width() + column % tiles.width();
-      std::memcpy(&packed.bytes()[piece * 16 + byte % 16], &weights.bytes()[(filter * length + i) * element_bytes], element_bytes);
+      const std::int64_t piece =
+          (column / tiles.width() * slices + slice) * tiles.width() + column % tiles.width();
+      std::memcpy(&packed.bytes()[piece * 16 + byte % 16],
+                  &weights.bytes()[(filter * length + i) * element_bytes], element_bytes);
     }
   }
   return packed;

@@ -28,7 +28,8 @@ INLINE float to_operand(float x) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
     return __uint_as_float(rounded);
   } else if constexpr (is_code(kOperandType) && !is_code(kInput.type)) {
-    return kInputZeroPoint == 0 ? divide_by_scale(x) : round_and_shift(divide_by_scale(x), kInputZeroPoint);
+    return kInputZeroPoint == 0 ? divide_by_scale(x)
+                                : round_and_shift(divide_by_scale(x), kInputZeroPoint);
   } else {
     return x;
   }
@@ -45,7 +46,8 @@ struct Cell {
 
   /// Elements are ordered by depth tap, channel, height and width.
   INLINE Position position(int row, int column) const {
-    return {corner.sample, corner.d + row / (kInput.channels * kWindow.stride.h) * kWindow.dilation.d,
+    return {corner.sample,
+            corner.d + row / (kInput.channels * kWindow.stride.h) * kWindow.dilation.d,
             corner.h + row % kWindow.stride.h, corner.w + (kWideRows ? 0 : column)};
   }
 
@@ -57,12 +59,15 @@ struct Cell {
 #pragma unroll
       for (int column = 0; column < (kWideRows ? 1 : kCellWidth); ++column) {
         const Position at = position(row, column);
-        const auto* element = start + offset_of<kInput>(Position{0, at.d - corner.d, at.h - corner.h, column}) +
-                              row / kWindow.stride.h % kInput.channels * kInput.channel_stride;
+        const auto* element =
+            start + offset_of<kInput>(Position{0, at.d - corner.d, at.h - corner.h, column}) +
+            row / kWindow.stride.h % kInput.channels * kInput.channel_stride;
         rows[row][column] = {};
         if (!is_inside(at, kWindow.input)) continue;
-        if constexpr (kWideRows) load_words<kRowBytes, kRowBytes>(element, rows[row][0].words);
-        else rows[row][column].words[0] = *element;
+        if constexpr (kWideRows)
+          load_words<kRowBytes, kRowBytes>(element, rows[row][0].words);
+        else
+          rows[row][column].words[0] = *element;
       }
   }
 
@@ -71,7 +76,8 @@ struct Cell {
     if (row >= kCellRows) return 0;
     // Padding must be code 0, as in the other families.
     if (kInputZeroPoint != 0 && !is_inside(position(row, column), kWindow.input)) return 0;
-    return to_operand(rows[row][kWideRows ? 0 : column].template value<kInput.type>(kWideRows ? column : 0));
+    return to_operand(
+        rows[row][kWideRows ? 0 : column].template value<kInput.type>(kWideRows ? column : 0));
   }
 
   INLINE uint4 plane(int index) const {
@@ -79,7 +85,8 @@ struct Cell {
 #pragma unroll
     for (int i = 0; i < kPerPlane; i += 4) {
       const int first = index * kPerPlane + i;
-      run.template set_four<kOperandType>(i, {operand(first), operand(first + 1), operand(first + 2), operand(first + 3)});
+      run.template set_four<kOperandType>(
+          i, {operand(first), operand(first + 1), operand(first + 2), operand(first + 3)});
     }
     return {run.words[0], run.words[1], run.words[2], run.words[3]};
   }

@@ -16,12 +16,14 @@ constexpr std::int64_t kMostPoolTaps = 25;
 
 /// Without a max-pool, a window of one tap.
 plan::Window pool_of(const plan::Convolution& conv) {
-  return conv.max_pool.value_or(plan::Window{.input = conv.window.output, .output = conv.window.output});
+  return conv.max_pool.value_or(
+      plan::Window{.input = conv.window.output, .output = conv.window.output});
 }
 
 /// The sizes that follow from a tile of the layer's output.
 struct StemTile {
-  StemTile(const plan::Layer& layer, const Target& target, const plan::Spatial& output_tile, std::int64_t warpgroups)
+  StemTile(const plan::Layer& layer, const Target& target, const plan::Spatial& output_tile,
+           std::int64_t warpgroups)
       : output(output_tile), groups(warpgroups) {
     const auto& conv = std::get<plan::Convolution>(layer.operation);
     const Cells cells(conv);
@@ -29,18 +31,23 @@ struct StemTile {
     const std::int64_t result_bytes = size_of(layer.outputs.front().type);
     // Pooling moves 16 bytes at a time, which a thread holds only in tiles of 64 bytes or more.
     filters = conv.filters() > 32 || (conv.max_pool && result_bytes == 1) ? 64 : 32;
-    for (const int axis : {1, 2}) convolved[axis] = (output[axis] - 1) * pool.stride[axis] + pool.kernel[axis];
-    per_sample = pool.output[0] * ceil_div(pool.output[1], output[1]) * ceil_div(pool.output[2], output[2]);
+    for (const int axis : {1, 2})
+      convolved[axis] = (output[axis] - 1) * pool.stride[axis] + pool.kernel[axis];
+    per_sample =
+        pool.output[0] * ceil_div(pool.output[1], output[1]) * ceil_div(pool.output[2], output[2]);
 
     const std::int64_t pitch = convolved[2] + cells.taps[2] - 1;
     fragments = ceil_div(convolved[1] * pitch, 64);
     loaded_cells = (convolved[1] + cells.taps[1] - 1) * pitch;
     plane_cells = fragments * 64 + (cells.taps[1] - 1) * pitch + cells.taps[2];
-    cells_in_flight = std::clamp<std::int64_t>(48 / cells.elements, 1, ceil_div(loaded_cells, 128 * groups));
+    cells_in_flight =
+        std::clamp<std::int64_t>(48 / cells.elements, 1, ceil_div(loaded_cells, 128 * groups));
     const std::int64_t results = conv.max_pool ? convolved[1] * pitch * filters * result_bytes : 0;
-    shared_bytes = (cells.products() * 32 + table_bytes_per_filter(layer)) * filters + cells.planes * plane_cells * 16 + results + 256;
+    shared_bytes = (cells.products() * 32 + table_bytes_per_filter(layer)) * filters +
+                   cells.planes * plane_cells * 16 + results + 256;
     blocks_per_sm = kWarpgroupsPerSm / groups;
-    while (blocks_per_sm > 0 && shared_bytes > target.shared_bytes_per_block(blocks_per_sm)) --blocks_per_sm;
+    while (blocks_per_sm > 0 && shared_bytes > target.shared_bytes_per_block(blocks_per_sm))
+      --blocks_per_sm;
   }
 
   static constexpr std::int64_t kWarpgroupsPerSm = 4;  // What the registers allow.
@@ -55,24 +62,34 @@ double estimate(const plan::Layer& layer, const Target& target, const StemTile& 
   const auto& conv = std::get<plan::Convolution>(layer.operation);
   const Cells cells(conv);
   const auto real = [](std::int64_t value) { return static_cast<double>(value); };
-  const std::int64_t tiles = layer.input.extent.batch * tile.per_sample * ceil_div(conv.filters(), tile.filters);
+  const std::int64_t tiles =
+      layer.input.extent.batch * tile.per_sample * ceil_div(conv.filters(), tile.filters);
   const std::int64_t sm_tiles = ceil_div(tiles, target.multiprocessors);
 
   const double products = real(cells.products()) * wgmma_cycles(tile.filters);
   const double epilogue = real(2 * tile.filters);
   const double loading = real(tile.loaded_cells * cells.elements) / 16;
-  const double pooling = conv.max_pool ? real(plan::volume(tile.output) * plan::volume(conv.max_pool->kernel) * tile.filters) / 100 : 0;
+  const double pooling =
+      conv.max_pool
+          ? real(plan::volume(tile.output) * plan::volume(conv.max_pool->kernel) * tile.filters) /
+                100
+          : 0;
   const double busy = real(tile.fragments) * products + loading + pooling;
-  const double latency = 1200 * real(ceil_div(tile.loaded_cells, 128 * tile.groups * tile.cells_in_flight)) +
-                         real(ceil_div(tile.fragments, tile.groups)) * (products + 2 * epilogue + 100) +
-                         3 * (loading + pooling) / real(tile.groups);
-  return cost::microseconds(layer, std::max(real(sm_tiles) * busy + latency / 2, real(ceil_div(sm_tiles, tile.blocks_per_sm)) * latency));
+  const double latency =
+      1200 * real(ceil_div(tile.loaded_cells, 128 * tile.groups * tile.cells_in_flight)) +
+      real(ceil_div(tile.fragments, tile.groups)) * (products + 2 * epilogue + 100) +
+      3 * (loading + pooling) / real(tile.groups);
+  return cost::microseconds(layer,
+                            std::max(real(sm_tiles) * busy + latency / 2,
+                                     real(ceil_div(sm_tiles, tile.blocks_per_sm)) * latency));
 }
 
 class StemTactic final : public Tactic {
  public:
   StemTactic(const plan::Layer& layer, const Target& target, const StemTile& tile)
-      : Tactic(kStem.name, formatted("{}x{} groups={}", tile.output[1], tile.output[2], tile.groups), estimate(layer, target, tile)),
+      : Tactic(kStem.name,
+               formatted("{}x{} groups={}", tile.output[1], tile.output[2], tile.groups),
+               estimate(layer, target, tile)),
         multiprocessors_(target.multiprocessors),
         tile_(tile) {}
 
@@ -107,10 +124,12 @@ class StemTactic final : public Tactic {
 
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
     const std::int64_t filter_tiles = FilterTiles(layer, tile_.filters).count();
-    return {.blocks = std::clamp<std::int64_t>(multiprocessors_ * tile_.blocks_per_sm / filter_tiles, 1, samples * tile_.per_sample),
-            .filter_tiles = filter_tiles,
-            .threads = 128 * tile_.groups,
-            .shared_bytes = tile_.shared_bytes};
+    return {
+        .blocks = std::clamp<std::int64_t>(multiprocessors_ * tile_.blocks_per_sm / filter_tiles, 1,
+                                           samples * tile_.per_sample),
+        .filter_tiles = filter_tiles,
+        .threads = 128 * tile_.groups,
+        .shared_bytes = tile_.shared_bytes};
   }
 
  private:
@@ -121,10 +140,13 @@ class StemTactic final : public Tactic {
 Verdict pool_fuses(const plan::Window& pool) {
   if (pool.kernel[0] != 1 || pool.stride[0] != 1 || pool.output[0] != pool.input[0])
     return Verdict::no("pools only within a plane, not in depth");
-  if (plan::volume(pool.kernel) > kMostPoolTaps) return Verdict::no("pools at most {} taps; got {}", kMostPoolTaps, plan::volume(pool.kernel));
+  if (plan::volume(pool.kernel) > kMostPoolTaps)
+    return Verdict::no("pools at most {} taps; got {}", kMostPoolTaps, plan::volume(pool.kernel));
   for (const int axis : {1, 2}) {
-    const std::int64_t last_start = (pool.output[axis] - 1) * pool.stride[axis] - pool.pad_before[axis];
-    if (pool.dilation[axis] != 1 || pool.pad_before[axis] >= pool.kernel[axis] || last_start >= pool.input[axis])
+    const std::int64_t last_start =
+        (pool.output[axis] - 1) * pool.stride[axis] - pool.pad_before[axis];
+    if (pool.dilation[axis] != 1 || pool.pad_before[axis] >= pool.kernel[axis] ||
+        last_start >= pool.input[axis])
       return Verdict::no("needs a pool without dilation, whose every window touches the image");
   }
   return Verdict::yes();
@@ -134,10 +156,12 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
   if (Verdict verdict = wgmma_applies(layer, target); !verdict) return verdict;
   const auto& conv = std::get<plan::Convolution>(layer.operation);
   if (conv.channels_per_group() > kMostChannels)
-    return Verdict::no("needs at most {} input channels; got {}", kMostChannels, conv.channels_per_group());
+    return Verdict::no("needs at most {} input channels; got {}", kMostChannels,
+                       conv.channels_per_group());
   const Cells cells(conv);
   if (cells.elements > kMostCellElements)
-    return Verdict::no("needs at most {} for channels x kernel depth x strides; got {}", kMostCellElements, cells.elements);
+    return Verdict::no("needs at most {} for channels x kernel depth x strides; got {}",
+                       kMostCellElements, cells.elements);
   if (cells.products() > kMostProducts) return Verdict::no("needs a smaller window");
   // Outside this range, divide_by_scale() would overflow or underflow.
   if (!(conv.input_scale > 1e-20F && conv.input_scale < 1e20F))
@@ -147,14 +171,18 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
   const plan::Spatial size = layer.outputs.front().extent.spatial;
-  const auto even_parts = [](std::int64_t extent, std::int64_t most) { return ceil_div(extent, ceil_div(extent, most)); };
+  const auto even_parts = [](std::int64_t extent, std::int64_t most) {
+    return ceil_div(extent, ceil_div(extent, most));
+  };
   std::set<plan::Spatial> shapes;
   for (const std::int64_t height : {2, 4, 7, 8, 14, 16, 28})
-    for (const std::int64_t width : {14, 28, 60, 124}) shapes.insert({1, even_parts(size[1], height), even_parts(size[2], width)});
+    for (const std::int64_t width : {14, 28, 60, 124})
+      shapes.insert({1, even_parts(size[1], height), even_parts(size[2], width)});
   Tactics found;
   for (const plan::Spatial& shape : shapes)
     for (const std::int64_t groups : {1, 2, 4})
-      if (const StemTile tile(layer, target, shape, groups); tile.blocks_per_sm > 0 && groups <= tile.fragments)
+      if (const StemTile tile(layer, target, shape, groups);
+          tile.blocks_per_sm > 0 && groups <= tile.fragments)
         found.push_back(std::make_shared<StemTactic>(layer, target, tile));
   return found;
 }

@@ -1,8 +1,8 @@
 // A convolution of few input channels, with the input's conversion and a max-pool fused.
 //
-// For each tile, a block turns the input into cells (cells.cuh), multiplies them as one long line of
-// rows of kPitch cells, and either stores the results or keeps them in shared memory to pool them.
-// Several blocks share a multiprocessor, so that these phases overlap.
+// For each tile, a block turns the input into cells (cells.cuh), multiplies them as one long line
+// of rows of kPitch cells, and either stores the results or keeps them in shared memory to pool
+// them. Several blocks share a multiprocessor, so that these phases overlap.
 #include "hopper/fragments.cuh"
 #include "stem/cells.cuh"
 
@@ -37,7 +37,8 @@ struct TablesInRegisters {
 
   INLINE explicit TablesInRegisters(const TileTables& tables) {
 #pragma unroll
-    for (int i = 0; i < kTileFilters / 16; ++i) of[i / (kRun / 4)][i % (kRun / 4)] = tables.entries(0, 4 * i);
+    for (int i = 0; i < kTileFilters / 16; ++i)
+      of[i / (kRun / 4)][i % (kRun / 4)] = tables.entries(0, 4 * i);
   }
   INLINE TableEntries entries(int span, int first) const { return of[span][first / 4]; }
 };
@@ -55,14 +56,17 @@ INLINE void load_cells(const Arguments& arguments, Shared& shared, Position orig
 #pragma unroll
     for (int i = 0; i < kCellsInFlight; ++i) {
       const unsigned cell = min(first + i * kThreads, kCells - 1);
-      cells[i].load(arguments.input, {origin.sample, depth, (origin.h + int(cell / kPitch) - kCellsBefore.h) * kWindow.stride.h,
-                                      (origin.w + int(cell % kPitch) - kCellsBefore.w) * kWindow.stride.w});
+      cells[i].load(arguments.input,
+                    {origin.sample, depth,
+                     (origin.h + int(cell / kPitch) - kCellsBefore.h) * kWindow.stride.h,
+                     (origin.w + int(cell % kPitch) - kCellsBefore.w) * kWindow.stride.w});
     }
 #pragma unroll
     for (int i = 0; i < kCellsInFlight; ++i) {
       if (first + i * kThreads >= kCells) break;
 #pragma unroll
-      for (int plane = 0; plane < kPlanes; ++plane) shared.planes[plane][first + i * kThreads] = cells[i].plane(plane);
+      for (int plane = 0; plane < kPlanes; ++plane)
+        shared.planes[plane][first + i * kThreads] = cells[i].plane(plane);
     }
   }
   fence_for_async_units();
@@ -70,7 +74,8 @@ INLINE void load_cells(const Arguments& arguments, Shared& shared, Position orig
 
 INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin) {
   const TablesInRegisters tables(shared.tables);
-  const Descriptor weights = Descriptor::unswizzled(shared.weights).with_halves_apart(sizeof(shared.weights[0]));
+  const Descriptor weights =
+      Descriptor::unswizzled(shared.weights).with_halves_apart(sizeof(shared.weights[0]));
 #pragma unroll 1
   for (int fragment = warp_index() / 4; fragment < kTileFragments; fragment += kGroups) {
     Fragments<1> mine;
@@ -79,7 +84,8 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
 #pragma unroll
     for (int product = 0; product < kProducts; ++product) {
       // An odd slice is paired with itself, against zero weights.
-      const int low = slice_byte(2 * product), high = slice_byte(smaller(2 * product + 1, kSlices - 1));
+      const int low = slice_byte(2 * product),
+                high = slice_byte(smaller(2 * product + 1, kSlices - 1));
       wgmma(mine.sums[0], (cells + low).with_halves_apart(high - low).bits(),
             (weights + 2 * product * sizeof(shared.weights[0])).bits(), product > 0);
     }
@@ -87,16 +93,22 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
 
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const unsigned cell = fragment * 64 + mine.place_of(row), h = cell / kPitch, w = cell % kPitch;
+      const unsigned cell = fragment * 64 + mine.place_of(row), h = cell / kPitch,
+                     w = cell % kPitch;
       const Position at{origin.sample, origin.d, origin.h + int(h), origin.w + int(w)};
-      mine.pixels[row] = h < kTile.h && w < kTile.w && is_inside(at, kWindow.output) ? pixel_at(at, kWindow.output) : -1;
+      mine.pixels[row] = h < kTile.h && w < kTile.w && is_inside(at, kWindow.output)
+                             ? pixel_at(at, kWindow.output)
+                             : -1;
     }
     mine.load_operands(arguments, blockIdx.y);
     mine.await_sums();
     if constexpr (kPooled) {
-      mine.finish(arguments, tables, blockIdx.y, [&](int row, int channel, const OutputRuns<kRun>& outputs) {
-        store_words<16, 16>(shared.result(fragment * 64 + mine.place_of(row), channel % kTileFilters), outputs.of[0].words);
-      });
+      mine.finish(arguments, tables, blockIdx.y,
+                  [&](int row, int channel, const OutputRuns<kRun>& outputs) {
+                    store_words<16, 16>(
+                        shared.result(fragment * 64 + mine.place_of(row), channel % kTileFilters),
+                        outputs.of[0].words);
+                  });
     } else {
       mine.finish(arguments, tables, blockIdx.y);
     }
@@ -112,14 +124,20 @@ struct PackedMaximum {
   INLINE explicit PackedMaximum(unsigned word = 0) : high(word), low(word << 8) {}
 
   static INLINE unsigned larger(unsigned a, unsigned b) {
-    if constexpr (kOutput.type == Type::f32) return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
-    else if constexpr (kOutput.type == Type::f16) asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else if constexpr (kOutput.type == Type::i8) asm("max.s16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else asm("max.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    if constexpr (kOutput.type == Type::f32)
+      return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
+    else if constexpr (kOutput.type == Type::f16)
+      asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else if constexpr (kOutput.type == Type::i8)
+      asm("max.s16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else
+      asm("max.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
   }
   INLINE void add(unsigned word) { high = larger(high, word), low = larger(low, word << 8); }
-  INLINE unsigned word() const { return is_code(kOutput.type) ? __byte_perm(low, high, 0x7351) : high; }
+  INLINE unsigned word() const {
+    return is_code(kOutput.type) ? __byte_perm(low, high, 0x7351) : high;
+  }
 };
 
 /// `first` is the tile's first pooled pixel, `origin` its first convolved one.
@@ -141,31 +159,36 @@ INLINE void pool(const Arguments& arguments, Shared& shared, Position first, Pos
       load_words<16, 16>(shared.result(h * kPitch + w, channel), words);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (tap == 0) maxima[i] = PackedMaximum(words[i]);
-        else maxima[i].add(words[i]);
+        if (tap == 0)
+          maxima[i] = PackedMaximum(words[i]);
+        else
+          maxima[i].add(words[i]);
       }
     }
     const Run<kRun> run{{maxima[0].word(), maxima[1].word(), maxima[2].word(), maxima[3].word()}};
-    store_run<kOutput>(arguments.output(0), offset_of<kOutput>(at), blockIdx.y * kTileFilters + channel, run);
+    store_run<kOutput>(arguments.output(0), offset_of<kOutput>(at),
+                       blockIdx.y * kTileFilters + channel, run);
   }
 }
 
-extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(const __grid_constant__ Arguments arguments) {
+extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
+    const __grid_constant__ Arguments arguments) {
   extern __shared__ __align__(128) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   if (threadIdx.x == 0) {
     shared.constants_arrived.init(1);
     fence_for_async_units();
     shared.constants_arrived.expect(sizeof(shared.weights) + TileTables::kBytes);
-    copy_bytes(shared.weights, arguments.weights + blockIdx.y * sizeof(shared.weights), sizeof(shared.weights),
-               shared.constants_arrived);
+    copy_bytes(shared.weights, arguments.weights + blockIdx.y * sizeof(shared.weights),
+               sizeof(shared.weights), shared.constants_arrived);
     shared.tables.copy(arguments, blockIdx.y, shared.constants_arrived);
   }
   release_next_kernel();
   await_previous_kernel();
 
   // Without a pool, kPool is a window of one tap.
-  constexpr Spatial kTiles{kPool.output.d, ceil_div(kPool.output.h, kOutputTile.h), ceil_div(kPool.output.w, kOutputTile.w)};
+  constexpr Spatial kTiles{kPool.output.d, ceil_div(kPool.output.h, kOutputTile.h),
+                           ceil_div(kPool.output.w, kOutputTile.w)};
   for (int tile = blockIdx.x; tile < arguments.samples * volume(kTiles); tile += gridDim.x) {
     Position first = position_of(tile, kTiles);
     first.h *= kOutputTile.h;

@@ -8,7 +8,8 @@ struct HaloTiling {
   static constexpr int kTapsPerLoad = kWindow.kernel.h * kWindow.kernel.w;
 
   static constexpr int tap_row(int tap) {
-    return tap / kWindow.kernel.w * kWindow.dilation.h * kPitch + tap % kWindow.kernel.w * kWindow.dilation.w;
+    return tap / kWindow.kernel.w * kWindow.dilation.h * kPitch +
+           tap % kWindow.kernel.w * kWindow.dilation.w;
   }
 
   static INLINE int pixel_if_inside(Position at, int samples) {
@@ -25,7 +26,8 @@ struct StripTiling : HaloTiling {
   static INLINE Spatial padded() { return {kWindow.output.d, kPaddedHeight, kPitch}; }
   static INLINE int count(int samples) {
     // The padding after the last output needs no tile.
-    const Position last{samples - 1, kWindow.output.d - 1, kWindow.output.h - 1, kWindow.output.w - 1};
+    const Position last{samples - 1, kWindow.output.d - 1, kWindow.output.h - 1,
+                        kWindow.output.w - 1};
     return pixel_at(last, padded()) / kTileRows + 1;
   }
   static INLINE int first_row(int fragment) { return 64 * fragment; }
@@ -41,7 +43,9 @@ struct StripTiling : HaloTiling {
     copy_im2col<kHasDepth>(stage, map, index % kChunks * kChunkChannels, corner, offset, arrived);
   }
 
-  INLINE int pixel(int row, int samples) const { return pixel_if_inside(position_of(start + row, padded()), samples); }
+  INLINE int pixel(int row, int samples) const {
+    return pixel_if_inside(position_of(start + row, padded()), samples);
+  }
 };
 
 /// A rectangle of 8x8 patches, one per fragment: the smallest halo on a wide image.
@@ -50,7 +54,8 @@ struct PatchTiling : HaloTiling {
   static constexpr int kWidth = 8 * kPatchesAcross, kHeight = kTileRows / kWidth;
 
   static INLINE Spatial tiles() {
-    return {kWindow.output.d, ceil_div(kWindow.output.h, kHeight), ceil_div(kWindow.output.w, kWidth)};
+    return {kWindow.output.d, ceil_div(kWindow.output.h, kHeight),
+            ceil_div(kWindow.output.w, kWidth)};
   }
   static INLINE int count(int samples) { return samples * volume(tiles()); }
   static INLINE int first_row(unsigned fragment) {
@@ -71,12 +76,14 @@ struct PatchTiling : HaloTiling {
 
   INLINE int pixel(unsigned row, int samples) const {
     const unsigned patch = row / 64;
-    return pixel_if_inside({origin.sample, origin.d, origin.h + int(patch / kPatchesAcross * 8 + row / 8 % 8),
-                            origin.w + int(patch % kPatchesAcross * 8 + row % 8)},
-                           samples);
+    return pixel_if_inside(
+        {origin.sample, origin.d, origin.h + int(patch / kPatchesAcross * 8 + row / 8 % 8),
+         origin.w + int(patch % kPatchesAcross * 8 + row % 8)},
+        samples);
   }
 };
 
-extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void window(const __grid_constant__ Arguments arguments) {
+extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void window(
+    const __grid_constant__ Arguments arguments) {
   run_pipeline<Choose<kStrips, StripTiling, PatchTiling>::Result>(arguments);
 }
