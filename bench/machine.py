@@ -32,3 +32,12 @@ def gpu_name() -> str | None:
     if driver.cuInit(0) != 0 or driver.cuDeviceGetName(name, len(name), 0) != 0:
         return None
     return name.value.decode()
+
+
+def gpu_target() -> str:
+    """The first GPU as --target names it. Call only if gpu_name() found one."""
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDeviceComputeCapability(
+        ctypes.byref(major), ctypes.byref(minor), 0
+    )
+    return f"sm_{major.value}{minor.value}"

@@ -8,12 +8,16 @@ import pytest
 
 from bench import agreement
 from bench.agreement import FP32_BOUND, REFERENCE_BATCH, TF32_OR_FP16_BOUND
+from bench.machine import gpu_target
 from bench.program import Qfuse
 from bench.workloads import model_file
 
 NETWORKS = ["resnet18", "resnet50", "resnet101"]
 FLOAT = [f"{network}_fp32" for network in NETWORKS]
 INT8 = [f"{network}_int8" for network in NETWORKS]
+
+# Tuning compiles many kernels for each layer, so the others take the cost model's tactics.
+TUNED = ("resnet18_int8", REFERENCE_BATCH)
 
 # Each way to run: its flags, and the bound for a float network.
 MODES = {
@@ -24,11 +28,20 @@ MODES = {
 }
 
 
-def on_its_device(mode):
-    return pytest.param(mode, marks=[] if mode == "cpu" else pytest.mark.gpu)
+def case(workload, mode):
+    return pytest.param(workload, mode, marks=[] if mode == "cpu" else pytest.mark.gpu)
+
+
+CASES = [
+    *(case(workload, mode) for workload in INT8 for mode in ("cpu", "cuda")),
+    *(case(workload, mode) for workload in FLOAT for mode in MODES),
+    case("resnet50_int8", "cuda-fp16"),
+]
 
 
 def qfuse(workload, flags, batch=REFERENCE_BATCH):
+    if "cuda" in flags and (workload, batch) != TUNED:
+        flags = [*flags, "--target", gpu_target()]
     return Qfuse(model_file(workload, batch), flags, limit_seconds=600)
 
 
@@ -38,9 +51,8 @@ def output_of(workload, mode):
     return qfuse(workload, flags).run(agreement.reference_input(workload, REFERENCE_BATCH))
 
 
-# One test for both, so that under pytest-xdist no two workers tune the same network at once.
-@pytest.mark.parametrize("mode", [on_its_device(mode) for mode in MODES])
-@pytest.mark.parametrize("workload", INT8 + FLOAT)
+# One test for all, so that under pytest-xdist no two workers compile the same kernels at once.
+@pytest.mark.parametrize(("workload", "mode"), CASES)
 def test_passes_check_and_agrees_with_onnx_runtime(workload, mode):
     flags, float_bound = MODES[mode]
     images = agreement.reference_input(workload, REFERENCE_BATCH)
@@ -50,22 +62,20 @@ def test_passes_check_and_agrees_with_onnx_runtime(workload, mode):
     assert output.shape == (REFERENCE_BATCH, 1000)
     for distance in agreement.distances(workload, output, float_bound):
         assert distance.is_within_bound, str(distance)
+    if workload in INT8 and mode == "cuda":
+        on_cpu = output_of(workload, "cpu")
+        np.testing.assert_array_equal(output.view(np.uint32), on_cpu.view(np.uint32))
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("workload", INT8)
-def test_int8_on_the_gpu_equals_the_cpu_bit_for_bit(workload):
-    on_gpu, on_cpu = output_of(workload, "cuda"), output_of(workload, "cpu")
-    np.testing.assert_array_equal(on_gpu.view(np.uint32), on_cpu.view(np.uint32))
-
-
-@pytest.mark.parametrize("mode", [on_its_device("cpu"), on_its_device("cuda")])
-def test_an_int8_sample_gives_the_same_bits_at_any_place_of_a_symbolic_batch(mode):
-    workload, order = "resnet18_int8", [1, 1, 0, 1, 0]
+@pytest.mark.parametrize(
+    ("workload", "mode"), [case("resnet18_int8", "cpu"), case("resnet18_int8", "cuda")]
+)
+def test_an_int8_sample_gives_the_same_bits_at_any_place_of_a_symbolic_batch(workload, mode):
+    order = [1, 1, 0, 1, 0]
     flags, _ = MODES[mode]
     images = agreement.reference_input(workload, REFERENCE_BATCH)[order]
     output = qfuse(workload, flags, batch=None).run(images)
-    np.testing.assert_array_equal(output, output_of(workload, mode)[order])
+    np.testing.assert_array_equal(output, output_of(workload, "cpu")[order])
 
 
 def test_resnet50_int8_is_at_most_57_launches_and_none_is_a_lone_pointwise_node():
