@@ -32,7 +32,7 @@ struct BenchmarkResult {
   std::int64_t launches = 0;
   std::int64_t arena_bytes = 0;
   std::int64_t peak_live_bytes = 0;  ///< The largest set of activations alive at once.
-  /// If profiled. Layers are timed apart, so their sum exceeds a run in which launches overlap.
+  /// If profiled: the time that each layer adds to a run.
   std::vector<LayerTime> layers;
 };
 

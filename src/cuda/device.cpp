@@ -112,10 +112,9 @@ std::vector<double> Device::time(const std::function<void(CUstream)>& work, int 
     marks.push_back(own(event, api.cuEventDestroy));
   }
   check(api.cuStreamSynchronize(nullptr), "running kernels");
-  // The call before the first mark is not timed: it gives the host a head start on the queue.
-  for (const auto& mark : marks) {
-    work(stream.get());
-    check(api.cuEventRecord(mark.get(), stream.get()), "recording an event");
+  for (int i = 0; i <= repeats; ++i) {
+    check(api.cuEventRecord(marks[i].get(), stream.get()), "recording an event");
+    if (i < repeats) work(stream.get());
   }
   check(api.cuStreamSynchronize(stream.get()), "running kernels");
 

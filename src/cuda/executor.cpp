@@ -44,6 +44,22 @@ class GraphExecutor final : public plan::Executor {
     launch_all({&one, 1}, Overlap::none, static_cast<CUstream>(stream));
   }
 
+  /// Times ever longer beginnings of the graph: an event between two kernels would add
+  /// microseconds.
+  std::vector<double> time_overlapping_layers(const plan::Bindings& bindings, int runs) override {
+    const Device& device = loaded_->device;
+    const Device::Scope scope = device.use();
+    const std::vector<KernelCall> calls = all_calls(bindings);
+    std::vector<double> added;
+    double so_far = 0;
+    for (std::size_t count = 1; count <= calls.size(); ++count) {
+      const double total = Graph(device, {calls.data(), count}, overlap_).median_us(device, runs);
+      added.push_back(std::max(total - so_far, 0.0));
+      so_far += added.back();
+    }
+    return added;
+  }
+
   void* address(plan::BufferId buffer) const override {
     return static_cast<std::byte*>(arena_.get()) + memory_.offsets[buffer];
   }

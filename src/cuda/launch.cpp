@@ -1,5 +1,6 @@
 #include "cuda/launch.h"
 
+#include <algorithm>
 #include <array>
 
 namespace qfuse::cuda {
@@ -93,6 +94,13 @@ void Graph::update(std::size_t index, const KernelCall& call) {
 
 void Graph::launch(CUstream stream) const {
   check(driver().cuGraphLaunch(executable_.get(), stream), "launching a graph");
+}
+
+double Graph::median_us(const Device& device, int replays) const {
+  std::vector<double> times = device.time([&](CUstream stream) { launch(stream); }, replays + 1);
+  times.erase(times.begin());  // It uploads the graph, and waits for the host.
+  std::ranges::sort(times);
+  return times[times.size() / 2];
 }
 
 }  // namespace qfuse::cuda

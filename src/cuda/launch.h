@@ -35,6 +35,9 @@ class Graph {
 
   void launch(CUstream stream) const;
 
+  /// The median time of `replays` launches, back to back.
+  double median_us(const Device& device, int replays) const;
+
  private:
   std::shared_ptr<CUgraph_st> graph_;
   std::shared_ptr<CUgraphExec_st> executable_;

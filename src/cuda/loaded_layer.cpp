@@ -76,6 +76,7 @@ LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
   function_ = device.load_kernel(cubin, std::string(tactic_->family()),
                                  tactic_->grid(layer, 1).shared_bytes);
   const Constants constants = tactic_->pack(layer);
+  scalars_.insert(scalars_.end(), constants.inner_scalars.begin(), constants.inner_scalars.end());
   weights_ = device.allocate_copy_of(constants.weights.bytes());
   tables_ = device.allocate_copy_of(std::as_bytes(std::span(constants.tables)));
   corrections_ = device.allocate_copy_of(std::as_bytes(std::span(constants.corrections)));

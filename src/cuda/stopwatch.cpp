@@ -82,9 +82,7 @@ double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int 
     }));
   const bool overlaps = !isolated && device_.target().overlaps_launches();
   const Graph graph(device_, calls, overlaps ? Overlap::with_previous : Overlap::none);
-  std::vector<double> times = device_.time([&](CUstream stream) { graph.launch(stream); }, replays);
-  std::ranges::sort(times);
-  return times[times.size() / 2] / static_cast<double>(launches);
+  return graph.median_us(device_, replays) / static_cast<double>(launches);
 }
 
 }  // namespace qfuse::cuda

@@ -27,23 +27,31 @@ int runs_in(double seconds, double microseconds, int fewest) {
 }
 
 /// Walks through the layers in order, so that each finds its own input and a real run's caches.
+std::vector<double> time_layers_apart(std::size_t layers, const plan::Backend& backend,
+                                      plan::Executor& executor, const plan::Bindings& bindings,
+                                      int runs) {
+  std::size_t calls = 0;
+  const std::vector<double> times = backend.time(
+      [&](plan::Stream stream) { executor.enqueue_layer(calls++ % layers, bindings, stream); },
+      runs * static_cast<int>(layers));
+
+  std::vector<double> medians;
+  for (std::size_t layer = 0; layer < layers; ++layer) {
+    std::vector<double> own;
+    for (std::size_t call = layer; call < times.size(); call += layers) own.push_back(times[call]);
+    medians.push_back(percentile(own, 50));
+  }
+  return medians;
+}
+
 std::vector<LayerTime> profile(const plan::Program& program, const plan::Backend& backend,
                                plan::Executor& executor, const plan::Bindings& bindings, int runs) {
   const std::vector<plan::Layer>& layers = program.plan().layers;
-  std::size_t calls = 0;
-  const std::vector<double> times = backend.time(
-      [&](plan::Stream stream) {
-        executor.enqueue_layer(calls++ % layers.size(), bindings, stream);
-      },
-      runs * static_cast<int>(layers.size()));
-
+  std::vector<double> times = executor.time_overlapping_layers(bindings, runs);
+  if (times.empty()) times = time_layers_apart(layers.size(), backend, executor, bindings, runs);
   std::vector<LayerTime> result;
-  for (std::size_t layer = 0; layer < layers.size(); ++layer) {
-    std::vector<double> own;
-    for (std::size_t call = layer; call < times.size(); call += layers.size())
-      own.push_back(times[call]);
-    result.push_back({layers[layer].name, program.kernel(layer).name, percentile(own, 50)});
-  }
+  for (std::size_t i = 0; i < layers.size(); ++i)
+    result.push_back({layers[i].name, program.kernel(i).name, times[i]});
   return result;
 }
 

@@ -43,6 +43,10 @@ class Executor {
   /// Runs one layer, on whatever its buffers hold.
   virtual void enqueue_layer(std::size_t layer, const Bindings& bindings, Stream stream) = 0;
 
+  /// Where layers overlap, so that timing them apart misleads: the microseconds that each adds to a
+  /// whole run, as the median of `runs`. Empty elsewhere.
+  virtual std::vector<double> time_overlapping_layers(const Bindings&, int /*runs*/) { return {}; }
+
   /// Where an arena buffer lies.
   virtual void* address(BufferId buffer) const = 0;
 };

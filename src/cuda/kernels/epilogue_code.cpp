@@ -64,24 +64,34 @@ class Translator {
   EpilogueCode& code_;
 };
 
-}  // namespace
-
-EpilogueCode translate_epilogue(const plan::Layer& layer) {
-  const plan::Epilogue& epilogue = layer.epilogue;
+EpilogueCode translate(std::string_view name, const plan::Epilogue& epilogue,
+                       const std::vector<DType>& types) {
   EpilogueCode code;
   Translator translator(code);
-  code.function =
-      "INLINE void run_epilogue(float source, const float* table, const float* scalar,\n"
-      "                         const float* operand, float* result) {\n";
+  code.function = formatted(
+      "INLINE void {}(float source, const float* table, const float* scalar,\n"
+      "    const float* operand, float* result) {{\n",
+      name);
   for (std::size_t i = 0; i < epilogue.steps.size(); ++i)
     code.function +=
         formatted("  const float r{} = {};\n", i, std::visit(translator, epilogue.steps[i]));
   for (std::size_t i = 0; i < epilogue.results.size(); ++i)
-    code.function +=
-        formatted("  result[{}] = {};\n", i,
-                  translator.result(epilogue, epilogue.results[i], layer.outputs[i].type));
+    code.function += formatted("  result[{}] = {};\n", i,
+                               translator.result(epilogue, epilogue.results[i], types[i]));
   code.function += "}\n";
   return code;
+}
+
+}  // namespace
+
+EpilogueCode translate_epilogue(const plan::Layer& layer) {
+  std::vector<DType> types;
+  for (const plan::View& output : layer.outputs) types.push_back(output.type);
+  return translate("run_epilogue", layer.epilogue, types);
+}
+
+EpilogueCode translate_inner_epilogue(const plan::Epilogue& epilogue, DType type) {
+  return translate("run", epilogue, {type});
 }
 
 std::string_view kernel_type(DType type) {

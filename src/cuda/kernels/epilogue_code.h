@@ -11,12 +11,16 @@ namespace qfuse::cuda {
 /// An epilogue as CUDA. Its constants stay out of the text, so that layers of one shape share a
 /// kernel.
 struct EpilogueCode {
-  std::string function;                    ///< Defines run_epilogue(), for one element.
+  std::string function;                    ///< Defines the function for one element.
   std::vector<std::vector<float>> tables;  ///< Each has one entry per channel.
   std::vector<float> scalars;
 };
 
+/// The layer's own epilogue, as run_epilogue().
 EpilogueCode translate_epilogue(const plan::Layer& layer);
+
+/// An epilogue inside a fused layer, as run(). Its one result is stored as `type`.
+EpilogueCode translate_inner_epilogue(const plan::Epilogue& epilogue, DType type);
 
 /// The name of an element type in common/types.cuh.
 std::string_view kernel_type(DType type);

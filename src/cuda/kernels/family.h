@@ -60,6 +60,7 @@ struct Constants {
   Tensor weights;
   std::vector<float> tables;
   std::vector<std::int32_t> corrections;
+  std::vector<float> inner_scalars;  ///< See KernelSource::inner_epilogue.
 };
 
 /// One way to run a layer. It serves every layer with the same describe_shape(), at any batch size.

@@ -53,7 +53,7 @@ KernelSource::KernelSource(const plan::Layer& layer)
   integer("kOperandCount", std::ssize(layer.operands));
   integer("kOutputCount", std::ssize(layer.outputs));
   integer("kTableCount", std::ssize(epilogue.tables));
-  integer("kScalarCount", std::ssize(epilogue.scalars));
+  scalars_ = std::ssize(epilogue.scalars);
   function(epilogue.function);
 }
 
@@ -96,8 +96,21 @@ KernelSource& KernelSource::function(std::string_view definition) {
   return *this;
 }
 
+KernelSource& KernelSource::inner_epilogue(std::string_view name, const plan::Epilogue& epilogue,
+                                           DType type) {
+  const EpilogueCode code = translate_inner_epilogue(epilogue, type);
+  text_ += formatted("struct {} {{\n", name);
+  text_ += formatted("static constexpr Type kType = {};\n", kernel_type(type));
+  text_ += formatted("static constexpr int kTables = {}, kFirstScalar = {};\n", code.tables.size(),
+                     scalars_);
+  text_ += formatted("static {}}};\n", code.function);
+  scalars_ += std::ssize(code.scalars);
+  return *this;
+}
+
 std::string KernelSource::include(std::string_view family) const {
-  return formatted("{0}#include \"{1}/{1}.cuh\"\n", text_, family);
+  return formatted("{0}constexpr int kScalarCount = {1};\n#include \"{2}/{2}.cuh\"\n", text_,
+                   scalars_, family);
 }
 
 std::string describe_shape(const plan::Layer& layer) {

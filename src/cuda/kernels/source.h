@@ -23,6 +23,11 @@ class KernelSource {
   KernelSource& window(std::string_view name, const plan::Window& value);
   KernelSource& function(std::string_view definition);
 
+  /// Defines the struct `name` for apply_inner() in common/epilogue.cuh. The tactic's
+  /// Constants::inner_scalars must hold the scalars of all inner epilogues, in the order of these
+  /// calls.
+  KernelSource& inner_epilogue(std::string_view name, const plan::Epilogue& epilogue, DType type);
+
   const std::string& constants() const { return text_; }
 
   /// The whole source, ending in the family's kernel.
@@ -32,6 +37,7 @@ class KernelSource {
   KernelSource& define(std::string_view type, std::string_view name, std::string_view value);
 
   std::string text_;
+  std::int64_t scalars_ = 0;
 };
 
 /// All of a layer that its tactics and their times depend on: not its names or its constants'

@@ -4,6 +4,28 @@
 #include "common/launch.cuh"
 #include "common/runs.cuh"
 
+INLINE float component(float4 four, int index) {
+  return index == 0 ? four.x : index == 1 ? four.y : index == 2 ? four.z : four.w;
+}
+
+/// Four channels through the epilogue of a layer fused inside this one, packed as Inner::kType.
+/// `entries` holds their part of each of its tables.
+template <class Inner>
+INLINE Run<4> apply_inner(const Arguments& arguments, const float (&sources)[4],
+                          const float4* entries) {
+  float results[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    float table[at_least_one(Inner::kTables)];
+#pragma unroll
+    for (int t = 0; t < Inner::kTables; ++t) table[t] = component(entries[t], i);
+    Inner::run(sources[i], table, arguments.scalars + Inner::kFirstScalar, nullptr, &results[i]);
+  }
+  Run<4> run;
+  run.set_four<Inner::kType>(0, results);
+  return run;
+}
+
 /// Four channels' entries of every table.
 struct TableEntries {
   float4 of[at_least_one(kTableCount)];
@@ -35,10 +57,7 @@ struct OutputRuns {
       float table[at_least_one(kTableCount)], operand[at_least_one(kOperandCount)],
           result[kOutputCount];
 #pragma unroll
-      for (int t = 0; t < kTableCount; ++t) {
-        const float4 entry = entries.of[t];
-        table[t] = i == 0 ? entry.x : i == 1 ? entry.y : i == 2 ? entry.z : entry.w;
-      }
+      for (int t = 0; t < kTableCount; ++t) table[t] = component(entries.of[t], i);
       for_each_index<kOperandCount>([&]<int kIndex>() {
         operand[kIndex] = operands.of[kIndex].template value<kOperands[kIndex].type>(first + i);
       });

@@ -16,22 +16,17 @@ struct Arguments {
   const int* corrections;  ///< For an input zero point: see hopper/fragments.cuh.
   void* tensors[kOperandCount + kOutputCount];
   int samples;
-  float scalars[at_least_one(kScalarCount)];  ///< The epilogue's other constants.
+  float scalars[at_least_one(kScalarCount)];  ///< The epilogues' other constants.
 
   INLINE const void* operand(int index) const { return tensors[index]; }
   INLINE void* output(int index) const { return tensors[kOperandCount + index]; }
 };
 
-/// Lets the next kernel start, up to its own await_previous_kernel().
-INLINE void release_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
-/// Must precede every access to a tensor. Weights and tables may be read before it.
+/// Must precede every access to a tensor; weights and tables may be read before it. It also lets
+/// the next kernel start, up to its own call. Doing so earlier is slower: kernels then queue up
+/// several deep, and their blocks land unevenly on the multiprocessors.
 INLINE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }

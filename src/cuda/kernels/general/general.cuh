@@ -24,7 +24,6 @@ INLINE float multiply_add(float a, float b, float sum) { return fmaf(a, b, sum);
 
 extern "C" __global__ __launch_bounds__(kThreads) void general(
     const __grid_constant__ Arguments arguments) {
-  release_next_kernel();
   const RunOfOutput mine = run_of_output(arguments, thread_in_grid());
   await_previous_kernel();
   if (!mine.exists) return;

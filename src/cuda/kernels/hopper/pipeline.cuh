@@ -248,7 +248,6 @@ INLINE void run_pipeline(const Arguments& arguments) {
   pipeline.init_barriers(warp);
   if constexpr (kSplit * kMulticast > 1) sync_cluster_barriers();
   __syncthreads();
-  release_next_kernel();
 
   if (warp < kConsumerWarps) {
     pipeline.consume(warp);

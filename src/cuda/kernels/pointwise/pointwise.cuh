@@ -3,7 +3,6 @@
 
 extern "C" __global__ __launch_bounds__(kThreads) void pointwise(
     const __grid_constant__ Arguments arguments) {
-  release_next_kernel();
   const RunOfOutput mine = run_of_output(arguments, thread_in_grid());
   await_previous_kernel();
   if (!mine.exists) return;

@@ -26,7 +26,6 @@ INLINE bool is_counted(Position at) {
 
 extern "C" __global__ __launch_bounds__(kThreads) void pooling(
     const __grid_constant__ Arguments arguments) {
-  release_next_kernel();
   constexpr int kRunsPerWarp = 32 / kLanes;
   const int lane = threadIdx.x % 32, first_tap = lane / kRunsPerWarp;
   const RunOfOutput mine =

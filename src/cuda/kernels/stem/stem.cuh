@@ -183,7 +183,6 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
                sizeof(shared.weights), shared.constants_arrived);
     shared.tables.copy(arguments, blockIdx.y, shared.constants_arrived);
   }
-  release_next_kernel();
   await_previous_kernel();
 
   // Without a pool, kPool is a window of one tap.
