@@ -45,6 +45,17 @@ bool are_spatial_axes(std::vector<std::int64_t> axes, std::size_t rank) {
   return std::is_permutation(axes.begin(), axes.end(), spatial.begin(), spatial.end());
 }
 
+std::vector<std::size_t> permutation_of(const Transpose& op, std::size_t rank) {
+  std::vector<std::size_t> reversed(rank);
+  std::iota(reversed.rbegin(), reversed.rend(), 0);
+  if (op.permutation.empty()) return reversed;
+  std::vector<std::size_t> axes(op.permutation.begin(), op.permutation.end());
+  if (!std::ranges::is_permutation(axes, reversed))
+    fail("perm is {}; expected each of the {} axes of its input once", list_text(op.permutation),
+         rank);
+  return axes;
+}
+
 Shape selected_extents(const ShapeOf& op, const Shape& shape) {
   const auto clamped = [rank = std::ssize(shape)](std::int64_t axis) {
     return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank);

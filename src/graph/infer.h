@@ -47,6 +47,10 @@ std::size_t resolve_axis(std::int64_t axis, std::size_t rank);
 /// Whether `axes` are exactly the one to three spatial axes of a tensor of this rank.
 bool are_spatial_axes(std::vector<std::int64_t> axes, std::size_t rank);
 
+/// For each axis of the result, its axis in an input of this rank. Throws Error if they do not
+/// match.
+std::vector<std::size_t> permutation_of(const Transpose& op, std::size_t rank);
+
 /// The extents that `op` selects.
 Shape selected_extents(const ShapeOf& op, const Shape& shape);
 

@@ -58,7 +58,6 @@ struct ShapeRules {
   const Operands& in;
   const Shape& x = in[0].shape;
 
-  Shape operator()(const Relu&) const { return x; }
   Shape operator()(const Identity&) const { return x; }
   Shape operator()(const Cast&) const { return x; }
   Shape operator()(const MaxPool& pool) const { return pooled(resolve_window(pool.window, x)); }
@@ -107,7 +106,28 @@ struct ShapeRules {
     return x;
   }
 
-  Shape operator()(const Add&) const {
+  Shape operator()(const Unary auto&) const {
+    for (std::size_t i = 1; i < in.size(); ++i) {
+      if (element_count(in[i].shape) != 1 ||
+          in[i].shape.size() > std::max<std::size_t>(x.size(), 1))
+        fail("'{}' has shape {}; expected a scalar", in[i].name, to_string(in[i].shape));
+    }
+    return x;
+  }
+
+  Shape operator()(const PRelu&) const {
+    if (broadcast(x, in[1].shape) != x)
+      fail("the slopes {} do not broadcast to {}", shown(in[1]), shown(in[0]));
+    return x;
+  }
+
+  Shape operator()(const Transpose& transpose) const {
+    Shape result;
+    for (const std::size_t axis : permutation_of(transpose, x.size())) result.push_back(x[axis]);
+    return result;
+  }
+
+  Shape operator()(const Binary auto&) const {
     const std::optional<Shape> result = broadcast(x, in[1].shape);
     if (!result) fail("{} and {} do not broadcast to one shape", shown(in[0]), shown(in[1]));
     return *result;

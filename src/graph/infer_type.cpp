@@ -39,13 +39,14 @@ struct TypeRules {
 
   DType operator()(const Conv&) const { return common_float_type(in); }
   DType operator()(const Gemm&) const { return common_float_type(in); }
-  DType operator()(const Relu&) const { return common_float_type(in); }
-  DType operator()(const Add&) const { return common_float_type(in); }
+  DType operator()(const Unary auto&) const { return common_float_type(in); }
+  DType operator()(const Binary auto&) const { return common_float_type(in); }
   DType operator()(const AveragePool&) const { return common_float_type(in); }
   DType operator()(const GlobalAveragePool&) const { return common_float_type(in); }
   DType operator()(const GlobalMaxPool&) const { return common_float_type(in); }
   DType operator()(const MaxPool&) const { return expect(in[0], kRunTimeTypes); }
   DType operator()(const Flatten&) const { return in[0].type; }
+  DType operator()(const Transpose&) const { return in[0].type; }
   DType operator()(const Identity&) const { return in[0].type; }
   DType operator()(const Reshape&) const { return with_indices(); }
   DType operator()(const Squeeze&) const { return with_indices(); }
@@ -58,6 +59,11 @@ struct TypeRules {
     if (in[1].constant && in[1].shape.size() != 2)
       fail("the weights '{}' have shape {}; expected a matrix", in[1].name, to_string(in[1].shape));
     return common_float_type(in);
+  }
+
+  DType operator()(const Pow&) const {
+    expect(in[1], {DType::f32, DType::f16, DType::f64, DType::i32, DType::i64});
+    return expect(in[0], kFloats);
   }
 
   DType operator()(const BatchNorm&) const {

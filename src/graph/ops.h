@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -68,9 +69,87 @@ struct Relu {
   static constexpr Signature kSignature{"Relu"};
 };
 
-/// Broadcasts both ways.
+/// x, optional lowest, optional highest: one element each. The importer fills a gap with -infinity.
+struct Clip {
+  static constexpr Signature kSignature{"Clip", 1, 3};
+};
+
+struct LeakyRelu {
+  static constexpr Signature kSignature{"LeakyRelu"};
+  float alpha = 0.01F;
+};
+
+/// x, slopes that broadcast to x.
+struct PRelu {
+  static constexpr Signature kSignature{"PRelu", 2, 2, 2};
+};
+
+struct Sigmoid {
+  static constexpr Signature kSignature{"Sigmoid"};
+};
+
+struct Tanh {
+  static constexpr Signature kSignature{"Tanh"};
+};
+
+/// clamp(alpha * x + beta, 0, 1).
+struct HardSigmoid {
+  static constexpr Signature kSignature{"HardSigmoid"};
+  float alpha = 0.2F;
+  float beta = 0.5F;
+};
+
+/// x * clamp(x / 6 + 1 / 2, 0, 1).
+struct HardSwish {
+  static constexpr Signature kSignature{"HardSwish"};
+};
+
+/// x * sigmoid(alpha * x).
+struct Swish {
+  static constexpr Signature kSignature{"Swish"};
+  float alpha = 1;
+};
+
+struct Gelu {
+  static constexpr Signature kSignature{"Gelu"};
+  enum class Approximation : std::uint8_t { none, tanh };
+  Approximation approximation = Approximation::none;
+};
+
+struct Erf {
+  static constexpr Signature kSignature{"Erf"};
+};
+
+struct Softplus {
+  static constexpr Signature kSignature{"Softplus"};
+};
+
+/// x * tanh(softplus(x)).
+struct Mish {
+  static constexpr Signature kSignature{"Mish"};
+};
+
+/// x, an exponent of one element.
+struct Pow {
+  static constexpr Signature kSignature{"Pow", 2, 2};
+};
+
+// These four broadcast both ways.
+
 struct Add {
   static constexpr Signature kSignature{"Add", 2, 2, 2};
+};
+
+struct Sub {
+  static constexpr Signature kSignature{"Sub", 2, 2, 2};
+};
+
+struct Mul {
+  static constexpr Signature kSignature{"Mul", 2, 2, 2};
+};
+
+struct Div {
+  static constexpr Signature kSignature{"Div", 2, 2, 2};
 };
 
 /// On floats or codes. Every window holds at least one element of the input.
@@ -121,6 +200,12 @@ struct Unsqueeze {
   static constexpr Signature kSignature{"Unsqueeze", 2, 2};
 };
 
+/// Axis i of the result is axis permutation[i] of the input. See permutation_of().
+struct Transpose {
+  static constexpr Signature kSignature{"Transpose"};
+  std::vector<std::int64_t> permutation;  ///< If empty, the axes are reversed.
+};
+
 /// Also what Dropout is imported as.
 struct Identity {
   static constexpr Signature kSignature{"Identity"};
@@ -165,9 +250,11 @@ struct Concat {
   std::int64_t axis = 0;
 };
 
-using Op = std::variant<Conv, Gemm, MatMul, BatchNorm, Relu, Add, MaxPool, AveragePool,
-                        GlobalAveragePool, GlobalMaxPool, ReduceMean, Flatten, Reshape, Squeeze,
-                        Unsqueeze, Identity, Cast, Quantize, Dequantize, ShapeOf, Gather, Concat>;
+using Op = std::variant<Conv, Gemm, MatMul, BatchNorm, Relu, Clip, LeakyRelu, PRelu, Sigmoid, Tanh,
+                        HardSigmoid, HardSwish, Swish, Gelu, Erf, Softplus, Mish, Pow, Add, Sub,
+                        Mul, Div, MaxPool, AveragePool, GlobalAveragePool, GlobalMaxPool,
+                        ReduceMean, Flatten, Reshape, Squeeze, Unsqueeze, Transpose, Identity, Cast,
+                        Quantize, Dequantize, ShapeOf, Gather, Concat>;
 
 inline const Signature& signature(const Op& op) {
   return std::visit([]<class Kind>(const Kind&) -> const Signature& { return Kind::kSignature; },
@@ -177,6 +264,26 @@ inline const Signature& signature(const Op& op) {
 template <class... Kinds>
 bool is(const Op& op) {
   return (std::holds_alternative<Kinds>(op) || ...);
+}
+
+template <class Kind, class... Kinds>
+concept OneOf = (std::is_same_v<Kind, Kinds> || ...);
+
+/// A function of each element of input 0. Any other input is a parameter of one element.
+template <class Kind>
+concept Unary = OneOf<Kind, Relu, Clip, LeakyRelu, Sigmoid, Tanh, HardSigmoid, HardSwish, Swish,
+                      Gelu, Erf, Softplus, Mish, Pow>;
+
+/// A function of the elements of two inputs, which broadcast to the result.
+template <class Kind>
+concept Binary = OneOf<Kind, Add, Sub, Mul, Div, PRelu>;
+
+inline bool is_unary(const Op& op) {
+  return std::visit([]<class Kind>(const Kind&) { return Unary<Kind>; }, op);
+}
+
+inline bool is_binary(const Op& op) {
+  return std::visit([]<class Kind>(const Kind&) { return Binary<Kind>; }, op);
 }
 
 /// Whether the result is input 0, element for element, under a shape that may differ.

@@ -15,7 +15,7 @@ namespace {
 using graph::Graph;
 using graph::ValueId;
 
-constexpr std::int64_t kIrVersion = 11;  // The one that came with kExportedOpset.
+constexpr std::int64_t kIrVersion = 12;  // The one that came with kExportedOpset.
 constexpr std::int64_t kAlignment = 64;
 constexpr std::int64_t kLargestInlineBytes = 256;
 

@@ -1,9 +1,12 @@
 #include "onnx/import.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/elements.h"
 #include "core/files.h"
 #include "graph/infer.h"
 #include "graph/verify.h"
@@ -108,7 +111,7 @@ class Importer {
     auto [op, axes] = read_operator(node);
     check_outputs(node);
     std::vector<std::string> names = input_names(node);
-    if (!axes.empty()) names.push_back(add_axes(node.output(0), axes));
+    if (!axes.empty()) names.push_back(add_parameter(node, "axes", integer_list(axes)));
 
     graph::Operands operands;
     std::vector<ValueId> inputs;
@@ -153,6 +156,12 @@ class Importer {
         unsupported("it may be in training mode; export the model in evaluation mode");
       names.resize(1);
     }
+    if (has_type(node, "Clip") && names.size() > 2 && names[1].empty() && !names[2].empty()) {
+      const std::optional<ValueId> highest = resolve(names[2]);
+      const bool is_half = highest && graph_.type(*highest) == DType::f16;
+      names[1] = add_parameter(
+          node, "min", from_floats(is_half ? DType::f16 : DType::f32, {}, std::array{-HUGE_VALF}));
+    }
     if (const auto gap = std::ranges::find(names, ""); gap != names.end())
       unsupported("its input number {} is missing", gap - names.begin());
     return names;
@@ -164,10 +173,11 @@ class Importer {
     return flag && *flag == Tensor(DType::boolean, flag->shape());
   }
 
-  std::string add_axes(const std::string& result, const std::vector<std::int64_t>& axes) {
-    std::string name = result + "#axes";
+  /// Makes an input of what `node` states as an attribute, or leaves out.
+  std::string add_parameter(const proto::NodeProto& node, std::string_view role, Tensor tensor) {
+    std::string name = formatted("{}#{}", node.output(0), role);
     while (outline_.definitions.contains(name) || graph_.find_value(name)) name += '#';
-    graph_.add_constant(name, integer_list(axes));
+    graph_.add_constant(name, std::move(tensor));
     return name;
   }
 

@@ -31,6 +31,15 @@ struct Attributes {
   void operator()(Squeeze& /*op*/) { access.old_axes(); }
   void operator()(Unsqueeze& /*op*/) { access.old_axes(); }
   void operator()(Gather& op) { access("axis", op.axis); }
+  void operator()(Transpose& op) { access("perm", op.permutation); }
+  void operator()(LeakyRelu& op) { access("alpha", op.alpha); }
+  void operator()(Swish& op) { access("alpha", op.alpha); }
+  void operator()(Gelu& op) { access("approximate", op.approximation); }
+
+  void operator()(HardSigmoid& op) {
+    access("alpha", op.alpha);
+    access("beta", op.beta);
+  }
 
   void operator()(Conv& op) {
     window(op.window);
@@ -145,6 +154,12 @@ class Reader {
       unsupported("{} is '{}'; expected NOTSET, SAME_UPPER, SAME_LOWER or VALID", name, found->s());
     field = static_cast<AutoPad>(mode - kAutoPads.begin());
   }
+  void operator()(std::string_view name, Gelu::Approximation& field) {
+    const Attribute* found = find(name, Attribute::STRING);
+    if (!found || found->s() == "none") return;
+    if (found->s() != "tanh") unsupported("{} is '{}'; expected none or tanh", name, found->s());
+    field = Gelu::Approximation::tanh;
+  }
 
   void old_axes() { (*this)("axes", axes_); }
   void ignore(std::string_view name) { known_.insert(name); }
@@ -211,6 +226,9 @@ class Writer {
   void operator()(std::string_view name, AutoPad mode) {
     if (mode != AutoPad::none)
       add(name, Attribute::STRING).set_s(std::string(kAutoPads[static_cast<std::size_t>(mode)]));
+  }
+  void operator()(std::string_view name, Gelu::Approximation approximation) {
+    if (approximation == Gelu::Approximation::tanh) add(name, Attribute::STRING).set_s("tanh");
   }
 
   void old_axes() {}

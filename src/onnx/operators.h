@@ -13,7 +13,7 @@
 namespace qfuse::onnx {
 
 constexpr std::int64_t kOldestOpset = 11;
-constexpr std::int64_t kExportedOpset = 23;
+constexpr std::int64_t kExportedOpset = 24;
 
 inline bool is_standard_domain(const std::string& domain) {
   return domain.empty() || domain == "ai.onnx";

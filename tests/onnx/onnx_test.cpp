@@ -162,7 +162,7 @@ TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
   initializer("fp8", 17, {}).add_int32_data(0);
   initializer("nibble", 22, {}).add_int32_data(0);
   node("QuantizeLinear", "q8", {"x", "scale", "fp8"}, {"a"});
-  node("Sigmoid", "gate", {"a"}, {"b"});
+  node("Softsign", "gate", {"a"}, {"b"});
   node("Relu", "innocent", {"b"}, {"c"});
   node("QuantizeLinear", "late8", {"c", "scale", "fp8"}, {"c8"});
   node("DequantizeLinear", "dq8", {"c8", "scale", "fp8"}, {"c32"});
@@ -176,7 +176,7 @@ TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
   const std::string message = error();
   for (const char* line :
        {"QuantizeLinear 'q8': it quantizes to float8e4m3", "QuantizeLinear 'late8'",
-        "DequantizeLinear 'dq8'", "Sigmoid 'gate': the operator is not supported",
+        "DequantizeLinear 'dq8'", "Softsign 'gate': the operator is not supported",
         "com.example::Relu 'foreign'", "MatMul 'attention': 'd' depends on an input",
         "Concat 'join'", "Relu 'odd': the attribute 'slope'",
         "QuantizeLinear 'blocked': block_size=32",

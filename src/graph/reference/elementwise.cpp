@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <functional>
+#include <numbers>
 
 #include "core/elements.h"
+#include "core/error.h"
+#include "core/overloaded.h"
 #include "graph/reference/reference.h"
 
 namespace qfuse::graph::reference {
@@ -51,18 +53,68 @@ Tensor dequantize_from(const Tensor& codes, const Scaling& scaling) {
       });
 }
 
-}  // namespace
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
-Tensor add(const Tensor& a, const Tensor& b) {
-  Tensor result(DType::f32, a.shape());
-  std::ranges::transform(a.values<float>(), b.values<float>(), result.values<float>().begin(),
-                         std::plus());
-  return result;
+/// A NaN becomes the lower bound, which gives way to a smaller upper one.
+double clip(double x, double lowest, double highest) {
+  return std::min(x > lowest ? x : lowest, highest);
 }
 
-Tensor relu(const Tensor& x) {
-  return map_along<float, float>(x, std::nullopt, DType::f32,
-                                 [](float value, std::int64_t) { return value > 0 ? value : 0; });
+struct Function {
+  double x;
+  const std::vector<double>& parameters;
+
+  double operator()(const Relu&) const { return x > 0 ? x : 0; }
+  double operator()(const LeakyRelu& op) const { return x < 0 ? op.alpha * x : x; }
+  double operator()(const Sigmoid&) const { return sigmoid(x); }
+  double operator()(const Tanh&) const { return std::tanh(x); }
+  double operator()(const HardSigmoid& op) const { return clip(op.alpha * x + op.beta, 0, 1); }
+  double operator()(const HardSwish&) const { return x * clip(x / 6 + 0.5, 0, 1); }
+  double operator()(const Swish& op) const { return x * sigmoid(op.alpha * x); }
+  double operator()(const Erf&) const { return std::erf(x); }
+  double operator()(const Softplus&) const { return softplus(x); }
+  double operator()(const Mish&) const { return x * std::tanh(softplus(x)); }
+  double operator()(const Pow&) const { return std::pow(x, parameters[0]); }
+
+  double operator()(const Clip&) const {
+    return clip(x, parameters.empty() ? -HUGE_VAL : parameters[0],
+                parameters.size() < 2 ? HUGE_VAL : parameters[1]);
+  }
+
+  double operator()(const Gelu& op) const {
+    if (op.approximation == Gelu::Approximation::none)
+      return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+  }
+};
+
+float combine(const Add&, float a, float b) { return a + b; }
+float combine(const Sub&, float a, float b) { return a - b; }
+float combine(const Mul&, float a, float b) { return a * b; }
+float combine(const Div&, float a, float b) { return a / b; }
+float combine(const PRelu&, float x, float slope) { return x < 0 ? x * slope : x; }
+
+}  // namespace
+
+Tensor map_elements(const Op& op, const Tensor& x, const std::vector<double>& parameters) {
+  const auto map = [&](const Unary auto& kind) {
+    return map_along<float, float>(x, std::nullopt, DType::f32, [&](double value, std::int64_t) {
+      return Function{value, parameters}(kind);
+    });
+  };
+  return std::visit(
+      Overloaded{map, [](const auto&) -> Tensor { bug("the operator is not unary"); }}, op);
+}
+
+Tensor combine_elements(const Op& op, const Tensor& a, const Tensor& b) {
+  Tensor result(DType::f32, a.shape());
+  const auto map = [&](const Binary auto& kind) {
+    std::ranges::transform(a.values<float>(), b.values<float>(), result.values<float>().begin(),
+                           [&](float left, float right) { return combine(kind, left, right); });
+  };
+  std::visit(Overloaded{map, [](const auto&) { bug("the operator is not binary"); }}, op);
+  return result;
 }
 
 Tensor normalize(const Tensor& x, const Statistics& statistics, float epsilon) {

@@ -37,7 +37,6 @@ struct Evaluator {
   Tensor operator()(const Unsqueeze&) const { return tensor(0).reshaped(shape); }
   Tensor operator()(const Identity&) const { return tensor(0); }
   Tensor operator()(const Cast&) const { return tensor(0); }
-  Tensor operator()(const Relu&) const { return relu(floats(0)); }
   Tensor operator()(const GlobalMaxPool&) const { return pool_globally(Reduction::max); }
   Tensor operator()(const GlobalAveragePool&) const { return pool_globally(Reduction::mean); }
   Tensor operator()(const ReduceMean&) const { return pool_globally(Reduction::mean); }
@@ -64,8 +63,19 @@ struct Evaluator {
     return normalize(floats(0), {floats(1), floats(2), floats(3), floats(4)}, norm.epsilon);
   }
 
-  Tensor operator()(const Add&) const {
-    return add(broadcast(floats(0), shape), broadcast(floats(1), shape));
+  Tensor operator()(const Unary auto& op) const {
+    std::vector<double> parameters;
+    for (std::size_t i = 1; i < in.size(); ++i)
+      parameters.push_back(read_element(tensor(i).bytes().data(), in[i].type, 0));
+    return map_elements(op, floats(0), parameters);
+  }
+
+  Tensor operator()(const Binary auto& op) const {
+    return combine_elements(op, broadcast(floats(0), shape), broadcast(floats(1), shape));
+  }
+
+  Tensor operator()(const Transpose& op) const {
+    return transpose(tensor(0), permutation_of(op, shape.size()), shape);
   }
 
   Tensor operator()(const MaxPool& op) const {

@@ -44,6 +44,24 @@ Tensor gather(const Tensor& data, const std::vector<std::int64_t>& indices, std:
   return result;
 }
 
+Tensor transpose(const Tensor& x, const std::vector<std::size_t>& permutation, const Shape& shape) {
+  const std::int64_t bytes = std::ssize(x.bytes()) / x.size();
+  std::vector<std::int64_t> pitches(shape.size(), bytes);
+  for (std::size_t axis = shape.size(); axis-- > 1;)
+    pitches[axis - 1] = pitches[axis] * x.shape()[axis];
+  Tensor result(x.type(), shape);
+  const std::byte* in = x.bytes().data();
+  std::byte* out = result.bytes().data();
+  for (std::int64_t i = 0, count = x.size(); i < count; ++i) {
+    std::int64_t rest = i;
+    std::int64_t offset = 0;
+    for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
+      offset += rest % shape[axis] * pitches[permutation[axis]];
+    out = std::copy_n(in + offset, bytes, out);
+  }
+  return result;
+}
+
 Tensor concatenate(const std::vector<Tensor>& parts, std::size_t axis, const Shape& shape) {
   const std::int64_t rows = count_before(shape, axis);
   Tensor result(parts.front().type(), shape);

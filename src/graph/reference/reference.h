@@ -26,8 +26,12 @@ enum class Reduction : std::uint8_t { max, mean, mean_with_padding };
 Tensor pool(const Tensor& x, const Window& window, Reduction reduction, const Shape& shape);
 
 Tensor broadcast(const Tensor& x, const Shape& shape);
-Tensor add(const Tensor& a, const Tensor& b);
-Tensor relu(const Tensor& x);
+
+/// A Unary operator; `parameters` are its other inputs.
+Tensor map_elements(const Op& op, const Tensor& x, const std::vector<double>& parameters);
+
+/// A Binary operator on tensors of one shape.
+Tensor combine_elements(const Op& op, const Tensor& a, const Tensor& b);
 
 struct Statistics {
   Tensor gamma;
@@ -54,6 +58,7 @@ Tensor dequantize(const Tensor& codes, const Scaling& scaling);
 
 Tensor gather(const Tensor& data, const std::vector<std::int64_t>& indices, std::size_t axis,
               const Shape& shape);
+Tensor transpose(const Tensor& x, const std::vector<std::size_t>& permutation, const Shape& shape);
 Tensor concatenate(const std::vector<Tensor>& parts, std::size_t axis, const Shape& shape);
 
 }  // namespace qfuse::graph::reference
