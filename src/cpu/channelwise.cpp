@@ -45,14 +45,13 @@ class Channelwise : public Routine {
   void run(const Frame& frame) const final {
     const std::int64_t pixels = frame.samples * plan::volume(extent_.spatial);
     const std::int64_t across = ceil_div(extent_.channels, kTileChannels);
-#pragma omp for schedule(guided)
-    for (std::int64_t item = 0; item < ceil_div(pixels, kTileRows) * across; ++item) {
-      const Corner corner{item / across * kTileRows, item % across * kTileChannels};
+    frame.work->share(ceil_div(pixels, kTileRows) * across, frame.threads, [&](std::int64_t unit) {
+      const Corner corner{unit / across * kTileRows, unit % across * kTileChannels};
       const Tile tile{std::min(kTileRows, pixels - corner.pixel),
                       std::min(kTileChannels, extent_.channels - corner.channel)};
       compute(frame, corner, tile, TileEpilogue::source(frame));
       epilogue_.run(frame, corner, tile);
-    }
+    });
   }
 
  protected:

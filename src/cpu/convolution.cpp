@@ -47,8 +47,7 @@ class Convolution final : public Routine {
 
     PatchBlock packed{};
     std::array<std::uint32_t, kMostBlockRows> patch_sums{};
-#pragma omp for schedule(guided)
-    for (std::int64_t unit = 0; unit < blocks * across; ++unit) {
+    frame.work->share(blocks * across, frame.threads, [&](std::int64_t unit) {
       const std::int64_t first = start_of(unit / across);
       const PatchBlock block{unit % across / per_group, first, start_of(unit / across + 1) - first};
       if (block != packed) {
@@ -57,7 +56,7 @@ class Convolution final : public Routine {
         packed = block;
       }
       multiply_block(frame, block, unit % per_group * kTileChannels, patch_sums.data());
-    }
+    });
   }
 
  private:

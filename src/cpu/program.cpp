@@ -55,12 +55,14 @@ class Program final : public plan::Program, public std::enable_shared_from_this<
 
   /// Runs the layers from `first` up to `end`, with one team of threads.
   void run(std::size_t first, std::size_t end, std::span<std::byte* const> buffers,
-           std::int64_t batch, std::byte* scratch) const {
+           std::int64_t batch, std::span<SharedWork> work, std::byte* scratch) const {
+    for (std::size_t layer = first; layer < end; ++layer) work[layer].reset();
 #pragma omp parallel num_threads(threads_)
     for (std::size_t layer = first; layer < end; ++layer)
       routines_[layer]->run({.buffers = buffers,
                              .samples = plan_.samples(plan_.layers[layer], batch),
                              .threads = omp_get_num_threads(),
+                             .work = &work[layer],
                              .scratch = scratch + omp_get_thread_num() * scratch_bytes_});
   }
 
@@ -81,7 +83,8 @@ class Executor final : public plan::Executor {
       : program_(std::move(program)),
         largest_batch_(largest_batch),
         scratch_(allocate_aligned(program_->scratch_bytes())),
-        buffers_(program_->plan().buffers.size()) {
+        buffers_(program_->plan().buffers.size()),
+        work_(program_->plan().layers.size()) {
     const plan::Plan& plan = program_->plan();
     const plan::MemoryPlan memory = plan::plan_memory(plan, largest_batch);
     arena_ = allocate_aligned(memory.arena_bytes);
@@ -116,7 +119,7 @@ class Executor final : public plan::Executor {
       buffers_[plan.inputs[port].buffer] = as_buffer(bindings.inputs[port]);
     for (std::size_t port = 0; port < plan.outputs.size(); ++port)
       buffers_[plan.outputs[port].buffer] = as_buffer(bindings.outputs[port]);
-    program_->run(first, end, buffers_, bindings.batch, as_buffer(scratch_.get()));
+    program_->run(first, end, buffers_, bindings.batch, work_, as_buffer(scratch_.get()));
   }
 
   std::shared_ptr<const Program> program_;
@@ -124,6 +127,7 @@ class Executor final : public plan::Executor {
   plan::Memory arena_;
   plan::Memory scratch_;
   std::vector<std::byte*> buffers_;  ///< By BufferId.
+  std::vector<SharedWork> work_;     ///< By layer.
 };
 
 std::unique_ptr<plan::Executor> Program::make_executor(std::int64_t largest_batch) const {

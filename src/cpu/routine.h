@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "cpu/kernels/kernels.h"
+#include "cpu/shared_work.h"
 #include "plan/layer.h"
 
 namespace qfuse::cpu {
@@ -16,6 +17,7 @@ struct Frame {
   std::span<std::byte* const> buffers;  ///< By BufferId.
   std::int64_t samples;
   std::int64_t threads;
+  SharedWork* work;
   std::byte* scratch;  ///< This thread's own, aligned to 64 bytes.
 };
 
@@ -27,7 +29,7 @@ class Routine {
   virtual std::string_view family() const = 0;
   virtual std::int64_t scratch_bytes() const = 0;
 
-  /// Every thread of an OpenMP team calls it, and it returns when all of them are done.
+  /// Every thread calls it, and it returns when the whole layer is done.
   virtual void run(const Frame& frame) const = 0;
 };
 
