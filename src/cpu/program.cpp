@@ -26,7 +26,8 @@ RoutinePointer make_routine(const plan::Layer& layer, const Kernels& kernels) {
                                                   : make_convolution(layer, conv, kernels);
                  },
                  [&](const plan::Pooling& pool) { return make_pooling(layer, pool, kernels); },
-                 [&](const plan::Pointwise&) { return make_pointwise(layer, kernels); }},
+                 [&](const plan::Pointwise&) { return make_pointwise(layer, kernels); },
+                 [](const auto&) -> RoutinePointer { bug("the CPU refuses this operation"); }},
       layer.operation);
 }
 
@@ -149,6 +150,8 @@ std::string_view refusal(const plan::Layer& layer) {
   if (conv != nullptr && layer.input.type != conv->operand_type)
     return "the CPU converts a convolution's input in a layer of its own";
   if (conv != nullptr && conv->max_pool) return "the CPU runs a max-pool as a layer of its own";
+  if (std::holds_alternative<plan::Separable>(layer.operation))
+    return "the CPU runs each convolution as a layer of its own";
   return {};
 }
 

@@ -2,6 +2,7 @@
 
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace qfuse::graph {
@@ -15,12 +16,21 @@ struct Remark {
   auto operator<=>(const Remark&) const = default;
 };
 
+/// A fusion that happened because it was the cheapest form.
+struct Decision {
+  std::vector<std::string> nodes;
+  std::string reason;
+};
+
 class Remarks {
  public:
   /// Ignores a remark that it already holds.
   void missed(Remark remark);
 
+  void chose(Decision decision) { decisions_.push_back(std::move(decision)); }
+
   const std::vector<Remark>& all() const { return remarks_; }
+  const std::vector<Decision>& decisions() const { return decisions_; }
 
   /// One line for each remark.
   std::string text() const;
@@ -28,6 +38,7 @@ class Remarks {
  private:
   std::vector<Remark> remarks_;
   std::set<Remark> seen_;
+  std::vector<Decision> decisions_;
 };
 
 }  // namespace qfuse::graph

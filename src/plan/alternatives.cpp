@@ -6,22 +6,12 @@
 #include <utility>
 
 #include "core/error.h"
+#include "plan/choices/separable.h"
 #include "plan/choices/stem.h"
 #include "plan/walk.h"
 
 namespace qfuse::plan {
 namespace {
-
-std::vector<Traffic> find_traffic(const Plan& plan) {
-  std::vector<Traffic> traffic(plan.buffers.size());
-  for (std::size_t i = 0; i < plan.layers.size(); ++i) {
-    const Layer& layer = plan.layers[i];
-    traffic[layer.input.buffer].readers.push_back(i);
-    for (const View& operand : layer.operands) traffic[operand.buffer].readers.push_back(i);
-    for (const View& output : layer.outputs) traffic[output.buffer].writer = i;
-  }
-  return traffic;
-}
 
 /// The forms, cheapest first and refused last. Among equals, fewer launches win.
 std::vector<std::size_t> rank(const Choice& choice, std::span<const Price> prices) {
@@ -35,24 +25,28 @@ std::vector<std::size_t> rank(const Choice& choice, std::span<const Price> price
   return forms;
 }
 
-/// For each fusion that the winner lacks, tells how the best form with it fared.
-void remark_on_losers(const Choice& choice, std::span<const Price> prices,
-                      const std::vector<std::size_t>& ranking, graph::Remarks& remarks) {
+/// For each fusion, compares the best form that has it with the best that lacks it.
+void remark_on_fusions(const Choice& choice, std::span<const Price> prices,
+                       const std::vector<std::size_t>& ranking, graph::Remarks& remarks) {
   for (std::size_t index = 0; index < choice.fusions.size(); ++index) {
-    const std::size_t best = *std::ranges::find_if(ranking, [&](std::size_t form) {
+    const auto has_it = [&](std::size_t form) {
       return std::ranges::count(choice.forms[form].fusions, index) > 0;
-    });
-    if (best == ranking.front()) continue;
+    };
+    const Price& fused = prices[*std::ranges::find_if(ranking, has_it)];
+    const Price& apart = prices[*std::ranges::find_if_not(ranking, has_it)];
+    const std::string comparison = apart.refusal.empty()
+                                       ? formatted("fused takes {:.1f} us, apart {:.1f} us",
+                                                   fused.microseconds, apart.microseconds)
+                                       : formatted("fused takes {:.1f} us", fused.microseconds);
 
     const OptionalFusion& fusion = choice.fusions[index];
-    const Price& price = prices[best];
-    if (price.refusal.empty())
-      remarks.missed({fusion.nodes,
-                      formatted("{}: fused takes {:.1f} us, apart {:.1f} us", fusion.when_missed,
-                                price.microseconds, prices[ranking.front()].microseconds),
+    if (has_it(ranking.front()))
+      remarks.chose({fusion.nodes, formatted("{}: {}", fusion.when_kept, comparison)});
+    else if (fused.refusal.empty())
+      remarks.missed({fusion.nodes, formatted("{}: {}", fusion.when_missed, comparison),
                       "none; the faster form is in use"});
     else
-      remarks.missed({fusion.nodes, formatted("{}: {}", fusion.when_missed, price.refusal),
+      remarks.missed({fusion.nodes, formatted("{}: {}", fusion.when_missed, fused.refusal),
                       "none; the layers run apart, with the same results"});
   }
 }
@@ -74,11 +68,8 @@ void drop_unused_buffers(Plan& plan) {
   plan.buffers = std::move(kept);
 }
 
-}  // namespace
-
-void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
-                         graph::Remarks& remarks) {
-  const std::vector<Choice> choices = stem_choices(plan, find_traffic(plan), options, remarks);
+void keep_cheapest(const std::vector<Choice>& choices, Plan& plan, Backend& backend,
+                   graph::Remarks& remarks) {
   if (choices.empty()) return;
 
   std::vector<std::vector<Layer>> offers;
@@ -96,7 +87,7 @@ void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
     first_price += prices.size();
     ensure(prices.front().refusal.empty(), "a back end must run the basic plan");
     const std::vector<std::size_t> ranking = rank(choice, prices);
-    remark_on_losers(choice, prices, ranking, remarks);
+    remark_on_fusions(choice, prices, ranking, remarks);
     if (ranking.front() == 0) continue;
     for (const std::size_t layer : choice.layers) places[layer].clear();
     places[choice.position] = choice.forms[ranking.front()].layers;
@@ -106,6 +97,15 @@ void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
   for (std::vector<Layer>& place : places)
     std::ranges::move(place, std::back_inserter(plan.layers));
   drop_unused_buffers(plan);
+}
+
+}  // namespace
+
+void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
+                         graph::Remarks& remarks) {
+  // Each finder sees what those before it decided, so that no two choices claim one layer.
+  for (const auto find_choices : {stem_choices, separable_choices})
+    keep_cheapest(find_choices(Survey(plan, options, remarks)), plan, backend, remarks);
 }
 
 }  // namespace qfuse::plan

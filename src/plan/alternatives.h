@@ -8,7 +8,8 @@
 namespace qfuse::plan {
 
 /// Where some layers could also run in a further fused form, has the back end price all forms, in
-/// one call, and keeps the cheapest. A fusion that loses leaves a remark. Buffers are renumbered.
+/// one call for each kind of fusion, and keeps the cheapest. Either way a remark gives the prices.
+/// Buffers are renumbered.
 void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
                          graph::Remarks& remarks);
 

@@ -85,8 +85,8 @@ class Backend {
   /// For people: "NVIDIA H100 80GB HBM3", "CPU (avx512-vnni, 16 threads)".
   virtual std::string device_name() const = 0;
 
-  /// The price of each list of layers, by cost model or by timing. Only a layer that uses one of
-  /// Convolution's optional fusions may be refused.
+  /// The price of each list of layers, by cost model or by timing. Only a layer that only an
+  /// alternative can hold may be refused.
   virtual std::vector<Price> price(std::span<const std::vector<Layer>> alternatives) = 0;
 
   virtual std::shared_ptr<const Program> compile(Plan plan) = 0;

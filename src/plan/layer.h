@@ -58,6 +58,13 @@ struct Convolution {
   std::int64_t channels_per_group() const { return weights.shape().back(); }
 };
 
+/// Whether it multiplies each pixel by one matrix: 1x1, with no groups, stride or padding.
+inline bool is_per_pixel(const Convolution& conv) {
+  const Window& window = conv.window;
+  return conv.groups == 1 && volume(window.kernel) == 1 && window.output == window.input &&
+         window.pad_before == Spatial{0, 0, 0} && window.pad_after == Spatial{0, 0, 0};
+}
+
 /// Source is the largest element under the window, or the sum of (x - zero_point) divided in FP32
 /// by the number of taps counted. The sum of codes is exact.
 struct Pooling {
@@ -72,12 +79,23 @@ struct Pooling {
 /// Source is the input's element. Serves copies, conversions and operators left unfused.
 struct Pointwise {};
 
+/// A depthwise convolution of Layer::input and the 1x1 convolution after it, with the same results
+/// as the two layers. Source is the second one's. Only in alternatives that a back end has priced.
+struct Separable {
+  Convolution depthwise;
+  /// The depthwise layer's epilogue: no operands, one result, stored as pointwise.operand_type.
+  Epilogue middle;
+  Convolution pointwise;  ///< See is_per_pixel().
+};
+
+using Operation = std::variant<Convolution, Pooling, Pointwise, Separable>;
+
 /// One kernel launch. Views are f32, f16, i8 or u8, and none is empty. The input, operands and
 /// outputs have the same batch extent; operands and outputs have the same extents throughout.
 struct Layer {
   std::string name;
   std::vector<std::string> nodes;  ///< The ONNX nodes that it covers.
-  std::variant<Convolution, Pooling, Pointwise> operation;
+  Operation operation;
   View input;
   std::vector<View> operands;
   std::vector<View> outputs;

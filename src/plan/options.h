@@ -16,9 +16,10 @@ constexpr std::string_view kActivation = "fuse_activation";
 constexpr std::string_view kQuantize = "fuse_quantize";
 constexpr std::string_view kInputConversion = "fuse_input_conversion";
 constexpr std::string_view kMaxPool = "fuse_max_pool";
+constexpr std::string_view kSeparable = "fuse_separable";
 
-inline constexpr std::array kAll{kBatchNorm,       kAdd,    kActivation, kQuantize,
-                                 kInputConversion, kMaxPool};
+inline constexpr std::array kAll{kBatchNorm,       kAdd,     kActivation, kQuantize,
+                                 kInputConversion, kMaxPool, kSeparable};
 }  // namespace fusion
 
 struct Options {

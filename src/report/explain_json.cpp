@@ -33,6 +33,7 @@ Json layer_json(const plan::Layer& layer, const plan::KernelInfo& kernel) {
   return {{"name", layer.name},
           {"kind", kind_of(layer)},
           {"precision", precision_of(layer)},
+          {"window", describe_window(layer)},
           {"kernel", kernel.name},
           {"note", kernel.note},
           {"nodes", layer.nodes},
@@ -49,6 +50,10 @@ std::string explain_json(const plan::Program& program, const graph::Remarks& rem
   for (std::size_t i = 0; i < plan.layers.size(); ++i)
     layers.push_back(layer_json(plan.layers[i], program.kernel(i)));
 
+  Json chosen = Json::array();
+  for (const graph::Decision& decision : remarks.decisions())
+    chosen.push_back({{"nodes", decision.nodes}, {"reason", decision.reason}});
+
   Json missed = Json::array();
   for (const graph::Remark& remark : remarks.all())
     missed.push_back(
@@ -63,6 +68,7 @@ std::string explain_json(const plan::Program& program, const graph::Remarks& rem
                          {"arena_bytes", memory.arena_bytes},
                          {"peak_live_bytes", memory.peak_live_bytes},
                          {"layers", layers},
+                         {"chosen", chosen},
                          {"missed", missed}};
   return explanation.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }

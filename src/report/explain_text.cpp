@@ -74,6 +74,13 @@ std::string kernel_notes(const plan::Program& program) {
   return text;
 }
 
+std::string chosen_fusions(const graph::Remarks& remarks) {
+  std::string text;
+  for (const graph::Decision& decision : remarks.decisions())
+    text += formatted("- {}\n", printable(decision.reason));
+  return text;
+}
+
 std::string missed_fusions(const graph::Remarks& remarks) {
   std::string text;
   for (const graph::Remark& remark : remarks.all()) {
@@ -96,6 +103,7 @@ std::string explain_text(const plan::Program& program, const graph::Remarks& rem
          section(count_of(plan.layers.size(), "layer"), layer_table(program)) +
          section("The ONNX nodes in each layer", node_lists(plan)) +
          section("Layers on a general kernel", kernel_notes(program)) +
+         section("Fusions chosen by price", chosen_fusions(remarks)) +
          section("Missed fusions", missed_fusions(remarks));
 }
 

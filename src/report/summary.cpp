@@ -30,6 +30,10 @@ std::string describe(const plan::Window& window) {
   return text;
 }
 
+std::string describe(const plan::Convolution& conv) {
+  return describe(conv.window) + (conv.groups > 1 ? formatted(" g{}", conv.groups) : "");
+}
+
 bool is_gemm(const plan::Convolution& conv) {
   const plan::Window& window = conv.window;
   return window.input == kOnes && window.kernel == kOnes && window.output == kOnes &&
@@ -43,11 +47,12 @@ std::string_view kind_of(const plan::Layer& layer) {
     return is_gemm(*conv) ? "gemm" : "convolution";
   if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
     return pooling->kind == plan::Pooling::Kind::max ? "max_pool" : "average_pool";
-  return "pointwise";
+  return std::holds_alternative<plan::Separable>(layer.operation) ? "separable" : "pointwise";
 }
 
 std::string_view precision_of(const plan::Layer& layer) {
   const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+  if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
   const DType type = conv ? conv->operand_type : layer.input.type;
   if (is_integer_code(type)) return "int8";
   return type == DType::f16 ? "fp16" : "fp32";
@@ -62,9 +67,11 @@ Shape shape_of(const plan::View& view) {
 std::string describe_window(const plan::Layer& layer) {
   if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
     return describe(pooling->window);
+  if (const auto* pair = std::get_if<plan::Separable>(&layer.operation))
+    return formatted("{} + {}", describe(pair->depthwise), describe(pair->pointwise));
   const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
   if (!conv || is_gemm(*conv)) return "-";
-  return describe(conv->window) + (conv->groups > 1 ? formatted(" g{}", conv->groups) : "");
+  return describe(*conv);
 }
 
 }  // namespace qfuse::report

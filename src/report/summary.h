@@ -9,7 +9,7 @@
 
 namespace qfuse::report {
 
-/// "convolution", "gemm", "max_pool", "average_pool" or "pointwise".
+/// "convolution", "gemm", "separable", "max_pool", "average_pool" or "pointwise".
 std::string_view kind_of(const plan::Layer& layer);
 
 /// What it computes on: "int8", "fp16" or "fp32".
@@ -18,7 +18,7 @@ std::string_view precision_of(const plan::Layer& layer);
 /// Batch, channels and the spatial extents from the first that is not 1.
 Shape shape_of(const plan::View& view);
 
-/// "3x3/2 g32", or "-" for a layer without a window.
+/// "3x3/2 g32", "3x3 g32 + 1x1", or "-" for a layer without a window.
 std::string describe_window(const plan::Layer& layer);
 
 }  // namespace qfuse::report

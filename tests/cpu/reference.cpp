@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/elements.h"
+#include "core/error.h"
 #include "core/overloaded.h"
 #include "plan/transfer.h"
 
@@ -93,6 +94,8 @@ struct Element {
   float operator()(const plan::Pointwise&) const {
     return static_cast<float>(read(layer.input, channel, at));
   }
+
+  float operator()(const auto&) const { bug("split the layer with without_optional_fusions"); }
 
   std::vector<float> registers() const {
     std::vector<float> r;

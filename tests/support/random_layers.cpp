@@ -124,7 +124,7 @@ class LayerMaker {
     }
   }
 
-  plan::Plan finish(decltype(plan::Layer::operation) operation) {
+  plan::Plan finish(plan::Operation operation) {
     layer_.name = "layer";
     layer_.operation = std::move(operation);
     plan_.layers.push_back(std::move(layer_));
@@ -183,6 +183,45 @@ std::vector<Spread> spreads_of_sums(const plan::Convolution& conv, const Spread&
   return spreads;
 }
 
+plan::Convolution make_convolution(LayerMaker& maker, const ConvCase& description) {
+  plan::Convolution conv{.window = make_window(description.size, description.window),
+                         .groups = description.groups,
+                         .operand_type = description.input.type,
+                         .input_zero_point = description.input.zero_point,
+                         .allow_tf32 = description.allow_tf32};
+  maker.add_weights(conv, description);
+  return conv;
+}
+
+/// What an epilogue stores to its only output, less the zero point.
+Spread spread_of(const EpilogueCase& epilogue) {
+  const double gain = is_integer_code(epilogue.outputs.front().type) ? kOutputGain : 1;
+  return epilogue.relu ? Spread{0.4 * gain, 0.6 * gain} : Spread{0, gain};
+}
+
+/// A convolution inside a fused layer as a layer of its own, which writes a new buffer.
+View add_inner_layer(plan::Plan& plan, const View& input, const plan::Convolution& conv,
+                     const plan::Epilogue& epilogue, DType type) {
+  const Axes extent{input.extent.batch, conv.filters(), conv.window.output};
+  View output = add_buffer(plan, Buffer::Role::arena, type, {}, extent);
+  plan.layers.push_back({.name = "inner",
+                         .operation = conv,
+                         .input = input,
+                         .outputs = {output},
+                         .epilogue = epilogue});
+  return output;
+}
+
+plan::Plan split(plan::Plan plan, const plan::Separable& pair) {
+  plan::Layer layer = plan.layers.front();
+  plan.layers.clear();
+  layer.input =
+      add_inner_layer(plan, layer.input, pair.depthwise, pair.middle, pair.pointwise.operand_type);
+  layer.operation = pair.pointwise;
+  plan.layers.push_back(std::move(layer));
+  return plan;
+}
+
 }  // namespace
 
 plan::Plan random_convolution(const ConvCase& description) {
@@ -191,12 +230,7 @@ plan::Plan random_convolution(const ConvCase& description) {
   stored.type = description.converts_from.value_or(stored.type);
   maker.add_input(stored, {description.batch, description.channels, description.size});
 
-  plan::Convolution conv{.window = make_window(description.size, description.window),
-                         .groups = description.groups,
-                         .operand_type = description.input.type,
-                         .input_zero_point = description.input.zero_point,
-                         .allow_tf32 = description.allow_tf32};
-  maker.add_weights(conv, description);
+  plan::Convolution conv = make_convolution(maker, description);
   Spread input = spread_of(conv.operand_type, conv.input_zero_point);
   if (description.converts_from && is_integer_code(conv.operand_type)) {
     conv.input_scale = 1 / kOutputGain;
@@ -208,6 +242,26 @@ plan::Plan random_convolution(const ConvCase& description) {
   maker.add_epilogue(description.epilogue, {description.batch, description.filters, size},
                      spreads_of_sums(conv, input));
   return maker.finish(std::move(conv));
+}
+
+plan::Plan random_separable(const SeparableCase& description) {
+  const ConvCase& first = description.depthwise;
+  const plan::Layer depthwise = random_convolution(first).layers.front();
+  ConvCase second = first;
+  second.channels = first.filters;
+  second.filters = description.filters;
+  second.groups = 1;
+  second.size = depthwise.outputs.front().extent.spatial;
+  second.window = {};
+  second.input = first.epilogue.outputs.front();
+
+  LayerMaker maker(first.batch, first.dynamic_batch, first.seed + 1);
+  maker.add_input(first.input, depthwise.input.extent);
+  const plan::Convolution pointwise = make_convolution(maker, second);
+  maker.add_epilogue(description.epilogue, {first.batch, second.filters, second.size},
+                     spreads_of_sums(pointwise, spread_of(first.epilogue)));
+  return maker.finish(plan::Separable{std::get<plan::Convolution>(depthwise.operation),
+                                      depthwise.epilogue, pointwise});
 }
 
 plan::Plan random_pooling(const PoolCase& description) {
@@ -242,6 +296,8 @@ plan::Plan random_pointwise(const PointwiseCase& description) {
 }
 
 plan::Plan without_optional_fusions(plan::Plan plan) {
+  if (const auto* pair = std::get_if<plan::Separable>(&plan.layers.front().operation))
+    return split(plan, *pair);
   if (!std::holds_alternative<plan::Convolution>(plan.layers.front().operation)) return plan;
   plan::Layer layer = std::move(plan.layers.front());
   auto& conv = std::get<plan::Convolution>(layer.operation);

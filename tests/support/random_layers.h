@@ -63,6 +63,14 @@ struct ConvCase {
   std::uint32_t seed = 1;
 };
 
+struct SeparableCase {
+  /// Its epilogue is the middle one, whose only output gives the 1x1 convolution's operand type and
+  /// zero point. Its options for weights, TF32, batch and seed hold for both convolutions.
+  ConvCase depthwise;
+  std::int64_t filters = 1;
+  EpilogueCase epilogue;
+};
+
 struct PoolCase {
   std::int64_t batch = 1;
   std::int64_t channels = 1;
@@ -87,10 +95,11 @@ struct PointwiseCase {
 };
 
 plan::Plan random_convolution(const ConvCase& description);
+plan::Plan random_separable(const SeparableCase& description);
 plan::Plan random_pooling(const PoolCase& description);
 plan::Plan random_pointwise(const PointwiseCase& description);
 
-/// The plan of random_convolution with its input conversion and max-pool as layers of their own.
+/// One of these plans, with its layer split into those that every back end runs.
 plan::Plan without_optional_fusions(plan::Plan plan);
 
 }  // namespace qfuse::test

@@ -9,7 +9,7 @@ namespace {
 
 struct Lineup {
   std::vector<const Family*> fast;
-  const Family* general;
+  const Family* general;  ///< Null where the plan has another form to fall back on.
 };
 
 Lineup lineup_for(const plan::Layer& layer) {
@@ -21,6 +21,9 @@ Lineup lineup_for(const plan::Layer& layer) {
                                },
                                [](const plan::Pointwise&) {
                                  return Lineup{{}, &kPointwise};
+                               },
+                               [](const plan::Separable&) {
+                                 return Lineup{{}, nullptr};
                                }},
                     layer.operation);
 }
@@ -40,8 +43,9 @@ Candidates find_candidates(const plan::Layer& layer, const Target& target) {
   }
   if (!found.tactics.empty())
     found.note.clear();
-  else if (lineup.general->applies(layer, target))
+  else if (lineup.general && lineup.general->applies(layer, target))
     found.tactics = lineup.general->tactics(layer, target);
+  if (found.tactics.empty() && found.note.empty()) found.note = "no kernel family applies";
   std::ranges::stable_sort(found.tactics, {}, &Tactic::estimate_us);
   return found;
 }

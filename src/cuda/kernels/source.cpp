@@ -116,16 +116,22 @@ std::string KernelSource::include(std::string_view family) const {
 std::string describe_shape(const plan::Layer& layer) {
   KernelSource shape(layer);
   shape.integer("batch", layer.input.extent.batch);
-  std::visit(Overloaded{[&](const plan::Convolution& conv) {
-                          shape.window("convolution", conv.window)
-                              .window("max_pool", conv.max_pool.value_or(plan::Window{}))
-                              .integer("groups", conv.groups)
-                              .type("operands", conv.operand_type)
-                              .type("weights", conv.weights.type())
-                              .flag("tf32", conv.allow_tf32)
-                              .flag("input_zero_point", conv.input_zero_point != 0)
-                              .flag("weight_zero_points", !conv.weight_zero_points.empty())
-                              .real("input_scale", conv.input_scale);
+  const auto convolution = [&](const plan::Convolution& conv) {
+    shape.window("convolution", conv.window)
+        .window("max_pool", conv.max_pool.value_or(plan::Window{}))
+        .integer("groups", conv.groups)
+        .type("operands", conv.operand_type)
+        .type("weights", conv.weights.type())
+        .flag("tf32", conv.allow_tf32)
+        .flag("input_zero_point", conv.input_zero_point != 0)
+        .flag("weight_zero_points", !conv.weight_zero_points.empty())
+        .real("input_scale", conv.input_scale);
+  };
+  std::visit(Overloaded{convolution,
+                        [&](const plan::Separable& pair) {
+                          convolution(pair.depthwise);
+                          shape.inner_epilogue("Middle", pair.middle, pair.pointwise.operand_type);
+                          convolution(pair.pointwise);
                         },
                         [&](const plan::Pooling& pool) {
                           shape.window("pool", pool.window)

@@ -3,8 +3,11 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "graph/remarks.h"
+#include "plan/options.h"
 #include "plan/plan.h"
 
 namespace qfuse::plan {
@@ -13,6 +16,7 @@ namespace qfuse::plan {
 struct OptionalFusion {
   std::vector<std::string> nodes;
   std::string when_missed;  ///< "'pool' is not fused into 'stem'"
+  std::string when_kept;    ///< "'pool' is fused into 'stem'"
 };
 
 /// Layers that do the same work as those of a choice.
@@ -21,7 +25,8 @@ struct Form {
   std::vector<std::size_t> fusions;  ///< Indices into Choice::fusions.
 };
 
-/// Some layers of a plan, and the forms that they could take. No layer is in two choices.
+/// Some layers of a plan, and the forms that they could take. A finder puts no layer in two
+/// choices.
 struct Choice {
   std::vector<std::size_t> layers;
   std::size_t position = 0;  ///< The one of `layers` in whose place a fused form can run.
@@ -34,5 +39,29 @@ struct Traffic {
   std::optional<std::size_t> writer;
   std::vector<std::size_t> readers;  ///< Once for each view.
 };
+
+/// What a finder of choices looks at, and where it says why it declines a fusion.
+class Survey {
+ public:
+  Survey(const Plan& plan, const Options& options, graph::Remarks& remarks);
+
+  /// Whether the layer has one output, and one view of one other layer is all that needs it.
+  bool has_one_reader(const Layer& layer) const;
+
+  std::nullopt_t decline(const OptionalFusion& fusion, std::string_view reason,
+                         std::string remedy) const;
+  std::nullopt_t decline_disabled(const OptionalFusion& fusion, std::string_view name) const;
+
+  const Plan& plan;
+  const Options& options;
+  std::vector<Traffic> traffic;  ///< By buffer.
+
+ private:
+  graph::Remarks& remarks_;
+};
+
+/// The names of `first`, then the new ones of `second`.
+std::vector<std::string> joined(std::vector<std::string> first,
+                                const std::vector<std::string>& second);
 
 }  // namespace qfuse::plan

@@ -1,6 +1,5 @@
 #include "plan/choices/stem.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "core/elements.h"
@@ -25,13 +24,6 @@ std::optional<float> conversion_scale(const Layer& layer, const Convolution& con
   return divide->divisor.front();
 }
 
-std::vector<std::string> joined(std::vector<std::string> first,
-                                const std::vector<std::string>& second) {
-  for (const std::string& name : second)
-    if (std::ranges::find(first, name) == first.end()) first.push_back(name);
-  return first;
-}
-
 Layer with_conversion(const Layer& conversion, Layer layer) {
   auto& conv = std::get<Convolution>(layer.operation);
   conv.input_scale = *conversion_scale(conversion, conv);
@@ -51,9 +43,8 @@ Layer with_max_pool(Layer layer, const Layer& pool) {
 /// Looks around one convolution.
 class StemFinder {
  public:
-  StemFinder(const Plan& plan, const std::vector<Traffic>& traffic, const Options& options,
-             graph::Remarks& remarks)
-      : plan_(plan), traffic_(traffic), options_(options), remarks_(remarks) {}
+  explicit StemFinder(const Survey& survey)
+      : survey_(survey), plan_(survey.plan), traffic_(survey.traffic) {}
 
   Choice choice_at(std::size_t position) const {
     const Layer& layer = plan_.layers[position];
@@ -91,25 +82,17 @@ class StemFinder {
   }
 
   static OptionalFusion describe_conversion(const Layer& conversion, const Layer& layer) {
-    return {conversion.nodes.empty() ? layer.nodes : conversion.nodes,
-            formatted("the conversion of '{}' is not fused into '{}'", conversion.input.value,
-                      layer.name)};
+    return {
+        conversion.nodes.empty() ? layer.nodes : conversion.nodes,
+        formatted("the conversion of '{}' is not fused into '{}'", conversion.input.value,
+                  layer.name),
+        formatted("the conversion of '{}' is fused into '{}'", conversion.input.value, layer.name)};
   }
 
   static OptionalFusion describe_pool(const Layer& layer, const Layer& pool) {
     return {pool.nodes,
-            formatted("the max-pool '{}' is not fused into '{}'", pool.name, layer.name)};
-  }
-
-  std::nullopt_t decline(const OptionalFusion& fusion, std::string_view reason,
-                         std::string remedy) const {
-    remarks_.missed(
-        {fusion.nodes, formatted("{}: {}", fusion.when_missed, reason), std::move(remedy)});
-    return std::nullopt;
-  }
-
-  std::nullopt_t decline_disabled(const OptionalFusion& fusion, std::string_view name) const {
-    return decline(fusion, formatted("{} is disabled", name), formatted("do not disable {}", name));
+            formatted("the max-pool '{}' is not fused into '{}'", pool.name, layer.name),
+            formatted("the max-pool '{}' is fused into '{}'", pool.name, layer.name)};
   }
 
   std::optional<std::size_t> conversion_before(const Layer& layer) const {
@@ -123,11 +106,11 @@ class StemFinder {
       return std::nullopt;
 
     const OptionalFusion fusion = describe_conversion(conversion, layer);
-    if (!options_.allows(fusion::kInputConversion))
-      return decline_disabled(fusion, fusion::kInputConversion);
+    if (!survey_.options.allows(fusion::kInputConversion))
+      return survey_.decline_disabled(fusion, fusion::kInputConversion);
     if (between.readers.size() > 1 || conversion.outputs.size() > 1)
-      return decline(fusion, "its result is also needed elsewhere",
-                     "let only this convolution read the input");
+      return survey_.decline(fusion, "its result is also needed elsewhere",
+                             "let only this convolution read the input");
     return between.writer;
   }
 
@@ -141,32 +124,32 @@ class StemFinder {
           continue;
 
         const OptionalFusion fusion = describe_pool(layer, pool);
-        if (!options_.allows(fusion::kMaxPool)) return decline_disabled(fusion, fusion::kMaxPool);
+        if (!survey_.options.allows(fusion::kMaxPool))
+          return survey_.decline_disabled(fusion, fusion::kMaxPool);
         if (layer.outputs.size() > 1 || traffic_[output.buffer].readers.size() > 1)
-          return decline(fusion, "the tensor before the pool is also needed elsewhere",
-                         "let only the pool read it");
+          return survey_.decline(fusion, "the tensor before the pool is also needed elsewhere",
+                                 "let only the pool read it");
         if (!layer.operands.empty())
-          return decline(fusion, "that layer also adds a tensor", "none");
+          return survey_.decline(fusion, "that layer also adds a tensor", "none");
         if (pool.epilogue.steps.size() > 1 || pool.outputs.size() > 1 ||
             pool.outputs.front().type != output.type)
-          return decline(fusion, "the pool's layer does more than pool",
-                         "put activations and quantization before the pool");
+          return survey_.decline(fusion, "the pool's layer does more than pool",
+                                 "put activations and quantization before the pool");
         return reader;
       }
     return std::nullopt;
   }
 
+  const Survey& survey_;
   const Plan& plan_;
   const std::vector<Traffic>& traffic_;
-  const Options& options_;
-  graph::Remarks& remarks_;
 };
 
 }  // namespace
 
-std::vector<Choice> stem_choices(const Plan& plan, const std::vector<Traffic>& traffic,
-                                 const Options& options, graph::Remarks& remarks) {
-  const StemFinder finder(plan, traffic, options, remarks);
+std::vector<Choice> stem_choices(const Survey& survey) {
+  const Plan& plan = survey.plan;
+  const StemFinder finder(survey);
   std::vector<Choice> choices;
   for (std::size_t position = 0; position < plan.layers.size(); ++position) {
     if (!std::holds_alternative<Convolution>(plan.layers[position].operation)) continue;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <variant>
-
 #include "graph/graph.h"
 #include "graph/remarks.h"
 #include "graph/window.h"
@@ -13,7 +11,7 @@ namespace qfuse::plan {
 
 /// A node that cannot join an epilogue, as the start of a layer.
 struct Head {
-  std::variant<Convolution, Pooling, Pointwise> operation;
+  Operation operation;
   graph::ValueId input;  ///< The codes before a Dequantize, if the operation works on those.
   Axes input_frame;
   Axes output_frame;
