@@ -10,14 +10,9 @@ namespace {
 using plan::Register;
 
 std::vector<Register> inputs_of(const plan::Step& step) {
-  using Registers = std::vector<Register>;
-  return std::visit(Overloaded{[](const plan::Source&) { return Registers{}; },
-                               [](const plan::Load&) { return Registers{}; },
-                               [](const plan::ScaledSum& sum) {
-                                 return Registers{sum.x, sum.y};
-                               },
-                               [](const auto& unary) { return Registers{unary.x}; }},
-                    step);
+  std::vector<Register> inputs;
+  plan::for_each_argument(step, [&](Register input) { inputs.push_back(input); });
+  return inputs;
 }
 
 }  // namespace
@@ -50,6 +45,7 @@ TileEpilogue::TileEpilogue(const plan::Layer& layer, const Kernels& kernels)
   };
   for (plan::Step& step : epilogue_.steps) {
     if (auto* divide = std::get_if<plan::Divide>(&step)) expand(divide->divisor);
+    if (auto* leak = std::get_if<plan::Leak>(&step)) expand(leak->slope);
     if (auto* affine = std::get_if<plan::Affine>(&step)) {
       expand(affine->scale);
       expand(affine->bias);
@@ -95,6 +91,16 @@ void TileEpilogue::run(const Frame& frame, Corner corner, Tile tile) const {
           kernels.divide(tile, at(step.x), &step.divisor[channel], out);
         },
         [&](const plan::Activate& step) { kernels.activate(tile, at(step.x), step.function, out); },
+        [&](const plan::Multiply& step) { kernels.product(tile, at(step.x), at(step.y), out); },
+        [&](const plan::Quotient& step) { kernels.quotient(tile, at(step.x), at(step.y), out); },
+        [&](const plan::Clamp& step) {
+          kernels.clamp(tile, at(step.x), step.lowest, step.highest, out);
+        },
+        [&](const plan::Leak& step) { kernels.leak(tile, at(step.x), &step.slope[channel], out); },
+        [&](const plan::Curve& step) {
+          kernels.curve(tile, at(step.x), step.function, step.gain, out);
+        },
+        [&](const plan::Power& step) { kernels.power(tile, at(step.x), step.exponent, out); },
         [&](const plan::Round& step) {
           kernels.round(tile, at(step.x), step.type, step.zero_point, out);
         }};

@@ -19,6 +19,12 @@ using graph::NodeId;
 using plan::Layer;
 using plan::View;
 
+/// Whether back ends reach its result by other operations than the graph's, even from exact inputs.
+bool is_reassociated(const graph::Op& op) {
+  return (graph::is_unary(op) || graph::is_binary(op)) &&
+         !graph::is<graph::Relu, graph::Clip, graph::Add, graph::Sub>(op);
+}
+
 /// What the literal graph says about a plan's layers.
 class Reference {
  public:
@@ -31,7 +37,7 @@ class Reference {
       for_each_view(layer, [&](const View& view) {
         if (!view.value.empty() && imported.find_value(view.value)) wanted.insert(view.value);
       });
-      for (const NodeId node : quantizations_of_average(layer))
+      for (const NodeId node : quantizations_near_ties(layer))
         wanted.insert(
             {imported.name(imported.input(node, 0)), imported.name(imported.input(node, 1))});
     }
@@ -51,11 +57,12 @@ class Reference {
     });
   }
 
-  /// The mean of an even number of codes often lies exactly between two codes. The graph's own
-  /// rounding errors pick one there, and both are right.
+  /// The mean of an even number of codes often lies exactly between two codes. So may a
+  /// function of codes, for all elements with one code: the sigmoid of 0 is 127.5 / 255. The
+  /// graph's own rounding errors pick one there, and both are right.
   std::vector<bool> ties(const Layer& layer, std::int64_t elements) const {
     std::vector<bool> marks;
-    for (const NodeId node : quantizations_of_average(layer)) {
+    for (const NodeId node : quantizations_near_ties(layer)) {
       const std::vector<float> reals = to_floats(values_.at(graph_.name(graph_.input(node, 0))));
       const std::vector<float> scale = to_floats(values_.at(graph_.name(graph_.input(node, 1))));
       if (std::ssize(reals) != elements || scale.size() != 1) continue;
@@ -79,10 +86,13 @@ class Reference {
     return nodes;
   }
 
-  std::vector<NodeId> quantizations_of_average(const Layer& layer) const {
+  std::vector<NodeId> quantizations_near_ties(const Layer& layer) const {
     const auto* pooling = std::get_if<plan::Pooling>(&layer.operation);
-    if (!pooling || pooling->kind != plan::Pooling::Kind::average) return {};
+    const bool averages = pooling && pooling->kind == plan::Pooling::Kind::average;
     std::vector<NodeId> nodes = nodes_of(layer);
+    if (!averages &&
+        std::ranges::none_of(nodes, [&](NodeId id) { return is_reassociated(graph_.node(id).op); }))
+      return {};
     std::erase_if(nodes,
                   [&](NodeId id) { return !graph::is<graph::Quantize>(graph_.node(id).op); });
     return nodes;

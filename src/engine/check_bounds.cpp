@@ -33,9 +33,53 @@ std::pair<float, float> magnitude_range(const std::vector<float>& values) {
   return {std::abs(least), std::abs(most)};
 }
 
+/// Zero if either is, even where the other is unbounded.
+double times(double a, double b) { return a == 0 || b == 0 ? 0 : a * b; }
+
 Bounds amplified(Bounds bounds, double gain) {
-  if (bounds.roundings > 0) bounds.flip *= gain;
+  if (bounds.roundings > 0) bounds.flip = times(bounds.flip, gain);
   return bounds;
+}
+
+/// Of a sum of both.
+Bounds joined(const Bounds& a, const Bounds& b) {
+  return {a.low_precision || b.low_precision, std::max(a.roundings, b.roundings), a.flip + b.flip};
+}
+
+/// The steepest slope of each function, rounded up.
+double steepness(const plan::Curve& step) {
+  return std::abs(step.gain) * (step.function == plan::Curve::Function::logistic ? 0.174 : 1.13);
+}
+
+/// The largest magnitude that each register can hold, where that follows from codes or a bounded
+/// function. It limits what a flip in one factor does to a product.
+std::vector<double> magnitudes(const plan::Layer& layer) {
+  const auto of_type = [](DType type) {
+    return type == DType::u8 ? 255 : type == DType::i8 ? 128 : HUGE_VAL;
+  };
+  std::vector<double> most;
+  const Overloaded magnitude{
+      [&](const plan::Load& load) { return of_type(layer.operands[load.operand].type); },
+      [&](const plan::Round& step) { return of_type(step.type); },
+      [&](const plan::Affine& step) {
+        return times(most[step.x], magnitude_range(step.scale).second) +
+               magnitude_range(step.bias).second;
+      },
+      [&](const plan::Activate& step) {
+        return step.function == plan::Activation::saturate ? 1 : most[step.x];
+      },
+      [&](const plan::Clamp& step) -> double {
+        return std::max(std::abs(step.lowest), std::abs(step.highest));
+      },
+      [&](const plan::Curve& step) {
+        using enum plan::Curve::Function;
+        const bool is_bounded =
+            step.function == logistic || step.function == tanh || step.function == erf;
+        return std::abs(step.gain) * (is_bounded ? 1 : most[step.x] + 1);
+      },
+      [](const auto&) { return HUGE_VAL; }};
+  for (const plan::Step& step : layer.epilogue.steps) most.push_back(std::visit(magnitude, step));
+  return most;
 }
 
 std::int64_t most_flips_of_a_rounding(double elements, const Bounds& bounds) {
@@ -62,6 +106,7 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
   Bounds source = input;
   source.low_precision = input.low_precision || has_low_precision(layer);
 
+  const std::vector<double> most = magnitudes(layer);
   std::vector<Bounds> registers;
   const Overloaded bounds_of{
       [&](const plan::Source&) { return source; },
@@ -73,11 +118,21 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
         return amplified(registers[step.x], 1 / magnitude_range(step.divisor).first);
       },
       [&](const plan::ScaledSum& step) {
-        const Bounds x = amplified(registers[step.x], std::abs(step.scale));
-        const Bounds& y = registers[step.y];
-        return Bounds{x.low_precision || y.low_precision, std::max(x.roundings, y.roundings),
-                      x.flip + y.flip};
+        return joined(amplified(registers[step.x], std::abs(step.scale)), registers[step.y]);
       },
+      [&](const plan::Multiply& step) {
+        return joined(amplified(registers[step.x], most[step.y]),
+                      amplified(registers[step.y], most[step.x]));
+      },
+      [&](const plan::Quotient& step) {
+        return amplified(joined(registers[step.x], registers[step.y]), HUGE_VAL);
+      },
+      [&](const plan::Power& step) { return amplified(registers[step.x], HUGE_VAL); },
+      [&](const plan::Curve& step) { return amplified(registers[step.x], steepness(step)); },
+      [&](const plan::Leak& step) {
+        return amplified(registers[step.x], std::max(1.0F, magnitude_range(step.slope).second));
+      },
+      [&](const plan::Clamp& step) { return registers[step.x]; },
       [&](const plan::Activate& step) { return registers[step.x]; },
       [&](const plan::Round& step) {
         const Bounds& x = registers[step.x];

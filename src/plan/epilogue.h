@@ -10,7 +10,8 @@ namespace qfuse::plan {
 
 // An epilogue turns the value that a layer computed for one element into that element's outputs.
 // Every step is exactly the FP32 operation written here, rounded to nearest even, with denormals.
-// Back ends must not merge or reorder steps: that is what makes them agree bit for bit.
+// Back ends must not merge or reorder steps: that is what makes them agree bit for bit. Only
+// Curve and Power are approximations, each back end's own.
 
 /// The result of Epilogue::steps[register].
 using Register = std::int32_t;
@@ -43,13 +44,64 @@ struct Divide {
   std::vector<float> divisor;
 };
 
+/// x * y.
+struct Multiply {
+  Register x;
+  Register y;
+};
+
+/// x / y.
+struct Quotient {
+  Register x;
+  Register y;
+};
+
 enum class Activation : std::uint8_t {
-  relu,  ///< x > 0 ? x : 0
+  relu,      ///< x > 0 ? x : 0
+  saturate,  ///< The same, and at most 1. Free on the GPU after an Affine.
 };
 
 struct Activate {
   Register x;
   Activation function;
+};
+
+/// x > lowest ? x : lowest, then x <= highest ? x : highest. One bound may be skipped, by giving
+/// it as -infinity or +infinity. Neither is -0.
+struct Clamp {
+  Register x;
+  float lowest;
+  float highest;
+};
+
+/// x < 0 ? x * slope : x. The vector holds one value, or one per channel.
+struct Leak {
+  Register x;
+  std::vector<float> slope;
+};
+
+/// gain * function(x), to a few parts in 10^7.
+struct Curve {
+  enum class Function : std::uint8_t {
+    logistic,  ///< 1 / (1 + 2^x): the Affine before it supplies the sigmoid's factor, -log2(e).
+    swish,     ///< x / (1 + 2^x), likewise.
+    tanh,
+    erf,
+    gelu,
+    gelu_tanh,
+    softplus,
+    mish,
+  };
+
+  Register x;
+  Function function;
+  float gain = 1;  ///< Between 1e-15 and 1e15 in magnitude.
+};
+
+/// pow(x, exponent).
+struct Power {
+  Register x;
+  float exponent;
 };
 
 /// To i8 or u8: the code saturate(round_half_even(x) + zero_point), and code 0 for a NaN.
@@ -60,7 +112,18 @@ struct Round {
   std::int32_t zero_point = 0;
 };
 
-using Step = std::variant<Source, Load, Affine, ScaledSum, Divide, Activate, Round>;
+using Step = std::variant<Source, Load, Affine, ScaledSum, Divide, Activate, Round, Multiply,
+                          Quotient, Clamp, Leak, Curve, Power>;
+
+/// Calls `use` with each register that a Step reads, a sum's running value first.
+void for_each_argument(auto& step, auto use) {
+  std::visit(
+      [&](auto& kind) {
+        if constexpr (requires { kind.y; }) use(kind.y);
+        if constexpr (requires { kind.x; }) use(kind.x);
+      },
+      step);
+}
 
 struct Epilogue {
   std::vector<Step> steps{Source{}};

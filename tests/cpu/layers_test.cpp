@@ -258,8 +258,41 @@ TEST(CpuEpilogue, RoundsTiesLimitsAndSpecialValues) {
   for (const plan::Step& step : std::vector<plan::Step>{
            plan::Round{0, i8, 0}, plan::Round{0, i8, -7}, plan::Round{0, u8, 0},
            plan::Round{0, u8, 255}, plan::Round{0, f16}, plan::Activate{0, plan::Activation::relu},
-           plan::Affine{0, {0.5F}, {-0.0F}}, plan::Divide{0, {3}}})
+           plan::Affine{0, {0.5F}, {-0.0F}}, plan::Divide{0, {3}},
+           plan::Activate{0, plan::Activation::saturate}, plan::Clamp{0, -1.5F, 0},
+           plan::Clamp{0, -HUGE_VALF, 6}, plan::Clamp{0, 2, HUGE_VALF}, plan::Leak{0, {0.1F}},
+           plan::Multiply{0, 0}, plan::Quotient{0, 0}, plan::Power{0, 2.5F}})
     expect_epilogue(values, {.steps = {plan::Source{}, step}, .results = {1}}, {{f32}});
+}
+
+TEST(CpuEpilogue, CurvesAreAccurateForEveryMagnitude) {
+  std::vector<float> values{NAN, HUGE_VALF, -HUGE_VALF, 0};
+  for (int step = -1500; step <= 1500; ++step) {
+    const auto magnitude = static_cast<float>(std::pow(10, step / 50.0));
+    values.insert(values.end(), {magnitude, -magnitude});
+  }
+  const std::int64_t count = std::ssize(values);
+  const std::vector inputs{from_floats(f32, {1, count}, values)};
+  plan::Plan plan =
+      random_pointwise({.channels = count, .input = {f32, 0, kDense}, .epilogue = kToFloat});
+  using Function = plan::Curve::Function;
+  for (const Function function :
+       {Function::logistic, Function::swish, Function::tanh, Function::erf, Function::gelu,
+        Function::gelu_tanh, Function::softplus, Function::mish}) {
+    plan.layers[0].epilogue = {{plan::Source{}, plan::Curve{0, function, -1.5F}}, {1}};
+    const std::vector<float> wanted = to_floats(run_reference(plan, inputs).front());
+    for (const cpu::InstructionSet& set : cpu::available_instruction_sets()) {
+      const std::vector<float> found =
+          to_floats(run_plan(*cpu::make_backend(set, 1), plan, inputs).front());
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        if (found[i] == wanted[i] || (std::isnan(found[i]) && std::isnan(wanted[i]))) continue;
+        // Relative to the result, but for the tails that vanish.
+        const float size = std::max(std::abs(wanted[i]), std::abs(values[i]) > 1 ? 0.5F : 0);
+        ASSERT_LE(std::abs(found[i] - wanted[i]) / size, 2e-6)
+            << set.name << ": function " << static_cast<int>(function) << " of " << values[i];
+      }
+    }
+  }
 }
 
 TEST(CpuEpilogue, RoundsAFusedMultiplyAddOnce) {

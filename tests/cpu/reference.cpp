@@ -38,6 +38,28 @@ void for_each_tap(const plan::Window& window, const Spatial& output,
   });
 }
 
+float clamp(float x, float lowest, float highest) {
+  if (lowest != -HUGE_VALF) x = x > lowest ? x : lowest;
+  return highest == HUGE_VALF || x <= highest ? x : highest;
+}
+
+double curve(plan::Curve::Function function, double x) {
+  const double softplus = std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
+  using Function = plan::Curve::Function;
+  switch (function) {
+    case Function::logistic: return 1 / (1 + std::exp2(x));
+    case Function::swish: return x / (1 + std::exp2(x));
+    case Function::tanh: return std::tanh(x);
+    case Function::erf: return std::erf(x);
+    case Function::gelu: return x * std::erfc(-x / std::sqrt(2)) / 2;
+    case Function::gelu_tanh:
+      return x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case Function::softplus: return softplus;
+    case Function::mish: return x * std::tanh(softplus);
+  }
+  return NAN;
+}
+
 float round_to(const plan::Round& step, float x) {
   if (step.type == DType::f16) return half_to_float(float_to_half(x));
   if (std::isnan(x)) return 0;
@@ -112,7 +134,19 @@ struct Element {
         },
         [&](const plan::ScaledSum& step) { return std::fma(r[step.x], step.scale, r[step.y]); },
         [&](const plan::Divide& step) { return r[step.x] / own(step.divisor); },
-        [&](const plan::Activate& step) { return r[step.x] > 0 ? r[step.x] : 0.0F; },
+        [&](const plan::Multiply& step) { return r[step.x] * r[step.y]; },
+        [&](const plan::Quotient& step) { return r[step.x] / r[step.y]; },
+        [&](const plan::Activate& step) {
+          return clamp(r[step.x], 0, step.function == plan::Activation::relu ? HUGE_VALF : 1);
+        },
+        [&](const plan::Clamp& step) { return clamp(r[step.x], step.lowest, step.highest); },
+        [&](const plan::Leak& step) {
+          return r[step.x] < 0 ? r[step.x] * own(step.slope) : r[step.x];
+        },
+        [&](const plan::Curve& step) {
+          return static_cast<float>(step.gain * curve(step.function, r[step.x]));
+        },
+        [&](const plan::Power& step) { return std::pow(r[step.x], step.exponent); },
         [&](const plan::Round& step) { return round_to(step, r[step.x]); }};
     for (const plan::Step& step : layer.epilogue.steps) r.push_back(std::visit(evaluate, step));
     return r;

@@ -91,6 +91,12 @@ struct Kernels {
   void (*scaled_sum)(Tile tile, const float* x, float scale, const float* y, float* out);
   void (*divide)(Tile tile, const float* x, const float* divisor, float* out);
   void (*activate)(Tile tile, const float* x, plan::Activation function, float* out);
+  void (*product)(Tile tile, const float* x, const float* y, float* out);
+  void (*quotient)(Tile tile, const float* x, const float* y, float* out);
+  void (*clamp)(Tile tile, const float* x, float lowest, float highest, float* out);
+  void (*leak)(Tile tile, const float* x, const float* slope, float* out);
+  void (*curve)(Tile tile, const float* x, plan::Curve::Function function, float gain, float* out);
+  void (*power)(Tile tile, const float* x, float exponent, float* out);
   void (*round)(Tile tile, const float* x, DType type, std::int32_t zero_point, float* out);
 };
 

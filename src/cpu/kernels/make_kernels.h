@@ -24,6 +24,12 @@ consteval Kernels make_kernels() {
           .scaled_sum = Steps<Simd>::scaled_sum,
           .divide = Steps<Simd>::divide,
           .activate = Steps<Simd>::activate,
+          .product = Steps<Simd>::product,
+          .quotient = Steps<Simd>::quotient,
+          .clamp = Steps<Simd>::clamp,
+          .leak = Steps<Simd>::leak,
+          .curve = Steps<Simd>::curve,
+          .power = Steps<Simd>::power,
           .round = Steps<Simd>::round};
 }
 

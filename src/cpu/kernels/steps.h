@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "cpu/kernels/curves.h"
 #include "cpu/kernels/vectors.h"
 
 namespace qfuse::cpu {
@@ -67,12 +68,62 @@ struct Steps {
 
   static void activate(Tile tile, const float* x, plan::Activation function, float* out) {
     switch (function) {
-      case plan::Activation::relu:
-        return map(tile, out, [=](std::int64_t at) {
-          const Floats value = V::read(x + at);
-          return value > Floats{} ? value : Floats{};
-        });
+      case plan::Activation::relu: return clamp(tile, x, 0, kInfinity, out);
+      case plan::Activation::saturate: return clamp(tile, x, 0, 1, out);
     }
+  }
+
+  static void product(Tile tile, const float* x, const float* y, float* out) {
+    map(tile, out, [=](std::int64_t at) { return V::read(x + at) * V::read(y + at); });
+  }
+
+  static void quotient(Tile tile, const float* x, const float* y, float* out) {
+    map(tile, out, [=](std::int64_t at) { return V::read(x + at) / V::read(y + at); });
+  }
+
+  static void clamp(Tile tile, const float* x, float lowest, float highest, float* out) {
+    const Floats floor = V::broadcast(lowest);
+    const Floats ceiling = V::broadcast(highest);
+    const auto raise = [=](Floats value) { return value > floor ? value : floor; };
+    const auto lower = [=](Floats value) { return value <= ceiling ? value : ceiling; };
+    if (lowest == -kInfinity)
+      map_values(tile, x, out, lower);
+    else if (highest == kInfinity)
+      map_values(tile, x, out, raise);
+    else
+      map_values(tile, x, out, [=](Floats value) { return lower(raise(value)); });
+  }
+
+  static void leak(Tile tile, const float* x, const float* slope, float* out) {
+    for (std::int64_t channel = 0; channel < tile.channels; channel += kLanes) {
+      const Floats slopes = V::read(slope + channel);
+      map_column(tile, channel, out, [=](std::int64_t at) {
+        const Floats value = V::read(x + at);
+        return value < 0 ? value * slopes : value;
+      });
+    }
+  }
+
+  static void curve(Tile tile, const float* x, plan::Curve::Function function, float gain,
+                    float* out) {
+    using Function = plan::Curve::Function;
+    switch (function) {
+      case Function::logistic: return map_curve<Curves<Simd>::logistic>(tile, x, gain, out);
+      case Function::swish: return map_curve<Curves<Simd>::swish>(tile, x, gain, out);
+      case Function::tanh: return map_curve<Curves<Simd>::tanh>(tile, x, gain, out);
+      case Function::erf: return map_curve<Curves<Simd>::erf>(tile, x, gain, out);
+      case Function::gelu: return map_curve<Curves<Simd>::gelu>(tile, x, gain, out);
+      case Function::gelu_tanh: return map_curve<Curves<Simd>::gelu_tanh>(tile, x, gain, out);
+      case Function::softplus: return map_curve<Curves<Simd>::softplus>(tile, x, gain, out);
+      case Function::mish: return map_curve<Curves<Simd>::mish>(tile, x, gain, out);
+    }
+  }
+
+  static void power(Tile tile, const float* x, float exponent, float* out) {
+    map_values(tile, x, out, [=](Floats value) {
+      for (int lane = 0; lane < kLanes; ++lane) value[lane] = __builtin_powf(value[lane], exponent);
+      return value;
+    });
   }
 
   static void round(Tile tile, const float* x, DType type, std::int32_t zero_point, float* out) {
@@ -93,6 +144,18 @@ struct Steps {
   }
 
  private:
+  static constexpr float kInfinity = __builtin_inff();
+
+  template <Floats (*kFunction)(Floats)>
+  static void map_curve(Tile tile, const float* x, float gain, float* out) {
+    map_values(tile, x, out, [=](Floats value) { return kFunction(value) * gain; });
+  }
+
+  template <class Compute>
+  static void map_values(Tile tile, const float* x, float* out, Compute compute) {
+    map(tile, out, [=](std::int64_t at) { return compute(V::read(x + at)); });
+  }
+
   static void round_to_half(Tile tile, const float* x, float* out) {
     map(tile, out, [=](std::int64_t at) {
       std::uint16_t halves[kLanes];

@@ -1,5 +1,7 @@
 #include "cuda/kernels/epilogue_code.h"
 
+#include <cmath>
+
 #include "core/error.h"
 
 namespace qfuse::cuda {
@@ -30,8 +32,52 @@ class Translator {
   std::string operator()(const plan::Activate& step) {
     switch (step.function) {
       case plan::Activation::relu: return formatted("fmaxf(r{}, 0.0f)", step.x);
+      case plan::Activation::saturate: return formatted("__saturatef(r{})", step.x);
     }
     bug("unknown activation");
+  }
+
+  std::string operator()(const plan::Multiply& step) {
+    return formatted("r{} * r{}", step.x, step.y);
+  }
+
+  std::string operator()(const plan::Quotient& step) {
+    return formatted("__fdiv_rn(r{}, r{})", step.x, step.y);
+  }
+
+  std::string operator()(const plan::Clamp& step) {
+    std::string value = formatted("r{}", step.x);
+    if (step.lowest != -HUGE_VALF)
+      value = formatted("fmaxf({}, {})", value, constant({step.lowest}));
+    if (step.highest != HUGE_VALF)
+      value = formatted("fminf({}, {})", value, constant({step.highest}));
+    return value;
+  }
+
+  std::string operator()(const plan::Leak& step) {
+    return formatted("r{0} < 0 ? r{0} * {1} : r{0}", step.x, constant(step.slope));
+  }
+
+  std::string operator()(const plan::Curve& step) {
+    using Function = plan::Curve::Function;
+    const auto call = [&](std::string_view name, float factor) {
+      return formatted("curve_{}(r{}, {})", name, step.x, constant({factor}));
+    };
+    switch (step.function) {
+      case Function::logistic: return call("logistic", 1 / step.gain);
+      case Function::swish: return call("swish", 1 / step.gain);
+      case Function::tanh: return call("tanh", step.gain);
+      case Function::erf: return call("erf", step.gain);
+      case Function::gelu: return call("gelu", step.gain);
+      case Function::gelu_tanh: return call("gelu_tanh", 1 / step.gain);
+      case Function::softplus: return call("softplus", step.gain);
+      case Function::mish: return call("mish", 1 / step.gain);
+    }
+    bug("unknown curve");
+  }
+
+  std::string operator()(const plan::Power& step) {
+    return formatted("powf(r{}, {})", step.x, constant({step.exponent}));
   }
 
   std::string operator()(const plan::Round& step) {

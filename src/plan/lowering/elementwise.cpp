@@ -1,9 +1,11 @@
 #include "plan/lowering/elementwise.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "core/error.h"
+#include "plan/lowering/activations.h"
 #include "plan/lowering/frame.h"
 #include "plan/lowering/parameters.h"
 
@@ -35,9 +37,9 @@ class Elementwise {
         shape_(graph.shape(graph.output(id))),
         drafts_(drafts),
         main_(node_.inputs.front()) {
-    if (!graph::is<graph::Add>(node_.op)) return;
-    addend_ = node_.inputs.back();
-    if (precedence(*addend_) > precedence(main_)) std::swap(main_, *addend_);
+    if (!graph::is_binary(node_.op)) return;
+    other_ = node_.inputs.back();
+    if (precedence(*other_) > precedence(main_)) std::swap(main_, *other_);
   }
 
   /// The layer that it could join.
@@ -64,13 +66,13 @@ class Elementwise {
       return because(formatted("it broadcasts that layer's {} result to {}",
                                to_string(graph_.shape(main_)), to_string(shape_)),
                      "none, unless the smaller side can be computed first");
-    if (addend_ && !broadcast_strides(graph_.shape(*addend_), shape_, draft.frame))
+    if (other_ && !broadcast_strides(graph_.shape(*other_), shape_, draft.frame))
       return because(formatted("'{}' is broadcast along a part of one of that layer's axes",
-                               graph_.name(*addend_)),
-                     "add it before the reshape, or give it the full shape");
+                               graph_.name(*other_)),
+                     "apply it before the reshape, or give it the full shape");
     // A Dequantize costs nothing here: most of its readers take the codes instead.
     const bool is_full = draft.fused_nodes >= kMostFusedNodes ||
-                         (addend_ && draft.layer.operands.size() >= kMostOperands);
+                         (other_ && draft.layer.operands.size() >= kMostOperands);
     if (is_full && !graph::is<graph::Dequantize>(node_.op))
       return because(formatted("a layer takes at most {} nodes and {} further inputs",
                                kMostFusedNodes, kMostOperands),
@@ -80,23 +82,28 @@ class Elementwise {
 
   void join() {
     Draft& draft = *host();
-    if (addend_ && graph_.is_run_time(*addend_)) draft.layer.name += " + " + node_.name;
+    if (other_ && graph_.is_run_time(*other_) && drafts_.home(*other_) != &draft)
+      draft.layer.name += " + " + node_.name;
     const Formula x = drafts_.formula(main_);
-    if (addend_ && drafts_.home(*addend_) == &draft)
-      define(draft, draft.epilogue.add(x, drafts_.formula(*addend_)));
+    if (other_ && drafts_.home(*other_) == &draft)
+      define(draft, combine(draft.epilogue, x, drafts_.formula(*other_)));
     else
-      define(draft, apply(draft, x, read_addend(draft.frame)));
+      define(draft, apply(draft, x, read_other(draft.frame)));
   }
 
   void start_layer() {
     const std::optional<std::size_t> axis = parameter_axis();
     const Axes frame = axis ? frame_along(shape_, *axis) : frame_of(shape_);
+    // The side that is broadcast becomes the operand.
+    if (other_ && graph_.is_run_time(*other_) &&
+        element_count(graph_.shape(*other_)) > element_count(graph_.shape(main_)))
+      std::swap(main_, *other_);
     // Reading may add layers, which must come before this one.
     const Read main = read(main_, frame);
-    const std::optional<Read> addend = read_addend(frame);
+    const std::optional<Read> other = read_other(frame);
     Draft& draft = drafts_.open({.name = node_.name, .operation = Pointwise{}, .input = main.view},
                                 main.stored.value, frame);
-    define(draft, apply(draft, decoded(draft, draft.epilogue.source(), main.stored), addend));
+    define(draft, apply(draft, decoded(draft, draft.epilogue.source(), main.stored), other));
   }
 
  private:
@@ -105,7 +112,7 @@ class Elementwise {
     View view;
   };
 
-  /// An Add goes where the side with the higher precedence is computed.
+  /// A binary operator goes where the side with the higher precedence is computed.
   std::tuple<bool, std::size_t, std::int64_t> precedence(ValueId side) const {
     const Draft* home = drafts_.home(side);
     return {graph_.is_run_time(side), home ? home->position + 1 : 0,
@@ -115,8 +122,8 @@ class Elementwise {
   /// Empty if it cannot be disabled.
   std::string_view fusion_name() const {
     if (graph::is<graph::BatchNorm>(node_.op)) return fusion::kBatchNorm;
-    if (graph::is<graph::Add>(node_.op)) return fusion::kAdd;
-    if (graph::is<graph::Relu>(node_.op)) return fusion::kActivation;
+    if (graph::is_unary(node_.op) || graph::is<graph::PRelu>(node_.op)) return fusion::kActivation;
+    if (graph::is_binary(node_.op)) return fusion::kAdd;
     if (graph::is<graph::Quantize>(node_.op)) return fusion::kQuantize;
     return {};
   }
@@ -134,27 +141,24 @@ class Elementwise {
     return {stored, drafts_.read_broadcast(stored.value, shape_, frame)};
   }
 
-  /// Nothing if there is no addend, or if add_constant() can take it without adding a layer.
-  std::optional<Read> read_addend(const Axes& frame) {
-    if (!addend_) return std::nullopt;
-    if (!graph_.is_run_time(*addend_) && broadcast_strides(graph_.shape(*addend_), shape_, frame))
+  /// Nothing if there is no other side, or if apply_constant() can take it without adding a layer.
+  std::optional<Read> read_other(const Axes& frame) {
+    if (!other_) return std::nullopt;
+    if (!graph_.is_run_time(*other_) && broadcast_strides(graph_.shape(*other_), shape_, frame))
       return std::nullopt;
-    return read(*addend_, frame);
+    return read(*other_, frame);
   }
 
   static Formula decoded(Draft& draft, const Formula& loaded, const Stored& stored) {
     return stored.quantization ? draft.epilogue.dequantize(loaded, *stored.quantization) : loaded;
   }
 
-  Formula apply(Draft& draft, const Formula& x, const std::optional<Read>& addend) {
+  Formula apply(Draft& draft, const Formula& x, const std::optional<Read>& other) {
     EpilogueBuilder& epilogue = draft.epilogue;
     const graph::Op& op = node_.op;
-    if (addend) {
-      const Formula loaded = drafts_.load(draft, addend->stored.value, addend->view);
-      return epilogue.add(x, decoded(draft, loaded, addend->stored));
-    }
-    if (addend_) return add_constant(graph_, drafts_, draft, x, shape_, *addend_, 1);
-    if (graph::is<graph::Relu>(op)) return epilogue.relu(x);
+    if (other) return combine_with_operand(draft, x, *other);
+    if (other_) return apply_constant(draft, x, *other_);
+    if (graph::is_unary(op)) return apply_activation(graph_, id_, x, epilogue);
     if (graph::is<graph::Quantize>(op))
       return epilogue.quantize(x, simplest_quantization(graph_, id_));
     if (graph::is<graph::Dequantize>(op))
@@ -168,6 +172,48 @@ class Elementwise {
     bug(formatted("{} cannot be lowered", graph_.describe(id_)));
   }
 
+  /// A constant that is one number per channel needs no operand.
+  Formula apply_constant(Draft& draft, const Formula& x, ValueId constant) {
+    EpilogueBuilder& epilogue = draft.epilogue;
+    const graph::Op& op = node_.op;
+    if (graph::is<graph::Add>(op))
+      return add_constant(graph_, drafts_, draft, x, shape_, constant, 1);
+    if (graph::is<graph::Sub>(op)) {
+      const double sign = main_is_first() ? 1 : -1;
+      return add_constant(graph_, drafts_, draft, epilogue.affine(x, {sign}, {0}), shape_, constant,
+                          -sign);
+    }
+    if (const auto numbers = as_channelwise(graph_, constant, shape_, draft.frame)) {
+      if (graph::is<graph::Mul>(op) &&
+          std::ranges::all_of(*numbers, [](double n) { return std::isfinite(n); }))
+        return epilogue.affine(x, *numbers, {0});
+      if (graph::is<graph::Div>(op) && main_is_first() && std::ranges::all_of(*numbers, is_tame))
+        return epilogue.divide(x, *numbers);
+      if (graph::is<graph::PRelu>(op) && main_is_first()) return epilogue.leak(x, *numbers);
+    }
+    return combine_with_operand(draft, x, read(constant, draft.frame));
+  }
+
+  Formula combine_with_operand(Draft& draft, const Formula& x, const Read& other) {
+    const Formula loaded = drafts_.load(draft, other.stored.value, other.view);
+    return combine(draft.epilogue, x, decoded(draft, loaded, other.stored));
+  }
+
+  Formula combine(EpilogueBuilder& epilogue, const Formula& main, const Formula& other) const {
+    const graph::Op& op = node_.op;
+    if (graph::is<graph::Add>(op)) return epilogue.add(main, other);
+    if (graph::is<graph::Mul>(op)) return epilogue.multiply(main, other);
+    const Formula& first = main_is_first() ? main : other;
+    const Formula& second = main_is_first() ? other : main;
+    if (graph::is<graph::Sub>(op)) return epilogue.add(first, epilogue.affine(second, {-1}, {0}));
+    if (graph::is<graph::Div>(op)) return epilogue.divide(first, second);
+    // A PRelu whose slopes are not one constant per channel.
+    const Formula negative = epilogue.multiply(epilogue.clamp(first, -HUGE_VAL, 0), second);
+    return epilogue.add(epilogue.clamp(first, 0, HUGE_VAL), negative);
+  }
+
+  bool main_is_first() const { return main_ == node_.inputs.front(); }
+
   void define(Draft& draft, const Formula& result) {
     ++draft.fused_nodes;
     drafts_.define(graph_.output(id_), draft, result);
@@ -178,8 +224,8 @@ class Elementwise {
   const graph::Node& node_;
   const Shape& shape_;
   Drafts& drafts_;
-  ValueId main_;                   ///< The input that is computed last.
-  std::optional<ValueId> addend_;  ///< The other side of an Add.
+  ValueId main_;                  ///< The input that is computed last.
+  std::optional<ValueId> other_;  ///< The other side of a binary operator.
 };
 
 }  // namespace

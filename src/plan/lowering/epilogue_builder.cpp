@@ -44,7 +44,7 @@ Formula exactly(Register x, Spread spread = Spread::unknown) {
 bool holds_codes(const Formula::Term& term) { return term.spread == Spread::codes; }
 
 /// Whether its reciprocal passes through a Relu and stays far from the ends of FP32's range.
-bool has_tame_reciprocal(float scale) { return scale > 1e-15F && scale < 1e15F; }
+bool has_tame_reciprocal(float scale) { return scale > 0 && is_tame(scale); }
 
 /// Codes times a simple fraction, such as 1/2, fall on ties all the time. The graph's own rounding
 /// errors then decide a large share of the results, so only its own operations reproduce them.
@@ -59,16 +59,45 @@ bool may_often_tie(const Formula::Term& term) {
   return false;
 }
 
-/// Calls `use` with each register that a step reads, the running value first.
-template <class Use>
-void for_each_argument(Step& step, Use use) {
-  std::visit(Overloaded{[](Source&) {}, [](Load&) {},
-                        [&](ScaledSum& sum) {
-                          use(sum.y);
-                          use(sum.x);
-                        },
-                        [&](auto& unary) { use(unary.x); }},
-             step);
+/// Rewrites `bend` for scale * bend(sum), and returns what the sum must then be multiplied by.
+/// Nothing, and no change, if the scale cannot pass.
+std::optional<Channelwise> pass_scale(Formula::Bend& bend, const Channelwise& scale) {
+  using Passed = std::optional<Channelwise>;
+  const double first = scale.front();
+  const bool uniform = all_equal(scale, first) && is_tame(first);
+  const bool positive = std::ranges::all_of(scale, [](double s) { return s > 0; });
+  const Overloaded pass{
+      [&](Formula::Clamped& clamped) -> Passed {
+        const auto stays = [](double bound) { return bound == 0 || std::isinf(bound); };
+        if (!positive || !(uniform || (stays(clamped.lowest) && stays(clamped.highest))))
+          return std::nullopt;
+        clamped = {clamped.lowest * first, clamped.highest * first};
+        return scale;
+      },
+      [&](Formula::Leaking&) { return positive ? Passed(scale) : std::nullopt; },
+      [&](Formula::HardGated& gated) -> Passed {
+        if (!uniform) return std::nullopt;
+        gated.slope /= first;
+        return scale;
+      },
+      [&](Formula::Curved& curved) -> Passed {
+        if (!uniform || !is_tame(curved.gain * first)) return std::nullopt;
+        curved.gain *= first;
+        return Channelwise{1};
+      },
+      [&](Formula::Multiplied&) { return Passed(scale); },
+      [&](Formula::Straight&) { return Passed(scale); }};
+  return std::visit(pass, bend);
+}
+
+/// Drops the bounds of a clamp that rounding to these codes enforces anyway.
+void leave_to_saturation(Formula& x, const graph::Quantization& parameters) {
+  auto* clamped = std::get_if<Formula::Clamped>(&x.bend);
+  if (!clamped) return;
+  const auto [lowest, highest] = code_range(parameters.code_type);
+  const auto [least_zero, most_zero] = std::ranges::minmax(parameters.zero_points);
+  if (std::rint(clamped->lowest) + most_zero <= lowest) clamped->lowest = -HUGE_VAL;
+  if (std::rint(clamped->highest) + least_zero >= highest) clamped->highest = HUGE_VAL;
 }
 
 }  // namespace
@@ -83,16 +112,17 @@ Formula EpilogueBuilder::load(std::int32_t operand, DType type) {
 }
 
 Formula EpilogueBuilder::affine(Formula x, const Channelwise& scale, const Channelwise& bias) {
-  const bool commutes_with_relu =
-      all_equal(bias, 0.0) && std::ranges::all_of(scale, [](double s) { return s > 0; });
-  if (x.rectified && !commutes_with_relu) evaluate(x);
-
-  for (Formula::Term& term : x.terms) term.scale = combine(term.scale, scale, std::multiplies{});
-  x.bias = combine(combine(x.bias, scale, std::multiplies{}), bias, std::plus{});
-
-  // One fma is the graph's own operation only if that is a lone sum or a lone product.
   const bool only_adds = all_equal(scale, 1.0);
   const bool only_multiplies = all_equal(bias, 0.0);
+  const std::optional<Channelwise> passed =
+      only_multiplies ? pass_scale(x.bend, scale) : std::nullopt;
+  if (x.is_bent() && !passed) evaluate(x);
+
+  const Channelwise& factor = passed ? *passed : scale;
+  for (Formula::Term& term : x.terms) term.scale = combine(term.scale, factor, std::multiplies{});
+  x.bias = combine(combine(x.bias, factor, std::multiplies{}), bias, std::plus{});
+
+  // One fma is the graph's own operation only if that is a lone sum or a lone product.
   if (!only_adds && !only_multiplies) x.literal.reset();
   if (x.literal && only_adds != only_multiplies)
     x.literal = epilogue_.add(Affine{*x.literal, narrowed(scale), narrowed(bias)});
@@ -100,21 +130,70 @@ Formula EpilogueBuilder::affine(Formula x, const Channelwise& scale, const Chann
 }
 
 Formula EpilogueBuilder::add(Formula a, Formula b) {
-  // Wherever a Relu gives zero, the sum is just the other side's codes.
-  if (a.rectified && !a.literal && std::ranges::all_of(b.terms, holds_codes))
+  // Wherever an activation gives zero, the sum is just the other side's codes.
+  if (a.is_bent() && !a.literal && std::ranges::all_of(b.terms, holds_codes))
     a = exactly(emit(a), Spread::smooth);
-  if (a.rectified) evaluate(a);
-  if (b.rectified) evaluate(b);
+  if (a.is_bent()) evaluate(a);
+  if (b.is_bent()) evaluate(b);
   Formula sum{std::move(a.terms), combine(a.bias, b.bias, std::plus{})};
   sum.terms.insert(sum.terms.end(), b.terms.begin(), b.terms.end());
   if (a.literal && b.literal) sum.literal = epilogue_.add(ScaledSum{*b.literal, 1, *a.literal});
   return sum;
 }
 
-Formula EpilogueBuilder::relu(Formula x) {
-  x.rectified = true;
-  if (x.literal) x.literal = epilogue_.add(Activate{*x.literal, Activation::relu});
+Formula EpilogueBuilder::multiply(Formula a, Formula b) {
+  if (b.is_bent() || b.terms.size() > 1 || !all_equal(b.bias, 0.0)) evaluate(b);
+  const Formula::Term& factor = b.terms.front();
+  return affine(bent(std::move(a), Formula::Multiplied{factor.x}), factor.scale, {0});
+}
+
+Formula EpilogueBuilder::divide(const Formula& a, const Formula& b) {
+  const Register dividend = emit(a);
+  const Register quotient = epilogue_.add(Quotient{dividend, emit(b)});
+  return a.literal && b.literal ? exactly(quotient) : Formula{.terms = {{quotient}}};
+}
+
+Formula EpilogueBuilder::divide(Formula x, const Channelwise& divisor) {
+  const std::optional<Register> literal = x.literal;
+  x = affine(std::move(x), combine({1}, divisor, std::divides{}), {0});
+  if (literal) x.literal = epilogue_.add(Divide{*literal, narrowed(divisor)});
   return x;
+}
+
+Formula EpilogueBuilder::clamp(Formula x, double lowest, double highest) {
+  lowest = std::min(lowest, highest);
+  std::optional<Register> literal = x.literal;
+  if (literal) literal = emit_clamp(*literal, lowest, highest);
+  if (auto* earlier = std::get_if<Formula::Clamped>(&x.bend))
+    *earlier = {std::clamp(earlier->lowest, lowest, highest),
+                std::clamp(earlier->highest, lowest, highest)};
+  else
+    x = bent(std::move(x), Formula::Clamped{lowest, highest});
+  x.literal = literal;
+  return x;
+}
+
+Formula EpilogueBuilder::leak(Formula x, const Channelwise& slope) {
+  const std::optional<Register> literal = x.literal;
+  x = bent(std::move(x), Formula::Leaking{slope});
+  if (literal) x.literal = emit_bend(*literal, x.bend);
+  return x;
+}
+
+Formula EpilogueBuilder::hard_swish(Formula x) {
+  return bent(std::move(x), Formula::HardGated{1.0 / 6});
+}
+
+Formula EpilogueBuilder::curve(Formula x, Curve::Function function) {
+  return bent(std::move(x), Formula::Curved{function});
+}
+
+Formula EpilogueBuilder::power(Formula x, double exponent) {
+  if (exponent == 1) return x;
+  const Register base = evaluate(x);
+  if (exponent == 2) return multiply(x, x);
+  if (exponent == 3) return multiply(multiply(x, x), x);
+  return {.terms = {{epilogue_.add(Power{base, static_cast<float>(exponent)})}}};
 }
 
 Formula EpilogueBuilder::round_to_half(const Formula& x) {
@@ -122,7 +201,7 @@ Formula EpilogueBuilder::round_to_half(const Formula& x) {
 }
 
 Formula EpilogueBuilder::quantize(const Formula& x, const graph::Quantization& parameters) {
-  Register quotient = emit_quotient(x, parameters.scales);
+  Register quotient = emit_quotient(x, parameters);
   const std::vector<std::int32_t>& zero_points = parameters.zero_points;
   if (all_equal(zero_points, zero_points.front()))
     return exactly(epilogue_.add(Round{quotient, parameters.code_type, zero_points.front()}),
@@ -144,15 +223,22 @@ Formula EpilogueBuilder::dequantize(const Formula& codes, const graph::Quantizat
 
 Formula EpilogueBuilder::share(const Formula& x) {
   Formula shared = x;
-  if (x.rectified || x.terms.size() > 1) evaluate(shared);
+  if (x.is_bent() || x.terms.size() > 1) evaluate(shared);
   return shared;
 }
 
 Register EpilogueBuilder::evaluate(Formula& x) {
   const Register result = emit(x);
-  if (result == x.terms.front().x) return result;
+  if (result == x.terms.front().x && !x.is_bent()) return result;
   x = x.literal ? exactly(result) : Formula{.terms = {{result}}};
   return result;
+}
+
+Formula EpilogueBuilder::bent(Formula x, Formula::Bend bend) {
+  if (x.is_bent()) evaluate(x);
+  x.bend = std::move(bend);
+  x.literal.reset();
+  return x;
 }
 
 Register EpilogueBuilder::emit(const Formula& x) { return x.literal ? *x.literal : emit_folded(x); }
@@ -169,13 +255,51 @@ Register EpilogueBuilder::emit_folded(const Formula& x) {
               ? epilogue_.add(ScaledSum{term.x, scale.front(), sum})
               : epilogue_.add(ScaledSum{epilogue_.add(Affine{term.x, scale, {0}}), 1, sum});
   }
-  return x.rectified ? epilogue_.add(Activate{sum, Activation::relu}) : sum;
+  return emit_bend(sum, x.bend);
 }
 
-Register EpilogueBuilder::emit_quotient(const Formula& x, const std::vector<float>& scales) {
+Register EpilogueBuilder::emit_bend(Register sum, const Formula::Bend& bend) {
+  const Overloaded steps{
+      [&](const Formula::Straight&) { return sum; },
+      [&](const Formula::Clamped& clamped) {
+        // The GPU merges a last relu into its conversion to codes.
+        if (clamped.lowest == 0 && clamped.highest != 1)
+          return emit_clamp(emit_clamp(sum, -HUGE_VAL, clamped.highest), 0, HUGE_VAL);
+        return emit_clamp(sum, clamped.lowest, clamped.highest);
+      },
+      [&](const Formula::Leaking& leaking) {
+        return epilogue_.add(Leak{sum, narrowed(leaking.slope)});
+      },
+      [&](const Formula::HardGated& gated) {
+        const Register line = epilogue_.add(Affine{sum, narrowed({gated.slope}), {0.5F}});
+        return epilogue_.add(Multiply{sum, emit_clamp(line, 0, 1)});
+      },
+      [&](const Formula::Multiplied& product) {
+        return epilogue_.add(Multiply{sum, product.factor});
+      },
+      [&](const Formula::Curved& curved) {
+        return epilogue_.add(Curve{sum, curved.function, static_cast<float>(curved.gain)});
+      }};
+  return std::visit(steps, bend);
+}
+
+Register EpilogueBuilder::emit_clamp(Register x, double lowest, double highest) {
+  // Adding zero turns -0 into 0.
+  const Clamp step{x, static_cast<float>(lowest) + 0.0F, static_cast<float>(highest) + 0.0F};
+  if (step.lowest == -HUGE_VALF && step.highest == HUGE_VALF) return x;
+  if (step.lowest == 0 && step.highest == HUGE_VALF)
+    return epilogue_.add(Activate{x, Activation::relu});
+  if (step.lowest == 0 && step.highest == 1)
+    return epilogue_.add(Activate{x, Activation::saturate});
+  return epilogue_.add(step);
+}
+
+Register EpilogueBuilder::emit_quotient(const Formula& x, const graph::Quantization& parameters) {
+  const std::vector<float>& scales = parameters.scales;
   const Channelwise divisor = widened(scales);
   if (!(x.literal && source_is_exact_) && std::ranges::all_of(scales, has_tame_reciprocal)) {
-    const Formula scaled = affine(x, combine({1}, divisor, std::divides{}), {0});
+    Formula scaled = affine(x, combine({1}, divisor, std::divides{}), {0});
+    leave_to_saturation(scaled, parameters);
     if (!x.literal || std::ranges::none_of(scaled.terms, may_often_tie)) return emit_folded(scaled);
   }
   return epilogue_.add(Divide{emit(x), narrowed(divisor)});

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "graph/quantization.h"
@@ -11,8 +13,11 @@ namespace qfuse::plan {
 /// One number for all channels, or one for each.
 using Channelwise = std::vector<double>;
 
+/// Whether a factor and its reciprocal stay far from the ends of FP32's range.
+inline bool is_tame(double factor) { return std::abs(factor) > 1e-15 && std::abs(factor) < 1e15; }
+
 /// A value of an epilogue for which no steps have been spent yet: the sum of its terms and its
-/// bias, perhaps rectified. Later operators fold their constants into it, in double precision.
+/// bias, perhaps bent. Later operators fold their constants into it, in double precision.
 struct Formula {
   /// What a register holds, as far as that tells whether it often lands on a tie of a Quantize.
   enum class Spread : std::uint8_t {
@@ -27,12 +32,36 @@ struct Formula {
     Channelwise scale{1};
   };
 
+  // The functions of the sum that a later scale can pass through, or enter, at no cost.
+  struct Straight {};
+  struct Clamped {
+    double lowest;
+    double highest;
+  };
+  struct Leaking {
+    Channelwise slope;
+  };
+  /// sum * clamp(slope * sum + 1 / 2, 0, 1).
+  struct HardGated {
+    double slope;
+  };
+  struct Multiplied {
+    Register factor;
+  };
+  struct Curved {
+    Curve::Function function;
+    double gain = 1;
+  };
+  using Bend = std::variant<Straight, Clamped, Leaking, HardGated, Multiplied, Curved>;
+
   std::vector<Term> terms;
   Channelwise bias{0};
-  bool rectified = false;
+  Bend bend;
 
   /// The same value by the graph's own FP32 operations, if those can be followed exactly.
   std::optional<Register> literal;
+
+  bool is_bent() const { return !std::holds_alternative<Straight>(bend); }
 };
 
 /// Turns a layer's elementwise operators into the shortest sequence of steps.
@@ -47,7 +76,18 @@ class EpilogueBuilder {
 
   Formula affine(Formula x, const Channelwise& scale, const Channelwise& bias);
   Formula add(Formula a, Formula b);
-  Formula relu(Formula x);
+  Formula multiply(Formula a, Formula b);
+  Formula divide(const Formula& a, const Formula& b);
+  /// Every divisor must be tame.
+  Formula divide(Formula x, const Channelwise& divisor);
+
+  /// A bound may be infinite. If they cross, the result is `highest`.
+  Formula clamp(Formula x, double lowest, double highest);
+  Formula leak(Formula x, const Channelwise& slope);
+  Formula hard_swish(Formula x);
+  Formula curve(Formula x, Curve::Function function);
+  Formula power(Formula x, double exponent);
+
   Formula round_to_half(const Formula& x);
 
   /// Parameters with an axis are taken to run along the channels.
@@ -64,9 +104,14 @@ class EpilogueBuilder {
   Epilogue finish(const std::vector<Register>& results) const;
 
  private:
+  /// `bend` applied to `x`, with no literal.
+  Formula bent(Formula x, Formula::Bend bend);
+
   Register emit(const Formula& x);
   Register emit_folded(const Formula& x);
-  Register emit_quotient(const Formula& x, const std::vector<float>& scales);
+  Register emit_bend(Register sum, const Formula::Bend& bend);
+  Register emit_clamp(Register x, double lowest, double highest);
+  Register emit_quotient(const Formula& x, const graph::Quantization& parameters);
 
   Epilogue epilogue_;
   bool source_is_exact_;

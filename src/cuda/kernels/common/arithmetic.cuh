@@ -1,6 +1,7 @@
 // The roundings of plan/epilogue.h.
 #pragma once
 
+#include "common/activations.cuh"
 #include "common/types.cuh"
 
 INLINE float half_to_float(unsigned short bits) {
