@@ -87,6 +87,25 @@ std::vector<LayerCase> stem_cases() {
   };
 }
 
+std::vector<LayerCase> planar_cases() {
+  const auto planes_of = [](DType type, std::int32_t zero_point = 0) { return EpilogueCase{.outputs = {{type, zero_point, kFirst}}}; };
+  return {
+    {"odd_rows_3d", "planar", conv({.batch = 2, .channels = 5, .filters = 5, .groups = 5, .size = {11, 19, 171}, .window = k3x3x3, .input = {f16, 0, kFirst},
+                                    .epilogue = planes_of(f16)}), 2},
+    {"uneven_codes_3d", "planar", conv({.channels = 3, .filters = 6, .groups = 3, .size = {13, 23, 41},
+                                        .window = {.kernel = {3, 2, 4}, .stride = {2, 3, 2}, .dilation = {3, 2, 1}, .padding = {4, 0, 5}, .pad_after = {{1, 3, 6}}},
+                                        .input = {i8, -9, kFirst}, .weight_type = u8, .weight_zero_points = true,
+                                        .epilogue = {.residual = TensorCase{u8, 7, kFirst}, .relu = true, .outputs = {{u8, 30, kFirst}, {i8}}}}), 4},
+    {"quantizes", "planar", conv({.batch = 2, .channels = 7, .filters = 7, .groups = 7, .size = {1, 29, 13}, .window = k7x7Stride2, .input = {u8, 114, kFirst},
+                                  .extreme_weights = true, .epilogue = planes_of(i8, -3), .converts_from = f32})},
+    {"one_dimension", "planar", conv({.batch = 2, .channels = 6, .filters = 6, .groups = 6, .size = {1, 1, 2501},
+                                      .window = {.kernel = {1, 1, 15}, .dilation = {1, 1, 20}, .padding = {0, 0, 700}, .pad_after = {{0, 0, 900}}},
+                                      .input = {f16, 0, kFirst}, .epilogue = planes_of(f32), .converts_from = f32})},
+    {"large_window", "planar", conv({.channels = 2, .filters = 2, .groups = 2, .size = {3, 9, 1}, .window = {.kernel = {5, 9, 11}, .padding = {2, 4, 5}},
+                                     .input = {f32, 0, kFirst}, .epilogue = planes_of(f32)})},
+  };
+}
+
 std::vector<LayerCase> general_cases() {
   constexpr auto kAverage = plan::Pooling::Kind::average;
   return {
@@ -112,7 +131,7 @@ std::vector<LayerCase> general_cases() {
 
 std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
-  for (const auto& cases : {window_cases(), implicit_gemm_cases(), stem_cases(), general_cases()})
+  for (const auto& cases : {window_cases(), implicit_gemm_cases(), stem_cases(), planar_cases(), general_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

@@ -13,19 +13,20 @@ struct Lineup {
 };
 
 Lineup lineup_for(const plan::Layer& layer) {
-  return std::visit(Overloaded{[](const plan::Convolution&) {
-                                 return Lineup{{&kImplicitGemm, &kWindow, &kStem}, &kGeneral};
-                               },
-                               [](const plan::Pooling&) {
-                                 return Lineup{{}, &kPooling};
-                               },
-                               [](const plan::Pointwise&) {
-                                 return Lineup{{}, &kPointwise};
-                               },
-                               [](const plan::Separable&) {
-                                 return Lineup{{}, nullptr};
-                               }},
-                    layer.operation);
+  return std::visit(
+      Overloaded{[](const plan::Convolution&) {
+                   return Lineup{{&kImplicitGemm, &kWindow, &kStem, &kPlanar}, &kGeneral};
+                 },
+                 [](const plan::Pooling&) {
+                   return Lineup{{}, &kPooling};
+                 },
+                 [](const plan::Pointwise&) {
+                   return Lineup{{}, &kPointwise};
+                 },
+                 [](const plan::Separable&) {
+                   return Lineup{{}, nullptr};
+                 }},
+      layer.operation);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ namespace qfuse::cuda {
 extern const Family kWindow;
 extern const Family kImplicitGemm;
 extern const Family kStem;
+extern const Family kPlanar;
 extern const Family kGeneral;
 extern const Family kPooling;
 extern const Family kPointwise;

@@ -4,6 +4,7 @@
 
 #include "core/elements.h"
 #include "core/format.h"
+#include "plan/choices/channels_first.h"
 
 namespace qfuse::plan {
 namespace {
@@ -13,7 +14,9 @@ constexpr std::int64_t kMostStemChannels = 4;
 /// Convolution::input_scale for a layer that does no more than `conv` could on its own input.
 std::optional<float> conversion_scale(const Layer& layer, const Convolution& conv) {
   const std::vector<Step>& steps = layer.epilogue.steps;
-  if (is_integer_code(layer.input.type)) return std::nullopt;
+  if (is_integer_code(layer.input.type) &&
+      (steps.size() > 1 || layer.input.type != conv.operand_type))
+    return std::nullopt;
   if (steps.size() == 1) return 1;
   if (steps.size() != 3) return std::nullopt;
   const auto* divide = std::get_if<Divide>(&steps[1]);
@@ -98,7 +101,7 @@ class StemFinder {
   std::optional<std::size_t> conversion_before(const Layer& layer) const {
     const Traffic& between = traffic_[layer.input.buffer];
     const Layer& conversion = plan_.layers[*between.writer];
-    if (layer.input.extent.channels > kMostStemChannels ||
+    if ((layer.input.extent.channels > kMostStemChannels && !stays_channels_first(layer)) ||
         !std::holds_alternative<Pointwise>(conversion.operation) ||
         plan_.buffers[conversion.input.buffer].role != Buffer::Role::input ||
         conversion.input.extent != layer.input.extent ||

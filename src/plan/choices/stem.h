@@ -6,8 +6,8 @@
 
 namespace qfuse::plan {
 
-/// A convolution can take in the conversion of a model input of few channels before it, the
-/// max-pool after it, or both.
+/// A convolution can take in the conversion of a model input before it (of few channels, or if it
+/// stays_channels_first), the max-pool after it, or both.
 std::vector<Choice> stem_choices(const Survey& survey);
 
 }  // namespace qfuse::plan
