@@ -10,14 +10,10 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.peers.ort import evaluate_literally
+from bench.peers.ort import Array, evaluate_literally
 from bench.processes import StepError
 from bench.workloads import model_file, split_name
 
-Array = NDArray[np.float32]
-
-# The input on which the drift was measured.
-REFERENCE_BATCH = 2
 _REFERENCE_SEED = 100
 
 FP32_BOUND = 1e-4
@@ -25,9 +21,22 @@ TF32_OR_FP16_BOUND = 1.5e-2
 
 # Relative L2 between two correct evaluations: ONNX Runtime's, and the same quantized network with
 # each convolution's output rounded to FP16.
-_DRIFT = {"resnet18_int8": 0.039, "resnet50_int8": 0.087, "resnet101_int8": 0.120}
+_DRIFT = {
+    "resnet18_int8": 0.039,
+    "resnet50_int8": 0.087,
+    "resnet101_int8": 0.120,
+    "mobilenet_v2_int8": 0.111,
+    "mobilenet_v3_large_int8": 0.067,
+    "efficientnet_b0_int8": 0.059,
+    "ir_csn50_small_int8": 0.116,
+}
 _DRIFT_MARGIN = 1.5
 _FLOAT_DISTANCE_MARGIN = 1.15
+
+# In so few layers little drift builds up: at most 0.007 was measured in INT8.
+_PATTERN_BOUNDS = {"depsep2d_int8": 0.01, "depsep3d_int8": 0.01, "dwconv3d_fp16": 2e-3}
+
+_NETWORKS_IN_3D = {"ir_csn50", "ir_csn50_small", "depsep3d", "dwconv3d"}
 
 
 @dataclass(frozen=True)
@@ -47,50 +56,66 @@ class Distance:
 
 
 def _relative_l2(actual: Array, expected: Array) -> float:
-    return float(np.linalg.norm(actual.astype(np.float64) - expected) / np.linalg.norm(expected))
+    exact = expected.astype(np.float64)
+    return float(np.linalg.norm(actual - exact) / np.linalg.norm(exact))
 
 
-def float_twin(workload: str) -> str:
+def reference_batch(workload: str) -> int:
+    """The batch size at which the drift was measured."""
+    return 1 if split_name(workload)[0] in _NETWORKS_IN_3D else 2
+
+
+def _float_twin(workload: str) -> str:
     return f"{split_name(workload)[0]}_fp32"
 
 
+def references(workload: str) -> list[str]:
+    """The workloads that ONNX Runtime runs to judge this one."""
+    return [workload, _float_twin(workload)] if workload in _DRIFT else [workload]
+
+
 @cache
-def _reference(workload: str) -> tuple[Array, Array]:
-    return evaluate_literally(model_file(workload, REFERENCE_BATCH), _REFERENCE_SEED)
+def reference(workload: str) -> tuple[Array, Array]:
+    """An input of reference_batch() samples, and ONNX Runtime's output for it."""
+    return evaluate_literally(model_file(workload, reference_batch(workload)), _REFERENCE_SEED)
 
 
-def _samples(batch: int) -> NDArray[np.int64]:
+def _samples(workload: str, batch: int) -> NDArray[np.int64]:
     """Which reference sample stands at each place of a batch.
 
-    Each run of REFERENCE_BATCH places holds them all, shuffled so that results which land at the
+    Each run of reference_batch() places holds them all, shuffled so that results which land at the
     wrong place show. So one small reference covers the whole of any batch.
     """
     random = np.random.default_rng(0)
-    runs = [random.permutation(REFERENCE_BATCH) for _ in range(0, batch, REFERENCE_BATCH)]
+    length = reference_batch(workload)
+    runs = [random.permutation(length) for _ in range(0, batch, length)]
     return np.concatenate(runs)[:batch]
 
 
 def reference_input(workload: str, batch: int) -> Array:
-    return _reference(workload)[0][_samples(batch)]
+    return reference(workload)[0][_samples(workload, batch)]
 
 
 def distances(workload: str, output: Array, float_bound: float) -> list[Distance]:
-    """Judges an output for reference_input(), by the worst run of REFERENCE_BATCH samples.
+    """Judges an output for reference_input(), by the worst run of reference_batch() samples.
 
     `float_bound` applies if the workload is not quantized.
     """
-    samples = _samples(len(output))
-    expected = _reference(workload)[1][samples]
-    runs = [slice(at, at + REFERENCE_BATCH) for at in range(0, len(output), REFERENCE_BATCH)]
+    samples = _samples(workload, len(output))
+    expected = reference(workload)[1][samples]
+    length = reference_batch(workload)
+    runs = [slice(at, at + length) for at in range(0, len(output), length)]
 
     def worst(actual: Array, wanted: Array) -> float:
         return float(np.max([_relative_l2(actual[run], wanted[run]) for run in runs]))
 
-    if workload == float_twin(workload):
+    if workload in _PATTERN_BOUNDS:
+        return [Distance("ONNX Runtime", worst(output, expected), _PATTERN_BOUNDS[workload])]
+    if workload == _float_twin(workload):
         return [Distance("ONNX Runtime", worst(output, expected), float_bound)]
     if workload not in _DRIFT:
         raise StepError(f"{workload} has no bound: add its drift to bench/agreement.py")
-    unquantized = _reference(float_twin(workload))[1][samples]
+    unquantized = reference(_float_twin(workload))[1][samples]
     return [
         Distance("ONNX Runtime", worst(output, expected), _DRIFT_MARGIN * _DRIFT[workload]),
         Distance(

@@ -56,9 +56,11 @@ class Layer:
     def operations(self) -> int:
         return 2 * self._output_pixels() * self._weights()
 
+    def input_elements(self) -> int:
+        return self.batch * self.channels * math.prod(self.image)
+
     def elements_moved(self) -> int:
-        inputs = self.batch * self.channels * math.prod(self.image)
-        return inputs + self._weights() + self._output_pixels() * self.filters
+        return self.input_elements() + self._weights() + self._output_pixels() * self.filters
 
 
 @dataclass(frozen=True)

@@ -34,13 +34,13 @@ class Qfuse:
             self._call(verb, "--json", report)
             return dict(json.loads(report.read_bytes()))
 
-    def _call_on(self, images: NDArray[np.float32], verb: str, *arguments: object) -> None:
+    def _call_on(self, images: NDArray[np.floating], verb: str, *arguments: object) -> None:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "input.npy")
             np.save(source, images)
             self._call(verb, "--input", f"input={source}", *arguments)
 
-    def run(self, images: NDArray[np.float32]) -> NDArray[np.float32]:
+    def run(self, images: NDArray[np.floating]) -> NDArray[np.floating]:
         with tempfile.TemporaryDirectory() as folder:
             result = Path(folder, "output.npy")
             self._call_on(images, "run", "--output", f"output={result}")
@@ -49,7 +49,7 @@ class Qfuse:
     def build(self, engine: Path) -> None:
         self._call("build", "-o", engine)
 
-    def check(self, images: NDArray[np.float32]) -> None:
+    def check(self, images: NDArray[np.floating]) -> None:
         self._call_on(images, "check")
 
     def bench(self) -> dict[str, Any]:

@@ -105,7 +105,7 @@ class Report:
             _cell(row.speedup, ".2f"),
             _cell(row.floor_us, ".1f"),
             _cell(row.share_of_floor, ".0%"),
-            _cell(row.target_us, ".0f"),
+            _cell(row.target_us, ".1f"),
         ]
         verdict = target.verdict() if target else ""
         _print_columns(row.name, cells, f"{verdict}  {row.note}".strip())

@@ -12,6 +12,8 @@ from bench.machine import CORES
 from bench.peers.turns import PeerTime
 from bench.workloads import sample_input
 
+Array = NDArray[np.floating]
+
 _Level = onnxruntime.GraphOptimizationLevel
 _LEAST_RUNS = 5
 _SECONDS_PER_LEVEL = 1.0
@@ -26,10 +28,13 @@ def _session(
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def evaluate_literally(model: Path, seed: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def evaluate_literally(model: Path, seed: int) -> tuple[Array, Array]:
     """A sample input and the model's output for it. Even the basic level would change roundings."""
     session = _session(model, _Level.ORT_DISABLE_ALL)
-    images = sample_input(session.get_inputs()[0].shape, seed)
+    (port,) = session.get_inputs()
+    images: Array = sample_input(port.shape, seed)
+    if port.type == "tensor(float16)":
+        images = images.astype(np.float16)
     return images, session.run(None, {"input": images})[0]
 
 

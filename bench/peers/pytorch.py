@@ -19,9 +19,11 @@ _REPLAYS = 7
 def _compiled_inference(name: str, batch: int) -> Callable[[], object]:
     network = NETWORKS[name]
     model = fold_batch_norms(network.create().eval())
-    model.to("cuda", torch.half, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    # PyTorch's own 3D depthwise kernel, which beats cuDNN's, needs channels first.
+    layout = torch.channels_last if len(network.sample_shape) == 3 else torch.contiguous_format
+    model.to("cuda", torch.half, memory_format=layout)  # type: ignore[call-overload]
     images = torch.randn(batch, *network.sample_shape, device="cuda", dtype=torch.half)
-    images = images.contiguous(memory_format=torch.channels_last)
+    images = images.contiguous(memory_format=layout)
     torch._inductor.config.freezing = True
     compiled = torch.compile(model, dynamic=False)
     compiled(images)

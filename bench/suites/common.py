@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -39,10 +39,10 @@ class ModelFile(NamedTuple):
 
 def files_to_time(model: Model) -> list[ModelFile]:
     """The file that qfuse runs, then those that ONNX Runtime runs to judge it."""
-    references = (model.workload, agreement.float_twin(model.workload))
+    batch = agreement.reference_batch(model.workload)
     return [
         ModelFile(model.workload, None),
-        *(ModelFile(workload, agreement.REFERENCE_BATCH) for workload in references),
+        *(ModelFile(workload, batch) for workload in agreement.references(model.workload)),
     ]
 
 
@@ -65,6 +65,16 @@ def generate(files: Iterable[ModelFile]) -> None:
         list(pool.map(generate_one, missing))
 
 
+def prepare(models: Sequence[Model]) -> None:
+    """Does for all models at once what check_and_time() would do on the CPU while the GPU waits."""
+    generate(file for model in models for file in files_to_time(model))
+    references = {file for model in models for file in files_to_time(model)[1:]}
+    with ThreadPoolExecutor(CORES) as pool:
+        for file in references:
+            if workloads.is_stored(*file):
+                pool.submit(agreement.reference, file.workload)  # a failure recurs in its row
+
+
 def add_peer(row: Row, peer: PeerTime) -> None:
     row.peer_us = peer.us
     row.details["peer"] = peer.version
@@ -83,7 +93,7 @@ def check_and_time(row: Row, model: Model, flags: list[str], settings: Settings)
         distances = agreement.distances(model.workload, output, agreement.TF32_OR_FP16_BOUND)
         row.details["distances"] = [asdict(distance) for distance in distances]
         # The literal graph is slow, so the kernels tuned for the whole batch get a few samples.
-        qfuse.check(images[: agreement.REFERENCE_BATCH])
+        qfuse.check(images[: agreement.reference_batch(model.workload)])
         for distance in distances:
             if not distance.is_within_bound:
                 raise StepError(str(distance))

@@ -1,4 +1,4 @@
-"""Single convolutions on the GPU, beside cuDNN."""
+"""Single convolutions, and fused pairs of them, on the GPU, beside cuDNN."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from bench.lists import Layer
 from bench.machine import KERNEL_CACHE, qfuse_program
 from bench.peers import cudnn
+from bench.peers.turns import PeerTime
 from bench.processes import Deadline, JsonLines, StepError
 from bench.report import Report, Row, Target, geometric_mean, if_all_measured, progress
 from bench.suites.common import Settings, add_peer
@@ -19,24 +20,92 @@ class Precision(NamedTuple):
     operations_per_us: float
     least_mean_speedup: float
     least_speedup: float | None
+    least_depthwise_speedup: float
 
 
 # The ceilings of an H100 SXM: a copy, and the best matrix product or convolution in each type.
 _BYTES_PER_US = 3.03e6
 PRECISIONS = {
-    "int8": Precision(1, 1500e6, least_mean_speedup=1.15, least_speedup=0.9),
-    "fp16": Precision(2, 770e6, least_mean_speedup=1.0, least_speedup=None),
+    "int8": Precision(
+        1, 1500e6, least_mean_speedup=1.15, least_speedup=0.9, least_depthwise_speedup=1.7
+    ),
+    "fp16": Precision(
+        2, 770e6, least_mean_speedup=1.0, least_speedup=None, least_depthwise_speedup=1.0
+    ),
 }
 
 _SPEEDUP_ROWS = re.compile("rn50_|c3_")
-_TARGETS_US = {("stem7x7", "int8"): 18.0}
+_DEPTHWISE_ROWS = re.compile("dw_")
+_PAIRS = [("dw_112_32", "pw_112_32"), ("dw_56_144", "pw_56_144")]
+_TARGETS_US = {
+    ("stem7x7", "int8"): 18.0,
+    ("dw3d_64", "int8"): 36.0,
+    ("dw3d_64", "fp16"): 45.0,
+    ("resnext_g32", "int8"): 13.0,
+    ("dw_112_32+pw_112_32", "int8"): 18.0,
+    ("dw_56_144+pw_56_144", "int8"): 18.0,
+}
 
 
-def floor_us(layer: Layer, precision: Precision) -> float:
-    return max(
-        layer.operations() / precision.operations_per_us,
-        layer.elements_moved() * precision.element_bytes / _BYTES_PER_US,
-    )
+class Case(NamedTuple):
+    """One layer, or a pair that qfuse runs as one kernel."""
+
+    layers: tuple[Layer, ...]
+    precision: str
+
+    @property
+    def name(self) -> str:
+        return "+".join(layer.name for layer in self.layers)
+
+    def floor_us(self) -> float:
+        precision = PRECISIONS[self.precision]
+        operations = sum(layer.operations() for layer in self.layers)
+        kept_on_chip = sum(2 * layer.input_elements() for layer in self.layers[1:])
+        elements = sum(layer.elements_moved() for layer in self.layers) - kept_on_chip
+        return max(
+            operations / precision.operations_per_us,
+            elements * precision.element_bytes / _BYTES_PER_US,
+        )
+
+    def peer_precision(self) -> str:
+        """With groups, cuDNN's INT8 is no faster than its FP16, and mostly ten times slower."""
+        return "fp16" if self.layers[0].groups > 1 else self.precision
+
+
+def _cases(layers: list[Layer], precision: str) -> list[Case]:
+    """Each layer, then each pair whose two layers are among them."""
+    named = {layer.name: layer for layer in layers}
+    pairs = [
+        (named[first], named[second]) for first, second in _PAIRS if {first, second} <= set(named)
+    ]
+    return [Case(chain, precision) for chain in (*((layer,) for layer in layers), *pairs)]
+
+
+def _add_peers(rows: dict[Case, Row]) -> None:
+    """cuDNN times each layer once in each precision. For a pair, its two times add up."""
+    parts = {case: [(layer, case.peer_precision()) for layer in case.layers] for case in rows}
+    distinct = list(dict.fromkeys(part for needed in parts.values() for part in needed))
+    time_of = dict(zip(distinct, cudnn.time_layers(distinct), strict=True))
+    for case, row in rows.items():
+        times = [time_of[part] for part in parts[case]]
+        each_us = if_all_measured([time.us for time in times])
+        error = next((time.error for time in times if time.error), None)
+        add_peer(row, PeerTime(sum(each_us) if each_us else None, times[0].version, error))
+        row.details["peer_precision"] = case.peer_precision()
+        if row.peer_us and len(case.layers) == 1 and _DEPTHWISE_ROWS.match(case.name):
+            row.target_us = row.peer_us / PRECISIONS[case.precision].least_depthwise_speedup
+
+
+def _add_result(row: Row, case: Case, result: Result) -> None:
+    if "error" in result:
+        row.errors.append(result["error"])
+        return
+    row.us, row.note = result["us"], result["kernel"]
+    if "split_us" in result:
+        row.details["split_us"] = result["split_us"]
+        row.note += f"; {result['split_us']:.1f} in two launches"
+    if row.peer_us and case.peer_precision() != case.precision:
+        row.note += f"; cuDNN in {case.peer_precision()}"
 
 
 def _time_together(names: list[str], precision: str, settings: Settings) -> Iterator[Result]:
@@ -90,29 +159,26 @@ def _speedup_targets(precision: str, rows: list[Row]) -> Iterator[Target]:
 
 
 def run(layers: list[Layer], settings: Settings, report: Report) -> None:
+    cases = {precision: _cases(layers, precision) for precision in settings.precisions}
     rows = {
-        (layer, precision): Row(
-            f"{layer.name} {precision}",
-            floor_us=floor_us(layer, PRECISIONS[precision]),
-            target_us=_TARGETS_US.get((layer.name, precision)),
+        case: Row(
+            f"{case.name} {precision}",
+            floor_us=case.floor_us(),
+            target_us=_TARGETS_US.get((case.name, precision)),
         )
         for precision in settings.precisions
-        for layer in layers
+        for case in cases[precision]
     }
     if settings.with_peers:
-        for row, peer in zip(rows.values(), cudnn.time_layers(list(rows)), strict=True):
-            add_peer(row, peer)
+        _add_peers(rows)
 
     for precision in settings.precisions:
-        table = [rows[layer, precision] for layer in layers]
-        results = _time_qfuse([layer.name for layer in layers], precision, settings)
+        results = _time_qfuse([case.name for case in cases[precision]], precision, settings)
         report.table(peer="cuDNN")
-        for row, result in zip(table, results, strict=True):
-            if "error" in result:
-                row.errors.append(result["error"])
-            else:
-                row.us, row.note = result["us"], result["kernel"]
-            report.row(row)
+        for case, result in zip(cases[precision], results, strict=True):
+            _add_result(rows[case], case, result)
+            report.row(rows[case])
+        table = [rows[case] for case in cases[precision]]
         report.mean(f"geometric mean {precision}", table)
         if settings.with_peers:
             for target in _speedup_targets(precision, table):

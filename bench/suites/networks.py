@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from bench.lists import GpuNetwork, Model
 from bench.peers.turns import PeerTime, time_peers
 from bench.report import Report, Row
-from bench.suites.common import Settings, add_peer, check_and_time, files_to_time, generate
+from bench.suites.common import Settings, add_peer, check_and_time, prepare
 from bench.workloads import split_name
 
 _COMPILE_SECONDS = 300
@@ -27,10 +27,9 @@ def _time_pytorch(networks: list[GpuNetwork]) -> dict[str, PeerTime]:
 def run(networks: list[GpuNetwork], settings: Settings, report: Report) -> None:
     # qfuse builds only after the peers have finished, because its tuner needs the GPU alone.
     with ThreadPoolExecutor(1) as background:
-        files = [file for network in networks for file in files_to_time(network)]
-        generated = background.submit(generate, files)
+        prepared = background.submit(prepare, networks)
         peers = _time_pytorch(networks) if settings.with_peers else {}
-        generated.result()
+        prepared.result()
 
     report.table(peer="PyTorch")
     rows = []

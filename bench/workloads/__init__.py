@@ -1,7 +1,8 @@
 """ONNX models of the kinds that users bring, generated on the CPU with nothing to download.
 
 A workload is named NETWORK_DIALECT, as in resnet50_int8. To add one, add an entry to NETWORKS in
-networks.py or to DIALECTS in dialects.py.
+networks.py or to DIALECTS in dialects.py. A graph that no exporter at hand writes goes in
+patterns.py.
 """
 
 from bench.workloads.inputs import sample_input

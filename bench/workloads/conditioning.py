@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from bench.workloads.structure import WeightedLayer, layer_of, residual_sums
+from bench.workloads.structure import Norm, WeightedLayer, layer_of, residual_sums
 
 # A random network magnifies rounding errors layer by layer, and a trained one does not.
 # These four damp that.
@@ -45,7 +45,7 @@ def _draw_weights(layer: WeightedLayer, draws: _Draws) -> None:
         layer.bias.copy_(0.2 + 0.3 * draws.normal(layer.bias.shape))
 
 
-def _draw_norm(norm: nn.BatchNorm2d, draws: _Draws) -> None:
+def _draw_norm(norm: Norm, draws: _Draws) -> None:
     shape = norm.weight.shape
     negative = draws.normal(shape) < -1.6  # one gamma in twenty, as after training
     magnitude = draws.log_normal(shape, 0.2)
@@ -55,8 +55,9 @@ def _draw_norm(norm: nn.BatchNorm2d, draws: _Draws) -> None:
 
 def _quieten_branches(network: fx.GraphModule) -> None:
     for residual in residual_sums(network):
-        norm = layer_of(network, residual.branch)
-        assert isinstance(norm, nn.BatchNorm2d), f"branch '{residual.branch}' must end in a norm"
+        end = residual.branch
+        while not isinstance(norm := layer_of(network, end), Norm):
+            (end,) = end.all_input_nodes  # stochastic depth, which does nothing in eval mode
         norm.weight.mul_(_BRANCH_GAIN)
         norm.bias.sub_(_NORM_SHIFT).mul_(_BRANCH_GAIN)
 
@@ -65,11 +66,15 @@ def _by_channel(tensor: Tensor) -> Tensor:
     return tensor.transpose(0, 1).flatten(1)
 
 
-def _fit_weights(layer: WeightedLayer, data: Tensor) -> None:
+def _fit_weights(layer: WeightedLayer, data: Tensor, is_last: bool) -> None:
     """Scales the layer's response to unit power. A bias also takes out the response's mean."""
     response = _by_channel(layer(data))
     if layer.bias is None:
         layer.weight.div_(response.square().mean().sqrt())
+        return
+    if response.shape[1] == len(data) and not is_last:
+        # One value for each sample, as behind a global pool, is too few to tell a mean.
+        layer.weight.div_((response - layer.bias[:, None]).square().mean().sqrt())
         return
     mean = response.mean(1)
     spread = (response - mean[:, None]).square().mean().sqrt()
@@ -77,7 +82,7 @@ def _fit_weights(layer: WeightedLayer, data: Tensor) -> None:
     layer.bias.sub_((mean - layer.bias) / spread)
 
 
-def _fit_norm(norm: nn.BatchNorm2d, data: Tensor) -> None:
+def _fit_norm(norm: Norm, data: Tensor) -> None:
     values = _by_channel(data)
     norm.running_mean = values.mean(1)
     norm.running_var = values.var(1) + _VARIANCE_FLOOR * values.square().mean()
@@ -86,11 +91,16 @@ def _fit_norm(norm: nn.BatchNorm2d, data: Tensor) -> None:
 class _Fitter(fx.Interpreter):
     """Runs the network, and fits each layer to its input just before calling it."""
 
+    def __init__(self, network: fx.GraphModule) -> None:
+        super().__init__(network)
+        layers = (layer_of(network, node) for node in network.graph.nodes)
+        *_, self._last = (layer for layer in layers if isinstance(layer, WeightedLayer))
+
     def call_module(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         layer = self.fetch_attr(target)
         if isinstance(layer, WeightedLayer):
-            _fit_weights(layer, args[0])
-        elif isinstance(layer, nn.BatchNorm2d):
+            _fit_weights(layer, args[0], layer is self._last)
+        elif isinstance(layer, Norm):
             _fit_norm(layer, args[0])
         return super().call_module(target, args, kwargs)
 
@@ -101,7 +111,7 @@ def condition(model: nn.Module, data: Tensor, seed: int) -> None:
     for layer in model.modules():
         if isinstance(layer, WeightedLayer):
             _draw_weights(layer, draws)
-        elif isinstance(layer, nn.BatchNorm2d):
+        elif isinstance(layer, Norm):
             _draw_norm(layer, draws)
     network = fx.symbolic_trace(model)  # shares the model's layers
     _quieten_branches(network)

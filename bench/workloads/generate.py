@@ -11,6 +11,7 @@ from bench.workloads.conditioning import condition
 from bench.workloads.dialects import DIALECTS
 from bench.workloads.inputs import sample_input
 from bench.workloads.networks import NETWORKS
+from bench.workloads.patterns import PATTERNS
 
 _BATCH = "batch"
 _DATA_SEED, _WEIGHT_SEED = 0, 1
@@ -28,13 +29,17 @@ def _float_network(name: str) -> tuple[nn.Module, Tensor]:
 
 def symbolic_model(network: str, dialect: str) -> onnx.ModelProto:
     """The model, with one `input` and one `output` whose batch size is symbolic."""
-    if network not in NETWORKS or dialect not in DIALECTS:
+    pattern = PATTERNS.get(f"{network}_{dialect}")
+    if not pattern and (network not in NETWORKS or dialect not in DIALECTS):
         raise ValueError(
             f"no workload has the network '{network}' and the dialect '{dialect}'; "
-            f"the networks are {', '.join(NETWORKS)} and the dialects {', '.join(DIALECTS)}"
+            f"the networks are {', '.join(NETWORKS)} and the dialects {', '.join(DIALECTS)}; "
+            f"the other workloads are {', '.join(PATTERNS)}"
         )
     torch.set_num_threads(1)  # the order of sums, and with it each scale, depends on the threads
     with torch.no_grad():
+        if pattern:
+            return pattern(_BATCH, _DATA_SEED)
         model = DIALECTS[dialect](*_float_network(network))
     return _with_sample_shape(model, NETWORKS[network].sample_shape)
 

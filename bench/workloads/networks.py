@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from torch import nn
 from torchvision import models
 
+from bench.workloads.csn import ir_csn50
+
 
 @dataclass(frozen=True)
 class Network:
@@ -14,8 +16,28 @@ class Network:
     calibration_shape: tuple[int, ...] = (4, 3, 160, 160)  # smaller pictures, to save time
 
 
+def _separable_pair_and_reader() -> nn.Module:
+    width = 128
+    depthwise = nn.Conv2d(width, width, 3, padding=1, groups=width)
+    pointwise, reader = nn.Conv2d(width, width, 1), nn.Conv2d(width, width, 3, padding=1)
+    return nn.Sequential(depthwise, nn.ReLU(), pointwise, nn.ReLU(), reader)
+
+
+def _depthwise_3d() -> nn.Module:
+    return nn.Sequential(nn.Conv3d(64, 64, 3, padding=1, groups=64, bias=False))
+
+
+_CLIPS = (2, 3, 16, 112, 112)
+
 NETWORKS = {
     "resnet18": Network(models.resnet18),
     "resnet50": Network(models.resnet50),
     "resnet101": Network(models.resnet101),
+    "mobilenet_v2": Network(models.mobilenet_v2),
+    "mobilenet_v3_large": Network(models.mobilenet_v3_large),
+    "efficientnet_b0": Network(models.efficientnet_b0),
+    "ir_csn50": Network(ir_csn50, (3, 32, 224, 224), _CLIPS),
+    "ir_csn50_small": Network(ir_csn50, (3, 16, 64, 64), _CLIPS),
+    "depsep2d": Network(_separable_pair_and_reader, (128, 56, 56), (2, 128, 28, 28)),
+    "dwconv3d": Network(_depthwise_3d, (64, 15, 75, 315), (2, 64, 8, 16, 16)),
 }

@@ -7,7 +7,13 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
-from bench.workloads.structure import WeightedLayer, layer_of, residual_sums
+from bench.workloads.structure import (
+    Convolution,
+    GlobalPool,
+    WeightedLayer,
+    layer_of,
+    residual_sums,
+)
 
 _LARGEST_CODE = 127.0
 
@@ -48,14 +54,15 @@ class _QuantizedLayer(nn.Module):
         self.input_quantizer = _Pair(largest_input)
         self.weight_quantizer = _Pair(layer.weight.abs().flatten(1).amax(1))
         self.geometry: tuple[Any, ...] | None = None
-        if isinstance(layer, nn.Conv2d):
+        if isinstance(layer, Convolution):
             self.geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
 
     def forward(self, tensor: Tensor) -> Tensor:
         operands = (self.input_quantizer(tensor), self.weight_quantizer(self.weight), self.bias)
         if self.geometry is None:
             return functional.linear(*operands)
-        return functional.conv2d(*operands, *self.geometry)
+        convolve = functional.conv2d if self.weight.ndim == 4 else functional.conv3d
+        return convolve(*operands, *self.geometry)
 
 
 class _Ranges(fx.Interpreter):
@@ -85,7 +92,7 @@ def with_quantizers(model: nn.Module, data: Tensor) -> nn.Module:
         layer, source = layer_of(network, node), node.all_input_nodes[0]
         if isinstance(layer, WeightedLayer):
             network.add_submodule(node.target, _QuantizedLayer(layer, ranges.largest[source]))
-        elif isinstance(layer, nn.AdaptiveAvgPool2d):
+        elif isinstance(layer, GlobalPool):
             edges.append((source, node))
     for source, consumer in edges:
         name = f"{consumer.name}_quantizer"

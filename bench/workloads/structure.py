@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from torch import fx, nn
 
-WeightedLayer = nn.Conv2d | nn.Linear
+Convolution = nn.Conv2d | nn.Conv3d
+WeightedLayer = Convolution | nn.Linear
+Norm = nn.BatchNorm2d | nn.BatchNorm3d
+GlobalPool = nn.AdaptiveAvgPool2d | nn.AdaptiveAvgPool3d
 
 
 class ResidualSum(NamedTuple):

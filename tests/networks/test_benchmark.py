@@ -10,8 +10,9 @@ import pytest
 
 from bench import agreement, lists
 from bench.machine import REPOSITORY
+from bench.peers import cudnn
 from bench.peers.ort import evaluate_literally
-from bench.peers.turns import time_peers
+from bench.peers.turns import PeerTime, time_peers
 from bench.report import Report
 from bench.suites import layers
 from bench.suites.common import Settings
@@ -51,7 +52,9 @@ def test_names_the_line_of_a_bad_list(tmp_path):
 
 def test_a_swapped_pair_of_samples_in_a_large_batch_is_out_of_bounds():
     workload = "resnet18_int8"
-    images, scores = evaluate_literally(model_file(workload, agreement.REFERENCE_BATCH), seed=100)
+    images, scores = evaluate_literally(
+        model_file(workload, agreement.reference_batch(workload)), seed=100
+    )
     batch = agreement.reference_input(workload, 128)
     output = scores[[0 if (image == images[0]).all() else 1 for image in batch]]
 
@@ -69,15 +72,44 @@ for name in sys.argv[6:]:
     if name == "crashes": os.abort()
     if name == "hangs": time.sleep(600)
     result = {"error": "3 codes differ"} if name == "differs" else {"kernel": "window", "us": 20}
+    if "+" in name: result["split_us"] = 31
     print(json.dumps({"name": name, **result}), flush=True)
 """
 
 
-def test_layers_go_on_after_a_crash_a_hang_and_a_wrong_result(tmp_path, monkeypatch):
+@pytest.fixture
+def layer_program(tmp_path, monkeypatch):
     program = tmp_path / "qfuse_layer_bench"
     program.write_text(f"#!{sys.executable}{LAYER_PROGRAM}")
     program.chmod(0o755)
     monkeypatch.setenv("QFUSE_PROGRAM", str(tmp_path / "qfuse"))
+
+
+@pytest.mark.usefixtures("layer_program")
+def test_a_pair_follows_its_layers_and_is_compared_with_the_sum_of_cudnns_fp16(
+    tmp_path, monkeypatch
+):
+    times = {("dw_112_32", "fp16"): 34, ("pw_112_32", "fp16"): 7, ("pw_112_32", "int8"): 5}
+    monkeypatch.setattr(
+        cudnn, "time_layers", lambda parts: [PeerTime(times[one.name, t]) for one, t in parts]
+    )
+    listed = REPOSITORY / "bench" / "layers.txt"
+    entries = lists.read_list(listed, lists.Layer.parse, re.compile("_112_32"))
+    report = Report(tmp_path / "results.json")
+    report.begin("layers")
+    layers.run(entries, Settings(listed, True, ["int8"], limit_seconds=60), report)
+
+    depthwise, pointwise, pair = saved_suite(tmp_path)["rows"]
+    assert depthwise["target_us"] == pytest.approx(34 / 1.7)
+    assert pointwise["peer_us"] == 5
+    assert pair["name"] == "dw_112_32+pw_112_32 int8"
+    assert (pair["us"], pair["peer_us"], pair["target_us"]) == (20, 41, 18)
+    assert "31.0 in two launches" in pair["note"]
+    assert pair["floor_us"] == pytest.approx(32 * 112 * 112 * (32 + 16) / 3.03e6, rel=1e-3)
+
+
+@pytest.mark.usefixtures("layer_program")
+def test_layers_go_on_after_a_crash_a_hang_and_a_wrong_result(tmp_path):
     shape = ["32", "64", "256", "1", "1", "56", "56", "1", "1", "1", "1", "1", "1"]
     names = ["first", "crashes", "hangs", "differs", "last"]
     settings = Settings(Path("unread.txt"), with_peers=False, precisions=["int8"], limit_seconds=4)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from bench import agreement
-from bench.agreement import FP32_BOUND, REFERENCE_BATCH, TF32_OR_FP16_BOUND
+from bench.agreement import FP32_BOUND, TF32_OR_FP16_BOUND
 from bench.machine import gpu_target
 from bench.program import Qfuse
 from bench.workloads import model_file
@@ -15,6 +15,7 @@ from bench.workloads import model_file
 NETWORKS = ["resnet18", "resnet50", "resnet101"]
 FLOAT = [f"{network}_fp32" for network in NETWORKS]
 INT8 = [f"{network}_int8" for network in NETWORKS]
+REFERENCE_BATCH = agreement.reference_batch("resnet18_int8")
 
 # Tuning compiles many kernels for each layer, so the others take the cost model's tactics.
 TUNED = ("resnet18_int8", REFERENCE_BATCH)
