@@ -121,6 +121,7 @@ std::vector<LayerCase> general_cases() {
                                 .epilogue = EpilogueCase{}})},
     {"padding_counted", "pooling", pool({.batch = 2, .channels = 5, .size = {1, 10, 8}, .window = {.kernel = {1, 3, 3}, .stride = {1, 2, 2}, .padding = {0, 1, 1}, .ceil_mode = true},
                                          .kind = kAverage, .count_padding = true, .input = {f32}, .epilogue = relu_to(f32)})},
+    {"only_padding", "pooling", pool({.channels = 5, .size = {1, 4, 3}, .window = {.kernel = {1, 2, 2}, .padding = {0, 2, 2}}, .kind = kAverage})},
     {"quantize", "pointwise", pointwise({.batch = 2, .channels = 19, .size = {1, 7, 9}, .input = {f32, 0, kFirst}, .epilogue = {.outputs = {{u8, 128}, {i8}}, .divide = true}})},
     {"add", "pointwise", pointwise({.batch = 3, .channels = 48, .size = {2, 3, 5}, .epilogue = {.residual = TensorCase{u8, 9}, .outputs = {{f16, 0, kFirst}, {i8, -3}}}})},
   };

@@ -75,6 +75,6 @@ extern "C" __global__ __launch_bounds__(kThreads) void pooling(
   float sources[kRun];
 #pragma unroll
   for (int i = 0; i < kRun; ++i)
-    sources[i] = kMaximum ? float(totals[i]) : __fdiv_rn(totals[i], counted);
+    sources[i] = kMaximum ? float(totals[i]) : __fdiv_rn(totals[i], max(counted, 1));
   finish_run(arguments, mine.pixel, mine.channel, sources);
 }
