@@ -152,6 +152,8 @@ std::string_view refusal(const plan::Layer& layer) {
   if (conv != nullptr && conv->max_pool) return "the CPU runs a max-pool as a layer of its own";
   if (std::holds_alternative<plan::Separable>(layer.operation))
     return "the CPU runs each convolution as a layer of its own";
+  if (std::holds_alternative<plan::Excitation>(layer.operation))
+    return "the CPU runs each step of an excitation as a layer of its own";
   return {};
 }
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 #include <map>
 #include <set>
+#include <span>
 #include <unordered_map>
 
 #include "core/elements.h"
@@ -33,14 +35,16 @@ class Reference {
     for (const NodeId node : imported.nodes()) nodes_.emplace(imported.node(node).name, node);
 
     std::set<std::string> wanted;
-    for (const Layer& layer : plan.layers) {
+    const auto want = [&](const Layer& layer) {
       for_each_view(layer, [&](const View& view) {
         if (!view.value.empty() && imported.find_value(view.value)) wanted.insert(view.value);
       });
       for (const NodeId node : quantizations_near_ties(layer))
         wanted.insert(
             {imported.name(imported.input(node, 0)), imported.name(imported.input(node, 1))});
-    }
+    };
+    for (const Layer& layer : plan.layers)
+      std::ranges::for_each(layer.parts.empty() ? std::span(&layer, 1) : layer.parts, want);
     values_ = graph::interpret(imported, inputs, {wanted.begin(), wanted.end()});
   }
 
@@ -133,6 +137,12 @@ class Rig {
     backend_.upload(address(view.buffer), bytes);
   }
 
+  /// Takes over a buffer from a rig whose plan has the same ones.
+  void copy(plan::BufferId buffer, const Rig& from) {
+    if (plan_.buffers[buffer].role != plan::Buffer::Role::constant)
+      backend_.upload(address(buffer), from.download(buffer));
+  }
+
   std::int64_t size(const View& view) const {
     const plan::Axes extent = distinct_elements(view).extent;
     return extent.batch * extent.channels * plan::volume(extent.spatial);
@@ -185,25 +195,33 @@ Tensor poison(DType type, std::int64_t elements, const Tensor* expected) {
 
 class Checker {
  public:
-  Checker(const graph::Graph& imported, const plan::Program& program, const plan::Backend& backend,
+  Checker(const graph::Graph& imported, const plan::Program& program, plan::Backend& backend,
           const graph::Tensors& inputs)
       : plan_(program.plan()),
+        backend_(backend),
+        inputs_(inputs),
         reference_(imported, plan_, inputs),
         rig_(program, backend, inputs) {}
 
   /// Call it for every layer, in order.
   LayerCheck check(std::size_t index) {
     const Layer& layer = plan_.layers[index];
-    Bounds input = supply(layer.input);
+    return {layer.name,
+            layer.parts.empty() ? judge_layer(rig_, index, layer) : judge_by_parts(index)};
+  }
+
+ private:
+  std::vector<OutputCheck> judge_layer(Rig& rig, std::size_t index, const Layer& layer) {
+    Bounds input = supply(rig, layer.input);
     input.low_precision = input.low_precision || reference_.computes_in_halves(layer);
     std::vector<Bounds> operands;
-    for (const View& operand : layer.operands) operands.push_back(supply(operand));
+    for (const View& operand : layer.operands) operands.push_back(supply(rig, operand));
     for (const View& output : layer.outputs)
-      rig_.write(output, poison(output.type, rig_.size(output), reference_.find(output)));
+      rig.write(output, poison(output.type, rig.size(output), reference_.find(output)));
 
-    rig_.run(index);
+    rig.run(index);
 
-    LayerCheck result{layer.name};
+    std::vector<OutputCheck> results;
     const std::vector<Bounds> bounds = output_bounds(layer, input, operands);
     for (std::size_t i = 0; i < layer.outputs.size(); ++i) {
       const View& output = layer.outputs[i];
@@ -212,27 +230,80 @@ class Checker {
         carried_[output.buffer] = bounds[i];
         continue;
       }
-      result.outputs.push_back(
-          judge(rig_.read(output), *expected, bounds[i], reference_.ties(layer, expected->size())));
-      result.outputs.back().value = output.value;
+      results.push_back(
+          judge(rig.read(output), *expected, bounds[i], reference_.ties(layer, expected->size())));
+      results.back().value = output.value;
       // Its readers get the reference's elements from here, so a wrong view of them shows too.
-      rig_.write(output, *expected);
+      rig.write(output, *expected);
     }
-    return result;
+    return results;
   }
 
- private:
+  /// A product spreads one flipped code over many elements, so no bound against the graph is both
+  /// safe and sharp. Each part is judged against the graph instead, and the whole against the
+  /// parts.
+  std::vector<OutputCheck> judge_by_parts(std::size_t index) {
+    const Layer& layer = plan_.layers[index];
+    supply(rig_, layer.input);
+    for (const View& operand : layer.operands) supply(rig_, operand);
+
+    plan::Plan split = plan_;
+    split.layers = layer.parts;
+    const std::shared_ptr<const plan::Program> program = backend_.compile(std::move(split));
+    Rig apart(*program, backend_, inputs_);
+
+    std::vector<OutputCheck> results;
+    for (std::size_t part = 0; part < layer.parts.size(); ++part) {
+      feed(apart, layer, part);
+      std::ranges::move(judge_layer(apart, part, layer.parts[part]), std::back_inserter(results));
+    }
+
+    for (std::size_t part = 0; part < layer.parts.size(); ++part) {
+      feed(apart, layer, part);
+      apart.run(part);
+    }
+    std::vector<Tensor> expected;
+    for (const View& output : layer.outputs) {
+      expected.push_back(apart.read(output));
+      rig_.write(output, poison(output.type, rig_.size(output), &expected.back()));
+    }
+    rig_.run(index);
+
+    const std::vector<Bounds> bounds = bounds_against_parts(layer);
+    for (std::size_t i = 0; i < layer.outputs.size(); ++i) {
+      const View& output = layer.outputs[i];
+      results.push_back(judge(rig_.read(output), expected[i], bounds[i], {}));
+      results.back().value = output.value + ", fused against apart";
+      const Tensor* literal = reference_.find(output);
+      rig_.write(output, literal ? *literal : expected[i]);
+    }
+    return results;
+  }
+
+  /// Gives one part of `layer` what it reads from outside, just before it runs: until then, the
+  /// arena may use that memory for something else.
+  void feed(Rig& apart, const Layer& layer, std::size_t part) const {
+    const auto copy = [&](const View& view) {
+      if (part == 0 || view.buffer != layer.parts[part - 1].outputs.front().buffer)
+        apart.copy(view.buffer, rig_);
+    };
+    copy(layer.parts[part].input);
+    std::ranges::for_each(layer.parts[part].operands, copy);
+  }
+
   /// The bounds of what a view holds, which are tight unless a rewrite made the value.
-  Bounds supply(const View& view) {
+  Bounds supply(Rig& rig, const View& view) {
     const auto carried = carried_.find(view.buffer);
     if (carried == carried_.end()) return {};
     const Tensor* elements = reference_.find(view);
     if (!elements) return carried->second;
-    rig_.write(view, *elements);
+    rig.write(view, *elements);
     return {};
   }
 
   const plan::Plan& plan_;
+  plan::Backend& backend_;
+  const graph::Tensors& inputs_;
   Reference reference_;
   Rig rig_;
   std::map<plan::BufferId, Bounds> carried_;  ///< Buffers that keep what their layer wrote.
@@ -251,7 +322,7 @@ const LayerCheck* CheckReport::first_failure() const {
 }
 
 CheckReport check(const graph::Graph& imported, const plan::Program& program,
-                  const plan::Backend& backend, const graph::Tensors& inputs) {
+                  plan::Backend& backend, const graph::Tensors& inputs) {
   Checker checker(imported, program, backend, inputs);
   CheckReport report;
   for (std::size_t layer = 0; layer < program.plan().layers.size(); ++layer)

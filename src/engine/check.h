@@ -40,8 +40,9 @@ struct CheckReport {
 
 /// Runs each layer of `program`, which `backend` compiled, on the values that the literal
 /// interpreter computes for `imported`, and compares its outputs with the interpreter's. The inputs
-/// have the shapes of the plan's ports, at any batch size if the plan allows that.
+/// have the shapes of the plan's ports, at any batch size if the plan allows that. It has `backend`
+/// compile the Layer::parts of fused layers.
 CheckReport check(const graph::Graph& imported, const plan::Program& program,
-                  const plan::Backend& backend, const graph::Tensors& inputs);
+                  plan::Backend& backend, const graph::Tensors& inputs);
 
 }  // namespace qfuse::engine

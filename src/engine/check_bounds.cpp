@@ -14,6 +14,8 @@ namespace {
 // Relative L2 error of one layer.
 constexpr double kFp32Tolerance = 1e-5;
 constexpr double kHalfTolerance = 2e-3;
+// As if every code ahead of a product had flipped, where a typical code is 32.
+constexpr double kSpreadTolerance = 1.0 / 32;
 
 // The share of elements that one rounding may flip. In low precision it is the chance that an error
 // of kHalfTolerance takes a code of middling size, 64, across a tie.
@@ -90,6 +92,21 @@ std::int64_t most_flips_of_a_rounding(double elements, const Bounds& bounds) {
   return static_cast<std::int64_t>(expected + 3 * std::sqrt(expected));
 }
 
+bool sums_floats(const plan::Layer& layer) {
+  return !std::holds_alternative<plan::Pointwise>(layer.operation) &&
+         !is_integer_code(layer.input.type);
+}
+
+bool quantizes(const plan::Step& step) {
+  const auto* round = std::get_if<plan::Round>(&step);
+  return round && is_integer_code(round->type);
+}
+
+double tolerance_of(const Bounds& bounds) {
+  if (bounds.spread) return kSpreadTolerance;
+  return bounds.low_precision ? kHalfTolerance : kFp32Tolerance;
+}
+
 bool same_number(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
 double root_mean_square(const std::vector<float>& values) {
@@ -147,12 +164,28 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
   return outputs;
 }
 
+std::vector<Bounds> bounds_against_parts(const plan::Layer& layer) {
+  // Sums of codes are exact, and epilogues are the same steps, so only sums of floats can differ.
+  const auto first_inexact = std::ranges::find_if(layer.parts, sums_floats);
+  if (first_inexact == layer.parts.end()) return std::vector<Bounds>(layer.outputs.size());
+
+  const plan::Layer& last = layer.parts.back();
+  const Bounds inner{.low_precision = std::ranges::any_of(layer.parts, has_low_precision)};
+  std::vector<Bounds> outputs =
+      output_bounds(last, inner, std::vector(last.operands.size(), inner));
+  const bool spread = std::any_of(
+      first_inexact, layer.parts.end() - 1,
+      [](const plan::Layer& part) { return std::ranges::any_of(part.epilogue.steps, quantizes); });
+  for (Bounds& bounds : outputs) bounds.spread = spread;
+  return outputs;
+}
+
 OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bounds,
                   const std::vector<bool>& ties) {
   const std::vector<float> found = to_floats(actual);
   const std::vector<float> wanted = to_floats(expected);
   const bool codes = is_integer_code(actual.type());
-  const double tolerance = bounds.low_precision ? kHalfTolerance : kFp32Tolerance;
+  const double tolerance = tolerance_of(bounds);
   const double typical = root_mean_square(wanted);
 
   OutputCheck result{.type = actual.type(), .elements = actual.size()};
@@ -168,7 +201,9 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
     }
     result.largest_difference = std::max(result.largest_difference, difference);
     const double noise = codes ? 0 : 2 * tolerance * std::max<double>(typical, std::abs(wanted[i]));
-    if (!codes && (bounds.roundings == 0 || difference <= noise))
+    if (bounds.spread)
+      squared_error += std::pow(std::max(difference - bounds.flip, 0.0), 2);
+    else if (!codes && (bounds.roundings == 0 || difference <= noise))
       squared_error += difference * difference;
     else if (difference > bounds.flip + noise)
       ++beyond_a_flip;

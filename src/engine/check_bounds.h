@@ -15,11 +15,16 @@ struct Bounds {
   int roundings = 0;
   /// The most by which such an element then differs.
   double flip = 0;
+  /// Whether a product may have spread such a difference over any number of elements.
+  bool spread = false;
 };
 
 /// Those of each output of `layer`, given those of its input and operands.
 std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
                                   const std::vector<Bounds>& operands);
+
+/// Those of each output of a layer with parts, against what the parts give on the same inputs.
+std::vector<Bounds> bounds_against_parts(const plan::Layer& layer);
 
 /// Compares element by element. Flips do not count at the elements marked in `ties`, which is empty
 /// or has one entry for each.

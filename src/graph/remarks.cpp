@@ -10,6 +10,12 @@ void Remarks::missed(Remark remark) {
   if (seen_.insert(remark).second) remarks_.push_back(std::move(remark));
 }
 
+void Remarks::withdraw(const std::string& node) {
+  const auto is_on_it = [&](const Remark& remark) { return remark.nodes == std::vector{node}; };
+  std::erase_if(remarks_, is_on_it);
+  std::erase_if(seen_, is_on_it);
+}
+
 std::string Remarks::text() const {
   std::string lines;
   for (const Remark& remark : remarks_) {

@@ -27,6 +27,9 @@ class Remarks {
   /// Ignores a remark that it already holds.
   void missed(Remark remark);
 
+  /// Drops the remarks on `node` alone, once a later stage has another way to fuse it.
+  void withdraw(const std::string& node);
+
   void chose(Decision decision) { decisions_.push_back(std::move(decision)); }
 
   const std::vector<Remark>& all() const { return remarks_; }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "plan/choices/excitation.h"
 #include "plan/choices/separable.h"
 #include "plan/choices/stem.h"
 #include "plan/walk.h"
@@ -64,7 +65,11 @@ void drop_unused_buffers(Plan& plan) {
   };
   for (Port& port : plan.inputs) keep(port.buffer);
   for (Port& port : plan.outputs) keep(port.buffer);
-  for (Layer& layer : plan.layers) for_each_view(layer, [&](View& view) { keep(view.buffer); });
+  const auto keep_view = [&](View& view) { keep(view.buffer); };
+  for (Layer& layer : plan.layers) {
+    for_each_view(layer, keep_view);
+    for (Layer& part : layer.parts) for_each_view(part, keep_view);
+  }
   plan.buffers = std::move(kept);
 }
 
@@ -104,7 +109,7 @@ void keep_cheapest(const std::vector<Choice>& choices, Plan& plan, Backend& back
 void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
                          graph::Remarks& remarks) {
   // Each finder sees what those before it decided, so that no two choices claim one layer.
-  for (const auto find_choices : {stem_choices, separable_choices})
+  for (const auto find_choices : {stem_choices, excitation_choices, separable_choices})
     keep_cheapest(find_choices(Survey(plan, options, remarks)), plan, backend, remarks);
 }
 

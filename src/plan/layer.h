@@ -66,7 +66,7 @@ inline bool is_per_pixel(const Convolution& conv) {
 }
 
 /// Source is the largest element under the window, or the sum of (x - zero_point) divided in FP32
-/// by the number of taps counted. The sum of codes is exact.
+/// by the number of taps counted, or by 1 if there are none. The sum of codes is exact.
 struct Pooling {
   enum class Kind : std::uint8_t { max, average };
 
@@ -75,6 +75,14 @@ struct Pooling {
   std::int32_t zero_point = 0;  ///< Averages only.
   bool count_padding = false;   ///< Whether an average counts taps in the padding, as zeros.
 };
+
+/// Whether it averages each channel over the whole input.
+inline bool is_global_average(const Pooling& pool) {
+  const Window& window = pool.window;
+  return pool.kind == Pooling::Kind::average && window.kernel == window.input &&
+         volume(window.output) == 1 && volume(window.dilation) == 1 &&
+         window.pad_before == Spatial{0, 0, 0};
+}
 
 /// Source is the input's element. Serves copies, conversions and operators left unfused.
 struct Pointwise {};
@@ -88,7 +96,23 @@ struct Separable {
   Convolution pointwise;  ///< See is_per_pixel().
 };
 
-using Operation = std::variant<Convolution, Pooling, Pointwise, Separable>;
+/// Squeeze and excitation: two matrix products turn the average of each channel of Layer::input
+/// into that channel's gate, with the same results as the layers apart. Source is the gate, for
+/// every pixel of outputs that may have any size. Only in alternatives that a back end has priced.
+///
+/// The inner epilogues have no operands and one result, which is stored as the next stage's type.
+struct Excitation {
+  /// See is_global_average(). Without it, Layer::input holds what `reduce` reads.
+  std::optional<Pooling> pool;
+  Epilogue pooled{.results = {0}};
+  Convolution reduce;  ///< See is_per_pixel(), as for `expand`.
+  Epilogue hidden;
+  Convolution expand;  ///< Has a filter for each channel of Layer::input.
+  Epilogue gate;
+  DType gate_type = DType::f32;
+};
+
+using Operation = std::variant<Convolution, Pooling, Pointwise, Separable, Excitation>;
 
 /// One kernel launch. Views are f32, f16, i8 or u8, and none is empty. The input, operands and
 /// outputs have the same batch extent; operands and outputs have the same extents throughout.
@@ -100,6 +124,10 @@ struct Layer {
   std::vector<View> operands;
   std::vector<View> outputs;
   Epilogue epilogue;
+
+  /// The layers that a Separable or an Excitation stands for, which `check` compares it with. Each
+  /// but the last has one output, which only the next reads. Back ends ignore them.
+  std::vector<Layer> parts;
 };
 
 }  // namespace qfuse::plan

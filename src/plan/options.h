@@ -17,9 +17,10 @@ constexpr std::string_view kQuantize = "fuse_quantize";
 constexpr std::string_view kInputConversion = "fuse_input_conversion";
 constexpr std::string_view kMaxPool = "fuse_max_pool";
 constexpr std::string_view kSeparable = "fuse_separable";
+constexpr std::string_view kExcitation = "fuse_excitation";
 
 inline constexpr std::array kAll{kBatchNorm,       kAdd,     kActivation, kQuantize,
-                                 kInputConversion, kMaxPool, kSeparable};
+                                 kInputConversion, kMaxPool, kSeparable,  kExcitation};
 }  // namespace fusion
 
 struct Options {

@@ -47,12 +47,14 @@ std::string_view kind_of(const plan::Layer& layer) {
     return is_gemm(*conv) ? "gemm" : "convolution";
   if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
     return pooling->kind == plan::Pooling::Kind::max ? "max_pool" : "average_pool";
+  if (std::holds_alternative<plan::Excitation>(layer.operation)) return "excitation";
   return std::holds_alternative<plan::Separable>(layer.operation) ? "separable" : "pointwise";
 }
 
 std::string_view precision_of(const plan::Layer& layer) {
   const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
   if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
+  if (const auto* block = std::get_if<plan::Excitation>(&layer.operation)) conv = &block->expand;
   const DType type = conv ? conv->operand_type : layer.input.type;
   if (is_integer_code(type)) return "int8";
   return type == DType::f16 ? "fp16" : "fp32";
@@ -69,6 +71,8 @@ std::string describe_window(const plan::Layer& layer) {
     return describe(pooling->window);
   if (const auto* pair = std::get_if<plan::Separable>(&layer.operation))
     return formatted("{} + {}", describe(pair->depthwise), describe(pair->pointwise));
+  if (const auto* block = std::get_if<plan::Excitation>(&layer.operation); block && block->pool)
+    return describe(block->pool->window);
   const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
   if (!conv || is_gemm(*conv)) return "-";
   return describe(*conv);

@@ -9,7 +9,7 @@
 
 namespace qfuse::report {
 
-/// "convolution", "gemm", "separable", "max_pool", "average_pool" or "pointwise".
+/// "convolution", "gemm", "separable", "excitation", "max_pool", "average_pool" or "pointwise".
 std::string_view kind_of(const plan::Layer& layer);
 
 /// What it computes on: "int8", "fp16" or "fp32".

@@ -102,12 +102,12 @@ class LayerMaker {
   }
 
   void add_epilogue(const EpilogueCase& description, const Axes& extent,
-                    const std::vector<Spread>& channels) {
+                    const std::vector<Spread>& channels, Register source = 0) {
     plan::Epilogue& epilogue = layer_.epilogue;
     // As in a lowered network, a lone output's scale is part of the first step where it can be.
     const bool gain_is_folded = description.outputs.size() == 1 && !description.residual &&
                                 !description.divide && is_integer_code(description.outputs[0].type);
-    Register x = epilogue.add(normalise(channels, gain_is_folded ? kOutputGain : 1));
+    Register x = epilogue.add(normalise(source, channels, gain_is_folded ? kOutputGain : 1));
     if (description.residual) x = add_residual(*description.residual, extent, x);
     if (description.relu) x = epilogue.add(plan::Activate{x, plan::Activation::relu});
     for (const TensorCase& output : description.outputs) {
@@ -124,6 +124,16 @@ class LayerMaker {
     }
   }
 
+  /// Multiplies the input by a new arena buffer, with one element for each sample and channel.
+  Register add_gate(DType type) {
+    const Axes& extent = layer_.input.extent;
+    View gate = add_buffer(plan_, Buffer::Role::arena, type, {.channels_first = true},
+                           {extent.batch, extent.channels});
+    gate.extent = extent;
+    gate.stride.spatial = {0, 0, 0};
+    return layer_.epilogue.add(plan::Multiply{0, load(gate)});
+  }
+
   plan::Plan finish(plan::Operation operation) {
     layer_.name = "layer";
     layer_.operation = std::move(operation);
@@ -138,8 +148,8 @@ class LayerMaker {
   }
 
   /// Some scales are negative, as after a BatchNorm with negative gammas.
-  plan::Affine normalise(const std::vector<Spread>& channels, float gain) {
-    plan::Affine affine{.x = 0};
+  plan::Affine normalise(Register x, const std::vector<Spread>& channels, float gain) {
+    plan::Affine affine{.x = x};
     for (const Spread& channel : channels) {
       const float sign = below(4) == 0 ? -1 : 1;
       const double scale = gain * sign * uniform(0.7F, 1.3F) / channel.deviation;
@@ -149,11 +159,15 @@ class LayerMaker {
     return affine;
   }
 
+  Register load(const View& operand) {
+    layer_.operands.push_back(operand);
+    return layer_.epilogue.add(plan::Load{static_cast<std::int32_t>(layer_.operands.size() - 1)});
+  }
+
   Register add_residual(const TensorCase& residual, const Axes& extent, Register sum) {
     plan::Epilogue& epilogue = layer_.epilogue;
-    layer_.operands.push_back(
-        add_buffer(plan_, Buffer::Role::input, residual.type, residual.layout, extent));
-    Register x = epilogue.add(plan::Load{0});
+    Register x =
+        load(add_buffer(plan_, Buffer::Role::input, residual.type, residual.layout, extent));
     if (residual.zero_point != 0)
       x = epilogue.add(plan::Affine{x, {1}, {static_cast<float>(-residual.zero_point)}});
     const auto deviation = static_cast<float>(spread_of(residual.type, 0).deviation);
@@ -293,6 +307,60 @@ plan::Plan random_pointwise(const PointwiseCase& description) {
   maker.add_epilogue(description.epilogue, extent,
                      std::vector(description.channels, spread_of(description.input.type, 0)));
   return maker.finish(plan::Pointwise{});
+}
+
+plan::Plan random_excitation(const ExcitationCase& description) {
+  const std::int64_t batch = description.batch;
+  const std::int64_t channels = description.channels;
+  const Axes extent{batch, channels, description.size};
+  const EpilogueCase gate{.outputs = {description.gate}};
+
+  LayerMaker maker(batch, description.dynamic_batch, description.seed);
+  maker.add_input(description.input, extent);
+  const Register gated = maker.add_gate(description.gate.type);
+  const Spread spread{0,
+                      spread_of(description.input.type, 0).deviation * spread_of(gate).deviation};
+  maker.add_epilogue(description.epilogue, extent, std::vector(channels, spread), gated);
+  plan::Plan plan = maker.finish(plan::Pointwise{});
+  const plan::Layer multiply = plan.layers.front();
+
+  const auto product = [&](const TensorCase& input, std::int64_t length, std::int64_t filters,
+                           const EpilogueCase& epilogue, std::uint32_t seed) {
+    return random_convolution({.batch = batch,
+                               .channels = length,
+                               .filters = filters,
+                               .input = input,
+                               .epilogue = epilogue,
+                               .seed = description.seed + seed});
+  };
+  const TensorCase averaged = description.averaged.value_or(description.input);
+  const std::vector<plan::Plan> stages{
+      random_pooling({.batch = batch,
+                      .channels = channels,
+                      .size = description.size,
+                      .window = {.kernel = description.size},
+                      .kind = plan::Pooling::Kind::average,
+                      .input = averaged,
+                      .epilogue = EpilogueCase{.outputs = {description.pooled}}}),
+      product(description.pooled, channels, description.hidden,
+              {.relu = true, .outputs = {description.activated}}, 1),
+      product(description.activated, description.hidden, channels, gate, 2)};
+
+  plan.layers.clear();
+  View between = description.averaged
+                     ? add_buffer(plan, Buffer::Role::input, averaged.type, averaged.layout, extent)
+                     : multiply.input;
+  for (const plan::Plan& stage : stages) {
+    plan::Layer& layer = plan.layers.emplace_back(stage.layers.front());
+    View& output = layer.outputs.front();
+    layer.input = between;
+    output = between =
+        &stage == &stages.back()
+            ? View::channels_first(multiply.operands.front().buffer, output.type, output.extent)
+            : add_buffer(plan, Buffer::Role::arena, output.type, {}, output.extent);
+  }
+  plan.layers.push_back(multiply);
+  return plan;
 }
 
 plan::Plan without_optional_fusions(plan::Plan plan) {

@@ -6,7 +6,7 @@
 
 #include "plan/plan.h"
 
-// One-layer plans with seeded random weights and epilogues, for comparing back ends. Every buffer
+// Small plans with seeded random weights and epilogues, for comparing back ends. Every outer buffer
 // is a port of shape batch x elements per sample: inputs are the layer's input, then its residual.
 
 namespace qfuse::test {
@@ -94,12 +94,30 @@ struct PointwiseCase {
   std::uint32_t seed = 1;
 };
 
+struct ExcitationCase {
+  std::int64_t batch = 1;
+  std::int64_t channels = 1;
+  std::int64_t hidden = 1;
+  plan::Spatial size{1, 1, 1};
+  TensorCase input;                     ///< What the gates multiply.
+  std::optional<TensorCase> averaged;   ///< The pool's input, if that is another tensor.
+  TensorCase pooled;                    ///< The first product's input.
+  TensorCase activated;                 ///< The second product's input.
+  TensorCase gate{.type = DType::f32};  ///< Its layout is ignored.
+  EpilogueCase epilogue;                ///< Of the gated input.
+  bool dynamic_batch = false;
+  std::uint32_t seed = 1;
+};
+
 plan::Plan random_convolution(const ConvCase& description);
 plan::Plan random_separable(const SeparableCase& description);
 plan::Plan random_pooling(const PoolCase& description);
 plan::Plan random_pointwise(const PointwiseCase& description);
 
-/// One of these plans, with its layer split into those that every back end runs.
+/// Four layers, as lowering leaves them: the pool, the two products and the multiply.
+plan::Plan random_excitation(const ExcitationCase& description);
+
+/// One of the one-layer plans, with its layer split into those that every back end runs.
 plan::Plan without_optional_fusions(plan::Plan plan);
 
 }  // namespace qfuse::test

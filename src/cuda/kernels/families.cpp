@@ -18,7 +18,10 @@ Lineup lineup_for(const plan::Layer& layer) {
                    return Lineup{{&kImplicitGemm, &kWindow, &kStem, &kPlanar}, &kGeneral};
                  },
                  [](const plan::Pooling&) {
-                   return Lineup{{}, &kPooling};
+                   return Lineup{{&kGlobalPool, &kPooling}, nullptr};
+                 },
+                 [](const plan::Excitation&) {
+                   return Lineup{{&kExcitation}, nullptr};
                  },
                  [](const plan::Pointwise&) {
                    return Lineup{{}, &kPointwise};

@@ -13,6 +13,8 @@ extern const Family kStem;
 extern const Family kPlanar;
 extern const Family kGeneral;
 extern const Family kPooling;
+extern const Family kGlobalPool;
+extern const Family kExcitation;
 extern const Family kPointwise;
 
 struct Candidates {

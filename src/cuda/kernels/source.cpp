@@ -133,6 +133,15 @@ std::string describe_shape(const plan::Layer& layer) {
                           shape.inner_epilogue("Middle", pair.middle, pair.pointwise.operand_type);
                           convolution(pair.pointwise);
                         },
+                        [&](const plan::Excitation& block) {
+                          shape.flag("pools", block.pool.has_value())
+                              .integer("hidden", block.reduce.filters())
+                              .inner_epilogue("Pooled", block.pooled, block.reduce.operand_type)
+                              .inner_epilogue("Hidden", block.hidden, block.expand.operand_type)
+                              .inner_epilogue("Gate", block.gate, block.gate_type);
+                          convolution(block.reduce);
+                          convolution(block.expand);
+                        },
                         [&](const plan::Pooling& pool) {
                           shape.window("pool", pool.window)
                               .flag("maximum", pool.kind == plan::Pooling::Kind::max);

@@ -7,6 +7,19 @@
 
 namespace qfuse::plan {
 
+void Choice::offer(std::size_t neighbour, OptionalFusion fusion,
+                   const std::function<void(Form&, Form&)>& extend) {
+  const std::size_t count = forms.size();
+  for (std::size_t i = 0; i < count; ++i) {
+    Form fused = forms[i];
+    fused.fusions.push_back(fusions.size());
+    extend(forms[i], fused);
+    forms.push_back(std::move(fused));
+  }
+  layers.push_back(neighbour);
+  fusions.push_back(std::move(fusion));
+}
+
 Survey::Survey(const Plan& plan, const Options& options, graph::Remarks& remarks)
     : plan(plan), options(options), traffic(plan.buffers.size()), remarks_(remarks) {
   for (std::size_t i = 0; i < plan.layers.size(); ++i) {
@@ -32,6 +45,11 @@ std::nullopt_t Survey::decline(const OptionalFusion& fusion, std::string_view re
 
 std::nullopt_t Survey::decline_disabled(const OptionalFusion& fusion, std::string_view name) const {
   return decline(fusion, formatted("{} is disabled", name), formatted("do not disable {}", name));
+}
+
+void Survey::reconsider(const Layer& layer) const {
+  for (const std::string& node : layer.nodes)
+    if (layer.name == node || layer.name.starts_with(node + " + ")) remarks_.withdraw(node);
 }
 
 std::vector<std::string> joined(std::vector<std::string> first,

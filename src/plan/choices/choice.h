@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -32,6 +33,11 @@ struct Choice {
   std::size_t position = 0;  ///< The one of `layers` in whose place a fused form can run.
   std::vector<OptionalFusion> fusions;
   std::vector<Form> forms;  ///< The first is the layers as they are.
+
+  /// Doubles the forms: `extend` adds the layer `neighbour` to one copy of each, and fuses it in
+  /// the other.
+  void offer(std::size_t neighbour, OptionalFusion fusion,
+             const std::function<void(Form& apart, Form& fused)>& extend);
 };
 
 /// Which layers use a buffer.
@@ -51,6 +57,9 @@ class Survey {
   std::nullopt_t decline(const OptionalFusion& fusion, std::string_view reason,
                          std::string remedy) const;
   std::nullopt_t decline_disabled(const OptionalFusion& fusion, std::string_view name) const;
+
+  /// Drops lowering's remark on why `layer` is a layer of its own, for one by the finder.
+  void reconsider(const Layer& layer) const;
 
   const Plan& plan;
   const Options& options;

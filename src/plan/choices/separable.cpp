@@ -26,6 +26,7 @@ std::optional<std::size_t> one_tap_reader(const Survey& survey, const Layer& lay
 }
 
 Layer fuse(const Layer& first, Layer second) {
+  second.parts = {first, second};
   Convolution pointwise = std::get<Convolution>(std::move(second.operation));
   second.operation =
       Separable{std::get<Convolution>(first.operation), first.epilogue, std::move(pointwise)};

@@ -54,14 +54,14 @@ class StemFinder {
     Choice choice{.layers = {position}, .position = position, .forms = {{{layer}}}};
     if (const std::optional<std::size_t> before = conversion_before(layer)) {
       const Layer& conversion = plan_.layers[*before];
-      offer(choice, *before, describe_conversion(conversion, layer), [&](Form& split, Form& fused) {
+      choice.offer(*before, describe_conversion(conversion, layer), [&](Form& split, Form& fused) {
         split.layers.insert(split.layers.begin(), conversion);
         fused.layers.front() = with_conversion(conversion, fused.layers.front());
       });
     }
     if (const std::optional<std::size_t> after = max_pool_after(layer)) {
       const Layer& pool = plan_.layers[*after];
-      offer(choice, *after, describe_pool(layer, pool), [&](Form& split, Form& fused) {
+      choice.offer(*after, describe_pool(layer, pool), [&](Form& split, Form& fused) {
         split.layers.push_back(pool);
         fused.layers.back() = with_max_pool(fused.layers.back(), pool);
       });
@@ -70,20 +70,6 @@ class StemFinder {
   }
 
  private:
-  /// Doubles the forms: `extend` adds the neighbour to one copy of each, and fuses it in the other.
-  template <class Extend>
-  static void offer(Choice& choice, std::size_t neighbour, OptionalFusion fusion, Extend extend) {
-    const std::size_t count = choice.forms.size();
-    for (std::size_t i = 0; i < count; ++i) {
-      Form fused = choice.forms[i];
-      fused.fusions.push_back(choice.fusions.size());
-      extend(choice.forms[i], fused);
-      choice.forms.push_back(std::move(fused));
-    }
-    choice.layers.push_back(neighbour);
-    choice.fusions.push_back(std::move(fusion));
-  }
-
   static OptionalFusion describe_conversion(const Layer& conversion, const Layer& layer) {
     return {
         conversion.nodes.empty() ? layer.nodes : conversion.nodes,

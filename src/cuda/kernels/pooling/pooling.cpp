@@ -30,11 +30,17 @@ class PoolingTactic final : public RunPerThreadTactic {
 Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
+  // A global pool has too few outputs to give each thread more taps than this.
+  constexpr std::int64_t kMostTaps = 64;
+  const std::int64_t taps = taps_of(layer);
+  const bool is_global = plan::volume(layer.outputs.front().extent.spatial) == 1;
   Tactics found;
   for (std::int64_t run = widest_run(layer); run >= 4; run /= 4)
-    for (const std::int64_t lanes : {1, 8, 32})
-      if (lanes == 1 || 2 * lanes <= taps_of(layer))
-        found.push_back(std::make_shared<PoolingTactic>(layer, target, run, lanes));
+    for (const std::int64_t lanes : {1, 8, 32}) {
+      if (lanes > 1 && 2 * lanes > taps) continue;
+      if (is_global && lanes < 32 && taps > kMostTaps * lanes) continue;
+      found.push_back(std::make_shared<PoolingTactic>(layer, target, run, lanes));
+    }
   return found;
 }
 

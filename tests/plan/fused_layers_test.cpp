@@ -1,0 +1,367 @@
+// Separable and Excitation layers: when they are offered, what they hold, and how check judges
+// them.
+
+#include <array>
+#include <map>
+#include <utility>
+
+#include "cpu/backend.h"
+#include "plan/alternatives.h"
+#include "plan/harness.h"
+#include "report/check.h"
+#include "report/explain.h"
+
+namespace qfuse::test {
+namespace {
+
+using plan::Layer;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::IsSupersetOf;
+using testing::Not;
+
+/// Layers that do what a fused layer's operation says. Its parts only lend their buffers.
+std::vector<Layer> spelled_out(Layer layer) {
+  std::vector<Layer> layers;
+  const auto inner = [&](plan::Operation operation, plan::Epilogue epilogue) {
+    const plan::View output = layer.parts.at(layers.size()).outputs.front();
+    layers.push_back({.operation = std::move(operation),
+                      .input = std::exchange(layer.input, output),
+                      .outputs = {output},
+                      .epilogue = std::move(epilogue)});
+  };
+  const plan::Operation operation = layer.operation;
+  if (const auto* pair = std::get_if<plan::Separable>(&operation)) {
+    inner(pair->depthwise, pair->middle);
+    layer.operation = pair->pointwise;
+  } else if (const auto* block = std::get_if<plan::Excitation>(&operation)) {
+    if (block->pool) inner(*block->pool, block->pooled);
+    inner(block->reduce, block->hidden);
+    inner(block->expand, block->gate);
+    layer.operation = plan::Pointwise{};
+    layer.input.extent = layer.outputs.front().extent;
+    layer.input.stride.spatial = {0, 0, 0};
+  }
+  layers.push_back(std::move(layer));
+  return layers;
+}
+
+/// Runs each layer as a CPU program of its own, over buffers that share no memory.
+class SpellingExecutor final : public plan::Executor {
+ public:
+  SpellingExecutor(plan::Plan plan, std::int64_t batch) : plan_(std::move(plan)) {
+    for (plan::BufferId id = 0; id < std::ssize(plan_.buffers); ++id) {
+      if (plan_.buffers[id].role != plan::Buffer::Role::arena) continue;
+      plan_.buffers[id].role = plan::Buffer::Role::output;
+      plan_.outputs.push_back({.buffer = id});
+      memory_[id] = cpu_->allocate(plan_.bytes(id, batch));
+    }
+  }
+
+  void enqueue(const plan::Bindings& bindings, plan::Stream stream) override {
+    for (std::size_t layer = 0; layer < plan_.layers.size(); ++layer)
+      enqueue_layer(layer, bindings, stream);
+  }
+
+  void enqueue_layer(std::size_t layer, const plan::Bindings& ports, plan::Stream stream) override {
+    plan::Bindings bindings = ports;
+    for (const auto& [id, memory] : memory_) bindings.outputs.push_back(memory.get());
+    plan::Plan one = plan_;
+    one.layers = spelled_out(plan_.layers[layer]);
+    cpu_->compile(one)->make_executor(bindings.batch)->enqueue(bindings, stream);
+  }
+
+  void* address(plan::BufferId buffer) const override { return memory_.at(buffer).get(); }
+
+ private:
+  std::shared_ptr<plan::Backend> cpu_ = cpu::make_backend();
+  plan::Plan plan_;
+  std::map<plan::BufferId, plan::Memory> memory_;
+};
+
+class SpellingProgram final : public plan::Program {
+ public:
+  explicit SpellingProgram(plan::Plan plan) : plan_(std::move(plan)) {}
+
+  const plan::Plan& plan() const override { return plan_; }
+  plan::KernelInfo kernel(std::size_t) const override { return {"spelled out"}; }
+  plan::KernelArchive archive() const override { return {}; }
+  std::unique_ptr<plan::Executor> make_executor(std::int64_t batch) const override {
+    return std::make_unique<SpellingExecutor>(plan_, batch);
+  }
+
+ private:
+  plan::Plan plan_;
+};
+
+/// Charges 10 us a layer, and 25 more for a fused one with a part of the kind `dear`.
+class SpellingBackend final : public plan::Backend {
+ public:
+  explicit SpellingBackend(std::string dear = "") : dear_(std::move(dear)) {}
+
+  std::vector<plan::Price> price(std::span<const std::vector<Layer>> forms) override {
+    std::vector<plan::Price> prices;
+    for (const std::vector<Layer>& layers : forms) {
+      double& total = prices.emplace_back().microseconds;
+      for (const Layer& layer : layers)
+        total +=
+            !dear_.empty() && kinds_of({.layers = layer.parts}).find(dear_) != std::string::npos
+                ? 35
+                : 10;
+    }
+    return prices;
+  }
+
+  std::shared_ptr<const plan::Program> compile(plan::Plan plan) override {
+    return std::make_shared<SpellingProgram>(std::move(plan));
+  }
+
+  std::string device_name() const override { return "spelling"; }
+  plan::Memory allocate(std::int64_t bytes) const override { return cpu_->allocate(bytes); }
+  void upload(void* to, std::span<const std::byte> from) const override { cpu_->upload(to, from); }
+  void download(std::span<std::byte> to, const void* from) const override {
+    cpu_->download(to, from);
+  }
+  std::vector<double> time(const std::function<void(plan::Stream)>&, int) const override {
+    return {};
+  }
+
+ private:
+  std::shared_ptr<plan::Backend> cpu_ = cpu::make_backend();
+  std::string dear_;
+};
+
+enum class Quantized : std::uint8_t { nothing, all, inner_only };
+
+/// What the networks below have in common. `Network::finish` chooses the alternatives.
+struct Variant {
+  Quantized quantized = Quantized::all;
+  Shape input{2, 12, 9, 8};
+  std::string also_output;  ///< A node whose result the model gives out too.
+  std::string dear;
+  plan::Options options;
+};
+
+class Network : public GraphBuilder {
+ public:
+  explicit Network(Variant variant) : GraphBuilder(Seed{3}), variant_(std::move(variant)) {}
+
+  ValueId depthwise(std::int64_t stride = 1) {
+    ValueId x = batched_input("x", DType::f32, variant_.input);
+    if (variant_.quantized == Quantized::all) x = codes("xq", x);
+    const std::size_t rank = variant_.input.size() - 2;
+    return named("relu", relu("relu", conv("dw", x,
+                                           {.filters = variant_.input[1],
+                                            .kernel = Shape(rank, 3),
+                                            .strides = Shape(rank, stride),
+                                            .pads = Shape(2 * rank, 1),
+                                            .groups = variant_.input[1],
+                                            .quantize_weights = quantizes()})));
+  }
+
+  ValueId one_by_one(const std::string& name, ValueId x, ConvOptions options) {
+    options.kernel = Shape(variant_.input.size() - 2, 1);
+    options.quantize_weights = quantizes();
+    return named(name, conv(name, codes(name + "_in", x), options));
+  }
+
+  ValueId gate_of(ValueId x, const graph::Op& pool = graph::GlobalAveragePool{}) {
+    const ValueId pooled = named("pool", node("pool", pool, {codes("pool_in", x)}));
+    const ValueId hidden = relu("act", one_by_one("fc1", pooled, {.filters = 5}));
+    const ValueId logits = one_by_one("fc2", hidden, {.filters = variant_.input[1]});
+    return named("gate", node("gate", graph::Sigmoid{}, {logits}));
+  }
+
+  ValueId codes(const std::string& name, ValueId x) {
+    return quantizes() ? qdq(name, x, {0.0213F + 0.0017F * ++scales_, 90, DType::u8}) : x;
+  }
+
+  Lowered finish(ValueId output) {
+    outputs_.push_back(output);
+    Lowered lowered = lower(*this, outputs_, variant_.options);
+    SpellingBackend backend(variant_.dear);
+    plan::choose_alternatives(lowered.plan, backend, variant_.options, lowered.remarks);
+    return lowered;
+  }
+
+ private:
+  bool quantizes() const { return variant_.quantized != Quantized::nothing; }
+
+  ValueId named(const std::string& name, ValueId value) {
+    if (name == variant_.also_output) outputs_.push_back(value);
+    return value;
+  }
+
+  Variant variant_;
+  std::vector<ValueId> outputs_;
+  float scales_ = 0;
+};
+
+Lowered separable(const Variant& variant, const ConvOptions& second = {.filters = 10}) {
+  Network n(variant);
+  return n.finish(n.codes("out", n.one_by_one("pw", n.depthwise(2), second)));
+}
+
+Lowered excitation(const Variant& variant, const graph::Op& pool = graph::GlobalAveragePool{}) {
+  Network n(variant);
+  const ValueId x = n.depthwise();
+  const ValueId gated = n.node("mul", graph::Mul{}, {n.gate_of(x, pool), x});
+  return n.finish(n.one_by_one("project", gated, {.filters = 7}));
+}
+
+std::string verdict(const Lowered& lowered, std::int64_t batch = 0) {
+  SpellingBackend backend;
+  return report::check_verdict(engine::check(lowered.imported, *backend.compile(lowered.plan),
+                                             backend, inputs_for(lowered.plan, batch)));
+}
+
+const std::vector<Variant> kEveryPrecision{
+    {},
+    {.options = {.fp16 = true}},
+    {.input = {1, 9, 4, 6, 5}},
+    {.quantized = Quantized::nothing},
+    {.quantized = Quantized::nothing, .options = {.fp16 = true}},
+    {.quantized = Quantized::inner_only, .options = {.fp16 = true}}};
+
+plan::Affine& first_affine(plan::Epilogue& epilogue) {
+  return std::get<plan::Affine>(epilogue.steps.at(1));
+}
+
+TEST(Separable, KeepsTheInnerRoundingAndSaysWhyItWasChosen) {
+  const Lowered lowered = separable({});
+  ASSERT_EQ(kinds_of(lowered.plan), "pointwise separable");
+  const Layer& layer = lowered.plan.layers[1];
+  EXPECT_THAT(layer.nodes, IsSupersetOf({"dw", "relu", "pw_in_q", "pw_in_dq", "pw", "out_q"}));
+  EXPECT_EQ(steps_of({.epilogue = std::get<plan::Separable>(layer.operation).middle}),
+            "Source Affine Activate Round");
+
+  const SpellingProgram program(lowered.plan);
+  const std::string reason =
+      "the depthwise 'dw' is fused with 'pw': fused takes 10.0 us, apart 20.0 us";
+  const std::string text = report::explain_text(program, lowered.remarks, "");
+  EXPECT_THAT(text, testing::ContainsRegex("separable +int8 +3x3/2 g12 \\+ 1x1 .* dw \\+ pw\n"));
+  EXPECT_THAT(text, HasSubstr("Fusions chosen by price:\n- " + reason));
+  EXPECT_THAT(text, HasSubstr("Missed fusions:\nnone"));
+  const std::string json = report::explain_json(program, lowered.remarks, "");
+  EXPECT_THAT(json, HasSubstr(R"("kind": "separable")"));
+  EXPECT_THAT(json, testing::ContainsRegex(R"("chosen": .*"reason": ")" + reason));
+}
+
+TEST(Separable, PassesCheckInEveryPrecisionAndAtAnotherBatch) {
+  for (const Variant& variant : kEveryPrecision) {
+    const Lowered lowered = separable(variant);
+    ASSERT_EQ(kinds_of(lowered.plan), "pointwise separable");
+    EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
+  }
+}
+
+TEST(Separable, WaitsForAResidualThatIsComputedBetweenItsParts) {
+  Network n({});
+  const ValueId y = n.depthwise();
+  const ValueId skip = n.conv("skip", n.batched_input("z", DType::f32, {2, 5, 9, 8}), int8_3x3(10));
+  Lowered lowered = n.finish(n.add("add", skip, n.one_by_one("pw", y, {.filters = 10})));
+  EXPECT_THAT(kinds_of(lowered.plan), HasSubstr("separable"));
+  EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
+}
+
+TEST(Separable, SaysWhyItIsNotUsed) {
+  const std::vector<std::pair<Lowered, std::string>> cases{
+      {separable({.dear = "convolution"}), "fused takes 35.0 us, apart 20.0 us"},
+      {separable({.also_output = "relu"}), "also needed elsewhere"},
+      {separable({.options = {.disabled = {"fuse_separable"}}}), "fuse_separable is disabled"},
+      {separable({}, {.filters = 10, .groups = 2}), "has 2 groups"},
+      {separable({}, {.filters = 10, .strides = {2, 2}}), "a stride or padding"}};
+  for (const auto& [lowered, reason] : cases) {
+    EXPECT_THAT(kinds_of(lowered.plan), testing::EndsWith("convolution convolution")) << reason;
+    EXPECT_THAT(lowered.remarks.text(), HasSubstr(reason));
+  }
+}
+
+TEST(Separable, CheckFindsAFaultInTheFusedLayerOrInAPart) {
+  Lowered fused = separable({});
+  Lowered both = fused;
+  first_affine(std::get<plan::Separable>(fused.plan.layers[1].operation).middle).bias[3] += 0.1F;
+  EXPECT_THAT(verdict(fused), HasSubstr("'dw + pw' is the first that differs: in 'out_dq, fused"));
+
+  Layer& layer = both.plan.layers[1];
+  first_affine(layer.parts[0].epilogue).bias[3] += 1;
+  std::get<plan::Separable>(layer.operation).middle = layer.parts[0].epilogue;
+  EXPECT_THAT(verdict(both), HasSubstr("'dw + pw' is the first that differs: in 'pw_in_q'"));
+
+  Lowered floats = separable({.quantized = Quantized::inner_only});
+  first_affine(std::get<plan::Separable>(floats.plan.layers[1].operation).middle).bias[3] += 20;
+  EXPECT_THAT(verdict(floats), HasSubstr("relative L2 error"));
+}
+
+TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {
+  const Lowered lowered = excitation({});
+  ASSERT_EQ(kinds_of(lowered.plan), "pointwise convolution excitation convolution");
+  const Layer& layer = lowered.plan.layers[2];
+  EXPECT_EQ(layer.name, "pool + fc1 + fc2 + mul");
+  EXPECT_THAT(layer.nodes, IsSupersetOf({"pool", "fc1_in_q", "fc1", "act", "fc2_in_q", "fc2",
+                                         "gate", "mul", "project_in_q"}));
+  EXPECT_THAT(lowered.remarks.all(), IsEmpty());
+  const std::string text = report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, "");
+  EXPECT_THAT(text, testing::ContainsRegex("excitation +int8 +9x8 "));
+  EXPECT_THAT(text,
+              HasSubstr("'mul' is fused with 'fc1' and 'fc2': fused takes 10.0 us, apart 20"));
+}
+
+TEST(Excitation, EveryFormPassesCheckInEveryPrecision) {
+  const std::vector<std::pair<std::string, std::string>> forms{
+      {"", "convolution excitation convolution"},
+      {"average_pool", "average_pool excitation convolution"},
+      {"pointwise", "convolution excitation pointwise convolution"}};
+  for (Variant variant : kEveryPrecision)
+    for (const auto& [dear, kinds] : forms) {
+      variant.dear = dear;
+      const Lowered lowered = excitation(variant);
+      EXPECT_THAT(kinds_of(lowered.plan), testing::EndsWith(kinds));
+      EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
+    }
+}
+
+TEST(Excitation, TakesAResidualAfterTheMultiply) {
+  Network n({});
+  const ValueId x = n.depthwise();
+  const ValueId gated = n.node("mul", graph::Mul{}, {x, n.gate_of(x)});
+  const ValueId sum = n.add("add", gated, n.batched_input("z", DType::f32, {2, 12, 9, 8}));
+  const Lowered lowered = n.finish(n.codes("out", n.relu("last", sum)));
+  EXPECT_EQ(kinds_of(lowered.plan), "pointwise convolution excitation");
+  EXPECT_THAT(lowered.remarks.all(), IsEmpty());
+  EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
+}
+
+TEST(Excitation, FusesWhatItCanAndSaysWhyNotTheRest) {
+  const std::string apart = "average_pool gemm gemm pointwise convolution";
+  const std::vector<std::tuple<Lowered, std::string, std::string>> cases{
+      {excitation({}, graph::GlobalMaxPool{}), "max_pool excitation convolution", "not an average"},
+      {excitation({.also_output = "pool"}), "average_pool excitation convolution", "elsewhere"},
+      {excitation({.also_output = "gate"}), apart, "a result of theirs is also needed"},
+      {excitation({.options = {.disabled = {"fuse_excitation"}}}), apart, "is disabled"}};
+  for (const auto& [lowered, kinds, reason] : cases) {
+    EXPECT_THAT(kinds_of(lowered.plan), testing::EndsWith(kinds));
+    EXPECT_THAT(lowered.remarks.text(), HasSubstr(reason));
+    EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
+  }
+}
+
+TEST(Excitation, CheckFindsAFaultInAnInnerEpilogue) {
+  for (const auto inner :
+       {&plan::Excitation::pooled, &plan::Excitation::hidden, &plan::Excitation::gate}) {
+    Lowered lowered = excitation({});
+    auto& block = std::get<plan::Excitation>(lowered.plan.layers.at(2).operation);
+    for (float& scale : first_affine(block.*inner).scale) scale *= 1.1F;
+    EXPECT_THAT(verdict(lowered), HasSubstr("fused against apart"));
+  }
+}
+
+TEST(FusedLayers, TheCpuRefusesBoth) {
+  const plan::Plan pair = separable({}).plan;
+  const plan::Plan block = excitation({}).plan;
+  for (const plan::Price& price : cpu::make_backend()->price(std::array{pair.layers, block.layers}))
+    EXPECT_THAT(price.refusal, Not(IsEmpty()));
+}
+
+}  // namespace
+}  // namespace qfuse::test
