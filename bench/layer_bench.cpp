@@ -2,7 +2,7 @@
 // method.
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
+#include <array>
 #include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -26,10 +26,11 @@ constexpr double kFloatTolerance = 2e-3;  // For one layer in TF32 or FP16: docs
 struct Row {
   std::string name;
   plan::Plan plan;
+  std::vector<plan::Layer> apart;  ///< For a fused pair: its two layers.
 };
 
 /// Scale, bias and ReLU, with input and output in the layer's own type. A stem reads NCHW floats.
-Row parse_row(const std::string& line, DType type) {
+std::pair<std::string, test::ConvCase> parse_line(const std::string& line, DType type) {
   std::string name;
   test::ConvCase layer{
       .input = {type}, .allow_tf32 = true, .epilogue = {.relu = true, .outputs = {{type}}}};
@@ -44,17 +45,36 @@ Row parse_row(const std::string& line, DType type) {
     layer.converts_from = DType::f32;
     layer.input.layout.channels_first = true;
   }
-  return {name, test::random_convolution(layer)};
+  return {name, layer};
 }
 
-std::vector<Row> read_rows(const std::string& list, const std::vector<std::string>& names,
-                           DType type) {
-  std::vector<Row> rows;
+/// A name is one of the list's, or DEPTHWISE+POINTWISE for two of them as one kernel.
+std::vector<Row> read_rows(const std::string& list, std::vector<std::string> names, DType type) {
+  const bool all = names.empty();
+  std::map<std::string, test::ConvCase> layers;
   std::istringstream lines(read_file(list));
   for (std::string line; std::getline(lines, line);) {
     std::string name;
     if (!(std::istringstream(line) >> name) || name.starts_with('#')) continue;
-    if (names.empty() || std::ranges::count(names, name) > 0) rows.push_back(parse_row(line, type));
+    layers.insert(parse_line(line, type));
+    if (all) names.push_back(name);
+  }
+  const auto layer_named = [&](const std::string& name) {
+    if (!layers.contains(name)) fail("{} has no layer '{}'", list, name);
+    return layers.at(name);
+  };
+
+  std::vector<Row> rows;
+  for (const std::string& name : names) {
+    const std::size_t plus = name.find('+');
+    if (plus == std::string::npos || layers.contains(name)) {
+      rows.push_back({name, test::random_convolution(layer_named(name))});
+      continue;
+    }
+    const test::ConvCase second = layer_named(name.substr(plus + 1));
+    const plan::Plan pair = test::random_separable(
+        {layer_named(name.substr(0, plus)), second.filters, second.epilogue});
+    rows.push_back({name, pair, test::without_optional_fusions(pair).layers});
   }
   return rows;
 }
@@ -93,25 +113,36 @@ int run(int argc, char** argv) {
   const cuda::Toolchain toolchain{
       .target = device.target(),
       .cache = std::make_shared<cuda::Cache>(cache_folder, plan::KernelArchive{}, nullptr)};
-  std::vector<const plan::Layer*> layers;
-  for (const Row& row : rows) layers.push_back(&row.plan.layers.front());
   constexpr auto kSetting = cuda::Stopwatch::Setting::isolated;
-  const std::vector<cuda::Choice> choices =
-      cuda::Tuner(device.target(), device, toolchain.cache, nullptr, kSetting).choose(layers);
+  cuda::Tuner tuner(device.target(), device, toolchain.cache, nullptr, kSetting);
+  std::vector<const plan::Layer*> layers;
+  for (const Row& row : rows) {
+    layers.push_back(&row.plan.layers.front());
+    for (const plan::Layer& layer : row.apart) layers.push_back(&layer);
+  }
+  tuner.choose(layers);  // All at once keeps every core compiling; below, they are recalled.
 
+  const auto choice_for = [&](const plan::Layer& layer) {
+    cuda::Choice choice = tuner.choose(std::array{&layer}).front();
+    if (!choice.tactic) fail("no kernel applies: {}", choice.note);
+    return choice;
+  };
   cuda::Stopwatch stopwatch(device, kSetting);
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    nlohmann::json result{{"name", rows[i].name}, {"precision", precision}};
+  const auto time = [&](const plan::Layer& layer) {
+    const std::shared_ptr<const cuda::Tactic> tactic = choice_for(layer).tactic;
+    const std::string source = tactic->source(layer);
+    const std::string cubin =
+        cuda::compile_all({&source, 1}, toolchain.target, *toolchain.cache, nullptr).front();
+    return stopwatch.time(layer, cuda::LoadedLayer(device, layer, tactic, cubin), kReplays);
+  };
+  for (const Row& row : rows) {
+    nlohmann::json result{{"name", row.name}, {"precision", precision}};
     try {
-      const std::shared_ptr<const cuda::Tactic>& tactic = choices[i].tactic;
-      if (!tactic) fail("no kernel applies: {}", choices[i].note);
-      check_against_cpu(toolchain, rows[i].plan, choices[i]);
-      const std::string source = tactic->source(*layers[i]);
-      const std::string cubin =
-          cuda::compile_all({&source, 1}, toolchain.target, *toolchain.cache, nullptr).front();
-      result["us"] = stopwatch.time(*layers[i],
-                                    cuda::LoadedLayer(device, *layers[i], tactic, cubin), kReplays);
-      result["kernel"] = tactic->name();
+      const cuda::Choice choice = choice_for(row.plan.layers.front());
+      check_against_cpu(toolchain, row.plan, choice);
+      result["us"] = time(row.plan.layers.front());
+      result["kernel"] = choice.tactic->name();
+      if (!row.apart.empty()) result["split_us"] = time(row.apart.front()) + time(row.apart.back());
     } catch (const Error& error) {
       result["error"] = error.what();
     }

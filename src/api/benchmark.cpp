@@ -16,7 +16,7 @@ std::string profile_table(const std::vector<LayerTime>& layers) {
     rows.push_back({std::to_string(rows.size()), formatted("{:9.1f}", layer.median_us),
                     formatted("{:5.1f}%", 100 * layer.median_us / total_us), layer.kernel,
                     report::printable(layer.name)});
-  return report::table(rows) + formatted("{:.1f} us in all, each layer timed apart\n\n", total_us);
+  return report::table(rows) + formatted("{:.1f} us in all\n\n", total_us);
 }
 
 }  // namespace

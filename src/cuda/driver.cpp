@@ -14,6 +14,12 @@ void check_with(const Driver& api, CUresult result, std::string_view doing) {
 Driver open_driver() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
   if (library == nullptr) fail("no NVIDIA driver: {}", dlerror());
+  // An older driver would start, and then refuse the cubins of NVRTC 13.
+  int version = 0;
+  find_symbol<decltype(&cuDriverGetVersion)>(library, "cuDriverGetVersion")(&version);
+  if (version < 13000)
+    fail("the NVIDIA driver is for CUDA {}.{}; expected one for CUDA 13 (version 580 or newer)",
+         version / 1000, version % 1000 / 10);
   const Driver api{library};
   check_with(api, api.cuInit(0), "starting the driver");
   return api;

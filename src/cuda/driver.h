@@ -21,6 +21,7 @@ struct Driver {
   QFUSE_SYMBOL(cuDevicePrimaryCtxRetain);
   QFUSE_SYMBOL(cuCtxPushCurrent);
   QFUSE_SYMBOL(cuCtxPopCurrent);
+  QFUSE_SYMBOL(cuCtxSynchronize);
   QFUSE_SYMBOL(cuMemAlloc);
   QFUSE_SYMBOL(cuMemFree);
   QFUSE_SYMBOL(cuMemcpyHtoD);

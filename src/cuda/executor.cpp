@@ -20,6 +20,12 @@ class GraphExecutor final : public plan::Executor {
         memory_(plan::plan_memory(plan_, largest_batch)),
         arena_(loaded_->device.allocate(memory_.arena_bytes)) {}
 
+  /// Queued runs still use the arena and the kernels, on streams that may be gone by now.
+  ~GraphExecutor() override {
+    const Device::Scope scope = loaded_->device.use();
+    driver().cuCtxSynchronize();
+  }
+
   void enqueue(const plan::Bindings& bindings, plan::Stream caller_stream) override {
     const Device::Scope scope = loaded_->device.use();
     auto* stream = static_cast<CUstream>(caller_stream);

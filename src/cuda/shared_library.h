@@ -14,7 +14,7 @@ namespace qfuse::cuda {
 template <class Function>
 Function find_symbol(void* library, const char* name) {
   void* symbol = dlsym(library, name);
-  if (symbol == nullptr) fail("{}; qfuse needs CUDA 12.8 or newer", dlerror());
+  if (symbol == nullptr) fail("{}; qfuse needs CUDA 13", dlerror());
   return reinterpret_cast<Function>(symbol);
 }
 

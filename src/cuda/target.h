@@ -27,4 +27,10 @@ struct Target {
   bool overlaps_launches() const { return sm >= 90; }
 };
 
+/// Registers per thread with `threads` threads on a multiprocessor.
+constexpr std::int64_t register_limit(std::int64_t threads) {
+  const std::int64_t warps_per_scheduler = (threads + 127) / 128;
+  return warps_per_scheduler > 2 ? 512 / warps_per_scheduler / 8 * 8 : 255;
+}
+
 }  // namespace qfuse::cuda

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <map>
 #include <utility>
 
@@ -11,7 +10,8 @@
 namespace qfuse::cuda {
 namespace {
 
-const std::size_t kShortlist = getenv("QF_N") ? atoi(getenv("QF_N")) : 24;  // DEV
+constexpr std::size_t kShortlist = 24;
+constexpr int kPlacesPerFamily = 3;
 constexpr std::size_t kFinalists = 4;
 
 /// A record has a line for each tactic that was timed, the chosen one first.
@@ -23,8 +23,18 @@ std::string record_line(const Tactic& tactic, double microseconds) {
 }  // namespace
 
 Tactics shortlist(const Candidates& candidates) {
-  const Tactics& all = candidates.tactics;
-  return {all.begin(), all.begin() + static_cast<std::ptrdiff_t>(std::min(all.size(), kShortlist))};
+  // The cost model compares families less well than the tactics of one, so each family that it
+  // puts within reach has some places of its own.
+  Tactics found;
+  std::map<std::string_view, int> places;
+  for (const auto& tactic : candidates.tactics) {
+    const bool within_reach =
+        tactic->estimate_us() < 1.5 * candidates.tactics.front()->estimate_us();
+    const int taken = places[tactic->family()]++;
+    if (found.size() < kShortlist || (within_reach && taken < kPlacesPerFamily))
+      found.push_back(tactic);
+  }
+  return found;
 }
 
 struct Tuner::Search {
@@ -95,11 +105,6 @@ void Tuner::time_all(const std::vector<Search*>& searches) const {
 
     std::string record;
     for (const Trial& trial : trials) record += record_line(*trial.tactic, trial.microseconds);
-    record +=
-        formatted("# {} c{} k{} s{} t{} r{} b{} {}\n", layer.name, layer.input.extent.channels,
-                  layer.outputs[0].extent.channels, layer.input.extent.spatial[2],
-                  layer.outputs[0].extent.spatial[2], layer.operands.size(),
-                  layer.input.extent.batch, to_string(layer.input.type));  // DEV
     cache_->store(search->choice.key, record);
     ensure(recall(*search, search->choice.key), "a stored choice can be recalled");
     if (progress_) progress_("timing layers", ++done, static_cast<int>(searches.size()));

@@ -25,6 +25,11 @@ auto conv(ConvCase description) {
   return [=] { return random_convolution(description); };
 }
 
+auto separable(SeparableCase description) {
+  description.depthwise.dynamic_batch = true;
+  return [=] { return random_separable(description); };
+}
+
 auto pool(PoolCase description) {
   description.dynamic_batch = true;
   return [=] { return random_pooling(description); };
@@ -87,6 +92,39 @@ std::vector<LayerCase> stem_cases() {
   };
 }
 
+std::vector<LayerCase> grouped_cases() {
+  return {
+    {"narrow_groups", "window", conv({.batch = 3, .channels = 128, .filters = 128, .groups = 32, .size = {1, 17, 21}, .window = k3x3, .epilogue = residual_of(i8)}), 4},
+    {"pairs", "depthwise", conv({.batch = 2, .channels = 54, .filters = 54, .groups = 27, .size = {1, 15, 10}, .window = k3x3Stride2, .input = {u8, 31}}), 2},
+    {"uneven_groups_3d", "window", conv({.batch = 2, .channels = 75, .filters = 90, .groups = 15, .size = {4, 7, 9}, .window = k3x3x3, .input = {u8, 100}})},
+    {"wide_groups", "implicit_gemm", conv({.batch = 2, .channels = 420, .filters = 210, .groups = 3, .size = {1, 15, 12}, .window = k3x3Stride2, .input = {f16}, .epilogue = relu_to(f16)}), 8},
+  };
+}
+
+std::vector<LayerCase> depthwise_cases() {
+  constexpr WindowCase k5x5{.kernel = {1, 5, 5}, .padding = {0, 2, 2}};
+  constexpr WindowCase k3x3x3Stride2{.kernel = {3, 3, 3}, .stride = {2, 2, 2}, .padding = {1, 1, 1}};
+  return {
+    {"plain", "depthwise", conv({.batch = 7, .channels = 144, .filters = 144, .groups = 144, .size = {1, 23, 30}, .window = k3x3, .epilogue = relu_to(i8)}), 4},
+    {"zero_points_3d", "depthwise", conv({.batch = 2, .channels = 37, .filters = 37, .groups = 37, .size = {9, 13, 11}, .window = k3x3x3Stride2, .input = {u8, 201, kSlice},
+                                          .extreme_weights = true, .epilogue = {.residual = TensorCase{i8}, .outputs = {{u8, 9}, {f32, 0, kFirst}}}}), 2},
+    {"multiplier", "depthwise", conv({.batch = 3, .channels = 11, .filters = 33, .groups = 11, .size = {3, 14, 9}, .window = k5x5, .input = {i8, -4}}), 2},
+    {"dilated_uneven", "depthwise", conv({.batch = 2, .channels = 48, .filters = 48, .groups = 48, .size = {7, 12, 31},
+                                          .window = {.kernel = {2, 4, 3}, .stride = {1, 3, 1}, .dilation = {2, 1, 5}, .padding = {3, 0, 6}, .pad_after = {{1, 2, 3}}}}), 3},
+    {"weight_zero_points", "depthwise", conv({.batch = 2, .channels = 20, .filters = 20, .groups = 20, .size = {1, 1, 300},
+                                              .window = {.kernel = {1, 1, 9}, .dilation = {1, 1, 2}, .padding = {0, 0, 8}}, .input = {u8, 77, kUnaligned},
+                                              .weight_type = u8, .weight_zero_points = true})},
+    {"halves_3d", "depthwise", conv({.channels = 64, .filters = 64, .groups = 64, .size = {11, 10, 19}, .window = k3x3x3, .input = {f16}, .epilogue = relu_to(f16)}), 2},
+    {"large_window", "depthwise", conv({.batch = 4, .channels = 22, .filters = 22, .groups = 22, .size = {1, 19, 16}, .window = k7x7Stride2, .input = {f32}, .epilogue = residual_of(f32)}), 2},
+
+    {"plain", "separable", separable({{.batch = 7, .channels = 144, .filters = 144, .groups = 144, .size = {1, 19, 22}, .window = k3x3, .epilogue = relu_to(i8)}, 24, residual_of(i8)}), 4},
+    {"zero_points_3d", "separable", separable({{.batch = 2, .channels = 45, .filters = 45, .groups = 45, .size = {9, 13, 11}, .window = k3x3x3Stride2, .input = {i8, -20},
+                                                .epilogue = {.outputs = {{u8, 140}}}}, 75, {.outputs = {{u8, 3}, {f16}}}}), 3},
+    {"wide", "separable", separable({{.channels = 960, .filters = 960, .groups = 960, .size = {1, 7, 7}, .window = k5x5, .epilogue = {.outputs = {{i8, 5}}}}, 304, relu_to(i8)})},
+    {"halves_3d", "separable", separable({{.batch = 2, .channels = 26, .filters = 26, .groups = 26, .size = {6, 9, 14}, .window = k3x3x3, .input = {f16}, .epilogue = relu_to(f16)}, 64, residual_of(f16)}), 2},
+  };
+}
+
 std::vector<LayerCase> planar_cases() {
   const auto planes_of = [](DType type, std::int32_t zero_point = 0) { return EpilogueCase{.outputs = {{type, zero_point, kFirst}}}; };
   return {
@@ -109,12 +147,12 @@ std::vector<LayerCase> planar_cases() {
 std::vector<LayerCase> general_cases() {
   constexpr auto kAverage = plan::Pooling::Kind::average;
   return {
-    {"grouped", "general", conv({.batch = 2, .channels = 15, .filters = 18, .groups = 3, .size = {4, 7, 9}, .window = k3x3x3, .input = {u8, 100}, .epilogue = residual_of(i8)})},
+    {"grouped", "general", conv({.batch = 2, .channels = 15, .filters = 18, .groups = 3, .size = {4, 7, 9}, .window = k3x3x3, .input = {u8, 100, kUnaligned}, .epilogue = residual_of(i8)})},
     {"weight_zero_points", "general", conv({.batch = 2, .channels = 9, .filters = 7, .size = {1, 11, 8}, .window = k3x3Stride2, .input = {i8, 3, kUnaligned},
                                             .weight_type = u8, .weight_zero_points = true, .epilogue = {.outputs = {{u8, 77, kFirst}}, .divide = true}})},
     {"long_stride", "general", conv({.channels = 16, .filters = 8, .size = {1, 40, 41}, .window = {.kernel = {1, 2, 2}, .stride = {1, 9, 11}}})},
     {"fp32", "general", conv({.batch = 2, .channels = 130, .filters = 21, .size = {1, 6, 7}, .window = k3x3, .input = {f32}, .epilogue = residual_of(f32)})},
-    {"depthwise_halves", "general", conv({.channels = 10, .filters = 20, .groups = 10, .size = {1, 9, 9}, .window = k3x3, .input = {f16}, .epilogue = relu_to(f16)})},
+    {"grouped_halves", "general", conv({.channels = 10, .filters = 20, .groups = 5, .size = {1, 9, 9}, .window = k3x3, .input = {f16, 0, kUnaligned}, .epilogue = relu_to(f16)})},
     {"maximum", "pooling", pool({.batch = 2, .channels = 37, .size = {1, 15, 12}, .window = k3x3Stride2})},
     {"maximum_halves", "pooling", pool({.channels = 12, .size = {5, 6, 7}, .window = k3x3x3, .input = {f16, 0, kFirst}})},
     {"global", "pooling", pool({.batch = 3, .channels = 200, .size = {1, 9, 8}, .window = {.kernel = {1, 9, 8}}, .kind = kAverage, .input = {u8, 60},
@@ -132,7 +170,8 @@ std::vector<LayerCase> general_cases() {
 
 std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
-  for (const auto& cases : {window_cases(), implicit_gemm_cases(), stem_cases(), planar_cases(), general_cases()})
+  for (const auto& cases : {window_cases(), implicit_gemm_cases(), stem_cases(), grouped_cases(),
+                            depthwise_cases(), planar_cases(), general_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

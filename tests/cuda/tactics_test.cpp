@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <iterator>
 #include <set>
 #include <sstream>
@@ -47,6 +46,7 @@ Tactics one_of_each_setting(const Tactics& all) {
 /// Codes agree bit for bit. Floats get the design's bounds for one layer.
 void expect_agreement(const plan::Layer& layer, const Tensor& actual, const Tensor& expected) {
   const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+  if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
   const DType operands = conv != nullptr ? conv->operand_type : layer.input.type;
   if (is_integer_code(operands) || is_integer_code(actual.type())) {
     EXPECT_EQ(test::difference(actual, expected), "");
@@ -77,16 +77,9 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
   Tactics tactics = shortlist(candidates);
   for (const auto& tactic : one_of_each_setting(candidates.tactics))
     if (std::ranges::count(tactics, tactic) == 0) tactics.push_back(tactic);
-  if (getenv("QF_FEW")) {
-    tactics = one_of_each_setting(candidates.tactics);
-    if (tactics.size() > std::size_t(atoi(getenv("QF_FEW"))))
-      tactics.resize(atoi(getenv("QF_FEW")));
-  }  // DEV
 
-  const Toolchain toolchain{
-      .target = target,
-      .cache = std::make_shared<Cache>(getenv("QF_C") ? getenv("QF_C") : "", plan::KernelArchive{},
-                                       nullptr)};  // DEV
+  const Toolchain toolchain{.target = target,
+                            .cache = std::make_shared<Cache>("", plan::KernelArchive{}, nullptr)};
   std::vector<std::string> sources;
   for (const auto& tactic : tactics) sources.push_back(tactic->source(layer_));
   compile_all(sources, target, *toolchain.cache, nullptr);

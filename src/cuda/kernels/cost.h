@@ -15,6 +15,9 @@ inline double bytes_of(const plan::View& view) {
                              plan::volume(view.extent.spatial) * size_of(view.type));
 }
 
+/// Roughly what an epilogue takes for one element, with the conversion of its sum and its packing.
+double instructions(const plan::Epilogue& epilogue);
+
 /// The time of a launch whose busiest multiprocessor works for `cycles`. Memory overlaps with that
 /// work, but never perfectly, so the shorter of the two still tells tactics apart.
 inline double microseconds(const plan::Layer& layer, double cycles) {

@@ -140,6 +140,11 @@ EpilogueCode translate_inner_epilogue(const plan::Epilogue& epilogue, DType type
   return translate("run", epilogue, {type});
 }
 
+std::int64_t count_tables(const plan::Epilogue& epilogue) {
+  return std::ssize(
+      translate("", epilogue, std::vector(epilogue.results.size(), DType::f32)).tables);
+}
+
 std::string_view kernel_type(DType type) {
   switch (type) {
     case DType::f32: return "Type::f32";

@@ -14,21 +14,22 @@ struct Lineup {
 
 Lineup lineup_for(const plan::Layer& layer) {
   return std::visit(
-      Overloaded{[](const plan::Convolution&) {
-                   return Lineup{{&kImplicitGemm, &kWindow, &kStem, &kPlanar}, &kGeneral};
-                 },
-                 [](const plan::Pooling&) {
-                   return Lineup{{&kGlobalPool, &kPooling}, nullptr};
-                 },
-                 [](const plan::Excitation&) {
-                   return Lineup{{&kExcitation}, nullptr};
-                 },
-                 [](const plan::Pointwise&) {
-                   return Lineup{{}, &kPointwise};
-                 },
-                 [](const plan::Separable&) {
-                   return Lineup{{}, nullptr};
-                 }},
+      Overloaded{
+          [](const plan::Convolution&) {
+            return Lineup{{&kImplicitGemm, &kWindow, &kStem, &kDepthwise, &kPlanar}, &kGeneral};
+          },
+          [](const plan::Pooling&) {
+            return Lineup{{&kGlobalPool, &kPooling}, nullptr};
+          },
+          [](const plan::Excitation&) {
+            return Lineup{{&kExcitation}, nullptr};
+          },
+          [](const plan::Pointwise&) {
+            return Lineup{{}, &kPointwise};
+          },
+          [](const plan::Separable&) {
+            return Lineup{{&kSeparable}, nullptr};
+          }},
       layer.operation);
 }
 

@@ -10,6 +10,8 @@ namespace qfuse::cuda {
 extern const Family kWindow;
 extern const Family kImplicitGemm;
 extern const Family kStem;
+extern const Family kDepthwise;
+extern const Family kSeparable;
 extern const Family kPlanar;
 extern const Family kGeneral;
 extern const Family kPooling;

@@ -44,6 +44,12 @@ std::int64_t row_alignment(const plan::View& view) {
   return std::gcd(elements * size_of(view.type), std::int64_t{16});
 }
 
+bool has_aligned_pixels(const plan::View& view) {
+  const std::int64_t element = size_of(view.type);
+  return view.has_pixel_pitch() && view.pixel_pitch() * element % 16 == 0 &&
+         view.offset * element % 16 == 0;
+}
+
 KernelSource::KernelSource(const plan::Layer& layer)
     : text_("#include \"common/arithmetic.cuh\"\n") {
   const EpilogueCode epilogue = translate_epilogue(layer);

@@ -47,4 +47,7 @@ std::string describe_shape(const plan::Layer& layer);
 /// Bytes, up to 16, to which the start of every innermost row of the view is aligned.
 std::int64_t row_alignment(const plan::View& view);
 
+/// Whether the view is channels last, with every pixel aligned to 16 bytes.
+bool has_aligned_pixels(const plan::View& view);
+
 }  // namespace qfuse::cuda

@@ -35,7 +35,8 @@ template <int kCount>
 struct OperandRuns {
   Run<kCount> of[at_least_one(kOperandCount)];
 
-  INLINE void load(const Arguments& arguments, unsigned pixel, int channel) {
+  template <class Pixel>
+  INLINE void load(const Arguments& arguments, Pixel pixel, int channel) {
     for_each_index<kOperandCount>([&]<int kIndex>() {
       constexpr View kView = kOperands[kIndex];
       of[kIndex] =
@@ -70,7 +71,18 @@ struct OutputRuns {
     });
   }
 
-  INLINE void store(const Arguments& arguments, unsigned pixel, int channel) const {
+  /// Keeps the compiler from moving the epilogue into the branch of a conditional store, where it
+  /// could not overlap with other work.
+  INLINE void pin() {
+    for_each_index<kOutputCount>([&]<int kIndex>() {
+#pragma unroll
+      for (int i = 0; i < kCount * size_of(kOutputs[kIndex].type) / 4; ++i)
+        asm volatile("" : "+r"(of[kIndex].words[i]));
+    });
+  }
+
+  template <class Pixel>
+  INLINE void store(const Arguments& arguments, Pixel pixel, int channel) const {
     for_each_index<kOutputCount>([&]<int kIndex>() {
       constexpr View kView = kOutputs[kIndex];
       store_run<kView>(arguments.output(kIndex), offset_of<kView>(pixel), channel, of[kIndex]);

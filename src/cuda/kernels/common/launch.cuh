@@ -13,7 +13,7 @@ struct Arguments {
   const void* input;
   const char* weights;
   const float* tables;     ///< The epilogue's per-channel constants.
-  const int* corrections;  ///< For an input zero point: see hopper/fragments.cuh.
+  const int* corrections;  ///< For an input zero point: see fragments/fragments.cuh.
   void* tensors[kOperandCount + kOutputCount];
   int samples;
   float scalars[at_least_one(kScalarCount)];  ///< The epilogues' other constants.

@@ -12,10 +12,15 @@ namespace {
 
 constexpr std::int64_t kThreads = 128;
 
+bool pixels_first(const plan::Layer& layer) {
+  return layer.input.stride.channels > 1 || layer.outputs.front().stride.channels > 1;
+}
+
 std::int64_t count_threads(const plan::Layer& layer, std::int64_t samples, std::int64_t run,
                            std::int64_t lanes) {
   const plan::Axes& extent = layer.outputs.front().extent;
-  return samples * plan::volume(extent.spatial) * ceil_div(extent.channels, run) * lanes;
+  return round_up(samples * plan::volume(extent.spatial), pixels_first(layer) ? 32 : 1) *
+         ceil_div(extent.channels, run) * lanes;
 }
 
 double estimate(const plan::Layer& layer, const Target& target, std::int64_t run,
@@ -54,12 +59,10 @@ Grid RunPerThreadTactic::grid(const plan::Layer& layer, std::int64_t samples) co
 }
 
 KernelSource RunPerThreadTactic::common_source(const plan::Layer& layer) const {
-  const bool channels_first =
-      layer.input.stride.channels > 1 || layer.outputs.front().stride.channels > 1;
   return KernelSource(layer)
       .integer("kThreads", kThreads)
       .integer("kRun", run_)
-      .flag("kPixelsFirst", channels_first);
+      .flag("kPixelsFirst", pixels_first(layer));
 }
 
 std::int64_t widest_run(const plan::Layer& layer) {

@@ -9,18 +9,13 @@ struct RunOfOutput {
   bool exists;
 };
 
-/// Neighbouring indices are neighbours in memory: pixels for a channels-first tensor, else
-/// channels.
+/// Neighbouring indices are neighbours in memory: channels, or for a channels-first tensor, 32
+/// pixels. Their other runs follow at once, so that a channels-last tensor's lines are whole too.
 INLINE RunOfOutput run_of_output(const Arguments& arguments, u64 index) {
-  constexpr unsigned kRuns = ceil_div(kOutputs[0].channels, kRun),
-                     kPixels = volume(kOutputs[0].size);
-  const bool exists = index < u64(arguments.samples) * kPixels * kRuns;
-  if constexpr (kPixelsFirst) {
-    const u64 plane = index / kPixels;
-    return {unsigned(plane / kRuns * kPixels + index % kPixels), int(plane % kRuns * kRun), exists};
-  } else {
-    return {unsigned(index / kRuns), int(index % kRuns * kRun), exists};
-  }
+  constexpr unsigned kRuns = ceil_div(kOutputs[0].channels, kRun), kPixels = kPixelsFirst ? 32 : 1;
+  const unsigned pixel = index / (kPixels * kRuns) * kPixels + index % kPixels;
+  return {pixel, int(index / kPixels % kRuns * kRun),
+          pixel < unsigned(arguments.samples) * volume(kOutputs[0].size)};
 }
 
 INLINE u64 thread_in_grid() { return u64(blockIdx.x) * kThreads + threadIdx.x; }

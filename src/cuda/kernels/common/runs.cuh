@@ -68,6 +68,18 @@ INLINE i64 offset_of(unsigned pixel) {
     return offset_of<kView>(position_of(pixel, kView.size));
 }
 
+/// A pixel at a distance from another that is known at compile time, and so costs no instruction.
+struct Nearby {
+  unsigned first;
+  int down, across;
+};
+
+template <View kView>
+INLINE i64 offset_of(Nearby at) {
+  return offset_of<kView>(at.first) +
+         (at.down * kView.height_stride + at.across * kView.width_stride);
+}
+
 /// Reads kBytes, in pieces of kWidth.
 template <int kBytes, int kWidth>
 INLINE void load_words(const void* from, unsigned* words) {

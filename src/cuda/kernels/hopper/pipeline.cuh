@@ -13,7 +13,7 @@
 //   Tiling(tile).load(...) and .pixel(row, samples)
 #pragma once
 
-#include "hopper/fragments.cuh"
+#include "hopper/wgmma.cuh"
 
 constexpr int kTeamWarps = 4 * kTeamGroups, kConsumerWarps = kTeams * kTeamWarps;
 constexpr int kThreads = 32 * (kConsumerWarps + 2);
@@ -41,7 +41,8 @@ struct Pipeline {
   static constexpr int kLoadBytes = Tiling::kLoadRows * kChunkBytes;
 
   /// A slab is the weights of kSlabTaps taps for one chunk of channels.
-  static constexpr int kTapBytes = kTileFilters * kChunkBytes, kSlabBytes = kSlabTaps * kTapBytes;
+  static constexpr int kTapBytes = kProductFilters * kChunkBytes,
+                       kSlabBytes = kSlabTaps * kTapBytes;
   static constexpr int kSlabsPerLoad = Tiling::kTapsPerLoad / kSlabTaps,
                        kSlabs = kLoads * kSlabsPerLoad;
   static constexpr bool kWeightsStay = kWeightStages == kSlabs && kMulticast == 1;
@@ -104,7 +105,7 @@ struct Pipeline {
 
   INLINE void load_weights() {
     shared.tables_arrived.expect(TileTables::kBytes);
-    shared.tables.copy(arguments, filter_tile, shared.tables_arrived);
+    copy_tables(shared.tables, arguments, filter_tile, shared.tables_arrived);
     const char* slabs = arguments.weights + i64(filter_tile * kSplit + part) * kSlabs * kSlabBytes;
     unsigned turn = 0;
     for (int index = first_tile; index < tiles; index += tile_step) {
@@ -146,7 +147,7 @@ struct Pipeline {
   }
 
   /// Sums the block's tile number `round` into `fragments`.
-  INLINE void multiply(Fragments<kFragments>& fragments, int team, int group, unsigned round) {
+  INLINE void multiply(GroupFragments<kFragments>& fragments, int team, int group, unsigned round) {
     const Descriptor inputs =
         Descriptor::swizzled<kChunkBytes>(shared.inputs, Tiling::kGroupRows * kChunkBytes);
     const Descriptor weights = Descriptor::swizzled<kChunkBytes>(shared.weights, 8 * kChunkBytes);
@@ -174,10 +175,12 @@ struct Pipeline {
             for (int fragment = 0; fragment < kFragments; ++fragment) {
               const Descriptor pixels =
                   stage + Tiling::first_row(group * kFragments + fragment) * kChunkBytes;
+              const int block = kProductFilters < kTileFilters ? byte / 32 : 0;
               wgmma(
-                  fragments.sums[fragment],
+                  fragments.sums[fragment] + block * (kProductFilters / 2),
                   (pixels + (Tiling::tap_row(slab * kSlabTaps + tap) * kChunkBytes + byte)).bits(),
-                  (filters + (tap * kTapBytes + byte)).bits(), slab + tap + byte > 0 || load > 0);
+                  (filters + (tap * kTapBytes + byte)).bits(),
+                  slab + tap > 0 || byte > 32 * block || load > 0);
             }
         commit_products();
         await_products<1>();
@@ -191,7 +194,7 @@ struct Pipeline {
   }
 
   /// Gathers a warp's sums in the block that finishes its rows, always in the same order.
-  INLINE void add_parts(Fragments<kFragments>& fragments, int warp) {
+  INLINE void add_parts(GroupFragments<kFragments>& fragments, int warp) {
     union Quad {
       uint4 bits;
       Sum sums[4];
@@ -224,7 +227,7 @@ struct Pipeline {
     await_previous_kernel();
     for (unsigned round = team; first_tile + round * tile_step < tiles; round += kTeams) {
       const Tiling tile(first_tile + round * tile_step);
-      Fragments<kFragments> fragments;
+      GroupFragments<kFragments> fragments;
 #pragma unroll
       for (int row = 0; row < fragments.kRows; ++row)
         fragments.pixels[row] =
@@ -259,9 +262,14 @@ INLINE void run_pipeline(const Arguments& arguments) {
   }
 }
 
-/// Channels of a pixel that one load brings, and the loads that bring them all.
-constexpr int kChunkChannels = kChunkBytes / size_of(kOperandType);
-constexpr int kChunks = ceil_div(kInput.channels, kChunkChannels);
+/// The first channel that a tile's load number `index` brings. kChunks loads cover the groups of
+/// the block's filters: see hopper/reduction.h.
+INLINE int channel_of_load(unsigned index) {
+  constexpr unsigned kAlignment = 16 / size_of(kOperandType);
+  const unsigned group = kGroups > 1 ? blockIdx.y * kTileFilters / (kFilters / kGroups) : 0;
+  return group * (kInput.channels / kGroups) / kAlignment * kAlignment +
+         index % kChunks * (kChunkBytes / size_of(kOperandType));
+}
 
 /// Output pixels of a tile.
 constexpr int kTileRows = 64 * kFragments * kTeamGroups;

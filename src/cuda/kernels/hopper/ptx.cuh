@@ -1,9 +1,8 @@
 // sm_90's asynchronous machinery: barriers, the copy engine (TMA), clusters and wgmma.
 #pragma once
 
+#include "common/copies.cuh"
 #include "common/launch.cuh"
-
-INLINE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 /// The warp's index, in a form that the compiler knows to be the same in all its lanes.
 INLINE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }

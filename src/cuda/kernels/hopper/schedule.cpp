@@ -3,32 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "cuda/kernels/hopper/filter_tiles.h"
-
 namespace qfuse::cuda {
 namespace {
 
 constexpr std::int64_t kMostStages = 16;
 constexpr std::int64_t kSpareRegisters = 28;
-
-/// The widest chunk that does not pad the channels by much.
-std::int64_t chunk_bytes_for(const plan::View& input) {
-  const std::int64_t bytes = input.extent.channels * size_of(input.type);
-  for (const std::int64_t chunk : {128, 64})
-    if (5 * round_up(bytes, chunk) <= 6 * round_up(bytes, 32)) return chunk;
-  return 32;
-}
-
-std::vector<std::int64_t> tile_widths(std::int64_t filters) {
-  std::vector<std::int64_t> widths;
-  for (const std::int64_t width : {16, 32, 64, 96, 128, 192, 256}) {
-    const bool divides_evenly =
-        width % 3 != 0 || round_up(filters, width) < round_up(filters, width / 3 * 4);
-    if (divides_evenly && 3 * round_up(filters, width) <= 4 * round_up(filters, 16))
-      widths.push_back(width);
-  }
-  return widths;
-}
 
 std::int64_t registers_for(const plan::Layer& layer, const Schedule& schedule) {
   std::int64_t bytes_per_element = 4;
@@ -56,7 +35,7 @@ class StagePlanner {
 
   /// The weights pass through a ring again for every tile.
   bool stream_weights(Schedule& schedule) const {
-    const bool small_taps = schedule.tile_filters * schedule.chunk_bytes <= 8192;
+    const bool small_taps = schedule.tap_bytes() <= 8192;
     schedule.slab_taps = small_taps && tiling_.taps_per_load % 3 == 0 ? 3 : 1;
     const std::int64_t inputs_room =
         tiling_.taps_per_load > 1
@@ -110,6 +89,7 @@ std::string Schedule::name(const Tiling& tiling) const {
                 crew.tile_rows(), tile_filters, crew.teams, crew.groups, crew.fragments,
                 input_stages, weight_stages);
   if (slab_taps > 1) text += formatted("x{}", slab_taps);
+  if (is_diagonal()) text += " diagonal";
   if (blocks_per_sm > 1) text += formatted(" blocks={}", blocks_per_sm);
   if (split > 1) text += formatted(" split_k={}", split);
   if (multicast > 1) text += formatted(" multicast={}", multicast);
@@ -126,35 +106,32 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, 
   const auto& conv = std::get<plan::Convolution>(layer.operation);
   const std::int64_t tiles = tiling.count(layer.input.extent.batch);
   const std::int64_t table_bytes = table_bytes_per_filter(layer);
-  const std::int64_t chunk_bytes = chunk_bytes_for(layer.input);
-  const std::int64_t loads =
-      plan::volume(conv.window.kernel) / tiling.taps_per_load *
-      ceil_div(conv.channels_per_group() * size_of(conv.operand_type), chunk_bytes);
   struct Sharing {
     std::int64_t split, multicast, blocks_per_sm, share_of_sm;
   };
   static const std::vector<Sharing> kSharings{{1, 1, 1, 2}, {1, 1, 1, 1}, {1, 1, 2, 2},
-                                              {1, 2, 1, 1}, {2, 1, 1, 2}, {2, 1, 1, 1},
-                                              {4, 1, 1, 2}, {4, 1, 1, 1}};
+                                              {1, 1, 3, 3}, {1, 2, 1, 1}, {2, 1, 1, 2},
+                                              {2, 1, 1, 1}, {4, 1, 1, 2}, {4, 1, 1, 1}};
 
   std::vector<Schedule> found;
   std::set<std::string> names;
-  for (const std::int64_t width : tile_widths(conv.filters()))
+  for (const Reduction& reduction : reductions(conv))
     for (const Sharing& sharing : kSharings) {
-      Schedule schedule{.crew = crew,
-                        .tile_filters = width,
-                        .filter_tiles = ceil_div(conv.filters(), width),
-                        .chunk_bytes = chunk_bytes,
-                        .loads = loads / sharing.split,
-                        .split = sharing.split,
-                        .multicast = sharing.multicast,
-                        .blocks_per_sm = sharing.blocks_per_sm};
+      const std::int64_t loads =
+          plan::volume(conv.window.kernel) / tiling.taps_per_load * reduction.chunks;
+      Schedule schedule{reduction, crew};
+      schedule.filter_tiles = ceil_div(conv.filters(), reduction.tile_filters);
+      schedule.loads = loads / sharing.split;
+      schedule.split = sharing.split;
+      schedule.multicast = sharing.multicast;
+      schedule.blocks_per_sm = sharing.blocks_per_sm;
       const std::int64_t all_tiles = tiles * schedule.filter_tiles;
       const std::int64_t rounds = ceil_div(tiles, schedule.workers(tiles, target));
       const std::int64_t registers = registers_for(layer, schedule);
       if (registers > register_limit(crew.threads() * sharing.blocks_per_sm) || rounds < crew.teams)
         continue;
       if (sharing.blocks_per_sm > 1 && all_tiles <= target.multiprocessors) continue;
+      if (sharing.blocks_per_sm > 2 && reduction.tile_filters > 32) continue;
       if (sharing.split > 1 &&
           (loads % sharing.split != 0 || all_tiles * sharing.split > target.multiprocessors))
         continue;

@@ -6,6 +6,7 @@
 
 #include "core/math.h"
 #include "cuda/kernels/hopper/pipeline.h"
+#include "cuda/kernels/hopper/reduction.h"
 
 namespace qfuse::cuda {
 
@@ -20,13 +21,11 @@ struct Crew {
 };
 
 /// The settings of pipeline.cuh for one layer and tiling.
-struct Schedule {
+struct Schedule : Reduction {
   Crew crew;
-  std::int64_t tile_filters = 0;
   std::int64_t filter_tiles = 0;
-  std::int64_t chunk_bytes = 0;  ///< Of each pixel's channels, per load.
-  std::int64_t loads = 0;        ///< Per tile and block.
-  std::int64_t slab_taps = 0;    ///< Taps in one stage of weights.
+  std::int64_t loads = 0;      ///< Per tile and block.
+  std::int64_t slab_taps = 0;  ///< Taps in one stage of weights.
   std::int64_t input_stages = 0;
   std::int64_t weight_stages = 0;
   std::int64_t split = 1;      ///< Blocks of a cluster that share a tile's reduction.
@@ -36,7 +35,7 @@ struct Schedule {
   /// Whether a second block's registers and shared memory fit beside one, be it of the next kernel.
   bool leaves_room = false;
 
-  std::int64_t slab_bytes() const { return slab_taps * tile_filters * chunk_bytes; }
+  std::int64_t slab_bytes() const { return slab_taps * tap_bytes(); }
   std::int64_t slabs(const Tiling& tiling) const {
     return loads * tiling.taps_per_load / slab_taps;
   }

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "cuda/kernels/cost.h"
-#include "cuda/kernels/hopper/filter_tiles.h"
 #include "cuda/kernels/hopper/schedule.h"
+#include "cuda/kernels/hopper/wgmma.h"
 
 namespace qfuse::cuda {
 
@@ -17,23 +17,32 @@ double estimate_us(const plan::Layer& layer, const Target& target, const Schedul
   const double rounds = real(ceil_div(tiles, workers));
   const double sm_tiles = blocks_per_sm * rounds;
 
-  const double products = real(crew.tile_rows() / 64 * schedule.loads * tiling.taps_per_load *
-                               schedule.chunk_bytes / 32) *
-                              wgmma_cycles(schedule.tile_filters) +
-                          20 * real(schedule.slabs(tiling));
   const double input_bytes = real(schedule.loads * tiling.load_rows * schedule.chunk_bytes);
+  // A wgmma takes half a cycle a column on the tensor cores. It also reads its operands from shared
+  // memory, whose path the loads and the stores take too.
+  const double wgmmas = real(crew.tile_rows() / 64 * schedule.loads * tiling.taps_per_load *
+                             schedule.chunk_bytes / 32);
+  const double columns = real(schedule.product_filters);
+  const double shared_memory = wgmmas * (16 + columns / 4) + input_bytes / 128 +
+                               real(crew.tile_rows() * schedule.tile_filters) / 32;
+  const double products =
+      std::max(wgmmas * columns / 2, shared_memory) + 20 * real(schedule.slabs(tiling));
   const double weight_bytes = real(schedule.slabs(tiling) * schedule.slab_bytes()) /
                               (schedule.weights_stay(tiling) ? rounds : 1);
   const double active = real(std::min(blocks, target.multiprocessors));
   const double in_flight =
       real(schedule.shared_bytes) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
+  // Blocks that share the sectors of a pixel each move them whole.
+  const bool splits_sectors = std::get<plan::Convolution>(layer.operation).groups > 1 &&
+                              schedule.filter_tiles > 1 &&
+                              layer.input.pixel_pitch() * size_of(layer.input.type) % 32 != 0;
   const double loading =
-      std::max({(input_bytes + weight_bytes) / 55,
+      (splits_sectors ? 2 : 1) *
+      std::max({(input_bytes + weight_bytes) / 55, 2.2 * real(schedule.loads * tiling.load_rows),
                 (input_bytes + weight_bytes / real(schedule.multicast)) * active / 4500,
                 (input_bytes + weight_bytes) * 1200 / in_flight});
-  const double run =
-      real(FilterTiles(layer, schedule.tile_filters).run() * size_of(layer.outputs.front().type));
-  const double instructions = 2 + 24 / run + 3 * real(std::ssize(layer.operands));
+  const double run = real(schedule.tiles(layer).run() * size_of(layer.outputs.front().type));
+  const double instructions = std::max(cost::instructions(layer.epilogue) - 1.5, 2.0) + 24 / run;
   const double epilogue = (real(crew.tile_rows() * schedule.tile_filters) * instructions / 128 +
                            60 * real(crew.groups)) /
                           real(schedule.split);

@@ -21,7 +21,7 @@ struct GatheredTiling {
         corner(tap_position(kWindow, position_of(first_pixel, kWindow.output), 0)) {}
 
   INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
-    const int channel = index % kChunks * kChunkChannels;
+    const int channel = channel_of_load(index);
     if constexpr (kInputIsMatrix) {
       copy_matrix_rows(stage, map, channel, first_pixel, arrived);
     } else {

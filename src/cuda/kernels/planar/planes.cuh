@@ -5,6 +5,7 @@
 // plane thus keeps its misalignment, and its elements lie at constant offsets from its first.
 #pragma once
 
+#include "common/copies.cuh"
 #include "common/runs.cuh"
 
 using Element = BitsOf<kInput.type>;
@@ -13,34 +14,6 @@ constexpr i64 kRowStride = kInput.height_stride * kElementBytes;
 
 /// Four bytes of real zeros, as the input holds them.
 constexpr unsigned kPadding = is_code(kInput.type) ? (kInputZeroPoint & 0xff) * 0x01010101u : 0;
-
-/// Starts to copy the first `bytes` of an aligned piece.
-INLINE void copy_piece(char* to, const char* from, int bytes) {
-#if __CUDA_ARCH__ >= 800
-  const unsigned address = __cvta_generic_to_shared(to);
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes)
-               : "memory");
-#else
-  if (bytes == 16)
-    *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
-  else
-    for (int i = 0; i < bytes; ++i) to[i] = from[i];
-#endif
-}
-
-INLINE void commit_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
-}
-
-/// Waits until at most kPending committed groups of this thread's copies are still running.
-template <int kPending>
-INLINE void await_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-#endif
-}
 
 /// The input under a block's tile, less the columns that are padding. Planes count from its corner.
 struct Planes {

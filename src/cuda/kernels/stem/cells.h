@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "cuda/kernels/hopper/filter_tiles.h"
+#include "cuda/kernels/hopper/wgmma.h"
 #include "plan/layer.h"
 
 namespace qfuse::cuda {

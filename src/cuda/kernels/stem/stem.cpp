@@ -96,8 +96,7 @@ class StemTactic final : public Tactic {
   std::string source(const plan::Layer& layer) const override {
     const auto& conv = std::get<plan::Convolution>(layer.operation);
     const Cells cells(conv);
-    return FilterTiles(layer, tile_.filters)
-        .source(layer)
+    return wgmma_source(layer, FilterTiles(layer, tile_.filters))
         .real("kInputScale", conv.input_scale)
         .integer("kInputZeroPoint", conv.input_zero_point)
         .flag("kPooled", conv.max_pool.has_value())
@@ -117,8 +116,9 @@ class StemTactic final : public Tactic {
 
   Constants pack(const plan::Layer& layer) const override {
     const FilterTiles tiles(layer, tile_.filters);
-    Constants constants = tiles.pack_epilogue(layer);
-    constants.weights = pack_cell_weights(std::get<plan::Convolution>(layer.operation), tiles);
+    const auto& conv = std::get<plan::Convolution>(layer.operation);
+    Constants constants = tiles.pack_epilogue(layer, conv);
+    constants.weights = pack_cell_weights(conv, tiles);
     return constants;
   }
 
@@ -155,6 +155,7 @@ Verdict pool_fuses(const plan::Window& pool) {
 Verdict applies(const plan::Layer& layer, const Target& target) {
   if (Verdict verdict = wgmma_applies(layer, target); !verdict) return verdict;
   const auto& conv = std::get<plan::Convolution>(layer.operation);
+  if (conv.groups != 1) return Verdict::no("needs one group; got {}", conv.groups);
   if (conv.channels_per_group() > kMostChannels)
     return Verdict::no("needs at most {} input channels; got {}", kMostChannels,
                        conv.channels_per_group());

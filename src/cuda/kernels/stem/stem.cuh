@@ -3,7 +3,7 @@
 // For each tile, a block turns the input into cells (cells.cuh), multiplies them as one long line
 // of rows of kPitch cells, and either stores the results or keeps them in shared memory to pool
 // them. Several blocks share a multiprocessor, so that these phases overlap.
-#include "hopper/fragments.cuh"
+#include "hopper/wgmma.cuh"
 #include "stem/cells.cuh"
 
 constexpr int kThreads = 128 * kGroups;
@@ -78,7 +78,7 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
       Descriptor::unswizzled(shared.weights).with_halves_apart(sizeof(shared.weights[0]));
 #pragma unroll 1
   for (int fragment = warp_index() / 4; fragment < kTileFragments; fragment += kGroups) {
-    Fragments<1> mine;
+    GroupFragments<1> mine;
     const Descriptor cells = Descriptor::unswizzled(shared.planes) + fragment * 64 * 16;
     begin_products();
 #pragma unroll
@@ -181,7 +181,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
     shared.constants_arrived.expect(sizeof(shared.weights) + TileTables::kBytes);
     copy_bytes(shared.weights, arguments.weights + blockIdx.y * sizeof(shared.weights),
                sizeof(shared.weights), shared.constants_arrived);
-    shared.tables.copy(arguments, blockIdx.y, shared.constants_arrived);
+    copy_tables(shared.tables, arguments, blockIdx.y, shared.constants_arrived);
   }
   await_previous_kernel();
 

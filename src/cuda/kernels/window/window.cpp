@@ -44,7 +44,10 @@ void add_strips(std::vector<Tiling>& found, const plan::View& input, const plan:
                  window.output[axis]);
   const std::int64_t pitch = walk.output[2];
   const std::int64_t halo_pixels = rows + reach(window, 1) * pitch + reach(window, 2);
-  if (halo_pixels > kLongestStrip || !im2col_applies(walk)) return;
+  // The kernel numbers the padded positions in 31 bits, twice the most pixels of a batch.
+  const bool countable = plan::volume(walk.output) <
+                         2 * std::max(plan::volume(window.input), plan::volume(window.output));
+  if (halo_pixels > kLongestStrip || !countable || !im2col_applies(walk)) return;
 
   const std::int64_t unused_end =
       (walk.output[1] - window.output[1]) * pitch + pitch - window.output[2];

@@ -40,7 +40,7 @@ struct StripTiling : HaloTiling {
 
   INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
     const Spatial offset{int(index / kChunks) * kWindow.dilation.d, 0, 0};
-    copy_im2col<kHasDepth>(stage, map, index % kChunks * kChunkChannels, corner, offset, arrived);
+    copy_im2col<kHasDepth>(stage, map, channel_of_load(index), corner, offset, arrived);
   }
 
   INLINE int pixel(int row, int samples) const {
@@ -71,7 +71,7 @@ struct PatchTiling : HaloTiling {
 
   INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
     const Position corner = tap_position(kWindow, origin, index / kChunks * kTapsPerLoad);
-    copy_box(stage, map, index % kChunks * kChunkChannels, corner, arrived);
+    copy_box(stage, map, channel_of_load(index), corner, arrived);
   }
 
   INLINE int pixel(unsigned row, int samples) const {

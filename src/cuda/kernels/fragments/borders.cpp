@@ -1,4 +1,4 @@
-#include "cuda/kernels/hopper/borders.h"
+#include "cuda/kernels/fragments/borders.h"
 
 #include <algorithm>
 #include <numeric>

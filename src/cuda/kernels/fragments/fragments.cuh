@@ -1,13 +1,12 @@
-// The epilogue on wgmma's accumulators.
+// The epilogue on the tensor cores' accumulators.
 //
-// A fragment is 64 pixels by kTileFilters, of which a thread holds two rows. The host permutes the
-// filters (hopper/filter_tiles.h) so that, in each span of 4 * kRun columns, a thread's
-// accumulators are kRun adjacent channels: it loads and stores them straight from registers, 16
-// bytes at a time.
+// A fragment is 16 pixels a warp by kTileFilters, of which a thread holds two rows. The host
+// permutes the filters (fragments/filter_tiles.h) so that, in each span of 4 * kRun columns, a
+// thread's accumulators are kRun adjacent channels: it loads and stores them straight from
+// registers, 16 bytes at a time.
 #pragma once
 
 #include "common/epilogue.cuh"
-#include "hopper/ptx.cuh"
 
 using Sum = SumOf<kOperandType>;
 
@@ -18,11 +17,6 @@ constexpr int kSpans = kTileFilters / (4 * kRun);
 struct TileTables {
   static constexpr int kBytes = kTableCount * kTileFilters * 4;
   float4 of[at_least_one(kTableCount)][kTileFilters / 16][4];
-
-  INLINE void copy(const Arguments& arguments, int filter_tile, Barrier& arrived) {
-    if constexpr (kTableCount > 0)
-      copy_bytes(of, arguments.tables + filter_tile * (kBytes / 4), kBytes, arrived);
-  }
 
   INLINE TableEntries entries(int span, int first) const {
     TableEntries found;
@@ -42,7 +36,7 @@ INLINE int border_class(int output, int inner_begin, int inner_end) {
 /// Padding arrives as code 0, not as the zero point. The host therefore sums -zero_point * weight
 /// over the taps inside the input, for each filter and each way in which a window meets the border.
 INLINE const int* corrections_for(const Arguments& arguments, unsigned pixel) {
-  const Position at = position_of(pixel, kWindow.output);
+  const Position at = position_of(pixel, kSumsSize);
   const Position border{0, border_class(at.d, kInnerBegin.d, kInnerEnd.d),
                         border_class(at.h, kInnerBegin.h, kInnerEnd.h),
                         border_class(at.w, kInnerBegin.w, kInnerEnd.w)};
@@ -58,11 +52,6 @@ struct Fragments {
   Sum sums[kCount][kTileFilters / 2];
   int pixels[kRows];  ///< The output pixel of each row, or -1.
   OperandRuns<kRun> operands[kRows][kSpans];
-
-  /// Where this thread's row lies among the 64 * kCount of its warpgroup.
-  static INLINE int place_of(int row) {
-    return row / 2 * 64 + threadIdx.x / 32 % 4 * 16 + row % 2 * 8 + threadIdx.x % 32 / 4;
-  }
 
   static INLINE int channel_of(int filter_tile, int span) {
     return filter_tile * kTileFilters + (4 * span + threadIdx.x % 4) * kRun;
@@ -81,13 +70,6 @@ struct Fragments {
         const int channel = channel_of(filter_tile, span);
         if (exists(row, channel)) operands[row][span].load(arguments, pixels[row], channel);
       }
-  }
-
-  INLINE void await_sums() {
-    await_products<0>();
-#pragma unroll
-    for (int i = 0; i < kCount * kTileFilters / 2; ++i)
-      pin(sums[i / (kTileFilters / 2)][i % (kTileFilters / 2)]);
   }
 
   /// Runs the epilogue and hands each existing run to `store(row, channel, outputs)`.

@@ -1,0 +1,101 @@
+#include "cuda/kernels/hopper/reduction.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/math.h"
+#include "cuda/kernels/hopper/wgmma.h"
+
+namespace qfuse::cuda {
+namespace {
+
+std::int64_t group_bytes(const plan::Convolution& conv) {
+  return conv.channels_per_group() * size_of(conv.operand_type);
+}
+
+/// Where in a pixel the channels of a filter's group start.
+std::int64_t group_start(const plan::Convolution& conv, std::int64_t filter) {
+  return filter / (conv.filters() / conv.groups) * group_bytes(conv);
+}
+
+/// The copy engine starts only at multiples of 16 bytes.
+std::int64_t load_start(const plan::Convolution& conv, std::int64_t first_filter) {
+  return group_start(conv, first_filter) / 16 * 16;
+}
+
+/// The most bytes of a pixel that a tile of filters reads.
+std::int64_t bytes_read(const plan::Convolution& conv, std::int64_t tile_filters) {
+  std::int64_t most = 0;
+  for (std::int64_t first = 0; first < conv.filters(); first += tile_filters) {
+    const std::int64_t last = std::min(first + tile_filters, conv.filters()) - 1;
+    most = std::max(most, group_start(conv, last) + group_bytes(conv) - load_start(conv, first));
+  }
+  return most;
+}
+
+/// The widest chunk that does not pad the channels by much.
+std::int64_t chunk_bytes_for(std::int64_t bytes) {
+  for (const std::int64_t chunk : {128, 64})
+    if (5 * round_up(bytes, chunk) <= 6 * round_up(bytes, 32)) return chunk;
+  return 32;
+}
+
+bool pads_little(std::int64_t filters, std::int64_t width) {
+  const bool divides_evenly =
+      width % 3 != 0 || round_up(filters, width) < round_up(filters, width / 3 * 4);
+  return divides_evenly && 3 * round_up(filters, width) <= 4 * round_up(filters, 16);
+}
+
+}  // namespace
+
+std::vector<Reduction> reductions(const plan::Convolution& conv) {
+  const std::int64_t group_filters = conv.filters() / conv.groups;
+  const std::int64_t block = 32 / size_of(conv.operand_type);
+  const bool has_blocks =
+      block >= 16 && group_filters == conv.channels_per_group() && block % group_filters == 0;
+
+  std::vector<Reduction> found;
+  for (const std::int64_t width : {16, 32, 64, 96, 128, 192, 256}) {
+    if (!pads_little(conv.filters(), width)) continue;
+    const std::int64_t bytes = bytes_read(conv, width);
+    const std::int64_t chunk_bytes = chunk_bytes_for(bytes);
+    if (width <= std::max<std::int64_t>(64, 2 * group_filters))
+      found.push_back({width, width, chunk_bytes, ceil_div(bytes, chunk_bytes)});
+    if (has_blocks && (width == 2 * block || width == 4 * block))
+      found.push_back({width, block, width / block * 32, 1});
+  }
+  return found;
+}
+
+Tensor pack_weights(const plan::Layer& layer, const Reduction& reduction,
+                    std::int64_t taps_per_load) {
+  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  const FilterTiles tiles = reduction.tiles(layer);
+  const Tensor weights = as_multiplied(conv.weights);
+  const std::int64_t taps = plan::volume(conv.window.kernel);
+  const std::int64_t row_bytes = group_bytes(conv);
+  const std::int64_t tile_bytes = taps * reduction.chunks * reduction.tap_bytes();
+  Tensor packed(DType::u8, {tiles.count(), tile_bytes});
+  for (std::int64_t column = 0; column < tiles.count() * tiles.width(); ++column) {
+    const std::int64_t filter = tiles.filter_in_column(column);
+    if (filter >= conv.filters()) continue;
+    const std::int64_t tile = column / tiles.width();
+    const std::int64_t start = group_start(conv, filter) - load_start(conv, tile * tiles.width());
+    const std::int64_t row = column % reduction.product_filters * reduction.chunk_bytes;
+    const std::int64_t swizzle = row / 128 * 16 % reduction.chunk_bytes;
+    std::byte* to = packed.bytes().data() + tile * tile_bytes + row;
+    for (std::int64_t tap = 0; tap < taps; ++tap) {
+      const std::byte* from = weights.bytes().data() + (filter * taps + tap) * row_bytes;
+      for (std::int64_t byte = start; byte < start + row_bytes; byte = round_up(byte + 1, 16)) {
+        const std::int64_t load =
+            tap / taps_per_load * reduction.chunks + byte / reduction.chunk_bytes;
+        std::memcpy(to + (load * taps_per_load + tap % taps_per_load) * reduction.tap_bytes() +
+                        (byte % reduction.chunk_bytes ^ swizzle),
+                    from + (byte - start), std::min(16 - byte % 16, start + row_bytes - byte));
+      }
+    }
+  }
+  return packed;
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,66 @@
+#include "cuda/kernels/hopper/wgmma.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "core/elements.h"
+
+namespace qfuse::cuda {
+namespace {
+
+/// The instruction names every accumulator register, which no template can spell.
+std::string wgmma_function(DType type, std::int64_t width) {
+  const bool codes = is_integer_code(type);
+  const std::int64_t count = width / 2;
+  std::string registers;
+  std::string operands;
+  for (std::int64_t i = 0; i < count; ++i) {
+    registers += formatted("{}%{}", i > 0 ? "," : "", i);
+    operands += formatted(R"({}"+{}"(sums[{}]))", i > 0 ? "," : "", codes ? 'r' : 'f', i);
+  }
+  const std::string_view types = type == DType::i8    ? "k32.s32.s8.s8"
+                                 : type == DType::u8  ? "k32.s32.u8.s8"
+                                 : type == DType::f16 ? "k16.f32.f16.f16"
+                                                      : "k8.f32.tf32.tf32";
+  const std::string_view signs_and_transposes = codes                ? ""
+                                                : type == DType::f16 ? ", 1, 1, 0, 0"
+                                                                     : ", 1, 1";
+  return formatted(
+      "INLINE void wgmma({}* sums, u64 pixels, u64 filters, int accumulate) {{\n"
+      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
+      "      \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p{};}}\"\n"
+      "      : {} : \"l\"(pixels), \"l\"(filters), \"r\"(accumulate));\n}}\n",
+      codes ? "int" : "float", count + 2, width, types, registers, count, count + 1,
+      signs_and_transposes, operands);
+}
+
+}  // namespace
+
+Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
+  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  if (target.sm != 90) return Verdict::no("needs sm_90; the target is sm_{}", target.sm);
+  if (conv.operand_type == DType::f32 && !conv.allow_tf32)
+    return Verdict::no("multiplies float32 as TF32, which --no-tf32 forbids");
+  return tensor_cores_apply(conv, target);
+}
+
+KernelSource wgmma_source(const plan::Layer& layer, const FilterTiles& tiles) {
+  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  return tiles.source(layer, conv)
+      .window("kWindow", conv.window)
+      .function(wgmma_function(conv.operand_type, tiles.product_width()));
+}
+
+Tensor as_multiplied(const Tensor& weights) {
+  if (weights.type() != DType::f32) return weights;
+  Tensor rounded(DType::f32, weights.shape());
+  std::ranges::transform(
+      weights.values<float>(), rounded.values<float>().begin(), [](float weight) {
+        const auto bits = std::bit_cast<std::uint32_t>(weight);
+        return std::isfinite(weight) ? std::bit_cast<float>((bits + 0x1000U) & ~0x1fffU) : weight;
+      });
+  return rounded;
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,180 @@
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "cuda/kernels/cost.h"
+#include "cuda/kernels/depthwise/march_search.h"
+#include "cuda/kernels/epilogue_code.h"
+#include "cuda/kernels/families.h"
+#include "cuda/kernels/fragments/filter_tiles.h"
+
+namespace qfuse::cuda {
+namespace {
+
+constexpr std::int64_t kMostChannels = 2048;  // Four for each thread of a block.
+
+const plan::Separable& pair_of(const plan::Layer& layer) {
+  return std::get<plan::Separable>(layer.operation);
+}
+
+/// How the 1x1 convolution's filters are shared out.
+struct Projection {
+  std::int64_t tile_filters;
+  std::int64_t block_tiles;
+  std::int64_t copies;  ///< Blocks for each tile of pixels.
+  std::int64_t steps;   ///< Of 32 bytes, through a pixel's channels.
+  std::int64_t table_bytes;
+
+  Projection(const plan::Layer& layer, std::int64_t width, std::int64_t most_copies)
+      : tile_filters(width), table_bytes(table_bytes_per_filter(layer)) {
+    const plan::Convolution& conv = pair_of(layer).pointwise;
+    const std::int64_t tiles = ceil_div(conv.filters(), width);
+    block_tiles = ceil_div(tiles, most_copies);
+    copies = ceil_div(tiles, block_tiles);
+    steps = ceil_div(conv.channels_per_group() * size_of(conv.operand_type), 32);
+  }
+
+  std::int64_t constant_bytes() const {
+    return block_tiles * tile_filters * (32 * steps + table_bytes);
+  }
+
+  std::int64_t shared_bytes(const March& march) const {
+    return round_up(march.height() * march.width(), 16) * (32 * steps + 16) + constant_bytes();
+  }
+
+  Sequel sequel(const plan::Layer& layer, const March& march, double epilogue_instructions) const {
+    const auto real = [](std::int64_t value) { return static_cast<double>(value); };
+    const std::int64_t tasks = ceil_div(march.height() * march.width(), 16) * block_tiles;
+    // A product takes four issue slots, and 512 bytes of shared memory take 16 of the SM's four.
+    const double multiplying = real(steps * (8 + tile_filters));
+    const double per_task = multiplying + real(tile_filters) / 2 * (epilogue_instructions + 1) + 45;
+    return {.instructions = real(tasks) * per_task,
+            .cycles = real(ceil_div(tasks, march.threads / 32)) *
+                      (2 * per_task + (layer.operands.empty() ? 100 : 500)),
+            .shared_bytes = shared_bytes(march),
+            .constant_bytes = constant_bytes(),
+            .registers = std::max<std::int64_t>(tile_filters - 4 * march.columns, 8),
+            .copies = copies};
+  }
+};
+
+/// The layout of TileWeights in separable.cuh, for all tiles of all copies.
+void pack_projection(const plan::Convolution& conv, const FilterTiles& tiles, std::int64_t steps,
+                     std::byte* packed) {
+  const std::int64_t row_bytes = conv.channels_per_group() * size_of(conv.operand_type);
+  for (std::int64_t column = 0; column < tiles.count() * tiles.width(); ++column) {
+    const std::int64_t filter = tiles.filter_in_column(column);
+    if (filter >= conv.filters()) continue;
+    for (std::int64_t byte = 0; byte < row_bytes; byte += 4) {
+      const std::int64_t step = column / tiles.width() * steps + byte / 32;
+      const std::int64_t pair = (step * tiles.width() + column % tiles.width()) / 16;
+      const std::int64_t lane = column % 8 * 4 + byte % 16 / 4;
+      std::memcpy(packed + (pair * 32 + lane) * 16 + column % 16 / 8 * 8 + byte % 32 / 16 * 4,
+                  conv.weights.bytes().data() + filter * row_bytes + byte,
+                  std::min<std::int64_t>(4, row_bytes - byte));
+    }
+  }
+}
+
+class SeparableTactic final : public Tactic {
+ public:
+  SeparableTactic(const PricedMarch& priced, const Projection& projection)
+      : Tactic(kSeparable.name,
+               formatted("{} filters={}x{}", priced.march.name(), projection.block_tiles,
+                         projection.tile_filters),
+               priced.microseconds),
+        march_(priced.march),
+        projection_(projection) {}
+
+  std::string source(const plan::Layer& layer) const override {
+    const plan::Separable& pair = pair_of(layer);
+    KernelSource source =
+        FilterTiles(layer, projection_.tile_filters).source(layer, pair.pointwise);
+    march_.add_constants(source, layer.input, pair.depthwise);
+    return source.inner_epilogue("Middle", pair.middle, pair.pointwise.operand_type)
+        .integer("kBlockTiles", projection_.block_tiles)
+        .integer("kSharedBytes", grid(layer, 1).shared_bytes)
+        .include(family());
+  }
+
+  Constants pack(const plan::Layer& layer) const override {
+    const plan::Separable& pair = pair_of(layer);
+    const EpilogueCode middle = translate_inner_epilogue(pair.middle, pair.pointwise.operand_type);
+    const FilterTiles tiles(layer, projection_.tile_filters);
+    Constants constants = tiles.pack_epilogue(layer, pair.pointwise);
+    constants.inner_scalars = middle.scalars;
+
+    // The last copy may have tiles past the last filter, which it loads but does not use.
+    const std::int64_t all_tiles = projection_.copies * projection_.block_tiles;
+    constants.tables.resize(constants.tables.size() / tiles.count() * all_tiles);
+    const Tensor first = march_.pack(pair.depthwise, middle.tables);
+    const std::int64_t first_bytes = std::ssize(first.bytes());
+    constants.weights =
+        Tensor(DType::u8, {first_bytes + all_tiles * tiles.width() * projection_.steps * 32});
+    std::ranges::copy(first.bytes(), constants.weights.bytes().begin());
+    pack_projection(pair.pointwise, tiles, projection_.steps,
+                    constants.weights.bytes().data() + first_bytes);
+    return constants;
+  }
+
+  Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
+    const plan::Convolution& depthwise = pair_of(layer).depthwise;
+    return {.blocks = march_.blocks(depthwise, samples),
+            .filter_tiles = projection_.copies,
+            .threads = march_.threads,
+            .shared_bytes = march_.shared_bytes(depthwise) + projection_.shared_bytes(march_)};
+  }
+
+ private:
+  March march_;
+  Projection projection_;
+};
+
+Verdict applies(const plan::Layer& layer, const Target& target) {
+  const plan::Separable& pair = pair_of(layer);
+  if (target.sm < 80) return Verdict::no("needs sm_80 or newer; the target is sm_{}", target.sm);
+  if (pair.pointwise.operand_type == DType::f32)
+    return Verdict::no("needs INT8 or FP16 between the convolutions; --fp16 allows the latter");
+  if (pair.depthwise.filters() > kMostChannels)
+    return Verdict::no("needs at most {} channels between the convolutions; got {}", kMostChannels,
+                       pair.depthwise.filters());
+  if (Verdict verdict = tensor_cores_apply(pair.pointwise, target); !verdict) return verdict;
+  return march_applies(layer.input, pair.depthwise);
+}
+
+Tactics tactics(const plan::Layer& layer, const Target& target) {
+  const plan::Separable& pair = pair_of(layer);
+  const std::int64_t filters = pair.pointwise.filters();
+  const std::int64_t slice = round_up(pair.depthwise.filters(), 16 / size_of(layer.input.type));
+  const double epilogue_instructions = cost::instructions(layer.epilogue);
+
+  // Each shape of march keeps only the projection that suits it best.
+  std::map<std::string, std::shared_ptr<const Tactic>> best;
+  for (const std::int64_t width : {16, 32, 64}) {
+    if (3 * round_up(filters, width) > 4 * round_up(filters, 16)) continue;
+    std::set<std::int64_t> tried;
+    for (const std::int64_t most_copies : {1, 2, 4, 8}) {
+      const Projection projection(layer, width, most_copies);
+      if (!tried.insert(projection.copies).second) continue;
+      const auto sequel = [&](const March& march) {
+        return projection.sequel(layer, march, epilogue_instructions);
+      };
+      for (const PricedMarch& priced :
+           search_marches({layer, pair.depthwise, pair.middle, target, {slice}, 128, sequel})) {
+        auto& rival = best[formatted("{} {}", priced.march.name(), projection.copies > 1)];
+        if (!rival || priced.microseconds < rival->estimate_us())
+          rival = std::make_shared<SeparableTactic>(priced, projection);
+      }
+    }
+  }
+  Tactics found;
+  for (const auto& [shape, tactic] : best) found.push_back(tactic);
+  return found;
+}
+
+}  // namespace
+
+const Family kSeparable{"separable", applies, tactics};
+
+}  // namespace qfuse::cuda

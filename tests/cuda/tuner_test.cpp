@@ -1,0 +1,114 @@
+#include "cuda/tuner.h"
+
+#include <gmock/gmock.h>
+
+#include <array>
+#include <filesystem>
+#include <fstream>
+
+#include "cuda/layer_cases.h"
+#include "cuda/nvrtc.h"
+#include "support/random_layers.h"
+
+namespace qfuse::cuda {
+namespace {
+
+using testing::HasSubstr;
+using testing::StartsWith;
+
+constexpr test::WindowCase k3x3{.kernel = {1, 3, 3}, .padding = {0, 1, 1}};
+
+plan::Layer convolution(const test::ConvCase& description) {
+  return test::random_convolution(description).layers.front();
+}
+
+Choice choose(const plan::Layer& layer, const Target& target, plan::KernelArchive archive = {}) {
+  const auto cache = std::make_shared<Cache>("", std::move(archive), nullptr);
+  return Tuner(target, std::nullopt, cache, nullptr).choose(std::array{&layer}).front();
+}
+
+class CacheFolder : public testing::Test {
+ protected:
+  ~CacheFolder() override { std::filesystem::remove_all(folder_); }
+
+  const std::filesystem::path folder_ =
+      std::filesystem::path(testing::TempDir()) /
+      formatted("qfuse_{}", testing::UnitTest::GetInstance()->current_test_info()->name());
+  const std::string key_ = Cache::key("something", "cubin");
+};
+
+TEST_F(CacheFolder, KeepsAnEntryForLaterProcessesUnlessItIsDamaged) {
+  Cache(folder_, {}, nullptr).store(key_, "value");
+  EXPECT_EQ(Cache(folder_, {}, nullptr).find(key_), "value");
+
+  std::ofstream(folder_ / key_, std::ios::app) << '!';
+  EXPECT_EQ(Cache(folder_, {}, nullptr).find(key_), std::nullopt);
+}
+
+TEST_F(CacheFolder, ThatCannotBeWrittenWarnsOnceAndWorksFromMemory) {
+  std::ofstream(folder_) << "a file in the folder's place";
+  int warnings = 0;
+  Cache cache(folder_, {}, [&](std::string_view) { ++warnings; });
+  cache.store(key_, "first");
+  cache.store(key_, "second");
+  EXPECT_EQ(cache.find(key_), "second");
+  EXPECT_EQ(warnings, 1);
+}
+
+TEST(Tuner, RepeatsARecordedChoiceAndIgnoresOneThatNoLongerExists) {
+  const plan::Layer layer =
+      convolution({.channels = 64, .filters = 64, .size = {1, 20, 20}, .window = k3x3});
+  const Target target = Target::typical(90);
+  const Choice favourite = choose(layer, target);
+  const std::string last = find_candidates(layer, target).tactics.back()->name();
+  ASSERT_NE(favourite.tactic->name(), last);
+
+  const Choice recalled = choose(layer, target, {{favourite.key, last + "\t1.25\n"}});
+  EXPECT_EQ(recalled.tactic->name(), last);
+  EXPECT_EQ(recalled.microseconds, 1.25);
+  EXPECT_EQ(choose(layer, target, {{favourite.key, "gone 1x1\t1.25\n"}}).tactic->name(),
+            favourite.tactic->name());
+}
+
+TEST(Tuner, TimesDepthwiseLayersOnBothKindsOfCores) {
+  const plan::Layer layer = convolution({.batch = 8,
+                                         .channels = 64,
+                                         .filters = 64,
+                                         .groups = 64,
+                                         .size = {1, 56, 56},
+                                         .window = k3x3});
+  const Tactics timed = shortlist(find_candidates(layer, Target::typical(90)));
+  for (const std::string_view family : {"depthwise", "window"})
+    EXPECT_GT(std::ranges::count(timed, family, &Tactic::family), 0) << family;
+}
+
+TEST(Tuner, SaysWhyALayerFallsToTheGeneralKernel) {
+  const plan::Layer layer =
+      convolution({.channels = 64, .filters = 64, .size = {1, 20, 20}, .window = k3x3});
+  const Choice choice = choose(layer, Target::typical(86));
+  EXPECT_EQ(choice.tactic->family(), "general");
+  EXPECT_THAT(choice.note, HasSubstr("needs sm_90; the target is sm_86"));
+}
+
+TEST(OtherGpus, GetAKernelThatCompilesFromEachPortableFamily) {
+  const std::vector<test::LayerCase> cases = test::layer_cases();
+  const std::vector<std::pair<std::string, int>> trials{
+      {"general_weight_zero_points", 75}, {"depthwise_plain", 75},    {"depthwise_halves_3d", 75},
+      {"planar_quantizes", 75},           {"pooling_maximum", 75},    {"separable_plain", 86},
+      {"separable_halves_3d", 120},       {"pointwise_quantize", 100}};
+  for (const auto& [name, sm] : trials) {
+    SCOPED_TRACE(name);
+    const auto found = std::ranges::find(cases, name, &test::LayerCase::name);
+    ASSERT_NE(found, cases.end());
+    const plan::Layer layer = found->make().layers.front();
+    const Target target = Target::typical(sm);
+    const Choice choice = choose(layer, target);
+    ASSERT_NE(choice.tactic, nullptr) << choice.note;
+    EXPECT_EQ(choice.tactic->family(), found->family);
+    EXPECT_LE(choice.tactic->grid(layer, 1).shared_bytes, target.shared_bytes_per_block(1));
+    EXPECT_THAT(compile_cubin(choice.tactic->source(layer), target), StartsWith("\177ELF"));
+  }
+}
+
+}  // namespace
+}  // namespace qfuse::cuda
