@@ -27,17 +27,26 @@ bool is_reassociated(const graph::Op& op) {
          !graph::is<graph::Relu, graph::Clip, graph::Add, graph::Sub>(op);
 }
 
+/// The batch size may differ from the plan's.
+Tensor rearranged(const Tensor& source, const graph::Origin& origin) {
+  Shape shape = origin.shape;
+  shape.front() = source.size() / (element_count(shape) / shape.front());
+  return graph::evaluate(graph::Transpose{origin.permutation}, {source.reshaped(shape)});
+}
+
 /// What the literal graph says about a plan's layers.
 class Reference {
  public:
   Reference(const graph::Graph& imported, const plan::Plan& plan, const graph::Tensors& inputs)
-      : graph_(imported) {
+      : graph_(imported), origins_(plan.origins) {
     for (const NodeId node : imported.nodes()) nodes_.emplace(imported.node(node).name, node);
 
     std::set<std::string> wanted;
+    for (const plan::Port& port : plan.outputs) wanted.insert(port.name);
     const auto want = [&](const Layer& layer) {
       for_each_view(layer, [&](const View& view) {
-        if (!view.value.empty() && imported.find_value(view.value)) wanted.insert(view.value);
+        const std::string& name = imported_name(view.value);
+        if (!name.empty() && imported.find_value(name)) wanted.insert(name);
       });
       for (const NodeId node : quantizations_near_ties(layer))
         wanted.insert(
@@ -46,7 +55,16 @@ class Reference {
     for (const Layer& layer : plan.layers)
       std::ranges::for_each(layer.parts.empty() ? std::span(&layer, 1) : layer.parts, want);
     values_ = graph::interpret(imported, inputs, {wanted.begin(), wanted.end()});
+    for (const auto& entry : origins_) derive(entry.first);
   }
+
+  /// Of the value that has the same elements, perhaps in another order.
+  const std::string& imported_name(const std::string& name) const {
+    const auto origin = origins_.find(name);
+    return origin == origins_.end() ? name : imported_name(origin->second.source);
+  }
+
+  const Tensor& output(const plan::Port& port) const { return values_.at(port.name); }
 
   /// Null for a value that a rewrite made.
   const Tensor* find(const View& view) const {
@@ -67,7 +85,8 @@ class Reference {
   std::vector<bool> ties(const Layer& layer, std::int64_t elements) const {
     std::vector<bool> marks;
     for (const NodeId node : quantizations_near_ties(layer)) {
-      const std::vector<float> reals = to_floats(values_.at(graph_.name(graph_.input(node, 0))));
+      const std::vector<float> reals = to_floats(as_computed(
+          graph_.name(graph_.output(node)), values_.at(graph_.name(graph_.input(node, 0)))));
       const std::vector<float> scale = to_floats(values_.at(graph_.name(graph_.input(node, 1))));
       if (std::ssize(reals) != elements || scale.size() != 1) continue;
       marks.resize(elements);
@@ -81,6 +100,21 @@ class Reference {
 
  private:
   static constexpr double kTieWidth = 255 * 2 * std::numeric_limits<float>::epsilon();
+
+  void derive(const std::string& name) {
+    const auto origin = origins_.find(name);
+    if (origin == origins_.end() || values_.contains(name)) return;
+    derive(origin->second.source);
+    if (const auto source = values_.find(origin->second.source); source != values_.end())
+      values_.emplace(name, rearranged(source->second, origin->second));
+  }
+
+  /// `elements`, which lie like those of the value `name`, in the order in which a layer has that.
+  Tensor as_computed(const std::string& name, const Tensor& elements) const {
+    for (const auto& [derived, origin] : origins_)
+      if (origin.source == name) return as_computed(derived, rearranged(elements, origin));
+    return elements;
+  }
 
   std::vector<NodeId> nodes_of(const Layer& layer) const {
     std::vector<NodeId> nodes;
@@ -103,6 +137,7 @@ class Reference {
   }
 
   const graph::Graph& graph_;
+  const std::map<std::string, graph::Origin>& origins_;
   std::unordered_multimap<std::string, NodeId> nodes_;
   graph::Tensors values_;
 };
@@ -126,6 +161,10 @@ class Rig {
 
   Tensor read(const View& view) const {
     return plan::gather(distinct_elements(view), download(view.buffer));
+  }
+
+  bool holds(const plan::Port& port, const Tensor& elements) const {
+    return std::ranges::equal(download(port.buffer), elements.bytes());
   }
 
   void write(const View& view, const Tensor& elements) {
@@ -232,9 +271,10 @@ class Checker {
       }
       results.push_back(
           judge(rig.read(output), *expected, bounds[i], reference_.ties(layer, expected->size())));
-      results.back().value = output.value;
+      results.back().value = reference_.imported_name(output.value);
       // Its readers get the reference's elements from here, so a wrong view of them shows too.
       rig.write(output, *expected);
+      check_port(rig, output, results.back());
     }
     return results;
   }
@@ -273,7 +313,7 @@ class Checker {
     for (std::size_t i = 0; i < layer.outputs.size(); ++i) {
       const View& output = layer.outputs[i];
       results.push_back(judge(rig_.read(output), expected[i], bounds[i], {}));
-      results.back().value = output.value + ", fused against apart";
+      results.back().value = reference_.imported_name(output.value) + ", fused against apart";
       const Tensor* literal = reference_.find(output);
       rig_.write(output, literal ? *literal : expected[i]);
     }
@@ -289,6 +329,15 @@ class Checker {
     };
     copy(layer.parts[part].input);
     std::ranges::for_each(layer.parts[part].operands, copy);
+  }
+
+  /// A model's output has no reader to show that a transposing view of it is wrong.
+  void check_port(const Rig& rig, const View& output, OutputCheck& result) const {
+    const auto port = std::ranges::find(plan_.outputs, output.buffer, &plan::Port::buffer);
+    if (port == plan_.outputs.end() || port->name == output.value) return;
+    result.value = port->name;
+    if (result.fault.empty() && !rig.holds(*port, reference_.output(*port)))
+      result.fault = "its elements are stored in the wrong order";
   }
 
   /// The bounds of what a view holds, which are tight unless a rewrite made the value.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graph/ops.h"
+#include "graph/origin.h"
 #include "qfuse/tensor.h"
 
 namespace qfuse::graph {
@@ -27,6 +28,7 @@ struct Value {
   DType type = DType::f32;
   Shape shape;  ///< Known for constants, and for all values once the graph has shapes.
   std::optional<Tensor> constant;
+  std::optional<Origin> origin;  ///< Of a value that a rewrite made by transposing.
 };
 
 struct Node {

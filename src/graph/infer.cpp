@@ -36,12 +36,12 @@ std::size_t resolve_axis(std::int64_t axis, std::size_t rank) {
   return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
 }
 
-bool are_spatial_axes(std::vector<std::int64_t> axes, std::size_t rank) {
+bool are_spatial_axes(std::vector<std::int64_t> axes, std::size_t rank, Channels channels) {
   if (rank < 3 || rank > 5) return false;
   for (std::int64_t& axis : axes)
     if (axis < 0) axis += static_cast<std::int64_t>(rank);
   std::vector<std::int64_t> spatial(rank - 2);
-  std::iota(spatial.begin(), spatial.end(), 2);
+  std::iota(spatial.begin(), spatial.end(), channels == Channels::first ? 2 : 1);
   return std::is_permutation(axes.begin(), axes.end(), spatial.begin(), spatial.end());
 }
 

@@ -44,8 +44,10 @@ std::string list_text(const std::vector<std::int64_t>& values);
 /// Counts a negative axis from the end. Throws Error if there is no such axis.
 std::size_t resolve_axis(std::int64_t axis, std::size_t rank);
 
+enum class Channels : std::uint8_t { first, last };
+
 /// Whether `axes` are exactly the one to three spatial axes of a tensor of this rank.
-bool are_spatial_axes(std::vector<std::int64_t> axes, std::size_t rank);
+bool are_spatial_axes(std::vector<std::int64_t> axes, std::size_t rank, Channels channels);
 
 /// For each axis of the result, its axis in an input of this rank. Throws Error if they do not
 /// match.

@@ -135,7 +135,13 @@ struct ShapeRules {
 
   Shape operator()(const ReduceMean& mean) const {
     const std::vector<std::int64_t> axes = known_integers(in[1]);
-    if (!are_spatial_axes(axes, x.size()))
+    if (are_spatial_axes(axes, x.size(), Channels::last)) {
+      Shape result(mean.keep_dims ? x.size() : 2, 1);
+      result.front() = x.front();
+      result.back() = x.back();
+      return result;
+    }
+    if (!are_spatial_axes(axes, x.size(), Channels::first))
       fail("it reduces the axes {} of {}; only a mean over all the spatial axes is supported",
            list_text(axes), shown(in[0]));
     return mean.keep_dims ? pooled(global_window(x)) : Shape{x[0], x[1]};

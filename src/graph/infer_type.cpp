@@ -75,7 +75,8 @@ struct TypeRules {
     with_indices();
     if (in[1].constant) {
       const std::vector<std::int64_t> axes = integers_of(*in[1].constant);
-      if (!are_spatial_axes(axes, axes.size() + 2))
+      if (!are_spatial_axes(axes, axes.size() + 2, Channels::first) &&
+          !are_spatial_axes(axes, axes.size() + 2, Channels::last))
         fail("it reduces the axes {}; expected all the spatial axes and no others",
              list_text(axes));
     }

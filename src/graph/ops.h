@@ -173,7 +173,7 @@ struct GlobalMaxPool {
   static constexpr Signature kSignature{"GlobalMaxPool"};
 };
 
-/// x, axes. Only over exactly the spatial axes, which makes it a GlobalAveragePool.
+/// x, axes. Only over exactly the spatial axes, with the channels before or after them.
 struct ReduceMean {
   static constexpr Signature kSignature{"ReduceMean", 2, 2};
   bool keep_dims = true;

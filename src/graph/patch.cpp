@@ -26,6 +26,10 @@ ValueId Patch::add_constant(Tensor tensor) {
   return result;
 }
 
+void Patch::set_origin(ValueId added, Origin origin) {
+  additions_.at(index_of(added) - first_value_).origin = std::move(origin);
+}
+
 void Patch::replace(ValueId old, ValueId with) { replacements_.emplace_back(old, with); }
 
 void Patch::remove(NodeId node) { removals_.push_back(node); }
@@ -44,12 +48,13 @@ void Graph::apply(Patch patch) {
   };
   ensure(patch.first_value_ == values_.size(), "the graph has changed since the patch was begun");
 
-  for (auto& [added, constant] : patch.additions_) {
+  for (auto& [added, constant, origin] : patch.additions_) {
     if (constant) {
       add_constant(fresh_name(patch.label_), std::move(*constant));
     } else {
       add_node(added.name, std::move(added.op), std::move(added.inputs), fresh_name(added.name),
                std::move(added.absorbed));
+      values_.back().value.origin = std::move(origin);
     }
   }
   for (const auto& [id, heir] : patch.absorptions_) {

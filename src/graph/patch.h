@@ -25,6 +25,9 @@ class Patch {
   /// Its name is fresh.
   ValueId add_constant(Tensor tensor);
 
+  /// For a result of add().
+  void set_origin(ValueId added, Origin origin);
+
   /// States that `with` holds exactly the same elements as `old`. If this patch added `with`, it
   /// takes over the id and name of `old`. If not, the readers of `old` read `with` from now on, and
   /// `old` must not be an output of the model.
@@ -45,6 +48,7 @@ class Patch {
   struct Addition {
     Node node;
     std::optional<Tensor> constant;  ///< If set, there is no node.
+    std::optional<Origin> origin;
   };
 
   ValueId next_value() const;

@@ -111,6 +111,9 @@ class Importer {
     auto [op, axes] = read_operator(node);
     check_outputs(node);
     std::vector<std::string> names = input_names(node);
+    if (has_type(node, "Neg") && names.size() == 1)
+      names.push_back(add_number(node, "sign", -1, names.front()));
+    if (has_type(node, "Max") || has_type(node, "Min")) names = as_inputs_of_clip(node, names);
     if (!axes.empty()) names.push_back(add_parameter(node, "axes", integer_list(axes)));
 
     graph::Operands operands;
@@ -156,14 +159,20 @@ class Importer {
         unsupported("it may be in training mode; export the model in evaluation mode");
       names.resize(1);
     }
-    if (has_type(node, "Clip") && names.size() > 2 && names[1].empty() && !names[2].empty()) {
-      const std::optional<ValueId> highest = resolve(names[2]);
-      const bool is_half = highest && graph_.type(*highest) == DType::f16;
-      names[1] = add_parameter(
-          node, "min", from_floats(is_half ? DType::f16 : DType::f32, {}, std::array{-HUGE_VALF}));
-    }
+    if (has_type(node, "Clip") && names.size() > 2 && names[1].empty() && !names[2].empty())
+      names[1] = add_number(node, "min", -HUGE_VALF, names[2]);
     if (const auto gap = std::ranges::find(names, ""); gap != names.end())
       unsupported("its input number {} is missing", gap - names.begin());
+    return names;
+  }
+
+  std::vector<std::string> as_inputs_of_clip(const proto::NodeProto& node,
+                                             std::vector<std::string> names) {
+    if (names.size() != 2 || (run_time_.contains(names[0]) && run_time_.contains(names[1])))
+      unsupported("it is supported only between one tensor and one constant number");
+    if (run_time_.contains(names[1])) std::swap(names[0], names[1]);
+    if (has_type(node, "Min"))
+      names.insert(names.begin() + 1, add_number(node, "min", -HUGE_VALF, names[1]));
     return names;
   }
 
@@ -179,6 +188,15 @@ class Importer {
     while (outline_.definitions.contains(name) || graph_.find_value(name)) name += '#';
     graph_.add_constant(name, std::move(tensor));
     return name;
+  }
+
+  /// A parameter that is a half if the value named `like` is one.
+  std::string add_number(const proto::NodeProto& node, std::string_view role, float number,
+                         const std::string& like) {
+    const std::optional<ValueId> value = resolve(like);
+    const bool is_half = value && graph_.type(*value) == DType::f16;
+    return add_parameter(node, role,
+                         from_floats(is_half ? DType::f16 : DType::f32, {}, std::array{number}));
   }
 
   /// Loads an initializer on its first use. Absent for what an unsupported part would define.

@@ -256,6 +256,9 @@ std::vector<Op> one_of_each(std::type_identity<std::variant<Kinds...>> /*variant
 
 Operator read_operator(const proto::NodeProto& node) {
   if (has_type(node, "Dropout")) return {Identity{}};
+  // The importer supplies the other inputs of these.
+  if (has_type(node, "Neg")) return Reader(node).finish(Mul{});
+  if (has_type(node, "Max") || has_type(node, "Min")) return Reader(node).finish(Clip{});
   static const std::vector<Op> kDefaults = one_of_each(std::type_identity<Op>());
   const auto found = std::ranges::find_if(
       kDefaults, [&](const Op& op) { return has_type(node, signature(op).name); });

@@ -7,7 +7,7 @@ namespace qfuse::passes {
 
 using namespace graph;
 
-bool selects_elements(const Op& op) { return is<MaxPool>(op) || is_reshape(op); }
+bool selects_elements(const Op& op) { return is<MaxPool, Transpose>(op) || is_reshape(op); }
 
 bool commutes(const Graph& graph, NodeId qdq, NodeId selector, Remarks& remarks) {
   const auto decline = [&](std::string_view cause, std::string remedy) {

@@ -22,7 +22,8 @@ bool no_back_end_runs(const Graph& graph, NodeId node) {
 ValueId stored_weights(const Graph& graph, NodeId node, Remarks& remarks) {
   const ValueId weights = graph.input(node, 1);
   std::optional<NodeId> source = graph.producer(weights);
-  while (source && (is_reshape(graph.node(*source).op) || is<Cast>(graph.node(*source).op)))
+  while (source &&
+         (is_reshape(graph.node(*source).op) || is<Cast, Transpose>(graph.node(*source).op)))
     source = graph.producer(graph.input(*source, 0));
   if (!source || !is<Dequantize>(graph.node(*source).op)) return weights;
   const ValueId codes = graph.input(*source, 0);
@@ -30,7 +31,7 @@ ValueId stored_weights(const Graph& graph, NodeId node, Remarks& remarks) {
   if (graph.output(*source) == weights) return codes;
   remarks.missed(
       {{graph.node(*source).name, graph.node(node).name},
-       formatted("the weights '{}' are reshaped or cast after their DequantizeLinear, so "
+       formatted("the weights '{}' are rearranged or cast after their DequantizeLinear, so "
                  "they are stored as floats",
                  graph.name(weights)),
        formatted("put the DequantizeLinear directly before {}", graph.describe(node))});

@@ -5,6 +5,7 @@
 #include "core/format.h"
 #include "graph/patch.h"
 #include "graph/quantization.h"
+#include "graph/reshapes.h"
 #include "passes/commute.h"
 #include "passes/merge_duplicate_qdq.h"
 
@@ -51,6 +52,9 @@ void move_quantize_up(Graph& graph, Remarks& remarks) {
   const std::vector<NodeId> order = graph.nodes();
   for (auto selector = order.rbegin(); selector != order.rend(); ++selector) {
     if (!graph.contains(*selector) || !selects_elements(graph.node(*selector).op)) continue;
+    // The layer that reads a model input through the Transpose takes the Quantize in.
+    if (is<Transpose>(graph.node(*selector).op) && is_model_input(graph, graph.input(*selector, 0)))
+      continue;
     const std::optional<NodeId> quantize = sole_quantize(graph, *selector, remarks);
     if (!quantize || !commutes(graph, *quantize, *selector, remarks)) continue;
 

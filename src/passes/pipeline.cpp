@@ -6,13 +6,18 @@
 #include "core/error.h"
 #include "graph/verify.h"
 #include "passes/cancel_requantize.h"
+#include "passes/cancel_transposes.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_parameters.h"
+#include "passes/merge_activations.h"
 #include "passes/merge_duplicate_qdq.h"
+#include "passes/merge_transposes.h"
 #include "passes/move_dequantize_down.h"
 #include "passes/move_quantize_up.h"
+#include "passes/rearrange_weight_codes.h"
 #include "passes/remove_dead_nodes.h"
 #include "passes/remove_identities.h"
+#include "passes/transpose_means.h"
 
 namespace qfuse::passes {
 namespace {
@@ -25,9 +30,14 @@ struct Pass {
 
 constexpr std::array kPipeline{
     Pass{"remove_identities", remove_identities},
+    Pass{"rearrange_weight_codes", rearrange_weight_codes},
     Pass{"fold_parameters", fold_parameters, false},
     Pass{"fold_constants", fold_constants},
     Pass{"remove_dead_nodes", remove_dead_nodes},
+    Pass{"transpose_means", transpose_means, false},
+    Pass{"merge_transposes", merge_transposes},
+    Pass{"cancel_transposes", cancel_transposes},
+    Pass{"merge_activations", merge_activations},
     Pass{"merge_duplicate_qdq", merge_duplicate_qdq},
     Pass{"move_dequantize_down", move_dequantize_down},
     Pass{"cancel_requantize", cancel_requantize},

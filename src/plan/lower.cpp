@@ -60,6 +60,8 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
       open_layer(optimized, node, convolution_head(optimized, node, options, why_float), drafts);
     else if (is_pooling(op))
       open_layer(optimized, node, pooling_head(optimized, node), drafts);
+    else if (graph::is<graph::Transpose>(op))
+      drafts.transpose(node);
     else if (!graph::is_reshape(op))
       lower_elementwise(optimized, node, drafts, options, remarks);
   }

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "graph/origin.h"
 #include "plan/layer.h"
 #include "qfuse/tensor.h"
 
@@ -36,6 +38,9 @@ struct Plan {
   std::vector<Layer> layers;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+
+  /// By View::value, for values that the imported graph has only with their axes in another order.
+  std::map<std::string, graph::Origin> origins;
 
   /// The batch size that the plan was made, and is tuned, for.
   std::int64_t batch = 1;

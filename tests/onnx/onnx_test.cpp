@@ -141,6 +141,25 @@ TEST_F(Import, ReadsRawAndTypedData) {
   EXPECT_THAT(to_floats(run({1}, {0})), ElementsAre(96.25));
 }
 
+TEST_F(Import, TakesNegAndAMaxOrMinWithOneNumber) {
+  initializer("low", TensorProto::FLOAT, {}).add_float_data(-1);
+  initializer("high", TensorProto::FLOAT, {1, 1}).add_float_data(2);
+  node("Neg", "", {"x"}, {"a"});
+  node("Min", "", {"high", "a"}, {"b"});
+  node("Max", "", {"b", "low"}, {"y"});
+  EXPECT_THAT(to_floats(run({1, 3}, {-5, 0.5F, 5})), ElementsAre(2, -0.5F, -1));
+}
+
+TEST_F(Import, RefusesTheMaxOfTwoTensors) {
+  node("Max", "max", {"x", "x"}, {"y"});
+  EXPECT_THAT(error(), HasSubstr("Max 'max': it is supported only between one tensor and one"));
+}
+
+TEST_F(Import, TakesAMeanWithTheChannelsLast) {
+  set_list(node("ReduceMean", "mean", {"x"}, {"y"}), "axes", {1, 2});
+  EXPECT_EQ(run({1, 1, 2, 2}, {1, 3, 5, 9}), tensor_of(DType::f32, {1, 1, 1, 2}, {3, 6}));
+}
+
 TEST_F(Import, TakesAxesAsAnAttributeOrAnInput) {
   set_list(node("ReduceMean", "mean", {"x"}, {"a"}), "axes", {2, 3});
   set_list(node("Constant", "", {}, {"axes"}), "value_ints", {-1});
@@ -314,6 +333,13 @@ Graph varied_graph() {
   v = b.conv("conv", v, {18, {3, 2}, {1, 2}, {2, 1}, {1, 0, 2, 1}, 2, true, true});
   const auto statistic = [&] { return b.random(DType::f32, {18}, 0.5F, 1); };
   v = b.node("norm", BatchNorm{0.3F}, {v, statistic(), statistic(), statistic(), statistic()});
+  for (const Op& op :
+       std::vector<Op>{LeakyRelu{0.3F}, Swish{1.7F}, Gelu{Gelu::Approximation::tanh}, HardSwish{},
+                       Mish{}, Tanh{}, Erf{}, HardSigmoid{0.4F, 0.6F}, Softplus{}, Sigmoid{}})
+    v = b.node(std::string(signature(op).name), op, {v});
+  for (const Op& op : std::vector<Op>{Pow{}, Sub{}, PRelu{}, Mul{}, Div{}, Clip{}})
+    v = b.node(std::string(signature(op).name), op, {v, b.random(DType::f32, {}, 0.1F, 0.2F)});
+  v = b.node("transpose", Transpose{{0, 1, 3, 2}}, {v});
   v = b.max_pool("max", b.relu("relu", v), {.kernel = {2, 2}, .auto_pad = AutoPad::same_lower});
   v = b.node("average", AveragePool{{{3, 3}, {2, 2}, {}, {1, 1, 1, 1}, {}, true}, true}, {v});
   const ValueId mean = b.node("mean", ReduceMean{false}, {v, b.integers({-1, -2})});

@@ -100,10 +100,12 @@ TEST_F(Folding, FoldsConstantDataOnlyIfEnabled) {
 }
 
 TEST_F(Folding, SaysWhenWeightsLoseTheirCodes) {
-  const ValueId matrix = b.qdq("w", b.random(DType::f32, {3, 5}));
-  const ValueId weights = b.node("kernel", Unsqueeze{}, {matrix, b.integers({2, 3})});
+  // The reshape splits the axis of the scales.
+  const ValueId matrix = b.node("w_dq", Dequantize{0},
+                                {b.random(DType::i8, {15}, -99, 99), b.random(DType::f32, {15})});
+  const ValueId weights = b.node("kernel", Reshape{}, {matrix, b.integers({3, 5, 1, 1})});
   EXPECT_EQ(run({b.node("y", Conv{}, {x, weights})}), "Conv");
-  EXPECT_THAT(remarks.text(), HasSubstr("w_dq, y: the weights 'kernel' are reshaped"));
+  EXPECT_THAT(remarks.text(), HasSubstr("w_dq, y: the weights 'kernel' are rearranged"));
 }
 
 TEST_F(Folding, QuantizeWeightsNeedsNoShapesAndFreesTheFloats) {
@@ -238,6 +240,96 @@ TEST_F(CancelRequantize, KeepsAPairWhoseHalvesOverflow) {
   EXPECT_EQ(run({b.dequantize("y", b.quantize("q", halves, {.scale = 1000}))}), "DQ Q DQ");
 }
 
+using RearrangeWeightCodes = PassTest;
+
+TEST_F(RearrangeWeightCodes, FoldsTheReshapeAndTransposeOfDepthwiseWeights) {
+  const ValueId codes = b.random(DType::i8, {3, 3, 5, 2}, -99, 99);
+  ValueId weights = b.node("w", Dequantize{2},
+                           {codes, b.random(DType::f32, {5}), b.random(DType::i8, {5}, -9, 9)});
+  weights = b.node("merged", Reshape{}, {weights, b.integers({3, 3, 1, 10})});
+  weights = b.node("oihw", Transpose{{3, 2, 0, 1}}, {weights});
+  EXPECT_EQ(run({b.node("y", Conv{.groups = 5}, {x, weights})}), "DQ Conv");
+  EXPECT_EQ(std::get<Dequantize>(producer(weights).op).axis, 0);
+  EXPECT_THAT(after.shape(producer(weights).inputs[1]), ElementsAre(10));
+  EXPECT_THAT(remarks.all(), IsEmpty());
+}
+
+class Transposes : public PassTest {
+ protected:
+  ValueId last(const std::string& name, ValueId value) {
+    return b.node(name, Transpose{{0, 2, 3, 1}}, {value});
+  }
+  ValueId first(const std::string& name, ValueId value) {
+    return b.node(name, Transpose{{0, 3, 1, 2}}, {value});
+  }
+  ValueId conv(const std::string& name, ValueId value) {
+    return b.conv(name, value, {.filters = 5, .kernel = {1, 1}});
+  }
+  ValueId channels_last_conv(const std::string& name, ValueId value) {
+    return last(name + "_out", conv(name, first(name + "_in", value)));
+  }
+
+  ValueId image = b.batched_input("image", DType::f32, {2, 9, 11, 5});
+};
+
+TEST_F(Transposes, MergeIntoOneOrNone) {
+  const ValueId twice = b.relu("twice", last("b", last("a", x)));
+  const ValueId undone = b.relu("undone", first("d", last("c", x)));
+  EXPECT_EQ(run_only("merge_transposes", {twice}), "Transpose Relu Relu");
+  EXPECT_THAT(producer(undone).absorbed, UnorderedElementsAre("c", "d"));
+}
+
+TEST_F(Transposes, ThatMoveOnlyOnesAreReshapes) {
+  EXPECT_EQ(run({last("y", b.node("mean", GlobalAveragePool{}, {x}))}),
+            "GlobalAveragePool Reshape");
+}
+
+TEST_F(Transposes, StayForTheirOtherReaders) {
+  const ValueId between = last("between", x);
+  EXPECT_EQ(run({conv("y", first("back", between)), between}), "Transpose Conv");
+}
+
+TEST_F(Transposes, CancelAcrossBiasesActivationsResidualsAndScalesPerChannel) {
+  const ValueId skip =
+      b.relu("relu", b.add("bias", channels_last_conv("a", image), b.random(DType::f32, {5})));
+  const ValueId scales = b.random(DType::f32, {5}, 0.01F, 0.02F);
+  const ValueId codes = b.node("q", Quantize{-1}, {skip, scales});
+  const ValueId branch = channels_last_conv("b", b.node("dq", Dequantize{3}, {codes, scales}));
+  const ValueId y =
+      b.node("y", PRelu{}, {b.add("sum", branch, skip), b.random(DType::f32, {11, 5})});
+  EXPECT_EQ(run({y}), "Transpose Conv Add Relu Q DQ Conv Add PRelu Transpose");
+}
+
+TEST_F(Transposes, CancelAroundPoolsAndBatchNorm) {
+  ValueId y = b.qdq("a_out", channels_last_conv("a", image));
+  y = b.relu("relu", last("norm_out", b.batch_norm("norm", first("norm_in", y))));
+  y = last("pool_out", b.max_pool("pool", first("pool_in", y), kPool));
+  EXPECT_EQ(run({channels_last_conv("b", b.qdq("pooled", y))}),
+            "Transpose Conv Q DQ BatchNormalization Relu Q MaxPool DQ Conv Transpose");
+}
+
+TEST_F(Transposes, AreNotMovedWhereThatWouldAddOne) {
+  const ValueId relu = b.relu("relu", conv("a", x));
+  EXPECT_EQ(run({conv("b", relu), last("y", relu)}), "Conv Relu Conv Transpose");
+}
+
+TEST_F(Transposes, ThatStayMoveCodes) {
+  const ValueId flat = b.node("flat", Flatten{}, {last("between", conv("a", x))});
+  EXPECT_EQ(run({b.gemm("y", b.qdq("flat", flat), {.filters = 3})}),
+            "Conv Q Transpose Flatten DQ Gemm");
+}
+
+TEST_F(Transposes, AtTheModelsEndsAreNotCrossedByQdq) {
+  const ValueId y = last("y", b.qdq("out", conv("a", b.qdq("in", first("in", image)))));
+  EXPECT_EQ(run({y}), "Transpose Q DQ Conv Q DQ Transpose");
+}
+
+TEST_F(Transposes, ServeOnlyTheMeansOfChannelsLastImages) {
+  const ValueId y = b.node("y", ReduceMean{}, {channels_last_conv("a", image), b.integers({2, 1})});
+  EXPECT_EQ(run({y, b.node("z", ReduceMean{}, {x, b.integers({2, 3})})}),
+            "Transpose Conv ReduceMean ReduceMean Reshape");
+}
+
 class Pipeline : public PassTest {
  protected:
   /// A stem, a residual block and a classifier, with one Q/DQ pair for each reader.
@@ -281,7 +373,7 @@ TEST_F(Pipeline, AccountsForEveryNodeWhicheverPassIsDisabled) {
 TEST_F(Pipeline, ListsThePassesForAnUnknownName) {
   EXPECT_THAT(message_of([&] { run({x}, {"fold_parameters"}); }),
               HasSubstr("no pass 'fold_parameters' to disable; the passes are: remove_identities, "
-                        "fold_constants, "));
+                        "rearrange_weight_codes, fold_constants, "));
 }
 
 TEST_F(Pipeline, TakesAVeryDeepGraph) {

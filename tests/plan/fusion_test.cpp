@@ -324,5 +324,158 @@ TEST(Weights, ASumThatCouldOverflowInt32RunsInFloat) {
   }
 }
 
+ValueId channels_first(GraphBuilder& b, const std::string& name, ValueId x) {
+  return b.node(name, graph::Transpose{{0, 3, 1, 2}}, {x});
+}
+
+ValueId channels_last(GraphBuilder& b, const std::string& name, ValueId x) {
+  return b.node(name, graph::Transpose{{0, 2, 3, 1}}, {x});
+}
+
+ValueId channels_last_conv(GraphBuilder& b, const std::string& name, ValueId x,
+                           std::int64_t filters) {
+  return channels_last(b, name + "_out",
+                       b.conv(name, channels_first(b, name + "_in", x), int8_3x3(filters)));
+}
+
+TEST(ChannelsLast, AQuantizedGraphGetsTheLayersOfItsChannelsFirstTwinAndEachIsJudged) {
+  GraphBuilder b(Seed{30});
+  ValueId y = b.qdq("x", b.batched_input("x", DType::f32, {1, 6, 7, 5}));
+  y = b.relu("relu", b.add("bias", channels_last_conv(b, "a", y, 5), b.random(DType::f32, {5})));
+  y = b.qdq("middle", y, {.scale = 0.0213F});
+  const Lowered lowered = lower(b, {b.add("y", channels_last_conv(b, "b", y, 5), y)});
+
+  ASSERT_EQ(kinds_of(lowered.plan), "pointwise convolution convolution");
+  EXPECT_EQ(steps_of(lowered.plan.layers[1]), "Source Affine Activate Round");
+  EXPECT_TRUE(lowered.plan.layers[2].outputs.front().has_pixel_pitch());
+  EXPECT_THAT(lowered.remarks.all(), IsEmpty());
+  EXPECT_TRUE(is_right(lowered));
+  EXPECT_TRUE(is_right(lowered, 3));
+  for (const engine::LayerCheck& layer : check_on_cpu(lowered).layers)
+    EXPECT_EQ(layer.outputs.size(), 1U);
+}
+
+TEST(ChannelsLast, AConvolutionReadsTheInputInPlaceIfItsPixelsAreAligned) {
+  for (const std::int64_t channels : {8, 7}) {
+    GraphBuilder b(Seed{31});
+    const ValueId x = b.batched_input("x", DType::f32, {1, 6, 7, channels});
+    const Lowered lowered = lower(b, {b.add("y", channels_last_conv(b, "a", x, channels), x)});
+    EXPECT_EQ(kinds_of(lowered.plan), channels == 8 ? "convolution" : "pointwise convolution");
+    EXPECT_THAT(lowered.plan.layers.front().nodes, Contains("a_in"));
+    EXPECT_TRUE(is_right(lowered, 3));
+  }
+}
+
+TEST(ChannelsLast, CheckSeesAnOutputThatIsStoredInTheWrongOrder) {
+  GraphBuilder b(Seed{32});
+  Lowered lowered =
+      lower(b, {channels_last_conv(b, "a", b.input("x", DType::f32, {1, 6, 6, 4}), 3)});
+  plan::Spatial& stride = lowered.plan.layers.back().outputs.front().stride.spatial;
+  std::swap(stride[1], stride[2]);
+  EXPECT_THAT(check_on_cpu(lowered).layers.back().outputs.front().fault, HasSubstr("wrong order"));
+}
+
+TEST(ChannelsLast, AFlattenBeforeAGemmCostsNoLayer) {
+  GraphBuilder b(Seed{33});
+  ValueId y = b.conv("conv", quantized_input(b, {2, 5, 4, 3}), int8_3x3(4));
+  y = b.qdq("flat", b.node("flat", graph::Flatten{}, {channels_last(b, "last", y)}));
+  const Lowered lowered = lower(b, {b.gemm("y", y, {.filters = 3, .quantize_weights = true})});
+  ASSERT_EQ(kinds_of(lowered.plan), "pointwise convolution gemm");
+  EXPECT_THAT(lowered.plan.layers[1].nodes, Contains("last"));
+  EXPECT_EQ(check_on_cpu(lowered).layers[1].outputs.size(), 1U);
+  EXPECT_TRUE(is_right(lowered));
+}
+
+TEST(ChannelsLast, ASumWithItsOwnTransposeTakesACopy) {
+  GraphBuilder b(Seed{34});
+  const ValueId y = b.conv("conv", quantized_input(b, {2, 5, 4, 4}), int8_3x3(4));
+  const Lowered lowered = lower(b, {b.add("y", y, channels_last(b, "last", y))});
+  EXPECT_EQ(kinds_of(lowered.plan), "pointwise convolution pointwise");
+  EXPECT_TRUE(is_right(lowered));
+}
+
+/// An activation between a quantized convolution and a Quantize.
+class Activations : public testing::Test {
+ protected:
+  ValueId apply(graph::Op op, std::vector<ValueId> inputs) {
+    return b.node("n" + std::to_string(nodes++), std::move(op), std::move(inputs));
+  }
+  ValueId number(float value) { return b.constant(tensor_of(DType::f32, {}, {value})); }
+  ValueId times(ValueId left, ValueId right) { return apply(graph::Mul{}, {left, right}); }
+  ValueId plus(ValueId left, ValueId right) { return apply(graph::Add{}, {left, right}); }
+  ValueId relu6(ValueId value) { return apply(graph::Clip{}, {value, number(0), number(6)}); }
+  ValueId erf_plus_one(float slope) {
+    return plus(apply(graph::Erf{}, {times(x, number(slope))}), number(1));
+  }
+
+  /// The steps between the convolution's Affine and the last Round.
+  std::string steps(ValueId y, const CodeOptions& codes = {.scale = 0.0213F}) {
+    const Lowered lowered = lower(b, {b.quantize("q" + std::to_string(nodes++), y, codes)});
+    EXPECT_EQ(kinds_of(lowered.plan), "pointwise convolution");
+    EXPECT_TRUE(is_right(lowered));
+    const std::string all = steps_of(lowered.plan.layers.back());
+    EXPECT_THAT(all, testing::MatchesRegex("Source Affine .*Round"));
+    const std::size_t begin = std::string_view("Source Affine ").size();
+    return all.substr(begin, std::max(all.rfind(' '), begin) - begin);
+  }
+
+  GraphBuilder b{Seed{35}};
+  int nodes = 0;
+  ValueId x =
+      times(b.batch_norm("bn", b.conv("conv", quantized_input(b, {2, 5, 9, 11}), int8_3x3(7))),
+            number(3));
+};
+
+TEST_F(Activations, EachOperatorTakesItsFewestSteps) {
+  EXPECT_EQ(steps(apply(graph::LeakyRelu{}, {x})), "Leak");
+  EXPECT_EQ(steps(apply(graph::PRelu{}, {x, b.random(DType::f32, {7, 1, 1})})), "Leak");
+  EXPECT_EQ(steps(apply(graph::HardSigmoid{}, {x}), {.scale = 1.0F / 127}), "Activate");
+  EXPECT_EQ(steps(apply(graph::HardSwish{}, {x})), "Affine Activate Multiply");
+  for (const graph::Op& op :
+       std::vector<graph::Op>{graph::Sigmoid{}, graph::Tanh{}, graph::Swish{}, graph::Gelu{},
+                              graph::Gelu{graph::Gelu::Approximation::tanh}, graph::Mish{}})
+    EXPECT_EQ(steps(apply(op, {x})), "Curve") << signature(op).name;
+}
+
+TEST_F(Activations, AClipKeepsOnlyTheBoundsThatSaturationDoesNotEnforce) {
+  const ValueId y = relu6(x);
+  EXPECT_EQ(steps(y, {.scale = 6.0F / 127}), "Activate");
+  EXPECT_EQ(steps(y, {.scale = 6.0F / 126.4F}), "Clamp Activate");
+  EXPECT_EQ(steps(y, {.scale = 6.0F / 255, .type = DType::u8}), "");
+  EXPECT_EQ(steps(y, {.scale = 6.0F / 255, .zero_point = -128}), "");
+  EXPECT_EQ(steps(y, {.scale = 6.0F / 255, .zero_point = 1, .type = DType::u8}), "Activate");
+}
+
+TEST_F(Activations, SpelledOutTheyTakeTheStepsOfTheirOperator) {
+  EXPECT_EQ(steps(times(x, apply(graph::Sigmoid{}, {x}))), "Curve");
+  EXPECT_EQ(steps(times(apply(graph::Sigmoid{}, {times(number(1.702F), x)}), x)), "Curve");
+  EXPECT_EQ(steps(times(x, apply(graph::Tanh{}, {apply(graph::Softplus{}, {x})}))), "Curve");
+  EXPECT_EQ(steps(times(times(x, erf_plus_one(0.70710678F)), number(0.5F))), "Curve");
+  const ValueId cubic = plus(x, times(number(0.044715F), apply(graph::Pow{}, {x, number(3)})));
+  const ValueId gate = plus(number(1), apply(graph::Tanh{}, {times(number(0.7978846F), cubic)}));
+  EXPECT_EQ(steps(times(times(number(0.5F), x), gate)), "Curve");
+
+  const std::string hard_swish = "Affine Activate Multiply";
+  EXPECT_EQ(steps(times(x, apply(graph::HardSigmoid{1.0F / 6}, {x}))), hard_swish);
+  EXPECT_EQ(steps(apply(graph::Div{}, {times(x, relu6(plus(x, number(3)))), number(6)})),
+            hard_swish);
+
+  const ValueId mirrored = apply(graph::Relu{}, {times(x, number(-1))});
+  EXPECT_EQ(
+      steps(plus(apply(graph::Relu{}, {x}), times(mirrored, b.random(DType::f32, {7, 1, 1})))),
+      "Leak");
+}
+
+TEST_F(Activations, NearMissesStillFuseNodeByNode) {
+  EXPECT_THAT(steps(times(x, erf_plus_one(0.707F))), HasSubstr("Multiply"));
+  EXPECT_THAT(steps(times(x, apply(graph::Sigmoid{}, {plus(x, number(0.1F))}))),
+              HasSubstr("Multiply"));
+  EXPECT_THAT(steps(times(x, b.qdq("gate", apply(graph::Sigmoid{}, {x}), {.scale = 0.008F}))),
+              HasSubstr("Round"));
+  EXPECT_THAT(steps(times(x, relu6(plus(x, number(2))))), HasSubstr("Clamp"));
+  const ValueId shared = apply(graph::Sigmoid{}, {x});
+  EXPECT_THAT(steps(plus(times(x, shared), shared)), HasSubstr("Multiply"));
+}
+
 }  // namespace
 }  // namespace qfuse::test

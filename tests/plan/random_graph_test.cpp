@@ -1,7 +1,8 @@
-// Random graphs with branches, shared values, reshapes and Q/DQ in random places.
+// Random graphs with branches, shared values, reshapes, Transposes and Q/DQ in random places.
 
 #include <random>
 
+#include "graph/permutation.h"
 #include "passes/pipeline.h"
 #include "plan/harness.h"
 
@@ -51,7 +52,7 @@ class RandomGraph {
 
   ValueId grow(ValueId x) {
     const Shape shape = b_.shape(x);
-    switch (between(0, 9)) {
+    switch (between(0, 13)) {
       case 0: return b_.relu(name(), x);
       case 1: return b_.batch_norm(name(), x);
       case 2: return add_constant(x, shape);
@@ -59,6 +60,9 @@ class RandomGraph {
       case 4: return add_other(x, shape);
       case 5: return reshape(x, shape);
       case 6: return shape.size() > 2 ? pool(x, shape.size() - 2) : x;
+      case 7: return transpose(x, shape.size());
+      case 8: return through_channels_last(x, shape.size());
+      case 9: return gate(x);
       default: return multiply(x, shape);
     }
   }
@@ -103,6 +107,29 @@ class RandomGraph {
     while (!std::ranges::equal(shape, b_.shape(other), broadcasts))
       other = one_in(10) ? x : any_value();
     return one_in(2) ? b_.add(name(), x, other) : b_.add(name(), other, x);
+  }
+
+  ValueId gate(ValueId x) {
+    const graph::Op curve = one_in(2) ? graph::Op(graph::Sigmoid{}) : graph::HardSigmoid{1.0F / 6};
+    const ValueId factor = b_.node(name(), curve, {x});
+    if (one_in(3)) values_.push_back(factor);
+    return b_.node(name(), graph::Mul{}, {x, factor});
+  }
+
+  ValueId transpose(ValueId x, std::size_t rank) {
+    graph::Permutation axes = graph::identity(rank);
+    const std::int64_t first = one_in(4) ? 0 : 1;
+    for (std::int64_t i = first; i < std::ssize(axes); ++i)
+      std::swap(axes[i], axes[between(first, i)]);
+    return b_.node(name(), graph::transpose_by(axes), {x});
+  }
+
+  ValueId through_channels_last(ValueId x, std::size_t rank) {
+    const graph::Permutation back = graph::to_channels_first(rank);
+    x = values_.emplace_back(b_.node(name(), graph::transpose_by(graph::inverse(back)), {x}));
+    x = values_.emplace_back(one_in(2) ? add_other(x, b_.shape(x)) : add_constant(x, b_.shape(x)));
+    if (one_in(2)) x = b_.qdq(name(), x, any_codes());
+    return b_.node(name(), graph::transpose_by(back), {x});
   }
 
   ValueId reshape(ValueId x, Shape shape) {

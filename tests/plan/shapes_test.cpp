@@ -1,5 +1,6 @@
 // Graphs whose shapes or ports stand in the way of fusion must still build, and be right.
 
+#include "graph/permutation.h"
 #include "plan/harness.h"
 
 namespace qfuse::test {
@@ -135,6 +136,26 @@ TEST(Gemm, TakesEveryAttributeAndAddend) {
             b.node("codes", gemm, {b.qdq("xq", x), b.qdq("wq", weights, {.scale = 0.01F}), c});
         EXPECT_TRUE(is_right(lower(b, {b.node("floats", gemm, {x, weights, c}), codes})));
       }
+}
+
+TEST(Transpose, TakesAnyRankAndPermutation) {
+  for (const Shape& shape : std::vector<Shape>{{3, 2}, {1, 4, 3, 2}, {2, 3, 2, 2, 3, 2}}) {
+    graph::Permutation axes = graph::identity(shape.size());
+    for (int count = 0; std::ranges::next_permutation(axes).found; ++count) {
+      if (shape.size() > 4 && count % 23 != 0) continue;
+      GraphBuilder b(Seed{10});
+      const ValueId x = b.batched_input("x", DType::f32, shape);
+      const auto transposed = [&](const std::string& name, ValueId value) {
+        return b.node(name, graph::transpose_by(axes), {value});
+      };
+      const ValueId computed = transposed("computed", b.relu("relu", x));
+      const Lowered lowered = lower(b, {transposed("direct", x), computed});
+      const graph::Tensors inputs = inputs_for(lowered.plan);
+      EXPECT_TRUE(run_on_cpu(lowered.plan, inputs) == graph::interpret(lowered.imported, inputs))
+          << testing::PrintToString(axes);
+      EXPECT_TRUE(is_right(lowered, lowered.plan.batch_is_dynamic ? 3 : 0));
+    }
+  }
 }
 
 TEST(MatMul, TakesAnyRank) {

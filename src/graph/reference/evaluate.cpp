@@ -2,6 +2,7 @@
 
 #include "core/elements.h"
 #include "core/error.h"
+#include "graph/permutation.h"
 #include "graph/reference/reference.h"
 
 namespace qfuse::graph::reference {
@@ -39,7 +40,16 @@ struct Evaluator {
   Tensor operator()(const Cast&) const { return tensor(0); }
   Tensor operator()(const GlobalMaxPool&) const { return pool_globally(Reduction::max); }
   Tensor operator()(const GlobalAveragePool&) const { return pool_globally(Reduction::mean); }
-  Tensor operator()(const ReduceMean&) const { return pool_globally(Reduction::mean); }
+
+  Tensor operator()(const ReduceMean&) const {
+    const Shape& image = in[0].shape;
+    if (are_spatial_axes(integers_of(tensor(1)), image.size(), Channels::first))
+      return pool_globally(Reduction::mean);
+    const Permutation axes = to_channels_first(image.size());
+    const Tensor planes = transpose(floats(0), axes, permuted(image, axes));
+    return pool(planes, global_window(planes.shape()), Reduction::mean, {image[0], image.back()})
+        .reshaped(shape);
+  }
 
   Tensor operator()(const Conv& conv) const {
     const Tensor bias = in.size() > 2 ? floats(2) : Tensor(DType::f32, {shape[1]});

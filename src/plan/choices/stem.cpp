@@ -86,6 +86,7 @@ class StemFinder {
 
   std::optional<std::size_t> conversion_before(const Layer& layer) const {
     const Traffic& between = traffic_[layer.input.buffer];
+    if (!between.writer) return std::nullopt;
     const Layer& conversion = plan_.layers[*between.writer];
     if ((layer.input.extent.channels > kMostStemChannels && !stays_channels_first(layer)) ||
         !std::holds_alternative<Pointwise>(conversion.operation) ||

@@ -30,6 +30,10 @@ View reframed(const View& view, const Axes& frame) {
   return View::channels_last(view.buffer, view.type, frame, view.pixel_pitch());
 }
 
+bool is_pitched(const View& view) {
+  return view.has_pixel_pitch() && view.pixel_pitch() * size_of(view.type) % kPitchAlignment == 0;
+}
+
 bool layers_can_hold(DType type) {
   return type == DType::f32 || type == DType::f16 || is_integer_code(type);
 }
@@ -60,6 +64,9 @@ Drafts::Drafts(const graph::Graph& graph, const graph::Graph& imported, std::vec
     else
       for (const ValueId input : node.inputs) ++slot(input).consumers;
   }
+  for (const NodeId node : order_)
+    if (const graph::Value& result = graph.value(graph.output(node)); result.origin)
+      plan_.origins.emplace(result.name, *result.origin);
   for (const graph::Port& output : graph.outputs()) ++slot(output.value).consumers;
 
   for (const graph::Port& input : graph.inputs()) {
@@ -89,22 +96,25 @@ void Drafts::define(ValueId value, Draft& home, const Formula& formula) {
 
 View Drafts::read(ValueId value, const Axes& frame) {
   Slot& place = slot(value);
-  if (!place.home || !same_channels(place.home->frame, frame)) return read_dense(value, frame);
-  if (!place.pitched) {
-    place.pitched = new_pitched(value, place.home->frame);
-    store(root(value), *place.pitched);
-  }
-  return named(reframed(*place.pitched, frame), checkable_name(value));
+  if (place.in_place && place.in_place->extent == frame)
+    return named(*place.in_place, checkable_name(value));
+  if (place.home && same_channels(place.home->frame, frame)) return read_from_home(value, frame);
+  return read_dense(value, frame);
 }
 
 View Drafts::read_pitched(ValueId value, const Axes& frame) {
   Slot& place = slot(value);
-  if (place.home && same_channels(place.home->frame, frame)) return read(value, frame);
+  if (place.in_place && place.in_place->extent == frame &&
+      place.in_place->type == arena_type(value) && is_pitched(*place.in_place))
+    return read(value, frame);
+  if (place.home && same_channels(place.home->frame, frame)) return read_from_home(value, frame);
   for (const View& earlier : place.copies)
     if (same_channels(earlier.extent, frame))
       return named(reframed(earlier, frame), checkable_name(value));
 
   const View source = read_dense(value, frame);
+  if (plan_.buffers[source.buffer].role == Buffer::Role::arena && is_pitched(source))
+    return named(reframed(source, frame), source.value);
   place.copies.push_back(new_pitched(value, frame));
   copy(formatted("{} to channels last", graph_.name(value)), value, source, place.copies.back());
   return place.copies.back();
@@ -135,9 +145,13 @@ Plan Drafts::finish() {
   return std::move(plan_);
 }
 
+bool Drafts::is_checkable(const std::string& name) const {
+  return imported_.find_value(name) || plan_.origins.contains(name);
+}
+
 std::string Drafts::checkable_name(ValueId value) const {
   // A Quantize or Dequantize that moved across reshapes leaves the imported name on one side only.
-  while (value != root(value) && !imported_.find_value(graph_.name(value)))
+  while (value != root(value) && !is_checkable(graph_.name(value)))
     value = graph_.input(*graph_.producer(value), 0);
   return graph_.name(value);
 }
@@ -171,11 +185,20 @@ View Drafts::new_pitched(ValueId value, const Axes& frame) {
   return named(view, checkable_name(value));
 }
 
+View Drafts::read_from_home(ValueId value, const Axes& frame) {
+  Slot& place = slot(value);
+  if (!place.pitched) {
+    place.pitched = new_pitched(value, place.home->frame);
+    store(root(value), *place.pitched);
+  }
+  return named(reframed(*place.pitched, frame), checkable_name(value));
+}
+
 View Drafts::read_dense(ValueId value, const Axes& frame) {
   Slot& place = slot(value);
-  if (!place.dense && place.home) {
-    place.dense = named(new_dense(arena_type(value), place.home->frame), checkable_name(value));
-    store(root(value), *place.dense);
+  if (!place.dense && graph_.is_run_time(value)) {
+    place.dense = new_dense(arena_type(value), frame_of(graph_.shape(value)));
+    store_dense(value, place.dense->buffer, place.dense->type);
   } else if (!place.dense) {
     const Tensor content = constant_value(graph_, value);
     place.dense =
@@ -223,12 +246,22 @@ Draft& Drafts::copy(std::string name, ValueId value, View source, View destinati
   return draft;
 }
 
+void Drafts::store_dense(ValueId value, BufferId buffer, DType type) {
+  if (const Draft* home = slot(value).home)
+    return store(value,
+                 named(View::channels_first(buffer, type, home->frame), checkable_name(value)));
+
+  const NodeId node = *pending_transpose(value);
+  const ValueId input = graph_.input(node, 0);
+  derive_origin(node, value);
+  store(input, named(*transposing_store(node, buffer, type), checkable_name(input)));
+  slot(input).home->writes.push_back(value);
+}
+
 void Drafts::write_output(ValueId value) {
   const Port port = plan_.outputs.emplace_back(add_port(value, Buffer::Role::output));
-  if (const Draft* home = slot(value).home) {
-    store(value, named(View::channels_first(port.buffer, port.type, home->frame), port.name));
-    return;
-  }
+  if (slot(value).home || pending_transpose(value))
+    return store_dense(value, port.buffer, port.type);
   if (element_count(port.shape) == 0) return;
 
   View source = read_dense(value, frame_of(port.shape));
@@ -247,6 +280,10 @@ void Drafts::write_output(ValueId value) {
 std::vector<std::string> Drafts::covered_nodes(const Draft& draft) const {
   std::vector<NodeId> nodes;
   std::unordered_set<ValueId> seen(draft.reads.begin(), draft.reads.end());
+  // Whoever reads a model input in place does the Transpose's work.
+  std::erase_if(seen, [&](ValueId value) {
+    return slot(value).in_place && slot(value).home->results.empty();
+  });
   std::vector<ValueId> pending = draft.writes;
   while (!pending.empty()) {
     const ValueId value = pending.back();

@@ -47,14 +47,18 @@ class Drafts {
 
   void define(graph::ValueId value, Draft& home, const Formula& formula);
 
-  /// Null for inputs of the model and constants.
+  /// A Transpose costs no layer if its input's home can store in the new order, or if it reads a
+  /// model input and its readers take strides. Otherwise it starts a layer that copies.
+  void transpose(graph::NodeId node);
+
+  /// Null for inputs of the model, constants, and Transposes that are left to a store.
   Draft* home(graph::ValueId value) const { return slot(value).home; }
   const Formula& formula(graph::ValueId value) const { return slot(value).formula; }
 
   /// In any layout. Adds no layer.
   View read(graph::ValueId value, const Axes& frame);
 
-  /// Channels last, with a pitch of a multiple of 16 bytes, in the arena. May add a layer.
+  /// Channels last, with a pitch of a multiple of 16 bytes. May add a layer.
   View read_pitched(graph::ValueId value, const Axes& frame);
 
   /// Broadcast to `shape`, of which `frame` is a frame. Adds layers only if broadcast_strides()
@@ -71,14 +75,16 @@ class Drafts {
     Formula formula;
     std::size_t consumers = 0;
     std::optional<View> dense;
-    std::optional<View> pitched;  ///< Written by the home.
-    std::vector<View> copies;     ///< Pitched, and written by layers of their own.
+    std::optional<View> pitched;   ///< Written by the home.
+    std::vector<View> copies;      ///< Pitched, and written by layers of their own.
+    std::optional<View> in_place;  ///< A model input, seen through a Transpose.
   };
 
   graph::ValueId root(graph::ValueId value) const { return roots_[graph::index_of(value)]; }
   Slot& slot(graph::ValueId value) { return slots_[graph::index_of(root(value))]; }
   const Slot& slot(graph::ValueId value) const { return slots_[graph::index_of(root(value))]; }
 
+  bool is_checkable(const std::string& name) const;
   std::string checkable_name(graph::ValueId value) const;
   DType arena_type(graph::ValueId value) const;
   BufferId add_buffer(Buffer::Role role, std::int64_t bytes);
@@ -86,11 +92,20 @@ class Drafts {
   View new_dense(DType type, const Axes& frame);
   View new_pitched(graph::ValueId value, const Axes& frame);
 
+  View read_from_home(graph::ValueId value, const Axes& frame);
   View read_dense(graph::ValueId value, const Axes& frame);
   View expand(graph::ValueId value, const Shape& shape, const Axes& frame);
   void store(graph::ValueId value, View destination);
   Draft& copy(std::string name, graph::ValueId value, View source, View destination);
+  void store_dense(graph::ValueId value, BufferId buffer, DType type);
   void write_output(graph::ValueId value);
+
+  /// The Transpose that `value` comes from, if transpose() left it to a store.
+  std::optional<graph::NodeId> pending_transpose(graph::ValueId value) const;
+  /// How the home of a Transpose's input writes its dense result, if strides can say that.
+  std::optional<View> transposing_store(graph::NodeId node, BufferId buffer, DType type) const;
+  View read_transposed(graph::NodeId node);
+  void derive_origin(graph::NodeId transpose, graph::ValueId result);
 
   std::vector<std::string> covered_nodes(const Draft& draft) const;
 

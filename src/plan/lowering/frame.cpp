@@ -13,24 +13,21 @@ std::int64_t product(const Shape& shape, std::size_t begin, std::size_t end) {
                          std::multiplies{});
 }
 
-/// Neighbouring axes that are all broadcast, or all not.
+/// Neighbouring axes whose elements are evenly spaced.
 struct Run {
   std::int64_t extent;
   std::int64_t stride;
 };
 
 /// Innermost first.
-std::vector<Run> find_runs(const Shape& operand, const Shape& result) {
+std::vector<Run> find_runs(const Shape& shape, const Strides& strides) {
   std::vector<Run> runs;
-  std::int64_t dense_stride = 1;
-  for (std::size_t axis = result.size(); axis-- > 0;) {
-    if (result[axis] == 1) continue;
-    const bool broadcast = operand[axis] == 1;
-    if (!runs.empty() && (runs.back().stride == 0) == broadcast)
-      runs.back().extent *= result[axis];
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 1) continue;
+    if (!runs.empty() && runs.back().stride * runs.back().extent == strides[axis])
+      runs.back().extent *= shape[axis];
     else
-      runs.push_back({result[axis], broadcast ? 0 : dense_stride});
-    dense_stride *= operand[axis];
+      runs.push_back({shape[axis], strides[axis]});
   }
   return runs;
 }
@@ -53,9 +50,26 @@ Axes frame_along(const Shape& shape, std::size_t axis) {
   return {product(shape, 0, axis), shape[axis], {1, 1, product(shape, axis + 1, shape.size())}};
 }
 
-std::optional<Axes> broadcast_strides(const Shape& operand, const Shape& result,
-                                      const Axes& frame) {
-  std::vector<Run> runs = find_runs(with_rank(operand, result.size()), result);
+Strides dense_strides(const Shape& shape) {
+  Strides strides;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    strides.push_back(product(shape, axis + 1, shape.size()));
+  return strides;
+}
+
+Strides strides_of(const View& view, const Shape& shape) {
+  const std::size_t rank = shape.size();
+  Strides strides{view.stride.batch, view.stride.channels};
+  for (std::size_t axis = 2; axis + 2 < rank; ++axis)
+    strides.push_back(view.stride.spatial[0] * product(shape, axis + 1, rank - 2));
+  if (rank > 3) strides.push_back(view.stride.spatial[1]);
+  strides.push_back(view.stride.spatial[2]);
+  strides.resize(rank);
+  return strides;
+}
+
+std::optional<Axes> strides_under(const Shape& shape, const Strides& strides, const Axes& frame) {
+  std::vector<Run> runs = find_runs(shape, strides);
   auto run = runs.begin();
   const auto take = [&](std::int64_t extent, std::int64_t& stride) {
     stride = 0;
@@ -67,12 +81,21 @@ std::optional<Axes> broadcast_strides(const Shape& operand, const Shape& result,
     return true;
   };
 
-  Axes strides;
+  Axes result;
   for (std::size_t axis = frame.spatial.size(); axis-- > 0;)
-    if (!take(frame.spatial[axis], strides.spatial[axis])) return std::nullopt;
-  if (!take(frame.channels, strides.channels) || !take(frame.batch, strides.batch))
+    if (!take(frame.spatial[axis], result.spatial[axis])) return std::nullopt;
+  if (!take(frame.channels, result.channels) || !take(frame.batch, result.batch))
     return std::nullopt;
-  return strides;
+  return result;
+}
+
+std::optional<Axes> broadcast_strides(const Shape& operand, const Shape& result,
+                                      const Axes& frame) {
+  const Shape shape = with_rank(operand, result.size());
+  Strides strides = dense_strides(shape);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    if (shape[axis] == 1) strides[axis] = 0;
+  return strides_under(result, strides, frame);
 }
 
 Shape with_rank(Shape shape, std::size_t rank) {

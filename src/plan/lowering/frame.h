@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <vector>
 
 #include "plan/view.h"
 
@@ -20,6 +21,18 @@ Axes frame_along(const Shape& shape, std::size_t axis);
 inline bool same_channels(const Axes& a, const Axes& b) {
   return a.batch == b.batch && a.channels == b.channels;
 }
+
+/// In elements, for each axis of a value.
+using Strides = std::vector<std::int64_t>;
+
+Strides dense_strides(const Shape& shape);
+
+/// Of a view whose extent is frame_of(shape).
+Strides strides_of(const View& view, const Shape& shape);
+
+/// The same strides under a frame of `shape`, with 0 where its extent is 1. There are none if one
+/// axis of the frame spans elements that are not evenly spaced.
+std::optional<Axes> strides_under(const Shape& shape, const Strides& strides, const Axes& frame);
 
 /// The strides that show a dense `operand`, broadcast to `result`, under a frame of `result`.
 /// There are none if one axis of the frame is only partly broadcast.

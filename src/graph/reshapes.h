@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+// Reshapes cost nothing, so questions about cost look through them.
+
+namespace qfuse::graph {
+
+/// Whether it is an input of the model, or a reshape of one.
+bool is_model_input(const Graph& graph, ValueId value);
+
+/// The nodes other than reshapes that read it, or a reshape of it.
+std::vector<NodeId> readers_past_reshapes(const Graph& graph, ValueId value);
+
+}  // namespace qfuse::graph

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "graph/patch.h"
+
+// Nodes and constants that several rewrites add.
+
+namespace qfuse::passes {
+
+inline graph::ValueId add_integers(graph::Patch& patch, const std::vector<std::int64_t>& values) {
+  Tensor list(DType::i64, {std::ssize(values)});
+  std::ranges::copy(values, list.values<std::int64_t>().begin());
+  return patch.add_constant(list);
+}
+
+inline graph::ValueId add_reshape(graph::Patch& patch, graph::NodeId original, graph::ValueId input,
+                                  const Shape& shape) {
+  return patch.add(original, graph::Reshape{.allow_zero = true},
+                   {input, add_integers(patch, shape)});
+}
+
+}  // namespace qfuse::passes
