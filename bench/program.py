@@ -40,11 +40,16 @@ class Qfuse:
             np.save(source, images)
             self._call(verb, "--input", f"input={source}", *arguments)
 
-    def run(self, images: NDArray[np.floating]) -> NDArray[np.floating]:
+    def run_all(
+        self, images: NDArray[np.floating], outputs: Sequence[str]
+    ) -> dict[str, NDArray[np.floating]]:
         with tempfile.TemporaryDirectory() as folder:
-            result = Path(folder, "output.npy")
-            self._call_on(images, "run", "--output", f"output={result}")
-            return np.asarray(np.load(result))
+            files = {name: Path(folder, f"{number}.npy") for number, name in enumerate(outputs)}
+            self._call_on(images, "run", *(f"--output={name}={files[name]}" for name in outputs))
+            return {name: np.load(file) for name, file in files.items()}
+
+    def run(self, images: NDArray[np.floating]) -> NDArray[np.floating]:
+        return self.run_all(images, ["output"])["output"]
 
     def build(self, engine: Path) -> None:
         self._call("build", "-o", engine)

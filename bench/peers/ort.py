@@ -28,14 +28,20 @@ def _session(
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def evaluate_literally(model: Path, seed: int) -> tuple[Array, Array]:
-    """A sample input and the model's output for it. Even the basic level would change roundings."""
+def evaluate_all_literally(model: Path, seed: int) -> tuple[Array, dict[str, Array]]:
+    """A sample input and the outputs for it, by name. Even the basic level changes roundings."""
     session = _session(model, _Level.ORT_DISABLE_ALL)
     (port,) = session.get_inputs()
     images: Array = sample_input(port.shape, seed)
     if port.type == "tensor(float16)":
         images = images.astype(np.float16)
-    return images, session.run(None, {"input": images})[0]
+    names = [output.name for output in session.get_outputs()]
+    return images, dict(zip(names, session.run(names, {"input": images}), strict=True))
+
+
+def evaluate_literally(model: Path, seed: int) -> tuple[Array, Array]:
+    images, outputs = evaluate_all_literally(model, seed)
+    return images, outputs["output"]
 
 
 def _median_us(session: onnxruntime.InferenceSession) -> float:
