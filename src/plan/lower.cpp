@@ -61,7 +61,7 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
     else if (is_pooling(op))
       open_layer(optimized, node, pooling_head(optimized, node), drafts);
     else if (graph::is<graph::Transpose>(op))
-      drafts.transpose(node);
+      drafts.transpose(node, remarks);
     else if (!graph::is_reshape(op))
       lower_elementwise(optimized, node, drafts, options, remarks);
   }

@@ -391,6 +391,7 @@ TEST(ChannelsLast, ASumWithItsOwnTransposeTakesACopy) {
   const ValueId y = b.conv("conv", quantized_input(b, {2, 5, 4, 4}), int8_3x3(4));
   const Lowered lowered = lower(b, {b.add("y", y, channels_last(b, "last", y))});
   EXPECT_EQ(kinds_of(lowered.plan), "pointwise convolution pointwise");
+  EXPECT_THAT(lowered.remarks.text(), HasSubstr("Transpose 'last' is not fused into 'conv'"));
   EXPECT_TRUE(is_right(lowered));
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/remarks.h"
 #include "plan/lowering/epilogue_builder.h"
 #include "plan/options.h"
 #include "plan/plan.h"
@@ -49,7 +50,7 @@ class Drafts {
 
   /// A Transpose costs no layer if its input's home can store in the new order, or if it reads a
   /// model input and its readers take strides. Otherwise it starts a layer that copies.
-  void transpose(graph::NodeId node);
+  void transpose(graph::NodeId node, graph::Remarks& remarks);
 
   /// Null for inputs of the model, constants, and Transposes that are left to a store.
   Draft* home(graph::ValueId value) const { return slot(value).home; }
@@ -105,6 +106,8 @@ class Drafts {
   /// How the home of a Transpose's input writes its dense result, if strides can say that.
   std::optional<View> transposing_store(graph::NodeId node, BufferId buffer, DType type) const;
   View read_transposed(graph::NodeId node);
+  View move_axis(graph::NodeId node, const View& source, const Shape& shape, std::size_t from,
+                 std::size_t to);
   void derive_origin(graph::NodeId transpose, graph::ValueId result);
 
   std::vector<std::string> covered_nodes(const Draft& draft) const;

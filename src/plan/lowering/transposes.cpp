@@ -31,13 +31,24 @@ std::optional<View> strided_view(BufferId buffer, DType type, const Shape& shape
 
 }  // namespace
 
-void Drafts::transpose(NodeId node) {
+void Drafts::transpose(NodeId node, graph::Remarks& remarks) {
   const ValueId result = graph_.output(node);
-  // A layer that joins a binary operator may well run before the one that would do the store.
-  const auto is_binary = [&](NodeId reader) { return graph::is_binary(graph_.node(reader).op); };
-  if (transposing_store(node, 0, graph_.type(result)) &&
-      std::ranges::none_of(graph::readers_past_reshapes(graph_, result), is_binary))
-    return;
+  if (const Draft* writer = home(graph_.input(node, 0))) {
+    const auto decline = [&](std::string_view reason) {
+      remarks.missed({{graph_.node(node).name},
+                      formatted("{} is not fused into '{}': {}", graph_.describe(node),
+                                writer->layer.name, reason),
+                      "none, unless the weights of the next layer can be reordered instead"});
+    };
+    // A layer that such an operator joins may well run before the one that would do the store.
+    const auto is_binary = [&](NodeId reader) { return graph::is_binary(graph_.node(reader).op); };
+    if (std::ranges::any_of(graph::readers_past_reshapes(graph_, result), is_binary))
+      decline("an operator with two inputs reads its result");
+    else if (!transposing_store(node, 0, graph_.type(result)))
+      decline("it splits one of that layer's axes");
+    else
+      return;
+  }
 
   derive_origin(node, result);
   const View source = read_transposed(node);
@@ -54,7 +65,6 @@ std::optional<NodeId> Drafts::pending_transpose(ValueId value) const {
 
 std::optional<View> Drafts::transposing_store(NodeId node, BufferId buffer, DType type) const {
   const ValueId input = graph_.input(node, 0);
-  if (!home(input)) return std::nullopt;
   const Strides strides = graph::permuted(dense_strides(graph_.shape(graph_.output(node))),
                                           graph::inverse(graph::permutation_of(graph_, node)));
   const Shape& shape = graph_.shape(input);
@@ -76,30 +86,30 @@ View Drafts::read_transposed(NodeId node) {
   Permutation reached = graph::identity(axes.size());
   for (std::size_t placed = 0; !view_of_result(); ++placed) {
     if (placed == 0) source = read_dense(input, source.extent);
-    const Shape before = graph::permuted(graph_.shape(input), reached);
-    const auto first = reached.begin() + static_cast<std::ptrdiff_t>(placed);
     const auto moving = std::ranges::find(reached, axes[placed]);
-    if (moving != first) {
-      const std::int64_t extent = graph_.shape(input)[*moving];
-      const std::int64_t outer =
-          element_count({before.begin(), before.begin() + (first - reached.begin())});
-      const std::int64_t inner = dense_strides(before)[moving - reached.begin()];
-      const std::int64_t skipped = element_count(before) / (outer * extent * inner);
-      const Axes frame{outer, extent, {1, skipped, inner}};
-      const View from{source.buffer,
-                      source.type,
-                      frame,
-                      {skipped * extent * inner, inner, {0, extent * inner, 1}}};
-      source = new_dense(source.type, frame);
-      copy(formatted("{} along axis {}", graph_.node(node).name, placed), input, from, source);
-      std::rotate(first, moving, moving + 1);
-    }
+    const auto from = static_cast<std::size_t>(moving - reached.begin());
+    if (from != placed)
+      source = move_axis(node, source, graph::permuted(graph_.shape(input), reached), from, placed);
+    std::rotate(reached.begin() + static_cast<std::ptrdiff_t>(placed), moving, moving + 1);
     strides = graph::permuted(dense_strides(graph::permuted(graph_.shape(input), reached)),
                               graph::permuted(graph::inverse(reached), axes));
   }
   View view = *view_of_result();
   view.value = checkable_name(graph_.output(node));
   return view;
+}
+
+/// Copies a dense `source` of that shape, with one axis moved towards the front.
+View Drafts::move_axis(NodeId node, const View& source, const Shape& shape, std::size_t from,
+                       std::size_t to) {
+  const Strides strides = dense_strides(shape);
+  const std::int64_t block = strides[to] * shape[to];
+  const std::int64_t run = strides[from] * shape[from];
+  const Axes frame{element_count(shape) / block, shape[from], {1, block / run, strides[from]}};
+  const View moved = new_dense(source.type, frame);
+  copy(formatted("{} along axis {}", graph_.node(node).name, to), graph_.input(node, 0),
+       {source.buffer, source.type, frame, {block, strides[from], {0, run, 1}}}, moved);
+  return moved;
 }
 
 /// A Quantize that moved up across `transpose` leaves the imported name only after it: on `result`.
