@@ -2,8 +2,9 @@
 #
 #   make           builds build/qfuse
 #   make demo      explains, runs and times a small network
-#   make test      runs all tests; those that need a GPU are skipped without one
+#   make test      runs the tests; those that need a GPU are skipped without one
 #   make gpu-test  runs only the tests of the GPU back end
+#   make slow-test runs the sweeps over large models, which `make test` leaves out
 #   make lint      checks formatting, clang-tidy, ruff and mypy
 #   make format    formats all sources
 #   make bench     times layers and networks beside cuDNN and PyTorch; ARGS go to `python -m bench`
@@ -23,7 +24,7 @@ CXX_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.cpp' -o -name '*.h' -o -na
 PYTHON_TOOLS := $(if $(filter build/venv/%,$(PYTHON)),build/venv/installed)
 COMPILE := cmake --build build --parallel $(JOBS)
 
-.PHONY: program everything demo test gpu-test lint format bench clean build-packages lint-packages
+.PHONY: program everything demo test gpu-test slow-test lint format bench clean build-packages lint-packages
 
 program: build/build.ninja
 	$(COMPILE) --target qfuse_cli
@@ -43,7 +44,10 @@ test: everything $(PYTHON_TOOLS)
 gpu-test: everything $(PYTHON_TOOLS)
 	build/cuda_tests
 	build/api_tests --gtest_filter='*/cuda'
-	$(PYTHON) -m pytest -m gpu
+	$(PYTHON) -m pytest -m 'gpu and not slow'
+
+slow-test: program $(PYTHON_TOOLS)
+	$(PYTHON) -m pytest -m slow
 
 # clang-tidy reads generated headers, so the build comes first.
 lint: everything lint-packages $(PYTHON_TOOLS)
