@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/error.h"
@@ -8,6 +9,21 @@
 #include "graph/reference/reference.h"
 
 namespace qfuse::graph {
+namespace {
+
+// Shape arithmetic in floats has a number or two for each axis. Weights wait for the passes.
+constexpr std::int64_t kMostArithmeticFloats = 64;
+
+/// Whether later shapes may depend on the elements of this result, and those can be computed.
+bool is_shape_arithmetic(const Op& op, const Operands& inputs, const Value& result) {
+  const auto is_known = [](const Operand& input) { return input.constant.has_value(); };
+  const bool counts =
+      result.type == DType::i64 || result.type == DType::i32 || result.type == DType::boolean;
+  return is<ShapeOf>(op) || (std::ranges::all_of(inputs, is_known) &&
+                             (counts || element_count(result.shape) <= kMostArithmeticFloats));
+}
+
+}  // namespace
 
 std::string describe(const DeclaredShape& shape) {
   if (!shape) return "any shape";
@@ -113,14 +129,14 @@ void Graph::infer_result(NodeId id) {
   const Op& op = node(id).op;
   const Operands operands = operands_of(*this, node(id).inputs);
   ValueSlot& result = values_[index_of(output(id))];
+  result.arithmetic.reset();
   try {
     result.value.shape = infer_shape(op, operands);
+    if (is_shape_arithmetic(op, operands, result.value))
+      result.arithmetic = reference::evaluate(op, operands);
   } catch (const Error& error) {
     fail("{}: {}", describe(id), error.what());
   }
-  // Later shapes may depend on these elements.
-  if (result.value.type == DType::i64 || result.value.type == DType::i32)
-    result.arithmetic = reference::evaluate(op, operands);
 }
 
 void Graph::absorb(NodeId heir, std::string name) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,8 +22,16 @@ Operands operands_of(const Graph& graph, const std::vector<ValueId>& inputs);
 
 /// Whether the back ends can hold tensors of this type.
 constexpr bool is_run_time_type(DType type) {
-  return type == DType::f32 || type == DType::f16 || type == DType::i8 || type == DType::u8;
+  return type == DType::f32 || type == DType::f16 || type == DType::i8 || type == DType::u8 ||
+         type == DType::i32 || type == DType::i64 || type == DType::boolean;
 }
+
+constexpr bool is_float(DType type) {
+  return type == DType::f32 || type == DType::f16 || type == DType::bf16 || type == DType::f64;
+}
+
+/// Whether an optional input is present, and no empty constant.
+bool is_given(const Operands& inputs, std::size_t number);
 
 /// Checks the number of inputs and that no parameter is a run-time value. Ignores types.
 void check_signature(const Op& op, const Operands& inputs);
@@ -35,14 +44,30 @@ DType infer_type(const Op& op, const Operands& inputs);
 /// The inputs must have passed infer_type(), and the elements of integer parameters must be known.
 Shape infer_shape(const Op& op, const Operands& inputs);
 
-/// The elements of an i32 or i64 tensor.
+/// The elements of a tensor of integers or booleans.
 std::vector<std::int64_t> integers_of(const Tensor& tensor);
+
+/// Of a parameter that a shape depends on.
+const Tensor& known_elements(const Value& value);
+std::vector<std::int64_t> known_integers(const Value& value);
+
+/// The shape to which both broadcast, if there is one.
+std::optional<Shape> broadcast_shapes(Shape a, Shape b);
 
 /// "[1, -1]".
 std::string list_text(const std::vector<std::int64_t>& values);
 
 /// Counts a negative axis from the end. Throws Error if there is no such axis.
 std::size_t resolve_axis(std::int64_t axis, std::size_t rank);
+
+/// For each axis of a tensor, whether `axes` names it. Throws Error if they name one twice.
+std::vector<bool> marked_axes(const std::vector<std::int64_t>& axes, std::size_t rank);
+
+/// For each axis of its input, whether `op` reduces it.
+std::vector<bool> reduced_axes(const Reduce& op, const Operands& inputs);
+
+/// How many consecutive elements of an input of this shape share their statistics.
+std::int64_t normalized_run(const Normalize& op, const Shape& shape);
 
 enum class Channels : std::uint8_t { first, last };
 

@@ -1,8 +1,12 @@
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <optional>
 
+#include "core/elements.h"
 #include "core/error.h"
 #include "graph/infer.h"
+#include "graph/movement.h"
 #include "graph/window.h"
 
 namespace qfuse::graph {
@@ -23,19 +27,24 @@ void expect_shape(const Value& value, const Shape& shape) {
     fail("'{}' has shape {}; expected {}", value.name, to_string(value.shape), to_string(shape));
 }
 
-std::vector<std::int64_t> known_integers(const Value& value) {
-  ensure(value.constant.has_value(), "an integer parameter is unknown during shape inference");
-  return integers_of(*value.constant);
+void expect_one_element(const Value& value) {
+  if (element_count(value.shape) != 1)
+    fail("'{}' has shape {}; expected a scalar", value.name, to_string(value.shape));
 }
 
-std::optional<Shape> broadcast(Shape a, Shape b) {
-  if (a.size() < b.size()) a.swap(b);
-  b.insert(b.begin(), a.size() - b.size(), 1);
-  for (std::size_t i = 0; i < a.size(); ++i) {
-    if (a[i] == 1) a[i] = b[i];
-    if (b[i] != 1 && b[i] != a[i]) return std::nullopt;
-  }
-  return a;
+/// Without its `axes`, or with 1 for each.
+Shape reduced(const Shape& shape, const std::vector<bool>& axes, bool keep_dims) {
+  Shape result;
+  for (std::size_t i = 0; i < shape.size(); ++i)
+    if (keep_dims || !axes[i]) result.push_back(axes[i] ? 1 : shape[i]);
+  return result;
+}
+
+template <class Axis>
+Shape outputs_of(const std::vector<Axis>& axes) {
+  Shape result;
+  for (const Axis& axis : axes) result.push_back(std::invoke(&Axis::output, axis));
+  return result;
 }
 
 Shape windowed(std::int64_t batch, std::int64_t channels, const Window& window) {
@@ -44,22 +53,21 @@ Shape windowed(std::int64_t batch, std::int64_t channels, const Window& window) 
   return shape;
 }
 
-/// For each axis of a tensor, whether `axes` names it.
-std::vector<bool> marked_axes(const std::vector<std::int64_t>& axes, std::size_t rank) {
-  std::vector<bool> marked(rank);
-  for (const std::int64_t axis : axes) {
-    if (marked[resolve_axis(axis, rank)]) fail("the axes {} name one axis twice", list_text(axes));
-    marked[resolve_axis(axis, rank)] = true;
-  }
-  return marked;
-}
-
 struct ShapeRules {
   const Operands& in;
   const Shape& x = in[0].shape;
 
   Shape operator()(const Identity&) const { return x; }
   Shape operator()(const Cast&) const { return x; }
+  Shape operator()(const Math&) const { return x; }
+  Shape operator()(const Binary auto&) const { return common_shape(); }
+  Shape operator()(const Combine&) const { return common_shape(); }
+  Shape operator()(const Where&) const { return common_shape(); }
+  Shape operator()(const MatMul&) const { return (*this)(MatrixProduct{}); }
+  Shape operator()(const Slice& op) const { return outputs_of(slice_of(op, in)); }
+  Shape operator()(const Split& op) const { return outputs_of(slice_of(op, in)); }
+  Shape operator()(const Resize& op) const { return outputs_of(resize_of(op, in)); }
+  Shape operator()(const MoveBlocks& op) const { return moves_of(op, x).result; }
   Shape operator()(const MaxPool& pool) const { return pooled(resolve_window(pool.window, x)); }
   Shape operator()(const AveragePool& pool) const { return pooled(resolve_window(pool.window, x)); }
   Shape operator()(const GlobalAveragePool&) const { return pooled(global_window(x)); }
@@ -86,18 +94,91 @@ struct ShapeRules {
     const Shape& weights = in[1].shape;
     expect_features(x[gemm.transpose_a ? 0 : 1], weights[gemm.transpose_b ? 1 : 0]);
     Shape result{x[gemm.transpose_a ? 1 : 0], weights[gemm.transpose_b ? 0 : 1]};
-    if (in.size() > 2 && broadcast(result, in[2].shape) != result)
+    if (in.size() > 2 && broadcast_shapes(result, in[2].shape) != result)
       fail("{} does not broadcast to the result, {}", shown(in[2]), to_string(result));
     return result;
   }
 
-  Shape operator()(const MatMul&) const {
-    if (x.empty()) fail("{} has rank 0; expected at least 1", shown(in[0]));
-    expect_rank(in[1], 2);
-    expect_features(x.back(), in[1].shape[0]);
+  Shape operator()(const MatrixProduct&) const {
+    for (const Operand& side : in)
+      if (side.shape.empty()) fail("{} has rank 0; expected at least 1", shown(side));
+    const Shape a = x.size() > 1 ? x : Shape{1, x[0]};
+    const Shape b = in[1].shape.size() > 1 ? in[1].shape : Shape{in[1].shape[0], 1};
+    expect_features(a.back(), b.end()[-2]);
+    std::optional<Shape> result =
+        broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+    if (!result) fail("the leading axes of {} and {} do not broadcast", shown(in[0]), shown(in[1]));
+    if (x.size() > 1) result->push_back(a.end()[-2]);
+    if (in[1].shape.size() > 1) result->push_back(b.back());
+    return *result;
+  }
+
+  Shape operator()(const Normalize& op) const {
+    normalized_run(op, x);
+    for (std::size_t i = 1; i < in.size(); ++i) {
+      if (op.kind != Normalize::Kind::layer)
+        expect_shape(in[i], {x[1]});
+      else if (broadcast_shapes(x, in[i].shape) != x)
+        fail("{} does not broadcast to {}", shown(in[i]), shown(in[0]));
+    }
+    return x;
+  }
+
+  Shape operator()(const Softmax& op) const {
+    resolve_axis(op.axis, x.size());
+    return x;
+  }
+
+  Shape operator()(const Reduce& op) const {
+    return reduced(x, reduced_axes(op, in), op.keep_dims);
+  }
+
+  Shape operator()(const ArgExtreme& op) const {
+    return reduced(x, marked_axes({op.axis}, x.size()), op.keep_dims);
+  }
+
+  Shape operator()(const TopK& op) const {
+    expect_one_element(in[1]);
+    const std::int64_t k = known_integers(in[1]).front();
+    if (k < 0 || k > *position(op.axis))
+      fail("k is {}, but axis {} of {} has length {}", k, op.axis, shown(in[0]),
+           *position(op.axis));
     Shape result = x;
-    result.back() = in[1].shape[1];
+    result[resolve_axis(op.axis, x.size())] = k;
     return result;
+  }
+
+  Shape operator()(const Pad& op) const {
+    if (is_given(in, 2)) expect_one_element(in[2]);
+    const std::vector<PadAxis> pads = pads_of(in);
+    for (const PadAxis& axis : pads) pad_source(op.mode, axis, 0);  // Refuses to repeat nothing.
+    return outputs_of(pads);
+  }
+
+  Shape operator()(const Expand&) const {
+    const std::optional<Shape> result = broadcast_shapes(x, known_integers(in[1]));
+    if (!result)
+      fail("{} does not broadcast with {}", shown(in[0]), list_text(known_integers(in[1])));
+    return *result;
+  }
+
+  Shape operator()(const Tile&) const {
+    expect_shape(in[1], {std::ssize(x)});
+    Shape result = known_integers(in[1]);
+    for (std::size_t i = 0; i < x.size(); ++i) result[i] = element_count({result[i], x[i]});
+    return result;
+  }
+
+  Shape operator()(const Range&) const {
+    const auto number = [&](std::size_t i) {
+      expect_one_element(in[i]);
+      return read_element(known_elements(in[i]).bytes().data(), in[i].type, 0);
+    };
+    const double count = std::ceil((number(1) - number(0)) / number(2));
+    if (!std::isfinite(count) || count > INT32_MAX)
+      fail("it counts from {} to {} in steps of {}, which is too far", number(0), number(1),
+           number(2));
+    return {std::llround(std::max(count, 0.0))};
   }
 
   Shape operator()(const BatchNorm&) const {
@@ -116,7 +197,7 @@ struct ShapeRules {
   }
 
   Shape operator()(const PRelu&) const {
-    if (broadcast(x, in[1].shape) != x)
+    if (broadcast_shapes(x, in[1].shape) != x)
       fail("the slopes {} do not broadcast to {}", shown(in[1]), shown(in[0]));
     return x;
   }
@@ -125,12 +206,6 @@ struct ShapeRules {
     Shape result;
     for (const std::size_t axis : permutation_of(transpose, x.size())) result.push_back(x[axis]);
     return result;
-  }
-
-  Shape operator()(const Binary auto&) const {
-    const std::optional<Shape> result = broadcast(x, in[1].shape);
-    if (!result) fail("{} and {} do not broadcast to one shape", shown(in[0]), shown(in[1]));
-    return *result;
   }
 
   Shape operator()(const ReduceMean& mean) const {
@@ -193,7 +268,7 @@ struct ShapeRules {
 
   Shape operator()(const Gather& gather) const {
     const auto axis = position(gather.axis);
-    for (const std::int64_t index : known_integers(in[1])) {
+    for (const std::int64_t index : in[1].constant ? known_integers(in[1]) : Shape{}) {
       if (index < -*axis || index >= *axis)
         fail("index {} lies outside axis {} of {}", index, gather.axis, shown(in[0]));
     }
@@ -214,6 +289,18 @@ struct ShapeRules {
       expect_shape(part, expected);
       if (__builtin_add_overflow(result[axis], part.shape[axis], &result[axis]))
         fail("its result is too long");
+    }
+    return result;
+  }
+
+  Shape common_shape() const {
+    Shape result = x;
+    for (const Operand& input : in) {
+      for (const Operand& other : in) {
+        if (!broadcast_shapes(input.shape, other.shape))
+          fail("{} and {} do not broadcast to one shape", shown(input), shown(other));
+      }
+      result = broadcast_shapes(result, input.shape).value_or(result);
     }
     return result;
   }
@@ -258,9 +345,12 @@ Shape infer_shape(const Op& op, const Operands& inputs) {
   Shape result = std::visit(ShapeRules{inputs}, op);
   const bool is_empty = element_count(result) == 0;
   // Shape arithmetic may pass empty lists around; nothing else has a use for an empty tensor.
-  if (!is_reshape(op) && !is<ShapeOf, Gather, Concat, Cast>(op)) {
+  const bool moves = is<Gather, Concat, Slice, Split, Expand, Tile, Transpose>(op);
+  const bool counts = is<ShapeOf, Range, Cast, Math, Combine, Where, Add, Sub, Mul, Div>(op);
+  if (!is_reshape(op) && (result_is_run_time(op, inputs) || !(moves || counts))) {
     if (is_empty) fail("its result, of shape {}, has no elements", to_string(result));
-    if (element_count(inputs[0].shape) == 0) fail("{} has no elements", shown(inputs[0]));
+    if (element_count(inputs[0].shape) == 0 && !is<Concat>(op))
+      fail("{} has no elements", shown(inputs[0]));
   }
   return result;
 }

@@ -12,7 +12,11 @@ using Types = std::initializer_list<DType>;
 constexpr Types kFloats{DType::f32, DType::f16};
 constexpr Types kAllFloats{DType::f32, DType::f16, DType::bf16, DType::f64};
 constexpr Types kIndices{DType::i64, DType::i32};
-constexpr Types kRunTimeTypes{DType::f32, DType::f16, DType::i8, DType::u8};
+constexpr Types kFloatsAndCodes{DType::f32, DType::f16, DType::i8, DType::u8};
+constexpr Types kWideNumbers{DType::f32, DType::f16, DType::f64, DType::i32, DType::i64};
+constexpr Types kNumbers{DType::f32, DType::f16, DType::f64, DType::i8,
+                         DType::u8,  DType::i32, DType::i64};
+constexpr Types kBooleans{DType::boolean};
 
 bool is_one_of(DType type, Types types) { return std::ranges::find(types, type) != types.end(); }
 
@@ -29,10 +33,12 @@ DType common_type(const Operands& inputs) {
   return inputs[0].type;
 }
 
-DType common_float_type(const Operands& inputs) {
-  expect(inputs[0], kFloats);
+DType common_type(const Operands& inputs, Types types) {
+  expect(inputs[0], types);
   return common_type(inputs);
 }
+
+DType common_float_type(const Operands& inputs) { return common_type(inputs, kFloats); }
 
 struct TypeRules {
   const Operands& in;
@@ -40,11 +46,23 @@ struct TypeRules {
   DType operator()(const Conv&) const { return common_float_type(in); }
   DType operator()(const Gemm&) const { return common_float_type(in); }
   DType operator()(const Unary auto&) const { return common_float_type(in); }
-  DType operator()(const Binary auto&) const { return common_float_type(in); }
+  DType operator()(const Binary auto&) const { return common_type(in, kWideNumbers); }
+  DType operator()(const PRelu&) const { return common_float_type(in); }
+  DType operator()(const Clip&) const { return common_type(in, kNumbers); }
+  DType operator()(const MatMul&) const { return common_float_type(in); }
+  DType operator()(const MatrixProduct&) const { return common_float_type(in); }
+  DType operator()(const Normalize&) const { return common_float_type(in); }
+  DType operator()(const Softmax&) const { return common_float_type(in); }
+  DType operator()(const Range&) const { return common_type(in, kWideNumbers); }
+  DType operator()(const MoveBlocks&) const { return in[0].type; }
+  DType operator()(const Slice&) const { return with_indices(); }
+  DType operator()(const Split&) const { return with_indices(); }
+  DType operator()(const Expand&) const { return with_indices(); }
+  DType operator()(const Tile&) const { return with_indices(); }
   DType operator()(const AveragePool&) const { return common_float_type(in); }
   DType operator()(const GlobalAveragePool&) const { return common_float_type(in); }
   DType operator()(const GlobalMaxPool&) const { return common_float_type(in); }
-  DType operator()(const MaxPool&) const { return expect(in[0], kRunTimeTypes); }
+  DType operator()(const MaxPool&) const { return expect(in[0], kFloatsAndCodes); }
   DType operator()(const Flatten&) const { return in[0].type; }
   DType operator()(const Transpose&) const { return in[0].type; }
   DType operator()(const Identity&) const { return in[0].type; }
@@ -55,10 +73,57 @@ struct TypeRules {
   DType operator()(const Concat&) const { return common_type(in); }
   DType operator()(const ShapeOf&) const { return DType::i64; }
 
-  DType operator()(const MatMul&) const {
-    if (in[1].constant && in[1].shape.size() != 2)
-      fail("the weights '{}' have shape {}; expected a matrix", in[1].name, to_string(in[1].shape));
-    return common_float_type(in);
+  DType operator()(const Math& op) const {
+    if (op.kind == Math::Kind::negation) return expect(in[0], kBooleans);
+    return expect(
+        in[0], op.kind == Math::Kind::abs || op.kind == Math::Kind::sign ? kNumbers : kAllFloats);
+  }
+
+  DType operator()(const Combine& op) const {
+    if (op.kind == Combine::Kind::pow) {
+      expect(in[1], kNumbers);
+      return expect(in[0], kWideNumbers);
+    }
+    if (op.kind < Combine::Kind::equal) return common_type(in, kNumbers);
+    if (op.kind == Combine::Kind::equal && in[0].type == DType::boolean) return common_type(in);
+    common_type(in, op.kind < Combine::Kind::both ? kNumbers : kBooleans);
+    return DType::boolean;
+  }
+
+  DType operator()(const Where&) const {
+    expect(in[0], kBooleans);
+    return expect(in[2], {in[1].type});
+  }
+
+  DType operator()(const Reduce& op) const {
+    with_indices();
+    const bool picks = op.kind == Reduce::Kind::max || op.kind == Reduce::Kind::min;
+    return picks ? in[0].type : expect(in[0], kWideNumbers);
+  }
+
+  DType operator()(const ArgExtreme&) const {
+    expect(in[0], kNumbers);
+    return DType::i64;
+  }
+
+  DType operator()(const TopK& op) const {
+    expect(in[0], kNumbers);
+    with_indices();
+    return op.gives_indices ? DType::i64 : in[0].type;
+  }
+
+  DType operator()(const Pad&) const {
+    expect(in[1], kIndices);
+    expect_if_given(2, {in[0].type});
+    expect_if_given(3, kIndices);
+    return in[0].type;
+  }
+
+  DType operator()(const Resize& op) const {
+    expect_if_given(1, kAllFloats);
+    expect_if_given(2, kAllFloats);
+    expect_if_given(3, kIndices);
+    return op.mode == Resize::Mode::nearest ? in[0].type : expect(in[0], kFloats);
   }
 
   DType operator()(const Pow&) const {
@@ -84,13 +149,12 @@ struct TypeRules {
   }
 
   DType operator()(const Cast& cast) const {
-    const auto within = [&](Types types) {
-      return is_one_of(in[0].type, types) && is_one_of(cast.to, types);
+    const auto is_known = [&](DType type) {
+      return is_run_time_type(type) || (is_float(type) && !in[0].run_time);
     };
-    const bool at_build_time = within(kAllFloats) || within(kIndices);
-    if (!within(kFloats) && (in[0].run_time || !at_build_time))
-      fail("it converts {} to {}; expected float32 and float16", to_string(in[0].type),
-           to_string(cast.to));
+    if (!is_known(in[0].type) || !is_known(cast.to))
+      fail("it converts {} to {}; expected float32, float16, integers or booleans",
+           to_string(in[0].type), to_string(cast.to));
     return cast.to;
   }
 
@@ -114,8 +178,13 @@ struct TypeRules {
     return type;
   }
 
+  void expect_if_given(std::size_t number, Types types) const {
+    if (is_given(in, number)) expect(in[number], types);
+  }
+
   DType with_indices() const {
     if (in.size() > 1) expect(in[1], kIndices);
+    for (std::size_t i = 2; i < in.size(); ++i) expect_if_given(i, kIndices);
     return in[0].type;
   }
 };
@@ -141,7 +210,8 @@ bool result_is_run_time(const Op& op, const Operands& inputs) {
 DType infer_type(const Op& op, const Operands& inputs) {
   check_signature(op, inputs);
   const DType type = std::visit(TypeRules{inputs}, op);
-  if (result_is_run_time(op, inputs)) expect(inputs[0], kRunTimeTypes);
+  if (result_is_run_time(op, inputs) && !is_run_time_type(type))
+    fail("its result is {}, which only constants may be", to_string(type));
   return type;
 }
 

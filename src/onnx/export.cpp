@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <utility>
 
 #include "core/error.h"
 #include "core/math.h"
@@ -24,15 +25,37 @@ void set_entry(proto::StringStringEntryProto& entry, std::string key, std::strin
   entry.set_value(std::move(value));
 }
 
+void write_inputs(const Graph& graph, const graph::Node& node, proto::NodeProto& out) {
+  for (const ValueId input : node.inputs) {
+    const Tensor* constant = graph.constant(input);
+    out.add_input(may_be_gap(node.op, out.input_size()) && constant && constant->size() == 0
+                      ? ""
+                      : graph.name(input));
+  }
+}
+
+/// ONNX wants names for the results of a Split or TopK that this node does not give, too.
+void write_outputs(const Graph& graph, const graph::Node& node, proto::NodeProto& out) {
+  graph::Split result;
+  if (const auto* split = std::get_if<graph::Split>(&node.op)) result = *split;
+  if (const auto* top = std::get_if<graph::TopK>(&node.op))
+    result = {.part = top->gives_indices ? 1 : 0, .parts = 2};
+  for (std::int64_t i = 0; i < result.parts; ++i) {
+    std::string name = graph.name(node.outputs.front());
+    while (i != result.part && graph.find_value(name)) name += formatted("#unused{}", i);
+    out.add_output(std::move(name));
+  }
+}
+
 void write_nodes(const Graph& graph, proto::ModelProto& model) {
   const std::vector<graph::NodeId> order = graph.nodes();
   for (std::size_t position = 0; position < order.size(); ++position) {
     const graph::Node& node = graph.node(order[position]);
     proto::NodeProto& out = *model.mutable_graph()->add_node();
     out.set_name(node.name);
+    write_inputs(graph, node, out);
+    write_outputs(graph, node, out);
     write_operator(node.op, out);
-    for (const ValueId input : node.inputs) out.add_input(graph.name(input));
-    for (const ValueId output : node.outputs) out.add_output(graph.name(output));
     for (std::size_t i = 0; i < node.absorbed.size(); ++i)
       set_entry(*model.add_metadata_props(), absorbed_key(position, i), node.absorbed[i]);
   }
@@ -42,7 +65,7 @@ void write_nodes(const Graph& graph, proto::ModelProto& model) {
 proto::ModelProto write_structure(const Graph& graph) {
   proto::ModelProto model;
   model.set_ir_version(kIrVersion);
-  model.set_producer_name("qfuse");
+  model.set_producer_name(std::string(kProducerName));
   model.add_opset_import()->set_version(kExportedOpset);
   proto::GraphProto& out = *model.mutable_graph();
   out.set_name("main");

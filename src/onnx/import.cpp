@@ -1,12 +1,9 @@
 #include "onnx/import.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/elements.h"
 #include "core/files.h"
 #include "graph/infer.h"
 #include "graph/verify.h"
@@ -14,6 +11,7 @@
 #include "onnx/operators.h"
 #include "onnx/outline.h"
 #include "onnx/tensors.h"
+#include "onnx/translation.h"
 #include "onnx/unsupported.h"
 
 namespace qfuse::onnx {
@@ -27,6 +25,12 @@ std::string type_of(const proto::NodeProto& node) {
                                            : formatted("{}::{}", node.domain(), node.op_type());
 }
 
+void translate_plainly(Translation& node) {
+  graph::Op op = find_operator(node.node());
+  read_attributes_into(node.attributes(), op);
+  node.define(op, node.inputs_for(op));
+}
+
 class Importer {
  public:
   Importer(std::string_view bytes, ExternalData external)
@@ -34,6 +38,8 @@ class Importer {
         source_(*model_.mutable_graph()),
         outline_(outline_of(source_)),
         external_(std::move(external)) {
+    for (int i = 0; model_.producer_name() == kProducerName && i < source_.node_size(); ++i)
+      if (!source_.node(i).name().empty()) outline_.node_names[i] = source_.node(i).name();
     for (const auto& entry : model_.metadata_props()) metadata_[entry.key()] = entry.value();
     for (const auto& output : source_.output()) needed_.insert(output.name());
     for (const int position : outline_.order)
@@ -90,13 +96,18 @@ class Importer {
 
   static void check_port_type(DType type) {
     if (!graph::is_run_time_type(type))
-      unsupported("it is {}; expected float32, float16, int8 or uint8", to_string(type));
+      unsupported("it is {}; expected float32, float16, int8, uint8, int32, int64 or bool",
+                  to_string(type));
   }
 
   /// The graph knows this too, but not for what lies behind an unsupported node.
   void track_run_time(const proto::NodeProto& node) {
     const auto is_run_time = [&](const std::string& name) { return run_time_.contains(name); };
-    if (has_type(node, "Shape") || std::ranges::none_of(node.input(), is_run_time)) return;
+    const int read =
+        has_type(node, "CastLike") ? std::min(node.input_size(), 1) : node.input_size();
+    if (has_type(node, "Shape") || has_type(node, "Size") ||
+        std::none_of(node.input().begin(), node.input().begin() + read, is_run_time))
+      return;
     for (const std::string& output : node.output())
       if (!output.empty()) run_time_.insert(output);
   }
@@ -108,40 +119,64 @@ class Importer {
       graph_.add_constant(node.output(0), take_constant(node, external_));
       return;
     }
-    auto [op, axes] = read_operator(node);
+    Translator translate = find_composition(node);
+    if (!translate) translate = find_quantized_operator(node);
+    if (!translate) check_plain_node(node);
     check_outputs(node);
-    std::vector<std::string> names = input_names(node);
-    if (has_type(node, "Neg") && names.size() == 1)
-      names.push_back(add_number(node, "sign", -1, names.front()));
-    if (has_type(node, "Max") || has_type(node, "Min")) names = as_inputs_of_clip(node, names);
-    if (!axes.empty()) names.push_back(add_parameter(node, "axes", integer_list(axes)));
 
-    graph::Operands operands;
-    std::vector<ValueId> inputs;
-    for (const std::string& name : names) {
-      operands.push_back({{name}, run_time_.contains(name)});
-      if (const std::optional<ValueId> value = resolve(name)) inputs.push_back(*value);
+    Translation::Source source{node, opset_of(model_), outline_.node_names[position],
+                               absorbed_by(position)};
+    source.is_taken = [&](const std::string& name) { return outline_.definitions.contains(name); };
+    for (const std::string& name : node.output())
+      source.needed.push_back(!name.empty() && needed_.contains(name));
+    bool is_behind_refusal = false;
+    for (const std::string& name : node.input()) {
+      source.inputs.push_back(name.empty() ? std::nullopt : resolve(name));
+      is_behind_refusal = is_behind_refusal || (!name.empty() && !source.inputs.back());
     }
+    if (is_behind_refusal) return check_known_types(source.inputs);
+    while (!source.inputs.empty() && !source.inputs.back()) source.inputs.pop_back();
+
+    Translation translation(graph_, std::move(source));
+    try {
+      (translate ? translate : translate_plainly)(translation);
+    } catch (const Error& error) {
+      throw Unsupported(error.what());
+    }
+    translation.attributes().finish();
+  }
+
+  /// Finds what it can without types, so also behind an unsupported node.
+  void check_plain_node(const proto::NodeProto& node) const {
+    graph::Op op = find_operator(node);
+    AttributeReader attributes(node);
+    read_attributes_into(attributes, op);
+    attributes.finish();
+    graph::Operands operands;
+    for (const std::string& name : node.input())
+      operands.push_back({{name}, run_time_.contains(name)});
+    while (!operands.empty() && operands.back().name.empty()) operands.pop_back();
+    if (!attributes.old_input().empty()) operands.emplace_back();
     try {
       graph::check_signature(op, operands);
-      if (inputs.size() < names.size()) return check_known_types(inputs);
-      graph_.add_node(outline_.node_names[position], std::move(op), std::move(inputs),
-                      node.output(0), absorbed_by(position));
     } catch (const Error& error) {
       throw Unsupported(error.what());
     }
   }
 
   /// Behind an unsupported node some types are unknown, so the operator's own rules cannot apply.
-  void check_known_types(const std::vector<ValueId>& inputs) const {
-    for (const ValueId input : inputs) {
-      const DType type = graph_.type(input);
-      if (!graph::is_run_time_type(type) && type != DType::i32 && type != DType::i64)
-        unsupported("'{}' is {}, which is not supported", graph_.name(input), to_string(type));
+  void check_known_types(const std::vector<std::optional<ValueId>>& inputs) const {
+    for (const std::optional<ValueId> input : inputs) {
+      if (input && !graph::is_run_time_type(graph_.type(*input)))
+        unsupported("'{}' is {}, which is not supported", graph_.name(*input),
+                    to_string(graph_.type(*input)));
     }
   }
 
   void check_outputs(const proto::NodeProto& node) const {
+    if (has_type(node, "Split") || has_type(node, "TopK") ||
+        has_type(node, "DynamicQuantizeLinear"))
+      return;
     for (int i = 1; i < node.output_size(); ++i) {
       if (node.output(i).empty()) continue;
       if (has_type(node, "BatchNormalization"))
@@ -149,54 +184,6 @@ class Importer {
       if (needed_.contains(node.output(i)))
         unsupported("its output '{}' is used, but only the first is supported", node.output(i));
     }
-  }
-
-  std::vector<std::string> input_names(const proto::NodeProto& node) {
-    std::vector<std::string> names(node.input().begin(), node.input().end());
-    while (!names.empty() && names.back().empty()) names.pop_back();
-    if (has_type(node, "Dropout") && names.size() > 1) {
-      if (names.size() > 2 && !is_constant_false(names[2]))
-        unsupported("it may be in training mode; export the model in evaluation mode");
-      names.resize(1);
-    }
-    if (has_type(node, "Clip") && names.size() > 2 && names[1].empty() && !names[2].empty())
-      names[1] = add_number(node, "min", -HUGE_VALF, names[2]);
-    if (const auto gap = std::ranges::find(names, ""); gap != names.end())
-      unsupported("its input number {} is missing", gap - names.begin());
-    return names;
-  }
-
-  std::vector<std::string> as_inputs_of_clip(const proto::NodeProto& node,
-                                             std::vector<std::string> names) {
-    if (names.size() != 2 || (run_time_.contains(names[0]) && run_time_.contains(names[1])))
-      unsupported("it is supported only between one tensor and one constant number");
-    if (run_time_.contains(names[1])) std::swap(names[0], names[1]);
-    if (has_type(node, "Min"))
-      names.insert(names.begin() + 1, add_number(node, "min", -HUGE_VALF, names[1]));
-    return names;
-  }
-
-  bool is_constant_false(const std::string& name) {
-    const std::optional<ValueId> value = resolve(name);
-    const Tensor* flag = value ? graph_.constant(*value) : nullptr;
-    return flag && *flag == Tensor(DType::boolean, flag->shape());
-  }
-
-  /// Makes an input of what `node` states as an attribute, or leaves out.
-  std::string add_parameter(const proto::NodeProto& node, std::string_view role, Tensor tensor) {
-    std::string name = formatted("{}#{}", node.output(0), role);
-    while (outline_.definitions.contains(name) || graph_.find_value(name)) name += '#';
-    graph_.add_constant(name, std::move(tensor));
-    return name;
-  }
-
-  /// A parameter that is a half if the value named `like` is one.
-  std::string add_number(const proto::NodeProto& node, std::string_view role, float number,
-                         const std::string& like) {
-    const std::optional<ValueId> value = resolve(like);
-    const bool is_half = value && graph_.type(*value) == DType::f16;
-    return add_parameter(node, role,
-                         from_floats(is_half ? DType::f16 : DType::f32, {}, std::array{number}));
   }
 
   /// Loads an initializer on its first use. Absent for what an unsupported part would define.

@@ -44,6 +44,13 @@ constexpr char kFirstByte = 0x08;
 
 }  // namespace
 
+std::int64_t opset_of(const proto::ModelProto& model) {
+  std::int64_t opset = model.opset_import().empty() ? 1 : kOldestOpset;
+  for (const proto::OperatorSetIdProto& imported : model.opset_import())
+    if (is_standard_domain(imported.domain())) opset = imported.version();
+  return opset;
+}
+
 proto::ModelProto parse_model(std::string_view bytes) {
   if (bytes.size() > INT_MAX)
     fail(
@@ -56,9 +63,7 @@ proto::ModelProto parse_model(std::string_view bytes) {
       (model.opset_import().empty() && model.ir_version() >= 3))
     refuse(bytes);
 
-  std::int64_t opset = model.opset_import().empty() ? 1 : kOldestOpset;
-  for (const proto::OperatorSetIdProto& imported : model.opset_import())
-    if (is_standard_domain(imported.domain())) opset = imported.version();
+  const std::int64_t opset = opset_of(model);
   if (opset < kOldestOpset)
     fail(
         "the model has opset {}; expected {} or newer\n"

@@ -1,9 +1,7 @@
 #include "onnx/operators.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "onnx/tensors.h"
@@ -16,11 +14,8 @@ using namespace graph;
 using Attribute = proto::AttributeProto;
 using Integers = std::vector<std::int64_t>;
 
-// In the order of AutoPad.
-constexpr std::array<std::string_view, 4> kAutoPads{"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"};
-
-/// Names each operator's attributes once, for both a Reader and a Writer. An operator that is not
-/// listed has none.
+/// Names each operator's attributes once, for both an AttributeReader and a Writer. An operator
+/// that is not listed has none.
 template <class Access>
 struct Attributes {
   Access& access;
@@ -28,13 +23,18 @@ struct Attributes {
   void operator()(auto& /*op*/) {}
   void operator()(Flatten& op) { access("axis", op.axis); }
   void operator()(Reshape& op) { access("allowzero", op.allow_zero); }
-  void operator()(Squeeze& /*op*/) { access.old_axes(); }
-  void operator()(Unsqueeze& /*op*/) { access.old_axes(); }
+  void operator()(Squeeze& /*op*/) { access.old_input("axes"); }
+  void operator()(Unsqueeze& /*op*/) { access.old_input("axes"); }
   void operator()(Gather& op) { access("axis", op.axis); }
   void operator()(Transpose& op) { access("perm", op.permutation); }
   void operator()(LeakyRelu& op) { access("alpha", op.alpha); }
   void operator()(Swish& op) { access("alpha", op.alpha); }
-  void operator()(Gelu& op) { access("approximate", op.approximation); }
+  void operator()(Gelu& op) { access("approximate", op.approximation, {"none", "tanh"}); }
+  void operator()(Softmax& op) { access("axis", op.axis); }
+  void operator()(Split& op) { access("axis", op.axis); }
+  void operator()(Pad& op) { access("mode", op.mode, {"constant", "reflect", "edge", "wrap"}); }
+  void operator()(Range& /*op*/) { access.ignore("stash_type"); }
+  void operator()(ReduceMean& op) { access("keepdims", op.keep_dims); }
 
   void operator()(HardSigmoid& op) {
     access("alpha", op.alpha);
@@ -69,10 +69,59 @@ struct Attributes {
     access("count_include_pad", op.count_padding);
   }
 
-  void operator()(ReduceMean& op) {
-    access.old_axes();
+  void operator()(Reduce& op) {
+    access.old_input("axes");
     access("keepdims", op.keep_dims);
-    access.ignore("noop_with_empty_axes");  // Empty axes are refused either way.
+    access("noop_with_empty_axes", op.no_axes_mean_none);
+  }
+
+  void operator()(ArgExtreme& op) {
+    access("axis", op.axis);
+    access("keepdims", op.keep_dims);
+    access("select_last_index", op.last_of_equals);
+  }
+
+  void operator()(TopK& op) {
+    access("axis", op.axis);
+    access("largest", op.largest);
+    access.ignore("sorted");
+  }
+
+  void operator()(Normalize& op) {
+    access("epsilon", op.epsilon);
+    access.ignore("stash_type");  // Statistics are never taken in less than FP32.
+    if (op.kind == Normalize::Kind::layer) access("axis", op.axis);
+    if (op.kind != Normalize::Kind::group) return;
+    access.require("num_groups");
+    access("num_groups", op.groups);
+  }
+
+  void operator()(Combine& op) {
+    bool is_fmod = op.kind == Combine::Kind::fmod;
+    if (!is_fmod && op.kind != Combine::Kind::mod) return;
+    access("fmod", is_fmod);
+    op.kind = is_fmod ? Combine::Kind::fmod : Combine::Kind::mod;
+  }
+
+  void operator()(MoveBlocks& op) {
+    access.require("blocksize");
+    access("blocksize", op.size);
+    access("mode", op.order, {"DCR", "CRD"});
+  }
+
+  void operator()(Resize& op) {
+    access("mode", op.mode, {"nearest", "linear", "cubic"});
+    access("coordinate_transformation_mode", op.coordinates,
+           {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+            "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+    access("nearest_mode", op.rounding,
+           {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+    access("keep_aspect_ratio_policy", op.aspect, {"stretch", "not_larger", "not_smaller"});
+    access("axes", op.axes);
+    access("antialias", op.antialias);
+    access("exclude_outside", op.exclude_outside);
+    access("cubic_coeff_a", op.cubic_coefficient);
+    access("extrapolation_value", op.extrapolation);
   }
 
   void operator()(Cast& op) {
@@ -105,7 +154,7 @@ struct Attributes {
     access("strides", window.strides);
     access("dilations", window.dilations);
     access("pads", window.pads);
-    access("auto_pad", window.auto_pad);
+    access("auto_pad", window.auto_pad, {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
   }
 
   void pool_window(WindowAttributes& attributes) {
@@ -119,90 +168,6 @@ struct Attributes {
     access("output_dtype", op.output_type);
     access.only("block_size", {0});
   }
-};
-
-/// Leaves a field at its default where the node lacks the attribute.
-class Reader {
- public:
-  explicit Reader(const proto::NodeProto& node) : node_(node) {}
-
-  void operator()(std::string_view name, std::int64_t& field) {
-    if (const Attribute* found = find(name, Attribute::INT)) field = found->i();
-  }
-  void operator()(std::string_view name, bool& field) {
-    if (const Attribute* found = find(name, Attribute::INT)) field = found->i() != 0;
-  }
-  void operator()(std::string_view name, float& field) {
-    if (const Attribute* found = find(name, Attribute::FLOAT)) field = found->f();
-  }
-  void operator()(std::string_view name, Integers& field) {
-    if (const Attribute* found = find(name, Attribute::INTS))
-      field.assign(found->ints().begin(), found->ints().end());
-  }
-  void operator()(std::string_view name, DType& field) {
-    if (const Attribute* found = find(name, Attribute::INT)) field = read_type(found->i());
-  }
-  void operator()(std::string_view name, std::optional<DType>& field) {
-    const Attribute* found = find(name, Attribute::INT);
-    if (found && found->i() != 0) field = read_type(found->i());
-  }
-  void operator()(std::string_view name, AutoPad& field) {
-    const Attribute* found = find(name, Attribute::STRING);
-    if (!found || found->s().empty()) return;
-    const auto* mode = std::ranges::find(kAutoPads, found->s());
-    if (mode == kAutoPads.end())
-      unsupported("{} is '{}'; expected NOTSET, SAME_UPPER, SAME_LOWER or VALID", name, found->s());
-    field = static_cast<AutoPad>(mode - kAutoPads.begin());
-  }
-  void operator()(std::string_view name, Gelu::Approximation& field) {
-    const Attribute* found = find(name, Attribute::STRING);
-    if (!found || found->s() == "none") return;
-    if (found->s() != "tanh") unsupported("{} is '{}'; expected none or tanh", name, found->s());
-    field = Gelu::Approximation::tanh;
-  }
-
-  void old_axes() { (*this)("axes", axes_); }
-  void ignore(std::string_view name) { known_.insert(name); }
-
-  void only(std::string_view name, const Integers& supported) {
-    const Attribute* found = find(name, Attribute::INT);
-    if (found && std::ranges::find(supported, found->i()) == supported.end())
-      unsupported("{}={} is not supported", name, found->i());
-  }
-
-  void require(std::string_view name) const {
-    if (!lookup(name)) unsupported("the attribute '{}' is missing", name);
-  }
-
-  /// An attribute that nothing has asked for might change the result, so it is refused.
-  Operator finish(Op op) const {
-    for (const Attribute& attribute : node_.attribute()) {
-      if (!known_.contains(attribute.name()))
-        unsupported("the attribute '{}' is not supported", attribute.name());
-    }
-    return {std::move(op), axes_};
-  }
-
- private:
-  const Attribute* lookup(std::string_view name) const {
-    for (const Attribute& attribute : node_.attribute())
-      if (attribute.name() == name) return &attribute;
-    return nullptr;
-  }
-
-  const Attribute* find(std::string_view name, Attribute::AttributeType type) {
-    known_.insert(name);
-    const Attribute* found = lookup(name);
-    if (found && found->type() != type)
-      unsupported("the attribute '{}' is of type {}; expected {}", name,
-                  Attribute::AttributeType_Name(found->type()),
-                  Attribute::AttributeType_Name(type));
-    return found;
-  }
-
-  const proto::NodeProto& node_;
-  std::set<std::string_view> known_;
-  Integers axes_;
 };
 
 class Writer {
@@ -223,15 +188,12 @@ class Writer {
   void operator()(std::string_view name, std::optional<DType> type) {
     if (type) add(name, Attribute::INT).set_i(type_code(*type));
   }
-  void operator()(std::string_view name, AutoPad mode) {
-    if (mode != AutoPad::none)
-      add(name, Attribute::STRING).set_s(std::string(kAutoPads[static_cast<std::size_t>(mode)]));
-  }
-  void operator()(std::string_view name, Gelu::Approximation approximation) {
-    if (approximation == Gelu::Approximation::tanh) add(name, Attribute::STRING).set_s("tanh");
+  void operator()(std::string_view name, auto choice, Spellings spellings) {
+    if (const auto index = static_cast<std::size_t>(choice); index > 0)
+      add(name, Attribute::STRING).set_s(std::string(spellings.begin()[index]));
   }
 
-  void old_axes() {}
+  void old_input(std::string_view /*name*/) {}
   void ignore(std::string_view /*name*/) {}
   void only(std::string_view /*name*/, const Integers& /*supported*/) {}
   void require(std::string_view /*name*/) {}
@@ -247,32 +209,42 @@ class Writer {
   proto::NodeProto& node_;
 };
 
+template <class Kind>
+void add_each_kind(std::vector<Op>& ops) {
+  if constexpr (requires { Kind::kSignatures; }) {
+    for (std::size_t i = 0; i < Kind::kSignatures.size(); ++i)
+      ops.emplace_back(Kind{static_cast<Kind::Kind>(i)});
+  } else if constexpr (!std::is_same_v<Kind, ReduceMean>) {  // Only passes make that of a Reduce.
+    ops.emplace_back(Kind{});
+  }
+}
+
 template <class... Kinds>
 std::vector<Op> one_of_each(std::type_identity<std::variant<Kinds...>> /*variant*/) {
-  return {Kinds{}...};
+  std::vector<Op> ops;
+  (add_each_kind<Kinds>(ops), ...);
+  return ops;
 }
 
 }  // namespace
 
-Operator read_operator(const proto::NodeProto& node) {
-  if (has_type(node, "Dropout")) return {Identity{}};
-  // The importer supplies the other inputs of these.
-  if (has_type(node, "Neg")) return Reader(node).finish(Mul{});
-  if (has_type(node, "Max") || has_type(node, "Min")) return Reader(node).finish(Clip{});
+Op find_operator(const proto::NodeProto& node) {
   static const std::vector<Op> kDefaults = one_of_each(std::type_identity<Op>());
   const auto found = std::ranges::find_if(
       kDefaults, [&](const Op& op) { return has_type(node, signature(op).name); });
   if (found == kDefaults.end()) unsupported("the operator is not supported");
-  Op op = *found;
-  Reader reader(node);
-  std::visit(Attributes<Reader>{reader}, op);
-  return reader.finish(std::move(op));
+  return *found;
+}
+
+void read_attributes_into(AttributeReader& reader, Op& op) {
+  std::visit(Attributes<AttributeReader>{reader}, op);
 }
 
 void write_operator(Op op, proto::NodeProto& node) {
   node.set_op_type(std::string(signature(op).name));
   Writer writer(node);
   std::visit(Attributes<Writer>{writer}, op);
+  if (is<Split>(op) && node.input_size() == 1) writer("num_outputs", std::get<Split>(op).parts);
 }
 
 }  // namespace qfuse::onnx

@@ -4,9 +4,11 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
+#include <string_view>
+#include <utility>
 
 #include "graph/ops.h"
+#include "onnx/attribute_reader.h"
 
 // Operators and their attributes, from and to protobuf.
 
@@ -23,16 +25,26 @@ inline bool has_type(const proto::NodeProto& node, std::string_view type) {
   return is_standard_domain(node.domain()) && node.op_type() == type;
 }
 
-struct Operator {
-  graph::Op op;
-  /// An attribute in older opsets. Unless it is empty, it becomes the second input.
-  std::vector<std::int64_t> axes;
-};
+/// Whether this input may be absent although a later one is not. The graph has an empty constant.
+inline bool may_be_gap(const graph::Op& op, std::size_t input) {
+  if (graph::is<graph::Resize>(op)) return input > 0;
+  return graph::is<graph::Pad, graph::Slice>(op) && input >= signature(op).fewest_inputs;
+}
 
-/// Throws Unsupported for an operator, an attribute or a value of one that qfuse does not know.
-Operator read_operator(const proto::NodeProto& node);
+/// The operator of this type, with default attributes. Throws Unsupported if there is none.
+graph::Op find_operator(const proto::NodeProto& node);
 
-/// Sets the type and the attributes of `node`, as of kExportedOpset.
+/// Throws Unsupported for a value that qfuse does not know.
+void read_attributes_into(AttributeReader& reader, graph::Op& op);
+
+template <class Kind>
+Kind read_attributes(AttributeReader& reader, Kind defaults = {}) {
+  graph::Op op = std::move(defaults);
+  read_attributes_into(reader, op);
+  return std::get<Kind>(std::move(op));
+}
+
+/// Sets the type and the attributes of `node`, which has its inputs, as of kExportedOpset.
 void write_operator(graph::Op op, proto::NodeProto& node);
 
 }  // namespace qfuse::onnx

@@ -24,6 +24,9 @@ Tensor take_constant(proto::NodeProto& node, const ExternalData& external);
 
 Tensor integer_list(std::span<const std::int64_t> values);
 
+/// For an integer type, -infinity gives its lowest number.
+Tensor scalar(float value, DType type);
+
 graph::DeclaredShape read_declared_shape(const proto::ValueInfoProto& port);
 void write_port(const graph::Graph& graph, const graph::Port& port, proto::ValueInfoProto& out);
 

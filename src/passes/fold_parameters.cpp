@@ -11,10 +11,18 @@ using namespace graph;
 
 namespace {
 
+/// Back ends run only pointwise and window operators on inputs that are all constants.
 bool no_back_end_runs(const Graph& graph, NodeId node) {
-  return is<ShapeOf, Gather, Concat>(graph.node(node).op) ||
-         !is_run_time_type(graph.type(graph.input(node, 0))) ||
-         !is_run_time_type(graph.type(graph.output(node)));
+  const auto is_activation = [&](ValueId value) {
+    const DType type = graph.type(value);
+    return type == DType::f32 || type == DType::f16 || is_integer_code(type);
+  };
+  const Op& op = graph.node(node).op;
+  const bool runs = is_unary(op) || is_binary(op) || is_reshape(op) || has_weights(op) ||
+                    is<BatchNorm, MaxPool, AveragePool, GlobalAveragePool, GlobalMaxPool,
+                       ReduceMean, Transpose, Cast, Quantize, Dequantize>(op);
+  return !graph.is_run_time(graph.output(node)) &&
+         !(runs && is_activation(graph.input(node, 0)) && is_activation(graph.output(node)));
 }
 
 /// The codes behind the weights of `node` if it reads them straight from a Dequantize, else the

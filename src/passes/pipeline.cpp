@@ -17,6 +17,7 @@
 #include "passes/rearrange_weight_codes.h"
 #include "passes/remove_dead_nodes.h"
 #include "passes/remove_identities.h"
+#include "passes/simplify_operators.h"
 #include "passes/transpose_means.h"
 
 namespace qfuse::passes {
@@ -30,6 +31,7 @@ struct Pass {
 
 constexpr std::array kPipeline{
     Pass{"remove_identities", remove_identities},
+    Pass{"simplify_operators", simplify_operators, false},
     Pass{"rearrange_weight_codes", rearrange_weight_codes},
     Pass{"fold_parameters", fold_parameters, false},
     Pass{"fold_constants", fold_constants},

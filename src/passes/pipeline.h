@@ -19,8 +19,7 @@ std::vector<std::string_view> pass_names();
 /// Whatever is disabled, afterwards:
 /// - every parameter (see graph::Signature) is a constant, except that the weights of a Conv, Gemm
 ///   or MatMul may be the result of a Dequantize of constant 8-bit codes;
-/// - no ShapeOf, Gather or Concat is left, and all data inputs and results of nodes are f32, f16,
-///   i8 or u8;
+/// - no ShapeOf, Range, Split or MoveBlocks is left, and results of nodes have run-time types;
 /// - a value that has a name of the imported graph holds exactly what it held there.
 /// With fold_constants disabled, nodes may remain whose data inputs are all constants.
 void optimize(graph::Graph& graph, const std::vector<std::string>& disabled,

@@ -141,18 +141,13 @@ TEST_F(Import, ReadsRawAndTypedData) {
   EXPECT_THAT(to_floats(run({1}, {0})), ElementsAre(96.25));
 }
 
-TEST_F(Import, TakesNegAndAMaxOrMinWithOneNumber) {
+TEST_F(Import, TakesNegMaxAndMin) {
   initializer("low", TensorProto::FLOAT, {}).add_float_data(-1);
   initializer("high", TensorProto::FLOAT, {1, 1}).add_float_data(2);
   node("Neg", "", {"x"}, {"a"});
   node("Min", "", {"high", "a"}, {"b"});
   node("Max", "", {"b", "low"}, {"y"});
   EXPECT_THAT(to_floats(run({1, 3}, {-5, 0.5F, 5})), ElementsAre(2, -0.5F, -1));
-}
-
-TEST_F(Import, RefusesTheMaxOfTwoTensors) {
-  node("Max", "max", {"x", "x"}, {"y"});
-  EXPECT_THAT(error(), HasSubstr("Max 'max': it is supported only between one tensor and one"));
 }
 
 TEST_F(Import, TakesAMeanWithTheChannelsLast) {
@@ -181,13 +176,13 @@ TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
   initializer("fp8", 17, {}).add_int32_data(0);
   initializer("nibble", 22, {}).add_int32_data(0);
   node("QuantizeLinear", "q8", {"x", "scale", "fp8"}, {"a"});
-  node("Softsign", "gate", {"a"}, {"b"});
+  node("Atanh", "gate", {"a"}, {"b"});
   node("Relu", "innocent", {"b"}, {"c"});
   node("QuantizeLinear", "late8", {"c", "scale", "fp8"}, {"c8"});
   node("DequantizeLinear", "dq8", {"c8", "scale", "fp8"}, {"c32"});
   node("Relu", "foreign", {"c32"}, {"d"}).set_domain("com.example");
-  node("MatMul", "attention", {"d", "d"}, {"e"});
-  set(node("Concat", "join", {"e", "e"}, {"f"}), "axis", 1);
+  node("Conv", "correlation", {"d", "d"}, {"e"});
+  node("Concat", "join", {"e", "e"}, {"f"});
   set(node("Relu", "odd", {"f"}, {"g"}), "slope", 1);
   set(node("QuantizeLinear", "blocked", {"g", "scale"}, {"h"}), "block_size", 32);
   node("DequantizeLinear", "dq4", {"h", "scale", "nibble"}, {"i"});
@@ -195,9 +190,9 @@ TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
   const std::string message = error();
   for (const char* line :
        {"QuantizeLinear 'q8': it quantizes to float8e4m3", "QuantizeLinear 'late8'",
-        "DequantizeLinear 'dq8'", "Softsign 'gate': the operator is not supported",
-        "com.example::Relu 'foreign'", "MatMul 'attention': 'd' depends on an input",
-        "Concat 'join'", "Relu 'odd': the attribute 'slope'",
+        "DequantizeLinear 'dq8'", "Atanh 'gate': the operator is not supported",
+        "com.example::Relu 'foreign'", "Conv 'correlation': 'd' depends on an input",
+        "Concat 'join': the attribute 'axis' is missing", "Relu 'odd': the attribute 'slope'",
         "QuantizeLinear 'blocked': block_size=32",
         "DequantizeLinear 'dq4': 'nibble': the element type int4",
         "MaxPool 'argmax': its output 'y' is used"})
@@ -325,6 +320,33 @@ TEST_F(ExternalFile, NamesAMissingFile) {
               HasSubstr("none.onnx': No such"));
 }
 
+/// The operators that pick and arrange the elements of an image.
+ValueId rearranged(GraphBuilder& b, ValueId v) {
+  v = b.node("pad", Pad{Pad::Mode::reflect},
+             {v, b.integers({1, 0, 0, 1}), b.constant({}), b.integers({2, 3})});
+  v = b.resize("resize", v, {1, 1, 2, 2},
+               {Resize::Mode::linear, Resize::Coordinates::align_corners});
+  v = b.node("blocks", MoveBlocks{MoveBlocks::Kind::to_depth, 2}, {v});
+  v = b.node("split", Split{1, 1, 3}, {b.slice("slice", v, -1, 9, 0, -2)});
+  v = b.node("tile", Tile{}, {v, b.integers({1, 1, 1, 2})});
+  return b.node("expand", Expand{}, {v, b.integers({2, 1, 1, 1, 1})});
+}
+
+/// The operators that work along an axis, or on indices and booleans.
+ValueId ranked(GraphBuilder& b, ValueId v) {
+  v = b.node("layer", Normalize{Normalize::Kind::layer, 0.1F, 2},
+             {v, b.random(DType::f32, {b.shape(v).back()})});
+  v = b.node("product", MatrixProduct{}, {v, b.node("mirror", Transpose{{0, 1, 3, 2}}, {v})});
+  v = b.node("exp", Math{Math::Kind::exp}, {b.node("log", Softmax{Softmax::Kind::log, 1}, {v})});
+  v = b.node("norm2", Reduce{Reduce::Kind::l2, false}, {v, b.integers({2})});
+  const ValueId top = b.node("top", TopK{1, false, true}, {v, b.integers({3})});
+  const ValueId least = b.node("least", ArgExtreme{ArgExtreme::Kind::min, 2, true, true}, {top});
+  const ValueId range =
+      b.node("range", Range{}, {b.integers({0}), b.integers({2}), b.integers({1})});
+  const ValueId is_less = b.node("less", Combine{Combine::Kind::less}, {least, range});
+  return b.node("where", Where{}, {is_less, least, range});
+}
+
 /// Has every operator, with attributes that differ from their defaults.
 Graph varied_graph() {
   GraphBuilder b(Seed{3});
@@ -340,6 +362,8 @@ Graph varied_graph() {
   for (const Op& op : std::vector<Op>{Pow{}, Sub{}, PRelu{}, Mul{}, Div{}, Clip{}})
     v = b.node(std::string(signature(op).name), op, {v, b.random(DType::f32, {}, 0.1F, 0.2F)});
   v = b.node("transpose", Transpose{{0, 1, 3, 2}}, {v});
+  const ValueId moved = rearranged(b, x);
+  const ValueId indices = ranked(b, v);
   v = b.max_pool("max", b.relu("relu", v), {.kernel = {2, 2}, .auto_pad = AutoPad::same_lower});
   v = b.node("average", AveragePool{{{3, 3}, {2, 2}, {}, {1, 1, 1, 1}, {}, true}, true}, {v});
   const ValueId mean = b.node("mean", ReduceMean{false}, {v, b.integers({-1, -2})});
@@ -356,7 +380,7 @@ Graph varied_graph() {
   const ValueId scales = b.random(DType::f32, {3}, 0.1F, 0.2F);
   v = b.node("q", Quantize{-1, DType::i8}, {v, scales});
   v = b.node("dq", Dequantize{-1, DType::f16}, {v, scales});
-  return b.finish_unbound({b.node("y", Identity{}, {v}), mean});
+  return b.finish_unbound({b.node("y", Identity{}, {v}), mean, moved, indices});
 }
 
 TEST(Export, RoundTripsEveryOperator) {

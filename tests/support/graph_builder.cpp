@@ -99,6 +99,30 @@ ValueId GraphBuilder::max_pool(const std::string& name, ValueId x, graph::Window
   return node(name, graph::MaxPool{std::move(window)}, {x});
 }
 
+ValueId GraphBuilder::concat(const std::string& name, std::vector<ValueId> parts,
+                             std::int64_t axis) {
+  return node(name, graph::Concat{axis}, std::move(parts));
+}
+
+ValueId GraphBuilder::slice(const std::string& name, ValueId x, std::int64_t axis,
+                            std::int64_t start, std::int64_t end, std::int64_t step) {
+  return node(name, graph::Slice{},
+              {x, integers({start}), integers({end}), integers({axis}), integers({step})});
+}
+
+ValueId GraphBuilder::pad(const std::string& name, ValueId x, const std::vector<std::int64_t>& pads,
+                          graph::Pad::Mode mode, float value) {
+  return node(name, graph::Pad{mode},
+              {x, integers(pads), constant(tensor_of(graph_.type(x), {}, {value}))});
+}
+
+ValueId GraphBuilder::resize(const std::string& name, ValueId x, const std::vector<float>& scales,
+                             graph::Resize op) {
+  return node(
+      name, std::move(op),
+      {x, constant(Tensor()), constant(tensor_of(DType::f32, {std::ssize(scales)}, scales))});
+}
+
 ValueId GraphBuilder::quantize(const std::string& name, ValueId x, const CodeOptions& options) {
   return node(name, graph::Quantize{}, with_parameters(x, graph_.type(x), options));
 }

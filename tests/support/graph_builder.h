@@ -64,6 +64,15 @@ class GraphBuilder {
   ValueId relu(const std::string& name, ValueId x);
   ValueId add(const std::string& name, ValueId a, ValueId b);
   ValueId max_pool(const std::string& name, ValueId x, graph::WindowAttributes window);
+  ValueId concat(const std::string& name, std::vector<ValueId> parts, std::int64_t axis = 1);
+  ValueId slice(const std::string& name, ValueId x, std::int64_t axis, std::int64_t start,
+                std::int64_t end, std::int64_t step = 1);
+  /// `pads` are those before each axis, then those after each.
+  ValueId pad(const std::string& name, ValueId x, const std::vector<std::int64_t>& pads,
+              graph::Pad::Mode mode = graph::Pad::Mode::constant, float value = 0);
+  /// One scale for each axis.
+  ValueId resize(const std::string& name, ValueId x, const std::vector<float>& scales,
+                 graph::Resize op = {});
   ValueId quantize(const std::string& name, ValueId x, const CodeOptions& options = {});
   ValueId dequantize(const std::string& name, ValueId codes, const CodeOptions& options = {});
   /// The nodes NAME_q and NAME_dq.

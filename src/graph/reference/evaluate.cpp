@@ -2,28 +2,34 @@
 
 #include "core/elements.h"
 #include "core/error.h"
-#include "graph/permutation.h"
 #include "graph/reference/reference.h"
 
 namespace qfuse::graph::reference {
 namespace {
 
-Tensor from_integers(DType type, const Shape& shape, const std::vector<std::int64_t>& values) {
-  Tensor result(type, shape);
-  if (type == DType::i64) {
-    std::ranges::copy(values, result.values<std::int64_t>().begin());
-  } else {
-    std::ranges::copy(values, result.values<std::int32_t>().begin());
-  }
-  return result;
-}
-
-Tensor converted(const Tensor& x, DType type) {
-  if (x.type() == type) return x;
-  if (type == DType::i64 || type == DType::i32)
-    return from_integers(type, x.shape(), integers_of(x));
-  if (x.type() == DType::f32) return from_floats(type, x.shape(), x.values<float>());
-  return from_floats(type, x.shape(), to_floats(x));
+/// Multiplies each matrix of `a` [..., M, K] with that of `b` [..., K, N].
+Tensor multiply_batches(const Tensor& a, const Tensor& b) {
+  const auto leading = [](const Tensor& x) {
+    return Shape(x.shape().begin(), x.shape().end() - 2);
+  };
+  const Shape batch = broadcast_shapes(leading(a), leading(b)).value_or(Shape{});
+  const std::int64_t count = element_count(batch);
+  const auto matrices = [&](const Tensor& x) {
+    Shape shape = batch;
+    shape.insert(shape.end(), x.shape().end() - 2, x.shape().end());
+    return broadcast(x, shape).reshaped({count, shape[batch.size()], shape.back()});
+  };
+  const auto matrix = [](const Tensor& stack, std::int64_t i) {
+    return gather(stack, {i}, 0).reshaped({stack.shape()[1], stack.shape()[2]});
+  };
+  const Tensor left = matrices(a);
+  const Tensor right = matrices(b);
+  const Tensor zeros(DType::f32, {left.shape()[1], right.shape()[2]});
+  std::vector<Tensor> products;
+  products.reserve(count);
+  for (std::int64_t i = 0; i < count; ++i)
+    products.push_back(multiply({}, matrix(left, i), matrix(right, i), zeros));
+  return concatenate(products, 0, {count * zeros.size()});
 }
 
 /// Results are converted to the node's type afterwards.
@@ -41,14 +47,61 @@ struct Evaluator {
   Tensor operator()(const GlobalMaxPool&) const { return pool_globally(Reduction::max); }
   Tensor operator()(const GlobalAveragePool&) const { return pool_globally(Reduction::mean); }
 
-  Tensor operator()(const ReduceMean&) const {
-    const Shape& image = in[0].shape;
-    if (are_spatial_axes(integers_of(tensor(1)), image.size(), Channels::first))
-      return pool_globally(Reduction::mean);
-    const Permutation axes = to_channels_first(image.size());
-    const Tensor planes = transpose(floats(0), axes, permuted(image, axes));
-    return pool(planes, global_window(planes.shape()), Reduction::mean, {image[0], image.back()})
-        .reshaped(shape);
+  Tensor operator()(const Math& op) const { return map_numbers(op, tensor(0)); }
+  Tensor operator()(const Softmax& op) const { return softmax(op, tensor(0)); }
+  Tensor operator()(const ReduceMean&) const { return (*this)(Reduce{Reduce::Kind::mean}); }
+  Tensor operator()(const MatMul&) const { return (*this)(MatrixProduct{}); }
+  Tensor operator()(const Where&) const { return select(spread(0), spread(1), spread(2)); }
+  Tensor operator()(const Expand&) const { return spread(0); }
+  Tensor operator()(const Tile&) const { return tile(tensor(0), shape); }
+  Tensor operator()(const Slice& op) const { return slice(tensor(0), slice_of(op, in)); }
+  Tensor operator()(const Split& op) const { return slice(tensor(0), slice_of(op, in)); }
+  Tensor operator()(const Resize& op) const { return resize(op, tensor(0), resize_of(op, in)); }
+
+  Tensor operator()(const Combine& op) const {
+    return combine_numbers(op, spread(0), spread(1), type);
+  }
+
+  Tensor operator()(const Reduce& op) const {
+    return reduce(op.kind, tensor(0), reduced_axes(op, in), shape);
+  }
+
+  Tensor operator()(const ArgExtreme& op) const {
+    return find_extreme(op, tensor(0)).reshaped(shape);
+  }
+
+  Tensor operator()(const TopK& op) const {
+    return top(op, tensor(0), shape[resolve_axis(op.axis, shape.size())]);
+  }
+
+  Tensor operator()(const Pad& op) const {
+    return pad(tensor(0), op.mode, pads_of(in), is_given(in, 2) ? tensor(2) : Tensor(type, {}));
+  }
+
+  Tensor operator()(const MoveBlocks& op) const {
+    const BlockMoves moves = moves_of(op, in[0].shape);
+    return transpose(tensor(0).reshaped(moves.parts), moves.permutation).reshaped(shape);
+  }
+
+  Tensor operator()(const Range&) const {
+    std::vector<double> values(shape[0]);
+    const double start = number(0);
+    const double step = number(2);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = start + static_cast<double>(i) * step;
+    return from_doubles(type, shape, values);
+  }
+
+  Tensor operator()(const Normalize& op) const {
+    const auto parameter = [&](std::size_t input) {
+      if (op.kind == Normalize::Kind::layer) return spread(input);
+      Shape channels(shape.size(), 1);
+      channels[1] = shape[1];
+      return broadcast(tensor(input).reshaped(channels), shape);
+    };
+    const Tensor standard = standardize(tensor(0), normalized_run(op, shape), op.epsilon);
+    const Tensor scaled = combine_numbers(Mul{}, standard, parameter(1), DType::f64);
+    return in.size() > 2 ? combine_numbers(Add{}, scaled, parameter(2), type) : scaled;
   }
 
   Tensor operator()(const Conv& conv) const {
@@ -62,30 +115,42 @@ struct Evaluator {
     return multiply(gemm, floats(0), floats(1), addend);
   }
 
-  Tensor operator()(const MatMul&) const {
-    const std::int64_t features = in[1].shape[0];
-    const std::int64_t rows = tensor(0).size() / features;
-    const Tensor zeros(DType::f32, {rows, shape.back()});
-    return multiply({}, floats(0).reshaped({rows, features}), floats(1), zeros).reshaped(shape);
+  Tensor operator()(const MatrixProduct&) const {
+    const std::int64_t features = in[0].shape.back();
+    Tensor a = floats(0);
+    Tensor b = floats(1);
+    if (b.shape().size() == 1) b = b.reshaped({features, 1});
+    if (a.shape().size() == 1 || b.shape().size() == 2)
+      a = a.reshaped({a.size() / features, features});
+    return multiply_batches(a, b).reshaped(shape);
   }
 
   Tensor operator()(const BatchNorm& norm) const {
     return normalize(floats(0), {floats(1), floats(2), floats(3), floats(4)}, norm.epsilon);
   }
 
+  Tensor operator()(const Clip& op) const {
+    if (is_half_or_single()) return operator()<Clip>(op);
+    Tensor x = tensor(0);
+    for (std::size_t i = 1; i < in.size(); ++i)
+      x = combine_numbers(Combine{i == 1 ? Combine::Kind::max : Combine::Kind::min}, x,
+                          broadcast(tensor(i).reshaped({}), shape), type);
+    return x;
+  }
+
   Tensor operator()(const Unary auto& op) const {
     std::vector<double> parameters;
-    for (std::size_t i = 1; i < in.size(); ++i)
-      parameters.push_back(read_element(tensor(i).bytes().data(), in[i].type, 0));
+    for (std::size_t i = 1; i < in.size(); ++i) parameters.push_back(number(i));
     return map_elements(op, floats(0), parameters);
   }
 
   Tensor operator()(const Binary auto& op) const {
+    if (!is_half_or_single()) return combine_numbers(op, spread(0), spread(1), type);
     return combine_elements(op, broadcast(floats(0), shape), broadcast(floats(1), shape));
   }
 
   Tensor operator()(const Transpose& op) const {
-    return transpose(tensor(0), permutation_of(op, shape.size()), shape);
+    return transpose(tensor(0), permutation_of(op, shape.size()));
   }
 
   Tensor operator()(const MaxPool& op) const {
@@ -108,8 +173,8 @@ struct Evaluator {
   }
 
   Tensor operator()(const Gather& op) const {
-    return gather(tensor(0), integers_of(tensor(1)), resolve_axis(op.axis, in[0].shape.size()),
-                  shape);
+    return gather(tensor(0), integers_of(tensor(1)), resolve_axis(op.axis, in[0].shape.size()))
+        .reshaped(shape);
   }
 
   Tensor operator()(const Concat& op) const {
@@ -125,6 +190,13 @@ struct Evaluator {
   }
 
   Tensor floats(std::size_t input) const { return converted(tensor(input), DType::f32); }
+
+  Tensor spread(std::size_t input) const { return broadcast(tensor(input), shape); }
+  bool is_half_or_single() const { return type == DType::f32 || type == DType::f16; }
+
+  double number(std::size_t input) const {
+    return read_element(tensor(input).bytes().data(), in[input].type, 0);
+  }
 
   Tensor pool_globally(Reduction reduction) const {
     return pool(floats(0), global_window(in[0].shape), reduction, shape);

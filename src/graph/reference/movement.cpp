@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <functional>
 
+#include "graph/permutation.h"
 #include "graph/reference/reference.h"
 
 namespace qfuse::graph::reference {
@@ -9,55 +11,101 @@ std::int64_t count_before(const Shape& shape, std::size_t axis) {
   return element_count({shape.begin(), shape.begin() + static_cast<std::ptrdiff_t>(axis)});
 }
 
-}  // namespace
-
-Tensor broadcast(const Tensor& x, const Shape& shape) {
-  if (x.shape() == shape) return x;
-  Shape source = x.shape();
-  source.insert(source.begin(), shape.size() - source.size(), 1);
-  Tensor result(DType::f32, shape);
-  const float* in = x.values<float>().data();
-  float* out = result.values<float>().data();
-  for (std::int64_t i = 0; i < result.size(); ++i) {
+/// A step along an axis of the result moves by its pitch, in elements, through x.
+Tensor strided(const Tensor& x, const std::vector<std::int64_t>& pitches, const Shape& shape) {
+  const std::int64_t bytes = size_of(x.type());
+  Tensor result(x.type(), shape);
+  const std::byte* in = x.bytes().data();
+  std::byte* out = result.bytes().data();
+  for (std::int64_t i = 0, count = result.size(); i < count; ++i) {
     std::int64_t rest = i;
     std::int64_t offset = 0;
-    std::int64_t pitch = 1;
-    for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis]) {
-      if (source[axis] > 1) offset += rest % shape[axis] * pitch;
-      pitch *= source[axis];
-    }
-    out[i] = in[offset];
+    for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
+      offset += rest % shape[axis] * pitches[axis];
+    out = std::copy_n(in + offset * bytes, bytes, out);
   }
   return result;
 }
 
-Tensor gather(const Tensor& data, const std::vector<std::int64_t>& indices, std::size_t axis,
-              const Shape& shape) {
-  const std::int64_t rows = count_before(data.shape(), axis);
-  const std::int64_t extent = data.shape()[axis];
-  const std::int64_t run = std::ssize(data.bytes()) / rows / extent;
-  Tensor result(data.type(), shape);
+/// Index i along `axis` of the result is index source(i) of x, or `filler` if there is none.
+Tensor pick(const Tensor& x, std::size_t axis, std::int64_t length,
+            const std::function<std::optional<std::int64_t>(std::int64_t)>& source,
+            const Tensor& filler = {}) {
+  Shape shape = x.shape();
+  const std::int64_t extent = shape[axis];
+  shape[axis] = length;
+  const std::int64_t run = count_after(shape, axis) * size_of(x.type());
+  Tensor result(x.type(), shape);
   std::byte* out = result.bytes().data();
-  for (std::int64_t row = 0; row < rows; ++row)
-    for (const std::int64_t index : indices)
-      out = std::copy_n(&data.bytes()[(row * extent + (index + extent) % extent) * run], run, out);
+  for (std::int64_t row = 0, rows = count_before(shape, axis); row < rows; ++row) {
+    for (std::int64_t i = 0; i < length; ++i) {
+      if (const std::optional<std::int64_t> index = source(i))
+        out = std::copy_n(x.bytes().data() + (row * extent + *index) * run, run, out);
+      else
+        for (const std::byte* end = out + run; out < end;)
+          out = std::ranges::copy(filler.bytes(), out).out;
+    }
+  }
   return result;
 }
 
-Tensor transpose(const Tensor& x, const std::vector<std::size_t>& permutation, const Shape& shape) {
-  const std::int64_t bytes = std::ssize(x.bytes()) / x.size();
-  std::vector<std::int64_t> pitches(shape.size(), bytes);
-  for (std::size_t axis = shape.size(); axis-- > 1;)
-    pitches[axis - 1] = pitches[axis] * x.shape()[axis];
-  Tensor result(x.type(), shape);
-  const std::byte* in = x.bytes().data();
-  std::byte* out = result.bytes().data();
-  for (std::int64_t i = 0, count = x.size(); i < count; ++i) {
-    std::int64_t rest = i;
-    std::int64_t offset = 0;
-    for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
-      offset += rest % shape[axis] * pitches[permutation[axis]];
-    out = std::copy_n(in + offset, bytes, out);
+}  // namespace
+
+std::int64_t count_after(const Shape& shape, std::size_t axis) {
+  return element_count({shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, shape.end()});
+}
+
+Tensor broadcast(const Tensor& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  std::vector<std::int64_t> pitches(shape.size() - x.shape().size());
+  for (std::size_t axis = 0; axis < x.shape().size(); ++axis)
+    pitches.push_back(x.shape()[axis] > 1 ? count_after(x.shape(), axis) : 0);
+  return strided(x, pitches, shape);
+}
+
+Tensor transpose(const Tensor& x, const std::vector<std::size_t>& permutation) {
+  std::vector<std::int64_t> pitches;
+  pitches.reserve(permutation.size());
+  for (const std::size_t axis : permutation) pitches.push_back(count_after(x.shape(), axis));
+  return strided(x, pitches, permuted(x.shape(), permutation));
+}
+
+Tensor gather(const Tensor& data, const std::vector<std::int64_t>& indices, std::size_t axis) {
+  const std::int64_t extent = data.shape()[axis];
+  return pick(data, axis, std::ssize(indices),
+              [&](std::int64_t i) { return (indices[i] + extent) % extent; });
+}
+
+Tensor slice(Tensor x, const std::vector<SliceAxis>& axes) {
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    const SliceAxis& cut = axes[axis];
+    if (cut.output == x.shape()[axis] && cut.step == 1) continue;
+    x = pick(x, axis, cut.output, [&](std::int64_t i) { return cut.start + i * cut.step; });
+  }
+  return x;
+}
+
+Tensor pad(Tensor x, Pad::Mode mode, const std::vector<PadAxis>& axes, const Tensor& value) {
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    if (axes[axis].before == 0 && axes[axis].after == 0) continue;
+    const auto source = [&](std::int64_t i) { return pad_source(mode, axes[axis], i); };
+    x = pick(x, axis, axes[axis].output(), source, value);
+  }
+  return x;
+}
+
+Tensor tile(Tensor x, const Shape& shape) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    x = pick(x, axis, shape[axis], [&](std::int64_t i) { return i % x.shape()[axis]; });
+  return x;
+}
+
+Tensor select(const Tensor& condition, const Tensor& chosen, const Tensor& otherwise) {
+  const std::int64_t bytes = size_of(chosen.type());
+  Tensor result(chosen.type(), chosen.shape());
+  for (std::int64_t i = 0; i < result.size(); ++i) {
+    const Tensor& side = condition.values<std::uint8_t>()[i] != 0 ? chosen : otherwise;
+    std::copy_n(&side.bytes()[i * bytes], bytes, &result.bytes()[i * bytes]);
   }
   return result;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/infer.h"
+#include "graph/movement.h"
 #include "graph/window.h"
 
 // The arithmetic of the interpreter.
@@ -24,8 +25,6 @@ Tensor multiply(const Gemm& gemm, const Tensor& a, const Tensor& b, const Tensor
 
 enum class Reduction : std::uint8_t { max, mean, mean_with_padding };
 Tensor pool(const Tensor& x, const Window& window, Reduction reduction, const Shape& shape);
-
-Tensor broadcast(const Tensor& x, const Shape& shape);
 
 /// A Unary operator; `parameters` are its other inputs.
 Tensor map_elements(const Op& op, const Tensor& x, const std::vector<double>& parameters);
@@ -56,9 +55,38 @@ Tensor dequantize(const Tensor& codes, const Scaling& scaling);
 
 // These take any type.
 
-Tensor gather(const Tensor& data, const std::vector<std::int64_t>& indices, std::size_t axis,
+std::vector<double> doubles_of(const Tensor& x);
+
+/// They convert as a Cast does. from_integers() gives no floats.
+Tensor from_doubles(DType type, const Shape& shape, const std::vector<double>& values);
+Tensor from_integers(DType type, const Shape& shape, const std::vector<std::int64_t>& values);
+Tensor converted(const Tensor& x, DType type);
+
+Tensor map_numbers(const Math& op, const Tensor& x);
+
+/// A Combine, Add, Sub, Mul or Div on tensors of one shape.
+Tensor combine_numbers(const Op& op, const Tensor& a, const Tensor& b, DType type);
+
+Tensor reduce(Reduce::Kind kind, const Tensor& x, const std::vector<bool>& axes,
               const Shape& shape);
-Tensor transpose(const Tensor& x, const std::vector<std::size_t>& permutation, const Shape& shape);
+Tensor softmax(const Softmax& op, const Tensor& x);
+Tensor find_extreme(const ArgExtreme& op, const Tensor& x);
+Tensor top(const TopK& op, const Tensor& x, std::int64_t count);
+Tensor resize(const Resize& op, Tensor x, const std::vector<ResizeAxis>& axes);
+
+/// Brings each `run` of elements to mean 0 and variance 1. Gives f64.
+Tensor standardize(const Tensor& x, std::int64_t run, float epsilon);
+
+/// How many elements a step along `axis` passes.
+std::int64_t count_after(const Shape& shape, std::size_t axis);
+
+Tensor broadcast(const Tensor& x, const Shape& shape);
+Tensor transpose(const Tensor& x, const std::vector<std::size_t>& permutation);
+Tensor gather(const Tensor& data, const std::vector<std::int64_t>& indices, std::size_t axis);
+Tensor slice(Tensor x, const std::vector<SliceAxis>& axes);
+Tensor pad(Tensor x, Pad::Mode mode, const std::vector<PadAxis>& axes, const Tensor& value);
+Tensor tile(Tensor x, const Shape& shape);
+Tensor select(const Tensor& condition, const Tensor& chosen, const Tensor& otherwise);
 Tensor concatenate(const std::vector<Tensor>& parts, std::size_t axis, const Shape& shape);
 
 }  // namespace qfuse::graph::reference

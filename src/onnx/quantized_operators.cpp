@@ -1,0 +1,195 @@
+#include <map>
+#include <string_view>
+
+#include "onnx/operators.h"
+#include "onnx/translation.h"
+
+// The operator form of quantization: ONNX's own, and that of ONNX Runtime's domain com.microsoft.
+// Most take each tensor as three inputs in a row: codes, scale and optional zero point.
+
+namespace qfuse::onnx {
+namespace {
+
+using namespace graph;
+
+std::vector<ValueId> with_parameters(const Translation& node, ValueId x, std::size_t scale) {
+  std::vector inputs{x, node.input(scale)};
+  if (const std::optional<ValueId> zero = node.optional_input(scale + 1)) inputs.push_back(*zero);
+  return inputs;
+}
+
+/// The real values of the codes that are input number `first`.
+ValueId real(Translation& node, std::size_t first, std::int64_t axis = 1) {
+  return node.add(Dequantize{axis, DType::f32},
+                  with_parameters(node, node.input(first), first + 1));
+}
+
+/// Without a zero point, the codes have the type of input number `like`.
+void define_codes(Translation& node, ValueId y, std::size_t scale, std::size_t like = 0) {
+  const DType type = node.type(node.optional_input(scale + 1).value_or(node.input(like)));
+  node.define(Quantize{.output_type = type}, with_parameters(node, y, scale));
+}
+
+/// An i32 bias is in units of the products, whose scales are inputs 1 and 4.
+ValueId real_bias(Translation& node, ValueId bias) {
+  const ValueId scales = node.add(Mul{}, {node.input(1), node.input(4)});
+  return node.add(Dequantize{-1, DType::f32}, {bias, scales});
+}
+
+Op matrix_product(const Translation& node, ValueId b) {
+  return node.graph().is_run_time(b) ? Op(MatrixProduct{}) : Op(MatMul{});
+}
+
+void linear_conv(Translation& node) {
+  std::vector inputs{real(node, 0), real(node, 3, 0)};
+  if (const std::optional<ValueId> bias = node.optional_input(8))
+    inputs.push_back(real_bias(node, *bias));
+  define_codes(node, node.add(read_attributes<Conv>(node.attributes()), inputs), 6);
+}
+
+void linear_matmul(Translation& node) {
+  const std::vector sides{real(node, 0, -2), real(node, 3, -1)};
+  define_codes(node, node.add(matrix_product(node, sides[1]), sides), 6);
+}
+
+void linear_gemm(Translation& node) {
+  Gemm gemm = read_attributes<Gemm>(node.attributes());
+  gemm.beta = gemm.alpha;
+  std::vector inputs{real(node, 0), real(node, 3, gemm.transpose_b ? 0 : 1)};
+  if (const std::optional<ValueId> bias = node.optional_input(6))
+    inputs.push_back(real_bias(node, *bias));
+  if (node.optional_input(7))
+    define_codes(node, node.add(gemm, inputs), 7);
+  else
+    node.define(gemm, inputs);
+}
+
+template <class Kind>
+void linear_unary(Translation& node) {
+  node.attributes().only("channels_last", {0});
+  define_codes(node, node.add(read_attributes<Kind>(node.attributes()), {real(node, 0)}), 3);
+}
+
+template <class Kind>
+void linear_binary(Translation& node) {
+  define_codes(node, node.add(Kind{}, {real(node, 0), real(node, 3)}), 6);
+}
+
+void linear_mean(Translation& node) {
+  const Reduce mean = read_attributes(node.attributes(), Reduce{Reduce::Kind::mean});
+  const ValueId axes = node.integers(node.attributes().old_input());
+  define_codes(node, node.add(mean, {real(node, 0), axes}), 3);
+}
+
+void linear_softmax(Translation& node) {
+  const auto opset = node.attributes().get<std::int64_t>("opset", kExportedOpset);
+  auto [op, inputs] = softmax_steps(node, Softmax::Kind::plain, real(node, 0), opset);
+  define_codes(node, node.add(std::move(op), std::move(inputs)), 3);
+}
+
+void linear_where(Translation& node) {
+  define_codes(node, node.add(Where{}, {node.input(0), real(node, 1), real(node, 4)}), 7, 1);
+}
+
+void linear_concat(Translation& node) {
+  std::vector<ValueId> parts;
+  for (std::size_t first = 2; first < node.input_count(); first += 3)
+    parts.push_back(real(node, first));
+  define_codes(node, node.add(read_attributes<Concat>(node.attributes()), parts), 0, 2);
+}
+
+/// Input number `codes` less its zero points, which are two inputs further on.
+ValueId centred(Translation& node, std::size_t codes, std::int64_t axis) {
+  const ValueId x = node.input(codes);
+  const ValueId one = node.number(1, DType::f32);
+  const std::optional<ValueId> zero = node.optional_input(codes + 2);
+  if (!zero) return node.add(Dequantize{}, {x, one});
+  if (node.graph().is_run_time(*zero))
+    return node.add(Sub{}, {node.add(Dequantize{}, {x, one}), node.add(Cast{}, {*zero})});
+  // Not by its shape, which would look as if it could depend on the batch size.
+  const ValueId ones = node.add(Pow{}, {node.add(Cast{}, {*zero}), node.number(0, DType::f32)});
+  return node.add(Dequantize{axis}, {x, ones, *zero});
+}
+
+void integer_product(Translation& node, const Op& op, std::int64_t x_axis, ValueId weights) {
+  const std::optional<ValueId> zero = node.optional_input(2);
+  if (!zero || !node.graph().is_run_time(*zero)) {
+    node.define(Cast{DType::i32}, {node.add(op, {centred(node, 0, x_axis), weights})});
+    return;
+  }
+  // The product still runs on codes. What each unit of the zero point adds is a constant.
+  const ValueId one = node.number(1, DType::f32);
+  const ValueId sums = node.add(op, {node.add(Dequantize{}, {node.input(0), one}), weights});
+  const ValueId ones = node.add(Expand{}, {one, node.add(ShapeOf{}, {node.input(0)})});
+  const ValueId units = node.add(Reshape{}, {node.add(Cast{}, {*zero}), node.integers({})});
+  const ValueId excess = node.add(Mul{}, {node.add(op, {ones, weights}), units});
+  node.define(Cast{DType::i32}, {node.add(Sub{}, {sums, excess})});
+}
+
+void integer_conv(Translation& node) {
+  integer_product(node, read_attributes<Conv>(node.attributes()), 1, centred(node, 1, 0));
+}
+
+void integer_matmul(Translation& node) {
+  const ValueId b = centred(node, 1, -1);
+  integer_product(node, matrix_product(node, b), -2, b);
+}
+
+void dynamic_quantize(Translation& node) {
+  const ValueId x = node.input(0);
+  const ValueId zero = node.number(0, DType::f32);
+  const ValueId one = node.number(1, DType::f32);
+  const auto bound = [&](Reduce::Kind over_all, Combine::Kind with_zero) {
+    return node.add(Combine{with_zero}, {node.add(Reduce{over_all, false}, {x}), zero});
+  };
+  const ValueId least = bound(Reduce::Kind::min, Combine::Kind::min);
+  const ValueId range = node.add(Sub{}, {bound(Reduce::Kind::max, Combine::Kind::max), least});
+  const ValueId step = node.add(Div{}, {range, node.number(255, DType::f32)});
+  const ValueId is_flat = node.add(Combine{Combine::Kind::equal}, {range, zero});
+  const ValueId scale = node.define(Where{}, {is_flat, one, step}, 1);
+  const auto steps_in = [&](ValueId value) {
+    return node.add(Math{Math::Kind::round}, {node.add(Div{}, {value, scale})});
+  };
+  const ValueId offset = node.add(Sub{}, {zero, steps_in(least)});
+  if (node.needs(2)) node.define(Quantize{}, {offset, one}, 2);
+  if (node.needs(0)) node.define(Quantize{}, {node.add(Add{}, {steps_in(x), offset}), one});
+}
+
+template <class Kind>
+void as_standard(Translation& node) {
+  const Kind op = read_attributes<Kind>(node.attributes());
+  node.define(op, node.inputs_for(op));
+}
+
+}  // namespace
+
+Translator find_quantized_operator(const proto::NodeProto& node) {
+  using Translators = std::map<std::string_view, Translator>;
+  static const Translators kStandard{
+      {"ConvInteger", integer_conv},     {"DynamicQuantizeLinear", dynamic_quantize},
+      {"MatMulInteger", integer_matmul}, {"QLinearConv", linear_conv},
+      {"QLinearMatMul", linear_matmul},
+  };
+  static const Translators kMicrosoft{
+      {"DequantizeLinear", as_standard<Dequantize>},
+      {"QGemm", linear_gemm},
+      {"QLinearAdd", linear_binary<Add>},
+      {"QLinearAveragePool", linear_unary<AveragePool>},
+      {"QLinearConcat", linear_concat},
+      {"QLinearGlobalAveragePool", linear_unary<GlobalAveragePool>},
+      {"QLinearLeakyRelu", linear_unary<LeakyRelu>},
+      {"QLinearMul", linear_binary<Mul>},
+      {"QLinearReduceMean", linear_mean},
+      {"QLinearSigmoid", linear_unary<Sigmoid>},
+      {"QLinearSoftmax", linear_softmax},
+      {"QLinearWhere", linear_where},
+      {"QuantizeLinear", as_standard<Quantize>},
+  };
+  const bool is_standard = is_standard_domain(node.domain());
+  if (!is_standard && node.domain() != "com.microsoft") return nullptr;
+  const Translators& translators = is_standard ? kStandard : kMicrosoft;
+  const auto found = translators.find(node.op_type());
+  return found != translators.end() ? found->second : nullptr;
+}
+
+}  // namespace qfuse::onnx

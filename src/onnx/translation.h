@@ -1,0 +1,115 @@
+#pragma once
+
+#include <qfuse_onnx.pb.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "graph/graph.h"
+#include "onnx/attribute_reader.h"
+#include "onnx/operators.h"
+#include "onnx/tensors.h"
+
+namespace qfuse::onnx {
+
+/// One ONNX node on its way to becoming nodes of the graph, which all take its name.
+class Translation {
+ public:
+  using ValueId = graph::ValueId;
+
+  struct Source {
+    const proto::NodeProto& node;
+    std::int64_t opset;
+    std::string name;
+    std::vector<std::string> absorbed;
+    std::vector<std::optional<ValueId>> inputs;  ///< The last is present.
+    std::vector<bool> needed;                    ///< For each output.
+    /// Whether the file has a value of this name.
+    std::function<bool(const std::string&)> is_taken;
+  };
+
+  Translation(graph::Graph& graph, Source source)
+      : graph_(graph), source_(std::move(source)), attributes_(source_.node) {}
+
+  const graph::Graph& graph() const { return graph_; }
+  const proto::NodeProto& node() const { return source_.node; }
+  std::int64_t opset() const { return source_.opset; }
+  AttributeReader& attributes() { return attributes_; }
+
+  std::size_t input_count() const { return source_.inputs.size(); }
+  std::size_t output_count() const { return source_.needed.size(); }
+  bool needs(std::size_t output) const { return output < output_count() && source_.needed[output]; }
+
+  std::optional<ValueId> optional_input(std::size_t number) const {
+    return number < input_count() ? source_.inputs[number] : std::nullopt;
+  }
+
+  ValueId input(std::size_t number) const {
+    if (const std::optional<ValueId> value = optional_input(number)) return *value;
+    unsupported("its input number {} is missing", number);
+  }
+
+  /// An empty constant stands for each optional one that is absent. A list that older opsets give
+  /// as an attribute comes last.
+  std::vector<ValueId> inputs_for(const graph::Op& op) {
+    std::vector<ValueId> inputs;
+    for (std::size_t i = 0; i < input_count(); ++i)
+      inputs.push_back(may_be_gap(op, i) && !optional_input(i) ? constant({}) : input(i));
+    if (!attributes_.old_input().empty()) inputs.push_back(integers(attributes_.old_input()));
+    return inputs;
+  }
+
+  DType type(ValueId value) const { return graph_.type(value); }
+
+  ValueId constant(Tensor tensor) { return graph_.add_constant(fresh_name(), std::move(tensor)); }
+  ValueId integers(const std::vector<std::int64_t>& values) {
+    return constant(integer_list(values));
+  }
+  ValueId number(float value, DType type) { return constant(scalar(value, type)); }
+
+  /// A step on the way.
+  ValueId add(graph::Op op, std::vector<ValueId> inputs) {
+    return graph_.add_node(source_.name, std::move(op), std::move(inputs), fresh_name());
+  }
+
+  /// The step that gives an output of the node.
+  ValueId define(graph::Op op, std::vector<ValueId> inputs, std::size_t output = 0) {
+    if (output > 0 && !needs(output)) return add(std::move(op), std::move(inputs));
+    const std::string& name = node().output(static_cast<int>(output));
+    return graph_.add_node(source_.name, std::move(op), std::move(inputs),
+                           name.empty() ? fresh_name() : name, source_.absorbed);
+  }
+
+ private:
+  std::string fresh_name() const {
+    std::string name = formatted("{}#{}", node().output(0), graph_.value_limit());
+    while (source_.is_taken(name) || graph_.find_value(name)) name += '#';
+    return name;
+  }
+
+  graph::Graph& graph_;
+  Source source_;
+  AttributeReader attributes_;
+};
+
+/// Adds the nodes for one type of ONNX node.
+using Translator = void (*)(Translation&);
+
+/// For a standard operator that is not just one of graph::Op, else null.
+Translator find_composition(const proto::NodeProto& node);
+
+/// For an operator on codes, else null. It becomes the float operator between Q/DQ nodes.
+Translator find_quantized_operator(const proto::NodeProto& node);
+
+/// As of `opset`: before 13, it flattens the axes from its own on. Gives the last step.
+std::pair<graph::Op, std::vector<graph::ValueId>> softmax_steps(Translation& node,
+                                                                graph::Softmax::Kind kind,
+                                                                graph::ValueId x,
+                                                                std::int64_t opset);
+
+}  // namespace qfuse::onnx

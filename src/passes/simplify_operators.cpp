@@ -1,0 +1,116 @@
+#include "passes/simplify_operators.h"
+
+#include <array>
+#include <cmath>
+#include <optional>
+
+#include "core/elements.h"
+#include "graph/movement.h"
+#include "graph/patch.h"
+#include "graph/permutation.h"
+#include "passes/builders.h"
+
+namespace qfuse::passes {
+
+using namespace graph;
+
+namespace {
+
+/// Each gives the value that replaces the node's result, if it has a simpler form.
+class Simpler {
+ public:
+  using Result = std::optional<ValueId>;
+
+  Simpler(const Graph& graph, NodeId id, Patch& patch)
+      : graph_(graph),
+        id_(id),
+        patch_(patch),
+        inputs_(graph.node(id).inputs),
+        shape_(graph.shape(graph.output(id))) {}
+
+  Result operator()(const auto& /*op*/) const { return std::nullopt; }
+
+  Result operator()(const MatMul& /*op*/) const {
+    if (graph_.shape(inputs_[1]).size() == 2) return std::nullopt;
+    return patch_.add(id_, MatrixProduct{}, inputs_);
+  }
+
+  Result operator()(const Split& op) const {
+    const SliceAxis part =
+        slice_of(op, operands_of(graph_, inputs_))[resolve_axis(op.axis, shape_.size())];
+    return patch_.add(
+        id_, Slice{},
+        {inputs_[0], add_integers(patch_, {part.start}),
+         add_integers(patch_, {part.start + part.output}), add_integers(patch_, {op.axis})});
+  }
+
+  Result operator()(const MoveBlocks& op) const {
+    const BlockMoves moves = moves_of(op, graph_.shape(inputs_[0]));
+    const ValueId parts = add_reshape(patch_, id_, inputs_[0], moves.parts);
+    return add_reshape(patch_, id_, patch_.add(id_, transpose_by(moves.permutation), {parts}),
+                       shape_);
+  }
+
+  Result operator()(const Combine& op) const {
+    const bool is_power = op.kind == Combine::Kind::pow;
+    if (!is_power && op.kind != Combine::Kind::min && op.kind != Combine::Kind::max)
+      return std::nullopt;
+    const std::size_t side = !is_power && graph_.known(inputs_[0]) ? 1 : 0;
+    const ValueId x = inputs_[side];
+    const Tensor* other = graph_.known(inputs_[1 - side]);
+    if (!other || other->size() != 1 || graph_.shape(x) != shape_ || !is_activation(x))
+      return std::nullopt;
+    const ValueId number = patch_.add_constant(
+        from_floats(is_power ? DType::f32 : other->type(), {}, to_floats(*other)));
+    if (is_power) return patch_.add(id_, Pow{}, {x, number});
+    if (op.kind == Combine::Kind::max) return patch_.add(id_, Clip{}, {x, number});
+    const Tensor unbounded = from_floats(other->type(), {}, std::array{-HUGE_VALF});
+    return patch_.add(id_, Clip{}, {x, patch_.add_constant(unbounded), number});
+  }
+
+  Result operator()(const Reduce& op) const {
+    if (inputs_.size() < 2 || !is_activation(inputs_[0])) return std::nullopt;
+    const Operands operands = operands_of(graph_, inputs_);
+    const auto is_spatial = [&](Channels channels) {
+      return are_spatial_axes(known_integers(operands[1]), operands[0].shape.size(), channels);
+    };
+    if (op.kind == Reduce::Kind::mean &&
+        (is_spatial(Channels::first) || is_spatial(Channels::last)))
+      return patch_.add(id_, ReduceMean{op.keep_dims}, inputs_);
+    if (op.kind != Reduce::Kind::max || !is_spatial(Channels::first)) return std::nullopt;
+    const ValueId pooled = patch_.add(id_, GlobalMaxPool{}, {inputs_[0]});
+    return op.keep_dims ? pooled : add_reshape(patch_, id_, pooled, shape_);
+  }
+
+ private:
+  bool is_activation(ValueId value) const {
+    return graph_.type(value) == DType::f32 || graph_.type(value) == DType::f16;
+  }
+
+  const Graph& graph_;
+  NodeId id_;
+  Patch& patch_;
+  const std::vector<ValueId>& inputs_;
+  const Shape& shape_;
+};
+
+}  // namespace
+
+void simplify_operators(Graph& graph, Remarks& /*remarks*/) {
+  for (const NodeId id : graph.nodes()) {
+    if (!graph.is_run_time(graph.output(id))) continue;
+    Patch patch(graph, "simplify_operators");
+    const Simpler::Result simpler = std::visit(Simpler(graph, id, patch), graph.node(id).op);
+    if (!simpler) continue;
+    // What computed a parameter that is now a constant goes with this node.
+    for (const ValueId input : graph.node(id).inputs) {
+      const std::optional<NodeId> source = graph.producer(input);
+      if (source && graph.known(input)) patch.absorb(*source, *simpler);
+    }
+    patch.replace(graph.output(id), *simpler);
+    patch.remove(id);
+    graph.apply(std::move(patch));
+  }
+}
+
+}  // namespace qfuse::passes
