@@ -176,6 +176,7 @@ bool treats_channels_alike(const plan::Step& step) {
   if (const auto* affine = std::get_if<plan::Affine>(&step))
     return affine->scale.size() == 1 && affine->bias.size() == 1;
   if (const auto* leak = std::get_if<plan::Leak>(&step)) return leak->slope.size() == 1;
+  if (const auto* constant = std::get_if<plan::Constant>(&step)) return constant->value.size() == 1;
   const auto* divide = std::get_if<plan::Divide>(&step);
   return divide == nullptr || divide->divisor.size() == 1;
 }

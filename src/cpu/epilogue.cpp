@@ -1,6 +1,8 @@
 #include "cpu/epilogue.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 
 #include "core/overloaded.h"
 
@@ -13,6 +15,54 @@ std::vector<Register> inputs_of(const plan::Step& step) {
   std::vector<Register> inputs;
   plan::for_each_argument(step, [&](Register input) { inputs.push_back(input); });
   return inputs;
+}
+
+// The steps below are too rare in networks to be compiled for each instruction set.
+
+void map(Tile tile, float* out, auto compute) {
+  for (std::int64_t row = 0; row < tile.rows * kTileChannels; row += kTileChannels)
+    for (std::int64_t i = row; i < row + tile.channels; ++i) out[i] = compute(i);
+}
+
+void apply(Tile tile, plan::Unary::Function function, const float* in, float* out) {
+  using Function = plan::Unary::Function;
+  const auto each = [&](auto of) { map(tile, out, [&](std::int64_t i) { return of(in[i]); }); };
+  switch (function) {
+    case Function::magnitude: return each([](float x) { return std::abs(x); });
+    case Function::square_root: return each([](float x) { return std::sqrt(x); });
+    case Function::sign: return each([](float x) { return x > 0 ? 1 : x < 0 ? -1 : x; });
+    case Function::floor: return each([](float x) { return std::floor(x); });
+    case Function::ceil: return each([](float x) { return std::ceil(x); });
+    case Function::nearest: return each([](float x) { return std::rint(x); });
+    case Function::truncate: return each([](float x) { return std::trunc(x); });
+    case Function::exp: return each([](float x) { return std::exp(x); });
+    case Function::log: return each([](float x) { return std::log(x); });
+    case Function::sin: return each([](float x) { return std::sin(x); });
+    case Function::cos: return each([](float x) { return std::cos(x); });
+  }
+}
+
+void apply(Tile tile, plan::Binary::Function function, const float* first, const float* second,
+           float* out) {
+  using Function = plan::Binary::Function;
+  const auto each = [&](auto of) {
+    map(tile, out, [&](std::int64_t i) { return static_cast<float>(of(first[i], second[i])); });
+  };
+  switch (function) {
+    case Function::minimum:
+      return each([](float x, float y) { return std::isnan(x) || x < y ? x : y; });
+    case Function::maximum:
+      return each([](float x, float y) { return std::isnan(x) || x > y ? x : y; });
+    case Function::remainder: return each([](float x, float y) { return std::fmod(x, y); });
+    case Function::power: return each([](float x, float y) { return std::pow(x, y); });
+    case Function::equal: return each(std::equal_to{});
+    case Function::less: return each(std::less{});
+    case Function::less_or_equal: return each(std::less_equal{});
+  }
+}
+
+void select(Tile tile, const float* condition, const float* x, const float* y, float* out) {
+  map(tile, out, [&](std::int64_t i) { return condition[i] != 0 ? x[i] : y[i]; });
 }
 
 }  // namespace
@@ -45,6 +95,7 @@ TileEpilogue::TileEpilogue(const plan::Layer& layer, const Kernels& kernels)
   };
   for (plan::Step& step : epilogue_.steps) {
     if (auto* divide = std::get_if<plan::Divide>(&step)) expand(divide->divisor);
+    if (auto* constant = std::get_if<plan::Constant>(&step)) expand(constant->value);
     if (auto* leak = std::get_if<plan::Leak>(&step)) expand(leak->slope);
     if (auto* affine = std::get_if<plan::Affine>(&step)) {
       expand(affine->scale);
@@ -101,6 +152,14 @@ void TileEpilogue::run(const Frame& frame, Corner corner, Tile tile) const {
           kernels.curve(tile, at(step.x), step.function, step.gain, out);
         },
         [&](const plan::Power& step) { kernels.power(tile, at(step.x), step.exponent, out); },
+        [&](const plan::Constant& step) {
+          map(tile, out, [&](std::int64_t i) { return step.value[channel + i % kTileChannels]; });
+        },
+        [&](const plan::Unary& step) { apply(tile, step.function, at(step.x), out); },
+        [&](const plan::Binary& step) { apply(tile, step.function, at(step.x), at(step.y), out); },
+        [&](const plan::Select& step) {
+          select(tile, at(step.condition), at(step.x), at(step.y), out);
+        },
         [&](const plan::Round& step) {
           kernels.round(tile, at(step.x), step.type, step.zero_point, out);
         }};

@@ -27,6 +27,11 @@ RoutinePointer make_routine(const plan::Layer& layer, const Kernels& kernels) {
                  },
                  [&](const plan::Pooling& pool) { return make_pooling(layer, pool, kernels); },
                  [&](const plan::Pointwise&) { return make_pointwise(layer, kernels); },
+                 [&](const plan::Reduction&) { return make_rows(layer, kernels); },
+                 [&](const plan::Ranking&) { return make_rows(layer, kernels); },
+                 [&](const plan::Gather&) { return make_elements(layer, kernels); },
+                 [&](const plan::MatrixProduct&) { return make_elements(layer, kernels); },
+                 [&](const plan::Integers&) { return make_elements(layer, kernels); },
                  [](const auto&) -> RoutinePointer { bug("the CPU refuses this operation"); }},
       layer.operation);
 }

@@ -48,4 +48,10 @@ std::unique_ptr<const Routine> make_pooling(const plan::Layer& layer, const plan
 
 std::unique_ptr<const Routine> make_pointwise(const plan::Layer& layer, const Kernels& kernels);
 
+/// A Reduction or a Ranking.
+std::unique_ptr<const Routine> make_rows(const plan::Layer& layer, const Kernels& kernels);
+
+/// A Gather, a MatrixProduct or Integers.
+std::unique_ptr<const Routine> make_elements(const plan::Layer& layer, const Kernels& kernels);
+
 }  // namespace qfuse::cpu

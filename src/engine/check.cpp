@@ -11,6 +11,7 @@
 
 #include "core/elements.h"
 #include "engine/check_bounds.h"
+#include "graph/infer.h"
 #include "plan/transfer.h"
 #include "plan/walk.h"
 
@@ -23,6 +24,9 @@ using plan::View;
 
 /// Whether back ends reach its result by other operations than the graph's, even from exact inputs.
 bool is_reassociated(const graph::Op& op) {
+  if (graph::is<graph::Reduce, graph::Softmax, graph::Normalize, graph::MatrixProduct, graph::Math,
+                graph::Combine>(op))
+    return true;
   return (graph::is_unary(op) || graph::is_binary(op)) &&
          !graph::is<graph::Relu, graph::Clip, graph::Add, graph::Sub>(op);
 }
@@ -223,12 +227,12 @@ class Rig {
 
 /// What shows up an element that is never written: NaN, or a code far from the expected one.
 Tensor poison(DType type, std::int64_t elements, const Tensor* expected) {
-  if (!is_integer_code(type))
+  if (graph::is_float(type))
     return from_floats(type, {elements},
                        std::vector(elements, std::numeric_limits<float>::quiet_NaN()));
   Tensor codes(type, {elements});
   if (expected) std::ranges::copy(expected->bytes(), codes.bytes().begin());
-  for (std::uint8_t& code : codes.values<std::uint8_t>()) code ^= 0x80U;
+  for (std::byte& byte : codes.bytes()) byte ^= std::byte{0x80};
   return codes;
 }
 

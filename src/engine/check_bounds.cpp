@@ -48,6 +48,15 @@ Bounds joined(const Bounds& a, const Bounds& b) {
   return {a.low_precision || b.low_precision, std::max(a.roundings, b.roundings), a.flip + b.flip};
 }
 
+/// Of a function with steps, which a small error in `x` can move by `flip`.
+Bounds stepped(const Bounds& x, double flip) { return {x.low_precision, x.roundings + 1, flip}; }
+
+bool gives_indices(const plan::Layer& layer) {
+  const auto* reduction = std::get_if<plan::Reduction>(&layer.operation);
+  const auto* ranking = std::get_if<plan::Ranking>(&layer.operation);
+  return (reduction && reduction->gives_indices()) || (ranking && ranking->gives_indices);
+}
+
 /// The steepest slope of each function, rounded up.
 double steepness(const plan::Curve& step) {
   return std::abs(step.gain) * (step.function == plan::Curve::Function::logistic ? 0.174 : 1.13);
@@ -122,6 +131,8 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
                                   const std::vector<Bounds>& operands) {
   Bounds source = input;
   source.low_precision = input.low_precision || has_low_precision(layer);
+  // Elements that the graph tells apart may be equal as halves.
+  if (gives_indices(layer) && source.low_precision) source = stepped(source, HUGE_VAL);
 
   const std::vector<double> most = magnitudes(layer);
   std::vector<Bounds> registers;
@@ -151,10 +162,28 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
       },
       [&](const plan::Clamp& step) { return registers[step.x]; },
       [&](const plan::Activate& step) { return registers[step.x]; },
+      [](const plan::Constant&) { return Bounds{}; },
+      [&](const plan::Unary& step) {
+        const Bounds& x = registers[step.x];
+        if (step.function == plan::Unary::Function::sign) return stepped(x, 2);
+        if (step.gives_integers()) return stepped(x, std::floor(x.flip) + 1);
+        return step.function == plan::Unary::Function::magnitude ? x : amplified(x, HUGE_VAL);
+      },
+      [&](const plan::Binary& step) {
+        using enum plan::Binary::Function;
+        const Bounds both = joined(registers[step.x], registers[step.y]);
+        if (step.compares()) return stepped(both, 1);
+        if (step.function == remainder) return stepped(both, HUGE_VAL);
+        return step.function == power ? amplified(both, HUGE_VAL) : both;
+      },
+      [&](const plan::Select& step) {
+        return joined(amplified(registers[step.condition], HUGE_VAL),
+                      joined(registers[step.x], registers[step.y]));
+      },
       [&](const plan::Round& step) {
         const Bounds& x = registers[step.x];
         if (step.type == DType::f16) return Bounds{true, x.roundings, x.flip};
-        return Bounds{x.low_precision, x.roundings + 1, std::floor(x.flip) + 1};
+        return stepped(x, std::floor(x.flip) + 1);
       }};
   for (const plan::Step& step : layer.epilogue.steps)
     registers.push_back(std::visit(bounds_of, step));
@@ -184,7 +213,7 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
                   const std::vector<bool>& ties) {
   const std::vector<float> found = to_floats(actual);
   const std::vector<float> wanted = to_floats(expected);
-  const bool codes = is_integer_code(actual.type());
+  const bool codes = is_integer_code(actual.type()) || plan::is_long_integer(actual.type());
   const double tolerance = tolerance_of(bounds);
   const double typical = root_mean_square(wanted);
 

@@ -52,6 +52,11 @@ Tensor sample_input(DType type, const Shape& shape, std::uint64_t seed) {
     for (float& value : values)
       value = lowest + std::clamp(std::round(value * kCodesPerDeviation) + 128, 0.0F, 255.0F);
   }
+  // Zero would be no divisor.
+  if (type == DType::i32 || type == DType::i64)
+    for (float& value : values) value = std::ceil(std::abs(value) * 2);
+  if (type == DType::boolean)
+    for (float& value : values) value = value > 0 ? 1 : 0;
   return from_floats(type, shape, values);
 }
 

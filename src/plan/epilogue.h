@@ -11,7 +11,7 @@ namespace qfuse::plan {
 // An epilogue turns the value that a layer computed for one element into that element's outputs.
 // Every step is exactly the FP32 operation written here, rounded to nearest even, with denormals.
 // Back ends must not merge or reorder steps: that is what makes them agree bit for bit. Only
-// Curve and Power are approximations, each back end's own.
+// Curve, Power and the functions marked so are approximations, each back end's own.
 
 /// The result of Epilogue::steps[register].
 using Register = std::int32_t;
@@ -112,8 +112,63 @@ struct Round {
   std::int32_t zero_point = 0;
 };
 
+/// The vector holds one value, or one per channel.
+struct Constant {
+  std::vector<float> value;
+};
+
+struct Unary {
+  enum class Function : std::uint8_t {
+    magnitude,
+    square_root,
+    // These give whole numbers.
+    sign,
+    floor,
+    ceil,
+    nearest,  ///< A tie goes to the even side.
+    truncate,
+    // Approximations.
+    exp,
+    log,
+    sin,
+    cos,
+  };
+
+  Register x;
+  Function function;
+
+  bool gives_integers() const { return function >= Function::sign && function < Function::exp; }
+  bool is_approximate() const { return function >= Function::exp; }
+};
+
+struct Binary {
+  enum class Function : std::uint8_t {
+    minimum,  ///< NaN if either is, as for the maximum.
+    maximum,
+    remainder,  ///< fmod(x, y)
+    power,      ///< An approximation.
+    // These give 1 or 0.
+    equal,
+    less,
+    less_or_equal,
+  };
+
+  Register x;
+  Register y;
+  Function function;
+
+  bool compares() const { return function >= Function::equal; }
+};
+
+/// condition != 0 ? x : y.
+struct Select {
+  Register condition;
+  Register x;
+  Register y;
+};
+
 using Step = std::variant<Source, Load, Affine, ScaledSum, Divide, Activate, Round, Multiply,
-                          Quotient, Clamp, Leak, Curve, Power>;
+                          Quotient, Clamp, Leak, Curve, Power, Constant, Unary, Binary, Select>;
 
 /// Calls `use` with each register that a Step reads, a sum's running value first.
 void for_each_argument(auto& step, auto use) {
@@ -121,6 +176,7 @@ void for_each_argument(auto& step, auto use) {
       [&](auto& kind) {
         if constexpr (requires { kind.y; }) use(kind.y);
         if constexpr (requires { kind.x; }) use(kind.x);
+        if constexpr (requires { kind.condition; }) use(kind.condition);
       },
       step);
 }
@@ -129,7 +185,7 @@ struct Epilogue {
   std::vector<Step> steps{Source{}};
 
   /// The register stored to each of Layer::outputs. A half output rounds it to nearest even;
-  /// for an integer output it must hold a code of that type.
+  /// an i32 or i64 output truncates it; for i8 or u8 it must hold a code of that type.
   std::vector<Register> results;
 
   Register add(Step step) {

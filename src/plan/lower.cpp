@@ -6,6 +6,10 @@
 #include "plan/lowering/drafts.h"
 #include "plan/lowering/elementwise.h"
 #include "plan/lowering/head.h"
+#include "plan/lowering/indexing.h"
+#include "plan/lowering/integers.h"
+#include "plan/lowering/matrix_product.h"
+#include "plan/lowering/rows.h"
 #include "plan/lowering/schedule.h"
 
 namespace qfuse::plan {
@@ -60,6 +64,14 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
       open_layer(optimized, node, convolution_head(optimized, node, options, why_float), drafts);
     else if (is_pooling(op))
       open_layer(optimized, node, pooling_head(optimized, node), drafts);
+    else if (works_on_rows(op))
+      lower_rows(optimized, node, drafts, remarks);
+    else if (graph::is<graph::MatrixProduct>(op))
+      lower_matrix_product(optimized, node, drafts);
+    else if (graph::is<graph::Gather>(op))
+      lower_gather(optimized, node, drafts);
+    else if (graph::is<graph::Tile>(op))
+      lower_tile(optimized, node, drafts);
     else if (graph::is<graph::Transpose>(op))
       drafts.transpose(node, remarks);
     else if (!graph::is_reshape(op))
@@ -67,6 +79,7 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
   }
 
   Plan plan = drafts.finish();
+  settle_integer_types(plan);
   if (!plan.inputs.empty() && !plan.inputs.front().shape.empty())
     plan.batch = std::max<std::int64_t>(plan.inputs.front().shape.front(), 1);
   plan.batch_is_dynamic = runs_any_batch(plan, imported);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
@@ -22,8 +23,21 @@ struct Axes {
   bool operator==(const Axes&) const = default;
 };
 
+/// An axis of a view: 0 is the batch, 1 the channels, and 2 to 4 are the depth, height and width.
+using Axis = std::size_t;
+constexpr Axis kChannelAxis = 1;
+constexpr Axis kWidthAxis = 4;
+constexpr Axis kAxisCount = 5;
+
+/// One number of an Axes, const or not.
+constexpr auto& along(auto& axes, Axis axis) {
+  return axis == 0 ? axes.batch : axis == kChannelAxis ? axes.channels : axes.spatial[axis - 2];
+}
+
 /// An index into Plan::buffers.
 using BufferId = std::int32_t;
+
+constexpr bool is_long_integer(DType type) { return type == DType::i32 || type == DType::i64; }
 
 /// How a layer sees a buffer. Strides express layouts, broadcasts (stride 0) and parts of a wider
 /// tensor alike; fast kernels ask for has_pixel_pitch().

@@ -40,6 +40,12 @@ bool is_gemm(const plan::Convolution& conv) {
          conv.groups == 1;
 }
 
+std::string_view reduction_name(const plan::Reduction& reduction) {
+  if (reduction.gives_statistics()) return "statistics";
+  if (reduction.kind == plan::Reduction::Kind::standardize) return "normalization";
+  return reduction.keeps_extents() ? "softmax" : "reduction";
+}
+
 }  // namespace
 
 std::string_view kind_of(const plan::Layer& layer) {
@@ -47,6 +53,12 @@ std::string_view kind_of(const plan::Layer& layer) {
     return is_gemm(*conv) ? "gemm" : "convolution";
   if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
     return pooling->kind == plan::Pooling::Kind::max ? "max_pool" : "average_pool";
+  if (const auto* reduction = std::get_if<plan::Reduction>(&layer.operation))
+    return reduction_name(*reduction);
+  if (std::holds_alternative<plan::Ranking>(layer.operation)) return "top_k";
+  if (std::holds_alternative<plan::Gather>(layer.operation)) return "gather";
+  if (std::holds_alternative<plan::MatrixProduct>(layer.operation)) return "matmul";
+  if (std::holds_alternative<plan::Integers>(layer.operation)) return "integers";
   if (std::holds_alternative<plan::Excitation>(layer.operation)) return "excitation";
   return std::holds_alternative<plan::Separable>(layer.operation) ? "separable" : "pointwise";
 }

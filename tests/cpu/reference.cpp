@@ -147,7 +147,8 @@ struct Element {
           return static_cast<float>(step.gain * curve(step.function, r[step.x]));
         },
         [&](const plan::Power& step) { return std::pow(r[step.x], step.exponent); },
-        [&](const plan::Round& step) { return round_to(step, r[step.x]); }};
+        [&](const plan::Round& step) { return round_to(step, r[step.x]); },
+        [](const auto&) -> float { bug("only graphs test this step"); }};
     for (const plan::Step& step : layer.epilogue.steps) r.push_back(std::visit(evaluate, step));
     return r;
   }

@@ -101,9 +101,9 @@ testing::AssertionResult is_right(const Lowered& lowered, std::int64_t batch) {
 }
 
 std::string steps_of(const plan::Layer& layer) {
-  constexpr std::array kNames{"Source",   "Load",  "Affine",   "ScaledSum", "Divide",
-                              "Activate", "Round", "Multiply", "Quotient",  "Clamp",
-                              "Leak",     "Curve", "Power"};
+  constexpr std::array kNames{"Source", "Load",     "Affine",   "ScaledSum", "Divide", "Activate",
+                              "Round",  "Multiply", "Quotient", "Clamp",     "Leak",   "Curve",
+                              "Power",  "Constant", "Unary",    "Binary",    "Select"};
   static_assert(kNames.size() == std::variant_size_v<plan::Step>);
   std::vector<std::string> names;
   for (const plan::Step& step : layer.epilogue.steps) names.emplace_back(kNames[step.index()]);

@@ -100,6 +100,10 @@ struct Kernels {
   void (*round)(Tile tile, const float* x, DType type, std::int32_t zero_point, float* out);
 };
 
+// Kernels::load and Kernels::store for i32 and i64, one element at a time. The store saturates.
+void load_integers(Tile tile, const TileAddress& from, float* out);
+void store_integers(Tile tile, const float* x, const TileAddress& to);
+
 extern const Kernels kPortableKernels;
 #if defined(__x86_64__)
 extern const Kernels kAvx2Kernels;

@@ -15,6 +15,7 @@ struct Steps {
   static constexpr std::int64_t kLanes = Simd::kLanes;
 
   static void load(Tile tile, const TileAddress& from, float* out) {
+    if (from.type == DType::i32 || from.type == DType::i64) return load_integers(tile, from, out);
     const std::int64_t stride = from.channel_stride;
     V::with_elements(from, [&](const auto* data) {
       for (std::int64_t row = 0; row < tile.rows; ++row, out += kTileChannels) {
@@ -27,6 +28,7 @@ struct Steps {
   }
 
   static void store(Tile tile, const float* x, const TileAddress& to) {
+    if (to.type == DType::i32 || to.type == DType::i64) return store_integers(tile, x, to);
     const std::int64_t stride = to.channel_stride;
     V::with_elements(to, [&](auto* data) {
       for (std::int64_t row = 0; row < tile.rows; ++row, x += kTileChannels) {

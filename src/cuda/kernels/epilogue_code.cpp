@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/math.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -80,6 +81,48 @@ class Translator {
     return formatted("powf(r{}, {})", step.x, constant({step.exponent}));
   }
 
+  std::string operator()(const plan::Constant& step) { return constant(step.value); }
+
+  std::string operator()(const plan::Unary& step) {
+    using Function = plan::Unary::Function;
+    const auto call = [&](std::string_view name) { return formatted("{}(r{})", name, step.x); };
+    switch (step.function) {
+      case Function::magnitude: return call("fabsf");
+      case Function::square_root: return call("__fsqrt_rn");
+      case Function::sign: return call("sign_of");
+      case Function::floor: return call("floorf");
+      case Function::ceil: return call("ceilf");
+      case Function::nearest: return call("rintf");
+      case Function::truncate: return call("truncf");
+      case Function::exp: return call("expf");
+      case Function::log: return call("logf");
+      case Function::sin: return call("sinf");
+      case Function::cos: return call("cosf");
+    }
+    bug("unknown function of one register");
+  }
+
+  std::string operator()(const plan::Binary& step) {
+    using Function = plan::Binary::Function;
+    const auto call = [&](std::string_view name) {
+      return formatted("{}(r{}, r{})", name, step.x, step.y);
+    };
+    switch (step.function) {
+      case Function::minimum: return call("minimum_or_nan");
+      case Function::maximum: return call("maximum_or_nan");
+      case Function::remainder: return call("fmodf");
+      case Function::power: return call("powf");
+      case Function::equal: return formatted("r{} == r{}", step.x, step.y);
+      case Function::less: return formatted("r{} < r{}", step.x, step.y);
+      case Function::less_or_equal: return formatted("r{} <= r{}", step.x, step.y);
+    }
+    bug("unknown function of two registers");
+  }
+
+  std::string operator()(const plan::Select& step) {
+    return formatted("r{} != 0 ? r{} : r{}", step.condition, step.x, step.y);
+  }
+
   std::string operator()(const plan::Round& step) {
     if (step.type == DType::f16) return formatted("half_to_float(float_to_half(r{}))", step.x);
     return formatted("saturate_code<{}>({})", kernel_type(step.type), shifted(step));
@@ -140,6 +183,15 @@ EpilogueCode translate_inner_epilogue(const plan::Epilogue& epilogue, DType type
   return translate("run", epilogue, {type});
 }
 
+std::vector<float> padded_tables(const plan::Layer& layer, std::int64_t run) {
+  std::vector<float> all;
+  for (const std::vector<float>& table : translate_epilogue(layer).tables) {
+    all.insert(all.end(), table.begin(), table.end());
+    all.resize(round_up(std::ssize(all), run));
+  }
+  return all;
+}
+
 std::int64_t count_tables(const plan::Epilogue& epilogue) {
   return std::ssize(
       translate("", epilogue, std::vector(epilogue.results.size(), DType::f32)).tables);
@@ -151,6 +203,8 @@ std::string_view kernel_type(DType type) {
     case DType::f16: return "Type::f16";
     case DType::i8: return "Type::i8";
     case DType::u8: return "Type::u8";
+    case DType::i32: return "Type::i32";
+    case DType::i64: return "Type::i64";
     default: bug(formatted("no kernel takes {}", to_string(type)));
   }
 }

@@ -22,6 +22,9 @@ EpilogueCode translate_epilogue(const plan::Layer& layer);
 /// An epilogue inside a fused layer, as run(). Its one result is stored as `type`.
 EpilogueCode translate_inner_epilogue(const plan::Epilogue& epilogue, DType type);
 
+/// The layer's own tables in a row, each padded to a multiple of `run` channels.
+std::vector<float> padded_tables(const plan::Layer& layer, std::int64_t run);
+
 /// The constants that an epilogue has for each channel.
 std::int64_t count_tables(const plan::Epilogue& epilogue);
 

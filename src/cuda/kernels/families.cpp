@@ -27,6 +27,21 @@ Lineup lineup_for(const plan::Layer& layer) {
           [](const plan::Pointwise&) {
             return Lineup{{}, &kPointwise};
           },
+          [](const plan::Reduction&) {
+            return Lineup{{&kReduction}, nullptr};
+          },
+          [](const plan::Ranking&) {
+            return Lineup{{&kRanking}, nullptr};
+          },
+          [](const plan::Gather&) {
+            return Lineup{{&kGather}, nullptr};
+          },
+          [](const plan::MatrixProduct&) {
+            return Lineup{{&kMatrixProduct}, nullptr};
+          },
+          [](const plan::Integers&) {
+            return Lineup{{&kIntegers}, nullptr};
+          },
           [](const plan::Separable&) {
             return Lineup{{&kSeparable}, nullptr};
           }},

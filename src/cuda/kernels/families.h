@@ -18,6 +18,13 @@ extern const Family kPooling;
 extern const Family kGlobalPool;
 extern const Family kExcitation;
 extern const Family kPointwise;
+extern const Family kReduction;
+
+// These share a host side, common/elements.cpp.
+extern const Family kRanking;
+extern const Family kGather;
+extern const Family kMatrixProduct;
+extern const Family kIntegers;
 
 struct Candidates {
   Tactics tactics;   ///< The cost model's favourite first. Empty if no family applies.

@@ -152,6 +152,18 @@ std::string describe_shape(const plan::Layer& layer) {
                           shape.window("pool", pool.window)
                               .flag("maximum", pool.kind == plan::Pooling::Kind::max);
                         },
+                        [&](const plan::Reduction& rows) {
+                          shape.integer("reduction", static_cast<int>(rows.kind));
+                          for (const bool is_reduced : rows.axes) shape.flag("along", is_reduced);
+                        },
+                        [&](const plan::Ranking& rows) {
+                          shape.integer("ranking", static_cast<int>(rows.axis));
+                        },
+                        [&](const plan::MatrixProduct& product) {
+                          shape.integer("product", static_cast<int>(product.row_axis));
+                        },
+                        [&](const plan::Gather&) { shape.flag("gather", true); },
+                        [&](const plan::Integers&) { shape.flag("integers", true); },
                         [](const plan::Pointwise&) {}},
              layer.operation);
   return shape.constants();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/bind.h"
+#include "graph/infer.h"
 #include "plan/walk.h"
 #include "qfuse/error.h"
 
@@ -39,6 +40,18 @@ bool computes_with_shapes(const graph::Graph& graph) {
   return false;
 }
 
+/// Whether it mixes the samples and yet may keep their number, so that no shape gives it away.
+bool works_along_batch(const graph::Graph& graph, NodeId id) {
+  const graph::Op& op = graph.node(id).op;
+  const auto is_batch = [&](std::int64_t axis) {
+    return graph::resolve_axis(axis, graph.shape(graph.input(id, 0)).size()) == 0;
+  };
+  if (const auto* softmax = std::get_if<graph::Softmax>(&op)) return is_batch(softmax->axis);
+  if (const auto* gather = std::get_if<graph::Gather>(&op)) return is_batch(gather->axis);
+  const auto* norm = std::get_if<graph::Normalize>(&op);
+  return norm && norm->kind == graph::Normalize::Kind::layer && is_batch(norm->axis);
+}
+
 /// Nothing if the model does not take that batch size.
 std::optional<graph::Graph> at_batch(const graph::Graph& imported, const Plan& plan,
                                      std::int64_t batch) {
@@ -72,7 +85,7 @@ bool runs_any_batch(const Plan& plan, const graph::Graph& imported) {
     const ValueId value = imported.output(node);
     if (!imported.is_run_time(value)) return true;
     Shape expected = one->shape(value);
-    if (expected.empty() || expected.front() != 1) return false;
+    if (expected.empty() || expected.front() != 1 || works_along_batch(*one, node)) return false;
     expected.front() = plan.batch + 1;
     return many->shape(value) == expected;
   });

@@ -41,7 +41,10 @@ bool layers_can_hold(DType type) {
 bool has_exact_source(const Layer& layer) {
   if (const auto* pooling = std::get_if<Pooling>(&layer.operation))
     return pooling->kind == Pooling::Kind::max;
-  return std::holds_alternative<Pointwise>(layer.operation);
+  if (const auto* reduction = std::get_if<Reduction>(&layer.operation)) return reduction->picks();
+  return std::holds_alternative<Pointwise>(layer.operation) ||
+         std::holds_alternative<Gather>(layer.operation) ||
+         std::holds_alternative<Ranking>(layer.operation);
 }
 
 }  // namespace

@@ -66,6 +66,9 @@ class Drafts {
   /// finds none.
   View read_broadcast(graph::ValueId value, const Shape& shape, const Axes& frame);
 
+  /// Channels first, in the arena.
+  View new_dense(DType type, const Axes& frame);
+
   /// Has the model's outputs written, and drops the layers whose values nothing asked for.
   Plan finish();
 
@@ -90,7 +93,6 @@ class Drafts {
   DType arena_type(graph::ValueId value) const;
   BufferId add_buffer(Buffer::Role role, std::int64_t bytes);
   Port add_port(graph::ValueId value, Buffer::Role role);
-  View new_dense(DType type, const Axes& frame);
   View new_pitched(graph::ValueId value, const Axes& frame);
 
   View read_from_home(graph::ValueId value, const Axes& frame);

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <tuple>
+#include <vector>
 
 #include "core/error.h"
 #include "plan/lowering/activations.h"
 #include "plan/lowering/frame.h"
+#include "plan/lowering/functions.h"
+#include "plan/lowering/integers.h"
 #include "plan/lowering/parameters.h"
 
 namespace qfuse::plan {
@@ -19,14 +23,6 @@ using graph::ValueId;
 constexpr std::size_t kMostFusedNodes = 32;
 constexpr std::size_t kMostOperands = 4;
 
-/// A constant's numbers, if they change at most from one channel to the next.
-std::optional<Channelwise> as_channelwise(const graph::Graph& graph, ValueId constant,
-                                          const Shape& shape, const Axes& frame) {
-  const std::optional<Axes> strides = broadcast_strides(graph.shape(constant), shape, frame);
-  if (!strides || strides->batch != 0 || strides->spatial != Spatial{0, 0, 0}) return std::nullopt;
-  return constant_numbers(graph, constant);
-}
-
 /// Lowers one node.
 class Elementwise {
  public:
@@ -36,11 +32,8 @@ class Elementwise {
         node_(graph.node(id)),
         shape_(graph.shape(graph.output(id))),
         drafts_(drafts),
-        main_(node_.inputs.front()) {
-    if (!graph::is_binary(node_.op)) return;
-    other_ = node_.inputs.back();
-    if (precedence(*other_) > precedence(main_)) std::swap(main_, *other_);
-  }
+        sides_(has_several_sides(node_.op) ? node_.inputs : std::vector{node_.inputs.front()}),
+        main_(std::ranges::max(sides_, {}, [&](ValueId side) { return precedence(side); })) {}
 
   /// The layer that it could join.
   Draft* host() const { return drafts_.home(main_); }
@@ -66,13 +59,18 @@ class Elementwise {
       return because(formatted("it broadcasts that layer's {} result to {}",
                                to_string(graph_.shape(main_)), to_string(shape_)),
                      "none, unless the smaller side can be computed first");
-    if (other_ && !broadcast_strides(graph_.shape(*other_), shape_, draft.frame))
-      return because(formatted("'{}' is broadcast along a part of one of that layer's axes",
-                               graph_.name(*other_)),
-                     "apply it before the reshape, or give it the full shape");
+    for (const ValueId side : sides_)
+      if (side != main_ && !broadcast_strides(graph_.shape(side), shape_, draft.frame))
+        return because(formatted("'{}' is broadcast along a part of one of that layer's axes",
+                                 graph_.name(side)),
+                       "apply it before the reshape, or give it the full shape");
+    if (long_integers_forbid(draft.layer.operation))
+      return because("arithmetic on 32- and 64-bit integers takes layers of its own",
+                     "compute in floats or 8-bit integers where the numbers allow");
     // A Dequantize costs nothing here: most of its readers take the codes instead.
-    const bool is_full = draft.fused_nodes >= kMostFusedNodes ||
-                         (other_ && draft.layer.operands.size() >= kMostOperands);
+    const std::size_t operands = draft.layer.operands.size() + sides_.size() - 1;
+    const bool is_full =
+        draft.fused_nodes >= kMostFusedNodes || (sides_.size() > 1 && operands > kMostOperands);
     if (is_full && !graph::is<graph::Dequantize>(node_.op))
       return because(formatted("a layer takes at most {} nodes and {} further inputs",
                                kMostFusedNodes, kMostOperands),
@@ -82,28 +80,28 @@ class Elementwise {
 
   void join() {
     Draft& draft = *host();
-    if (other_ && graph_.is_run_time(*other_) && drafts_.home(*other_) != &draft)
-      draft.layer.name += " + " + node_.name;
     const Formula x = drafts_.formula(main_);
-    if (other_ && drafts_.home(*other_) == &draft)
-      define(draft, combine(draft.epilogue, x, drafts_.formula(*other_)));
-    else
-      define(draft, apply(draft, x, read_other(draft.frame)));
+    const Reads reads = read_others(draft.frame, &draft);
+    if (std::ranges::any_of(reads,
+                            [&](const auto& read) { return graph_.is_run_time(read.first); }))
+      draft.layer.name += " + " + node_.name;
+    define(draft, apply(draft, x, reads));
   }
 
   void start_layer() {
     const std::optional<std::size_t> axis = parameter_axis();
     const Axes frame = axis ? frame_along(shape_, *axis) : frame_of(shape_);
-    // The side that is broadcast becomes the operand.
-    if (other_ && graph_.is_run_time(*other_) &&
-        element_count(graph_.shape(*other_)) > element_count(graph_.shape(main_)))
-      std::swap(main_, *other_);
+    // The sides that are broadcast become the operands.
+    for (const ValueId side : sides_)
+      if (graph_.is_run_time(side) &&
+          element_count(graph_.shape(side)) > element_count(graph_.shape(main_)))
+        main_ = side;
     // Reading may add layers, which must come before this one.
     const Read main = read(main_, frame);
-    const std::optional<Read> other = read_other(frame);
+    const Reads reads = read_others(frame, nullptr);
     Draft& draft = drafts_.open({.name = node_.name, .operation = Pointwise{}, .input = main.view},
                                 main.stored.value, frame);
-    define(draft, apply(draft, decoded(draft, draft.epilogue.source(), main.stored), other));
+    define(draft, apply(draft, decoded(draft, draft.epilogue.source(), main.stored), reads));
   }
 
  private:
@@ -111,8 +109,18 @@ class Elementwise {
     Stored stored;
     View view;
   };
+  using Reads = std::map<ValueId, Read>;
 
-  /// A binary operator goes where the side with the higher precedence is computed.
+  /// Registers cannot hold every long integer, and convolutions neither load nor store any.
+  bool long_integers_forbid(const Operation& host) const {
+    const auto is_long = [&](ValueId value) { return is_long_integer(graph_.type(value)); };
+    if (std::holds_alternative<Convolution>(host))
+      return is_long(graph_.output(id_)) || std::ranges::any_of(sides_, is_long);
+    return std::holds_alternative<Integers>(host) ||
+           (is_long(main_) && !holds_indices(graph_, main_));
+  }
+
+  /// An operator goes where the side with the highest precedence is computed.
   std::tuple<bool, std::size_t, std::int64_t> precedence(ValueId side) const {
     const Draft* home = drafts_.home(side);
     return {graph_.is_run_time(side), home ? home->position + 1 : 0,
@@ -122,8 +130,9 @@ class Elementwise {
   /// Empty if it cannot be disabled.
   std::string_view fusion_name() const {
     if (graph::is<graph::BatchNorm>(node_.op)) return fusion::kBatchNorm;
-    if (graph::is_unary(node_.op) || graph::is<graph::PRelu>(node_.op)) return fusion::kActivation;
-    if (graph::is_binary(node_.op)) return fusion::kAdd;
+    if (graph::is_unary(node_.op) || graph::is<graph::PRelu, graph::Math>(node_.op))
+      return fusion::kActivation;
+    if (has_several_sides(node_.op)) return fusion::kAdd;
     if (graph::is<graph::Quantize>(node_.op)) return fusion::kQuantize;
     return {};
   }
@@ -141,23 +150,50 @@ class Elementwise {
     return {stored, drafts_.read_broadcast(stored.value, shape_, frame)};
   }
 
-  /// Nothing if there is no other side, or if apply_constant() can take it without adding a layer.
-  std::optional<Read> read_other(const Axes& frame) {
-    if (!other_) return std::nullopt;
-    if (!graph_.is_run_time(*other_) && broadcast_strides(graph_.shape(*other_), shape_, frame))
-      return std::nullopt;
-    return read(*other_, frame);
+  /// The sides that come from memory, but for constants that can be read without adding a layer.
+  Reads read_others(const Axes& frame, const Draft* host) {
+    Reads reads;
+    for (const ValueId side : sides_) {
+      const bool is_at_hand =
+          graph_.is_run_time(side)
+              ? side == main_ || (host && drafts_.home(side) == host)
+              : broadcast_strides(graph_.shape(side), shape_, frame).has_value();
+      if (!is_at_hand) reads.emplace(side, read(side, frame));
+    }
+    return reads;
   }
 
   static Formula decoded(Draft& draft, const Formula& loaded, const Stored& stored) {
     return stored.quantization ? draft.epilogue.dequantize(loaded, *stored.quantization) : loaded;
   }
 
-  Formula apply(Draft& draft, const Formula& x, const std::optional<Read>& other) {
+  Formula load(Draft& draft, const Read& read) {
+    return decoded(draft, drafts_.load(draft, read.stored.value, read.view), read.stored);
+  }
+
+  /// `x` is the main side's.
+  Formula formula_of(ValueId side, Draft& draft, const Formula& x, const Reads& reads) {
+    if (side == main_) return x;
+    if (reads.contains(side)) return load(draft, reads.at(side));
+    if (graph_.is_run_time(side)) return drafts_.formula(side);
+    const auto numbers = as_channelwise(graph_, side, shape_, draft.frame);
+    return numbers ? draft.epilogue.constant(*numbers) : load(draft, read(side, draft.frame));
+  }
+
+  Formula apply(Draft& draft, const Formula& x, const Reads& reads) {
     EpilogueBuilder& epilogue = draft.epilogue;
     const graph::Op& op = node_.op;
-    if (other) return combine_with_operand(draft, x, *other);
-    if (other_) return apply_constant(draft, x, *other_);
+    if (graph::is_binary(op)) {
+      const ValueId other = main_is_first() ? sides_.back() : sides_.front();
+      if (!graph_.is_run_time(other) && reads.empty()) return apply_constant(draft, x, other);
+      return combine(epilogue, x, formula_of(other, draft, x, reads));
+    }
+    if (graph::is<graph::Math, graph::Combine, graph::Where, graph::Cast>(op)) {
+      std::vector<Formula> sides;
+      for (const ValueId side : sides_) sides.push_back(formula_of(side, draft, x, reads));
+      return apply_function(graph_, id_, sides, epilogue);
+    }
+    if (graph::is<graph::Expand>(op)) return x;
     if (graph::is_unary(op)) return apply_activation(graph_, id_, x, epilogue);
     if (graph::is<graph::Quantize>(op))
       return epilogue.quantize(x, simplest_quantization(graph_, id_));
@@ -167,8 +203,6 @@ class Elementwise {
       const auto [scale, bias] = batch_norm_of(graph_, id_);
       return epilogue.affine(x, scale, bias);
     }
-    if (const auto* cast = std::get_if<graph::Cast>(&op))
-      return cast->to == DType::f16 ? epilogue.round_to_half(x) : x;
     bug(formatted("{} cannot be lowered", graph_.describe(id_)));
   }
 
@@ -191,12 +225,7 @@ class Elementwise {
         return epilogue.divide(x, *numbers);
       if (graph::is<graph::PRelu>(op) && main_is_first()) return epilogue.leak(x, *numbers);
     }
-    return combine_with_operand(draft, x, read(constant, draft.frame));
-  }
-
-  Formula combine_with_operand(Draft& draft, const Formula& x, const Read& other) {
-    const Formula loaded = drafts_.load(draft, other.stored.value, other.view);
-    return combine(draft.epilogue, x, decoded(draft, loaded, other.stored));
+    return combine(epilogue, x, load(draft, read(constant, draft.frame)));
   }
 
   Formula combine(EpilogueBuilder& epilogue, const Formula& main, const Formula& other) const {
@@ -224,14 +253,15 @@ class Elementwise {
   const graph::Node& node_;
   const Shape& shape_;
   Drafts& drafts_;
-  ValueId main_;                  ///< The input that is computed last.
-  std::optional<ValueId> other_;  ///< The other side of a binary operator.
+  std::vector<ValueId> sides_;  ///< The inputs that are no parameters.
+  ValueId main_;                ///< The side that is computed last.
 };
 
 }  // namespace
 
 void lower_elementwise(const graph::Graph& graph, NodeId node, Drafts& drafts,
                        const Options& options, graph::Remarks& remarks) {
+  if (lower_integers(graph, node, drafts)) return;
   Elementwise lowering(graph, node, drafts);
   if (!lowering.host()) {
     lowering.start_layer();

@@ -41,6 +41,10 @@ Formula exactly(Register x, Spread spread = Spread::unknown) {
   return {.terms = {{x, spread}}, .literal = x};
 }
 
+Formula exact_if(bool is_exact, Register x) {
+  return is_exact ? exactly(x) : Formula{.terms = {{x}}};
+}
+
 bool holds_codes(const Formula::Term& term) { return term.spread == Spread::codes; }
 
 /// Whether its reciprocal passes through a Relu and stays far from the ends of FP32's range.
@@ -149,8 +153,7 @@ Formula EpilogueBuilder::multiply(Formula a, Formula b) {
 
 Formula EpilogueBuilder::divide(const Formula& a, const Formula& b) {
   const Register dividend = emit(a);
-  const Register quotient = epilogue_.add(Quotient{dividend, emit(b)});
-  return a.literal && b.literal ? exactly(quotient) : Formula{.terms = {{quotient}}};
+  return exact_if(a.literal && b.literal, epilogue_.add(Quotient{dividend, emit(b)}));
 }
 
 Formula EpilogueBuilder::divide(Formula x, const Channelwise& divisor) {
@@ -196,6 +199,38 @@ Formula EpilogueBuilder::power(Formula x, double exponent) {
   return {.terms = {{epilogue_.add(Power{base, static_cast<float>(exponent)})}}};
 }
 
+Formula EpilogueBuilder::constant(const Channelwise& value) {
+  return exactly(epilogue_.add(Constant{narrowed(value)}));
+}
+
+Formula EpilogueBuilder::unary(const Formula& x, Unary::Function function) {
+  const Unary step{emit(x), function};
+  return exact_if(step.gives_integers() || (x.literal && !step.is_approximate()),
+                  epilogue_.add(step));
+}
+
+Formula EpilogueBuilder::binary(const Formula& x, const Formula& y, Binary::Function function) {
+  const Binary step{emit(x), emit(y), function};
+  // Wherever a minimum or maximum picks the exact side, it is exact.
+  const bool is_exact = (x.literal || y.literal) && function != Binary::Function::power;
+  return exact_if(step.compares() || is_exact, epilogue_.add(step));
+}
+
+Formula EpilogueBuilder::select(const Formula& condition, const Formula& x, const Formula& y) {
+  return exact_if(x.literal || y.literal, epilogue_.add(Select{emit(condition), emit(x), emit(y)}));
+}
+
+Formula EpilogueBuilder::to_integer(const Formula& x, DType type) {
+  const Formula whole = unary(x, Unary::Function::truncate);
+  if (!is_integer_code(type)) return whole;
+  constexpr float kCodes = 256;
+  const auto lowest = static_cast<float>(code_range(type).lowest);
+  const Register turns = epilogue_.add(Affine{emit(whole), {1 / kCodes}, {-lowest / kCodes}});
+  const Register full_turns = epilogue_.add(Unary{turns, Unary::Function::floor});
+  const Register wrapped = epilogue_.add(ScaledSum{full_turns, -kCodes, emit(whole)});
+  return exactly(epilogue_.add(Round{wrapped, type}), Spread::codes);
+}
+
 Formula EpilogueBuilder::round_to_half(const Formula& x) {
   return exactly(epilogue_.add(Round{emit(x), DType::f16}));
 }
@@ -230,7 +265,7 @@ Formula EpilogueBuilder::share(const Formula& x) {
 Register EpilogueBuilder::evaluate(Formula& x) {
   const Register result = emit(x);
   if (result == x.terms.front().x && !x.is_bent()) return result;
-  x = x.literal ? exactly(result) : Formula{.terms = {{result}}};
+  x = exact_if(x.literal.has_value(), result);
   return result;
 }
 

@@ -88,7 +88,14 @@ class EpilogueBuilder {
   Formula curve(Formula x, Curve::Function function);
   Formula power(Formula x, double exponent);
 
+  Formula constant(const Channelwise& value);
+  Formula unary(const Formula& x, Unary::Function function);
+  Formula binary(const Formula& x, const Formula& y, Binary::Function function);
+  Formula select(const Formula& condition, const Formula& x, const Formula& y);
+
   Formula round_to_half(const Formula& x);
+  /// Truncates. An i8 or u8 wraps around.
+  Formula to_integer(const Formula& x, DType type);
 
   /// Parameters with an axis are taken to run along the channels.
   Formula quantize(const Formula& x, const graph::Quantization& parameters);

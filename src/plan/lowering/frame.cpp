@@ -50,6 +50,11 @@ Axes frame_along(const Shape& shape, std::size_t axis) {
   return {product(shape, 0, axis), shape[axis], {1, 1, product(shape, axis + 1, shape.size())}};
 }
 
+FramedAxis frame_with_axis(const Shape& shape, std::size_t axis) {
+  if (axis <= 1 || shape.size() > kAxisCount) return {frame_along(shape, axis), kChannelAxis};
+  return {frame_of(shape), axis + kAxisCount - shape.size()};
+}
+
 Strides dense_strides(const Shape& shape) {
   Strides strides;
   for (std::size_t axis = 0; axis < shape.size(); ++axis)

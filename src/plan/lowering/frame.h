@@ -17,6 +17,14 @@ Axes frame_of(const Shape& shape);
 /// A frame whose channels are `axis`.
 Axes frame_along(const Shape& shape, std::size_t axis);
 
+struct FramedAxis {
+  Axes frame;
+  Axis axis;
+};
+
+/// A frame in which `axis` is an axis of its own, and not the batch.
+FramedAxis frame_with_axis(const Shape& shape, std::size_t axis);
+
 /// Whether two frames of one value agree on every element's sample and channel.
 inline bool same_channels(const Axes& a, const Axes& b) {
   return a.batch == b.batch && a.channels == b.channels;

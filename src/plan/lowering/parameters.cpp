@@ -6,6 +6,7 @@
 
 #include "core/elements.h"
 #include "graph/interpreter.h"
+#include "plan/lowering/frame.h"
 
 namespace qfuse::plan {
 namespace {
@@ -29,6 +30,13 @@ Channelwise constant_numbers(const graph::Graph& graph, graph::ValueId value) {
   for (std::int64_t i = 0; i < tensor.size(); ++i)
     numbers[i] = read_element(tensor.bytes().data(), tensor.type(), i);
   return numbers;
+}
+
+std::optional<Channelwise> as_channelwise(const graph::Graph& graph, graph::ValueId constant,
+                                          const Shape& shape, const Axes& frame) {
+  const std::optional<Axes> strides = broadcast_strides(graph.shape(constant), shape, frame);
+  if (!strides || strides->batch != 0 || strides->spatial != Spatial{0, 0, 0}) return std::nullopt;
+  return constant_numbers(graph, constant);
 }
 
 graph::Quantization simplest_quantization(const graph::Graph& graph, graph::NodeId node) {

@@ -5,6 +5,7 @@
 #include "graph/graph.h"
 #include "graph/quantization.h"
 #include "plan/lowering/epilogue_builder.h"
+#include "plan/view.h"
 
 // What lowering reads from the constant inputs of nodes.
 
@@ -15,6 +16,10 @@ Tensor constant_value(const graph::Graph& graph, graph::ValueId value);
 
 /// The same, as one number per element.
 Channelwise constant_numbers(const graph::Graph& graph, graph::ValueId value);
+
+/// The same, if they change at most from one channel to the next under a frame of `shape`.
+std::optional<Channelwise> as_channelwise(const graph::Graph& graph, graph::ValueId constant,
+                                          const Shape& shape, const Axes& frame);
 
 /// graph::quantization_of(), without an axis where the parameters are the same all along it.
 graph::Quantization simplest_quantization(const graph::Graph& graph, graph::NodeId node);

@@ -6,6 +6,7 @@
 #include "graph/permutation.h"
 #include "graph/reshapes.h"
 #include "plan/lowering/drafts.h"
+#include "plan/lowering/elementwise.h"
 #include "plan/lowering/frame.h"
 
 namespace qfuse::plan {
@@ -41,8 +42,8 @@ void Drafts::transpose(NodeId node, graph::Remarks& remarks) {
                       "none, unless the weights of the next layer can be reordered instead"});
     };
     // A layer that such an operator joins may well run before the one that would do the store.
-    const auto is_binary = [&](NodeId reader) { return graph::is_binary(graph_.node(reader).op); };
-    if (std::ranges::any_of(graph::readers_past_reshapes(graph_, result), is_binary))
+    const auto joins = [&](NodeId reader) { return has_several_sides(graph_.node(reader).op); };
+    if (std::ranges::any_of(graph::readers_past_reshapes(graph_, result), joins))
       decline("an operator with two inputs reads its result");
     else if (!transposing_store(node, 0, graph_.type(result)))
       decline("it splits one of that layer's axes");

@@ -1,4 +1,4 @@
-// The roundings of plan/epilogue.h.
+// The roundings and exact functions of plan/epilogue.h.
 #pragma once
 
 #include "common/activations.cuh"
@@ -54,3 +54,9 @@ INLINE float saturate_code(float x) {
   constexpr float kLowest = kType == Type::i8 ? -128 : 0;
   return x == x ? fminf(fmaxf(x, kLowest), kLowest + 255) : 0;
 }
+
+INLINE float sign_of(float x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
+INLINE float minimum_or_nan(float x, float y) { return x != x || x < y ? x : y; }
+INLINE float maximum_or_nan(float x, float y) { return x != x || x > y ? x : y; }
+
+INLINE float infinity() { return __uint_as_float(0x7f800000); }

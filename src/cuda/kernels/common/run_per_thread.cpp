@@ -45,12 +45,7 @@ RunPerThreadTactic::RunPerThreadTactic(std::string_view family, const plan::Laye
       lanes_(lanes) {}
 
 Constants RunPerThreadTactic::pack(const plan::Layer& layer) const {
-  Constants constants;
-  for (const std::vector<float>& table : translate_epilogue(layer).tables) {
-    constants.tables.insert(constants.tables.end(), table.begin(), table.end());
-    constants.tables.resize(round_up(std::ssize(constants.tables), run_));
-  }
-  return constants;
+  return {.tables = padded_tables(layer, run_)};
 }
 
 Grid RunPerThreadTactic::grid(const plan::Layer& layer, std::int64_t samples) const {

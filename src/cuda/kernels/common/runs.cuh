@@ -4,6 +4,7 @@
 #include "common/arithmetic.cuh"
 
 /// kCount channels, a multiple of 4, packed as in memory. Narrow types leave the last words unused.
+/// Long integers are held as floats.
 template <int kCount>
 struct Run {
   unsigned words[kCount];
@@ -21,7 +22,7 @@ struct Run {
 
   template <Type kType>
   INLINE float value(int index) const {
-    if constexpr (kType == Type::f32) {
+    if constexpr (size_of(kType) >= 4) {
       return __uint_as_float(words[index]);
     } else if constexpr (kType == Type::f16) {
       return half_to_float(bits<kType>(index));
@@ -37,7 +38,7 @@ struct Run {
   /// Sets channels `first` to `first + 3`, rounding and saturating.
   template <Type kType>
   INLINE void set_four(int first, const float (&values)[4]) {
-    if constexpr (kType == Type::f32) {
+    if constexpr (size_of(kType) >= 4) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) words[first + i] = __float_as_uint(values[i]);
     } else if constexpr (kType == Type::f16) {
@@ -53,6 +54,12 @@ template <Type kType>
 using BitsOf = typename Choose<
     kType == Type::f32, unsigned,
     typename Choose<kType == Type::f16, unsigned short, unsigned char>::Result>::Result;
+
+template <Type kType>
+using IntegerOf =
+    typename Choose<is_code(kType),
+                    typename Choose<kType == Type::i8, signed char, unsigned char>::Result,
+                    typename Choose<kType == Type::i32, int, i64>::Result>::Result;
 
 template <View kView>
 INLINE i64 offset_of(Position at) {
@@ -162,4 +169,26 @@ INLINE void store_run(void* tensor, i64 pixel_offset, int channel, const Run<kCo
       if (channel + i < kView.channels)
         first[i * kView.channel_stride] = run.template bits<kView.type>(i);
   }
+}
+
+template <View kView, int kCount>
+requires(is_long_integer(kView.type)) INLINE Run<kCount> load_run(const void* tensor,
+                                                                  i64 pixel_offset, int channel) {
+  const auto* pixel = static_cast<const IntegerOf<kView.type>*>(tensor) + pixel_offset;
+  Run<kCount> run{};
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    if (channel + i < kView.channels)
+      run.words[i] = __float_as_uint(float(pixel[(channel + i) * kView.channel_stride]));
+  return run;
+}
+
+template <View kView, int kCount>
+requires(is_long_integer(kView.type)) INLINE
+    void store_run(void* tensor, i64 pixel_offset, int channel, const Run<kCount>& run) {
+  auto* pixel = static_cast<IntegerOf<kView.type>*>(tensor) + pixel_offset;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    if (channel + i < kView.channels)
+      pixel[(channel + i) * kView.channel_stride] = __uint_as_float(run.words[i]);
 }

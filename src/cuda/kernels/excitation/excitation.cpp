@@ -3,6 +3,7 @@
 
 #include "core/elements.h"
 #include "core/math.h"
+#include "cuda/kernels/epilogue_code.h"
 #include "cuda/kernels/excitation/parameters.h"
 #include "cuda/kernels/families.h"
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/math.h"
+#include "cuda/kernels/epilogue_code.h"
 #include "cuda/kernels/families.h"
 #include "cuda/kernels/global_pool/partition.h"
 

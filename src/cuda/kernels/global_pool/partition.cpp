@@ -5,7 +5,6 @@
 
 #include "core/math.h"
 #include "cuda/kernels/cost.h"
-#include "cuda/kernels/epilogue_code.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -118,15 +117,6 @@ Tactics most_promising(Tactics tactics, std::size_t count) {
   std::ranges::stable_sort(tactics, {}, &Tactic::estimate_us);
   tactics.resize(std::min(tactics.size(), count));
   return tactics;
-}
-
-std::vector<float> padded_tables(const plan::Layer& layer, std::int64_t length) {
-  std::vector<float> all;
-  for (std::vector<float> table : translate_epilogue(layer).tables) {
-    table.resize(length);
-    all.insert(all.end(), table.begin(), table.end());
-  }
-  return all;
 }
 
 }  // namespace qfuse::cuda

@@ -67,7 +67,4 @@ std::vector<std::int64_t> cluster_sizes(const Target& target);
 /// The `count` tactics with the lowest estimates.
 Tactics most_promising(Tactics tactics, std::size_t count);
 
-/// The tables of the layer's own epilogue in channel order, each padded to `length`.
-std::vector<float> padded_tables(const plan::Layer& layer, std::int64_t length);
-
 }  // namespace qfuse::cuda

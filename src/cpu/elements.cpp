@@ -1,0 +1,231 @@
+// Layers that address their inputs element by element: plan::Gather, plan::MatrixProduct and
+// plan::Integers.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "core/elements.h"
+#include "core/math.h"
+#include "cpu/epilogue.h"
+#include "cpu/routine.h"
+
+namespace qfuse::cpu {
+namespace {
+
+std::int64_t read_integer(const void* data, DType type, std::int64_t index) {
+  switch (type) {
+    case DType::i64: return static_cast<const std::int64_t*>(data)[index];
+    case DType::i32: return static_cast<const std::int32_t*>(data)[index];
+    case DType::i8: return static_cast<const std::int8_t*>(data)[index];
+    default: return static_cast<const std::uint8_t*>(data)[index];
+  }
+}
+
+void write_integer(void* data, DType type, std::int64_t index, std::int64_t value) {
+  if (type == DType::i64)
+    static_cast<std::int64_t*>(data)[index] = value;
+  else if (type == DType::i32)
+    static_cast<std::int32_t*>(data)[index] = static_cast<std::int32_t>(value);
+  else
+    static_cast<std::uint8_t*>(data)[index] = static_cast<std::uint8_t>(value);
+}
+
+template <class Integer>
+std::int64_t saturated(float x) {
+  using Limits = std::numeric_limits<Integer>;
+  constexpr auto kLowest = static_cast<float>(Limits::min());
+  if (std::isnan(x)) return 0;
+  return x >= -kLowest ? Limits::max() : static_cast<Integer>(std::max(x, kLowest));
+}
+
+std::int64_t power(std::int64_t base, std::int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  std::uint64_t result = 1;
+  auto square = static_cast<std::uint64_t>(base);
+  for (auto bits = static_cast<std::uint64_t>(exponent); bits != 0; bits /= 2, square *= square)
+    if (bits % 2 != 0) result *= square;
+  return static_cast<std::int64_t>(result);
+}
+
+std::int64_t compute(plan::Integers::Function function, std::int64_t a, std::int64_t b,
+                     std::int64_t c) {
+  using Function = plan::Integers::Function;
+  // Only unsigned arithmetic wraps around.
+  const auto x = static_cast<std::uint64_t>(a);
+  const auto y = static_cast<std::uint64_t>(b);
+  const auto wrapped = [](std::uint64_t value) { return static_cast<std::int64_t>(value); };
+  const auto remainder = [&] { return b == 0 || b == -1 ? 0 : a % b; };
+  switch (function) {
+    case Function::copy: return a;
+    case Function::magnitude: return a < 0 ? wrapped(-x) : a;
+    case Function::sign: return std::clamp<std::int64_t>(a, -1, 1);
+    case Function::add: return wrapped(x + y);
+    case Function::subtract: return wrapped(x - y);
+    case Function::multiply: return wrapped(x * y);
+    case Function::divide: return b == 0 || b == -1 ? wrapped(x * y) : a / b;
+    case Function::remainder: return remainder();
+    case Function::modulo: return remainder() + (remainder() != 0 && (a < 0) != (b < 0) ? b : 0);
+    case Function::power: return power(a, b);
+    case Function::minimum: return std::min(a, b);
+    case Function::maximum: return std::max(a, b);
+    case Function::clamp: return std::min(std::max(a, b), c);
+    case Function::equal: return a == b ? 1 : 0;
+    case Function::less: return a < b ? 1 : 0;
+    case Function::less_or_equal: return a <= b ? 1 : 0;
+    case Function::select: return a != 0 ? b : c;
+  }
+  return 0;
+}
+
+std::int64_t index_in(const plan::View& view, const plan::Axes& at) {
+  return view.index(at.batch, at.channels, at.spatial);
+}
+
+std::int64_t read_integer(const Frame& frame, const plan::View& view, const plan::Axes& at) {
+  return read_integer(frame.buffers[view.buffer], view.type, index_in(view, at));
+}
+
+class Elements final : public Routine {
+ public:
+  Elements(const plan::Layer& layer, const Kernels& kernels)
+      : layer_(layer), kernels_(kernels), epilogue_(layer, kernels) {}
+
+  std::string_view family() const override {
+    if (std::holds_alternative<plan::Gather>(layer_.operation)) return "gather";
+    return std::holds_alternative<plan::Integers>(layer_.operation) ? "integers" : "matrix_product";
+  }
+
+  /// A product has a tile of each factor after the epilogue's.
+  std::int64_t scratch_bytes() const override {
+    return epilogue_.scratch_bytes() + 2 * kTileSize * std::int64_t{sizeof(float)};
+  }
+
+  void run(const Frame& frame) const override {
+    const plan::Axes& extent = layer_.outputs.front().extent;
+    const std::int64_t pixels = frame.samples * plan::volume(extent.spatial);
+    const std::int64_t across = ceil_div(extent.channels, kTileChannels);
+    frame.work->share(ceil_div(pixels, kTileRows) * across, frame.threads, [&](std::int64_t unit) {
+      const Corner corner{unit / across * kTileRows, unit % across * kTileChannels};
+      const Tile tile{std::min(kTileRows, pixels - corner.pixel),
+                      std::min(kTileChannels, extent.channels - corner.channel)};
+      if (const auto* gather = std::get_if<plan::Gather>(&layer_.operation))
+        run_tile(*gather, frame, corner, tile);
+      else if (const auto* integers = std::get_if<plan::Integers>(&layer_.operation))
+        run_tile(*integers, frame, corner, tile);
+      else
+        run_tile(std::get<plan::MatrixProduct>(layer_.operation), frame, corner, tile);
+    });
+  }
+
+ private:
+  /// Calls `use` with the coordinates of each element, and its index in the tile.
+  void for_each_element(Corner corner, Tile tile, auto use) const {
+    Pixel pixel(corner.pixel, layer_.outputs.front().extent.spatial);
+    for (std::int64_t row = 0; row < tile.rows; ++row, pixel.advance())
+      for (std::int64_t i = 0; i < tile.channels; ++i)
+        use(plan::Axes{pixel.sample, corner.channel + i, pixel.at}, row * kTileChannels + i);
+  }
+
+  void write_outputs(const Frame& frame, const plan::Axes& at, std::int64_t value) const {
+    for (const plan::View& output : layer_.outputs)
+      write_integer(frame.buffers[output.buffer], output.type, index_in(output, at), value);
+  }
+
+  void run_tile(const plan::Integers& integers, const Frame& frame, Corner corner,
+                Tile tile) const {
+    for_each_element(corner, tile, [&](const plan::Axes& at, std::int64_t) {
+      std::array<std::int64_t, 2> others{};
+      for (std::size_t i = 0; i < layer_.operands.size(); ++i)
+        others[i] = read_integer(frame, layer_.operands[i], at);
+      const std::int64_t first = read_integer(frame, layer_.input, at);
+      write_outputs(frame, at, compute(integers.function, first, others[0], others[1]));
+    });
+  }
+
+  void run_tile(const plan::Gather& gather, const Frame& frame, Corner corner, Tile tile) const {
+    const plan::View& input = layer_.input;
+    const bool keeps_bits = plan::is_long_integer(input.type);
+    float* source = TileEpilogue::source(frame);
+    for_each_element(corner, tile, [&](const plan::Axes& at, std::int64_t in_tile) {
+      plan::Axes from = at;
+      for (plan::Axis axis = 1; axis < plan::kAxisCount; ++axis) {
+        const std::int64_t extent = along(input.extent, axis);
+        std::int64_t& coordinate = along(from, axis);
+        if (axis == gather.indexed_axis)
+          coordinate = read_integer(frame, layer_.operands.front(), at);
+        if (coordinate < 0 || coordinate >= extent)
+          coordinate = (coordinate % extent + extent) % extent;
+      }
+      if (keeps_bits)
+        write_outputs(frame, at, read_integer(frame, input, from));
+      else
+        source[in_tile] = static_cast<float>(
+            read_element(frame.buffers[input.buffer], input.type, index_in(input, from)));
+    });
+    if (!keeps_bits) epilogue_.run(frame, corner, tile);
+  }
+
+  /// A factor, seen over the product's elements at the first term of their sums.
+  static TileAddress first_terms(plan::View factor, plan::Axis summed, const plan::Axes& product,
+                                 const Frame& frame, Corner corner, Tile tile) {
+    along(factor.stride, summed) = 0;
+    factor.extent = product;
+    return tile_address(factor, frame, corner, tile.rows);
+  }
+
+  void run_tile(const plan::MatrixProduct& product, const Frame& frame, Corner corner,
+                Tile tile) const {
+    const plan::Axes& extent = layer_.outputs.front().extent;
+    const plan::View& left = layer_.input;
+    const plan::View& right = layer_.operands.front();
+    TileAddress of_left = first_terms(left, plan::kWidthAxis, extent, frame, corner, tile);
+    TileAddress of_right = first_terms(right, product.row_axis, extent, frame, corner, tile);
+    const auto left_zero = static_cast<float>(product.left_zero_point);
+    const auto right_zero = static_cast<float>(product.right_zero_point);
+
+    float* sums = TileEpilogue::source(frame);
+    auto* a = reinterpret_cast<float*>(frame.scratch + epilogue_.scratch_bytes());
+    float* b = a + kTileSize;
+    std::fill_n(sums, kTileSize, 0.0F);
+    for (std::int64_t term = 0; term < left.extent.spatial[2]; ++term) {
+      kernels_.load(tile, of_left, a);
+      kernels_.load(tile, of_right, b);
+      for (std::int64_t row = 0; row < tile.rows; ++row) {
+        for (std::int64_t i = row * kTileChannels; i < row * kTileChannels + tile.channels; ++i)
+          sums[i] += (a[i] - left_zero) * (b[i] - right_zero);
+        of_left.row_offsets[row] += left.stride.spatial[2];
+        of_right.row_offsets[row] += along(right.stride, product.row_axis);
+      }
+    }
+    epilogue_.run(frame, corner, tile);
+  }
+
+  const plan::Layer& layer_;
+  const Kernels& kernels_;
+  TileEpilogue epilogue_;
+};
+
+}  // namespace
+
+void load_integers(Tile tile, const TileAddress& from, float* out) {
+  for (std::int64_t row = 0; row < tile.rows; ++row)
+    for (std::int64_t i = 0; i < tile.channels; ++i)
+      out[row * kTileChannels + i] = static_cast<float>(
+          read_integer(from.data, from.type, from.row_offsets[row] + i * from.channel_stride));
+}
+
+void store_integers(Tile tile, const float* x, const TileAddress& to) {
+  const auto convert = to.type == DType::i32 ? saturated<std::int32_t> : saturated<std::int64_t>;
+  for (std::int64_t row = 0; row < tile.rows; ++row)
+    for (std::int64_t i = 0; i < tile.channels; ++i)
+      write_integer(to.data, to.type, to.row_offsets[row] + i * to.channel_stride,
+                    convert(x[row * kTileChannels + i]));
+}
+
+std::unique_ptr<const Routine> make_elements(const plan::Layer& layer, const Kernels& kernels) {
+  return std::make_unique<Elements>(layer, kernels);
+}
+
+}  // namespace qfuse::cpu

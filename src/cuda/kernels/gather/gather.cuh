@@ -1,0 +1,25 @@
+// plan::Gather: a thread fetches one element. kIndexedAxis is 0 if there are no indices.
+#include "common/elements.cuh"
+
+extern "C" __global__ __launch_bounds__(kThreads) void gather(
+    const __grid_constant__ Arguments arguments) {
+  const Element at = element_of_thread();
+  await_previous_kernel();
+  if (at.along[0] >= arguments.samples) return;
+
+  Element from = at;
+  for_each_index<kAxes - 1>([&]<int kIndex>() {
+    constexpr int kAxis = kIndex + 1, kExtent = extents_of(kInput).along[kAxis];
+    if constexpr (kAxis == kIndexedAxis) {
+      constexpr View kIndices = kOperands[0];
+      const int index = load_integer<kIndices>(arguments.operand(0), at) % kExtent;
+      from.along[kAxis] = index < 0 ? index + kExtent : index;
+    } else if constexpr (kExtent < extents_of(kOutputs[0]).along[kAxis]) {
+      from.along[kAxis] = unsigned(at.along[kAxis]) % kExtent;
+    }
+  });
+  if constexpr (is_long_integer(kInput.type))
+    store_integer(arguments, at, load_integer<kInput>(arguments.input, from));
+  else
+    finish_element<kIndexedAxis != 0>(arguments, at, load_float<kInput>(arguments.input, from));
+}
