@@ -1,6 +1,7 @@
-// Layers in which an output channel depends on the same input channel alone.
+// Layers that take no sum over the input channels.
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <utility>
 
@@ -172,6 +173,76 @@ class Depthwise final : public Channelwise {
   Tensor weights_;  ///< Less their zero points.
 };
 
+class Resampling final : public Channelwise {
+ public:
+  Resampling(const plan::Layer& layer, const Kernels& kernels)
+      : Channelwise(layer, kernels),
+        operation_(std::get<plan::Resampling>(layer.operation)),
+        size_(layer.outputs.front().extent.spatial) {}
+
+  std::string_view family() const override { return "resampling"; }
+
+ private:
+  using Tap = plan::Resampling::Tap;
+
+  void compute(const Frame& frame, Corner corner, Tile tile, float* out) const override {
+    if (operation_.axes.front().table.empty()) return sum_taps(frame, corner, tile, out);
+    alignas(64) float column[kTileSize];
+    for (std::int64_t i = 0; i < tile.channels; ++i) {
+      sum_taps(frame, {corner.pixel, corner.channel + i}, {tile.rows, 1}, column);
+      for (std::int64_t row = 0; row < tile.rows; ++row)
+        out[row * kTileChannels + i] = column[row * kTileChannels];
+    }
+  }
+
+  /// Choice number `choice` among the taps of an output element.
+  Tap tap_at(std::int64_t channel, const plan::Spatial& at, std::int64_t choice) const {
+    const std::array index{channel, at[0], at[1], at[2]};
+    const auto& [depth, height, width] = input_.stride.spatial;
+    const std::array strides{input_.stride.channels, depth, height, width};
+    Tap product{0, 1};
+    std::int64_t inner = choices_;
+    for (std::size_t i = 0; i < index.size(); ++i) {
+      const auto& [taps, table] = operation_.axes[i];
+      inner /= taps;
+      const Tap tap = table.empty() ? Tap{index[i] * strides[i], 1}
+                                    : table[index[i] * taps + choice / inner % taps];
+      product = {product.offset + tap.offset, product.weight * tap.weight};
+    }
+    return product;
+  }
+
+  /// For channels that are as evenly spaced as the input's.
+  void sum_taps(const Frame& frame, Corner corner, Tile tile, float* out) const {
+    alignas(64) float loaded[kTileSize];
+    const auto zero_point = static_cast<float>(operation_.zero_point);
+    for (std::int64_t choice = 0; choice < choices_; ++choice) {
+      TileAddress from{frame.buffers[input_.buffer], input_.type, input_.stride.channels};
+      std::array<float, kTileRows> weights{};
+      Pixel pixel(corner.pixel, size_);
+      for (std::int64_t row = 0; row < tile.rows; ++row, pixel.advance()) {
+        const Tap tap = tap_at(corner.channel, pixel.at, choice);
+        from.row_offsets[row] = input_.offset + pixel.sample * input_.stride.batch + tap.offset;
+        weights[row] = tap.weight;
+      }
+      kernels_.load(tile, from, choices_ == 1 ? out : loaded);
+      for (std::int64_t row = 0; row < tile.rows; ++row) {
+        float* sums = out + row * kTileChannels;
+        const float* x = loaded + row * kTileChannels;
+        if (choice == 0 && (choices_ > 1 || weights[row] == 0))
+          std::fill_n(sums, tile.channels, weights[row] == 0 ? operation_.fill : 0);
+        if (choices_ == 1 || weights[row] == 0) continue;
+        for (std::int64_t i = 0; i < tile.channels; ++i)
+          sums[i] += weights[row] * (x[i] - zero_point);
+      }
+    }
+  }
+
+  const plan::Resampling& operation_;
+  plan::Spatial size_;
+  std::int64_t choices_ = operation_.choices();
+};
+
 bool treats_channels_alike(const plan::Step& step) {
   if (const auto* affine = std::get_if<plan::Affine>(&step))
     return affine->scale.size() == 1 && affine->bias.size() == 1;
@@ -202,6 +273,10 @@ std::unique_ptr<const Routine> make_depthwise(const plan::Layer& layer,
 std::unique_ptr<const Routine> make_pooling(const plan::Layer& layer, const plan::Pooling& pool,
                                             const Kernels& kernels) {
   return std::make_unique<Pooling>(layer, pool, kernels);
+}
+
+std::unique_ptr<const Routine> make_resampling(const plan::Layer& layer, const Kernels& kernels) {
+  return std::make_unique<Resampling>(layer, kernels);
 }
 
 std::unique_ptr<const Routine> make_pointwise(const plan::Layer& layer, const Kernels& kernels) {

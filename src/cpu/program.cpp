@@ -32,6 +32,7 @@ RoutinePointer make_routine(const plan::Layer& layer, const Kernels& kernels) {
                  [&](const plan::Gather&) { return make_elements(layer, kernels); },
                  [&](const plan::MatrixProduct&) { return make_elements(layer, kernels); },
                  [&](const plan::Integers&) { return make_elements(layer, kernels); },
+                 [&](const plan::Resampling&) { return make_resampling(layer, kernels); },
                  [](const auto&) -> RoutinePointer { bug("the CPU refuses this operation"); }},
       layer.operation);
 }

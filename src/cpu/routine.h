@@ -46,6 +46,8 @@ std::unique_ptr<const Routine> make_depthwise(const plan::Layer& layer,
 std::unique_ptr<const Routine> make_pooling(const plan::Layer& layer, const plan::Pooling& pool,
                                             const Kernels& kernels);
 
+std::unique_ptr<const Routine> make_resampling(const plan::Layer& layer, const Kernels& kernels);
+
 std::unique_ptr<const Routine> make_pointwise(const plan::Layer& layer, const Kernels& kernels);
 
 /// A Reduction or a Ranking.

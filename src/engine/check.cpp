@@ -5,6 +5,7 @@
 #include <iterator>
 #include <limits>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <unordered_map>
@@ -31,35 +32,40 @@ bool is_reassociated(const graph::Op& op) {
          !graph::is<graph::Relu, graph::Clip, graph::Add, graph::Sub>(op);
 }
 
-/// The batch size may differ from the plan's.
+/// The batch size may differ from the plan's, which `shape` has.
+Tensor in_shape(const Tensor& elements, Shape shape) {
+  if (elements.size() != element_count(shape))
+    shape.front() = elements.size() / (element_count(shape) / shape.front());
+  return elements.reshaped(shape);
+}
+
 Tensor rearranged(const Tensor& source, const graph::Origin& origin) {
-  Shape shape = origin.shape;
-  shape.front() = source.size() / (element_count(shape) / shape.front());
-  return graph::evaluate(graph::Transpose{origin.permutation}, {source.reshaped(shape)});
+  return graph::evaluate(graph::Transpose{origin.permutation}, {in_shape(source, origin.shape)});
 }
 
 /// What the literal graph says about a plan's layers.
 class Reference {
  public:
   Reference(const graph::Graph& imported, const plan::Plan& plan, const graph::Tensors& inputs)
-      : graph_(imported), origins_(plan.origins) {
+      : graph_(imported), origins_(plan.origins), derivations_(plan.derivations) {
     for (const NodeId node : imported.nodes()) nodes_.emplace(imported.node(node).name, node);
 
     std::set<std::string> wanted;
     for (const plan::Port& port : plan.outputs) wanted.insert(port.name);
     const auto want = [&](const Layer& layer) {
-      for_each_view(layer, [&](const View& view) {
-        const std::string& name = imported_name(view.value);
-        if (!name.empty() && imported.find_value(name)) wanted.insert(name);
-      });
+      for_each_view(layer, [&](const View& view) { add_with_sources(view.value, wanted); });
       for (const NodeId node : quantizations_near_ties(layer))
         wanted.insert(
             {imported.name(imported.input(node, 0)), imported.name(imported.input(node, 1))});
     };
     for (const Layer& layer : plan.layers)
       std::ranges::for_each(layer.parts.empty() ? std::span(&layer, 1) : layer.parts, want);
-    values_ = graph::interpret(imported, inputs, {wanted.begin(), wanted.end()});
-    for (const auto& entry : origins_) derive(entry.first);
+    std::vector<std::string> literal;
+    std::ranges::copy_if(wanted, std::back_inserter(literal), [&](const std::string& name) {
+      return imported.find_value(name).has_value();
+    });
+    values_ = graph::interpret(imported, inputs, literal);
+    for (const std::string& name : wanted) derive(name);
   }
 
   /// Of the value that has the same elements, perhaps in another order.
@@ -70,7 +76,7 @@ class Reference {
 
   const Tensor& output(const plan::Port& port) const { return values_.at(port.name); }
 
-  /// Null for a value that a rewrite made.
+  /// Null for a value that a rewrite made, if nothing says how.
   const Tensor* find(const View& view) const {
     const auto found = values_.find(view.value);
     return found == values_.end() ? nullptr : &found->second;
@@ -86,31 +92,68 @@ class Reference {
   /// The mean of an even number of codes often lies exactly between two codes. So may a
   /// function of codes, for all elements with one code: the sigmoid of 0 is 127.5 / 255. The
   /// graph's own rounding errors pick one there, and both are right.
-  std::vector<bool> ties(const Layer& layer, std::int64_t elements) const {
+  std::vector<bool> ties(const Layer& layer, const View& output) const {
     std::vector<bool> marks;
-    for (const NodeId node : quantizations_near_ties(layer)) {
-      const std::vector<float> reals = to_floats(as_computed(
-          graph_.name(graph_.output(node)), values_.at(graph_.name(graph_.input(node, 0)))));
-      const std::vector<float> scale = to_floats(values_.at(graph_.name(graph_.input(node, 1))));
-      if (std::ssize(reals) != elements || scale.size() != 1) continue;
-      marks.resize(elements);
-      for (std::int64_t i = 0; i < elements; ++i) {
-        const double quotient = double{reals[i]} / scale.front();
+    const auto mark = [&](const Tensor& quantized, const Tensor& scales) {
+      if (quantized.size() != find(output)->size() || scales.size() != 1) return;
+      const std::vector<float> reals = to_floats(quantized);
+      const float scale = to_floats(scales).front();
+      marks.resize(reals.size());
+      for (std::size_t i = 0; i < reals.size(); ++i) {
+        const double quotient = double{reals[i]} / scale;
         if (std::abs(quotient - std::floor(quotient) - 0.5) < kTieWidth) marks[i] = true;
       }
-    }
+    };
+    const std::vector<NodeId> nodes = quantizations_near_ties(layer);
+    for (const NodeId node : nodes)
+      mark(as_computed(graph_.name(graph_.output(node)),
+                       values_.at(graph_.name(graph_.input(node, 0)))),
+           values_.at(graph_.name(graph_.input(node, 1))));
+    // The graph has a Quantize that was moved only for another tensor.
+    if (const auto moved = derivations_.find(output.value);
+        !nodes.empty() && moved != derivations_.end() &&
+        graph::is<graph::Quantize>(moved->second.op))
+      if (const auto inputs = inputs_of(moved->second)) mark(inputs->at(0), inputs->at(1));
     return marks;
   }
 
  private:
   static constexpr double kTieWidth = 255 * 2 * std::numeric_limits<float>::epsilon();
 
+  /// The values from which one that a rewrite made can be computed.
+  std::vector<std::string> sources_of(const std::string& name) const {
+    std::vector<std::string> sources;
+    if (const auto origin = origins_.find(name); origin != origins_.end())
+      sources.push_back(origin->second.source);
+    if (const auto made = derivations_.find(name); made != derivations_.end())
+      for (const plan::Derivation::Input& input : made->second.inputs)
+        sources.push_back(input.value);
+    return sources;
+  }
+
+  void add_with_sources(const std::string& name, std::set<std::string>& names) const {
+    if (name.empty() || !names.insert(name).second) return;
+    for (const std::string& source : sources_of(name)) add_with_sources(source, names);
+  }
+
+  std::optional<std::vector<Tensor>> inputs_of(const plan::Derivation& derivation) const {
+    std::vector<Tensor> inputs;
+    for (const auto& [value, shape, constant] : derivation.inputs) {
+      if (!value.empty() && !values_.contains(value)) return std::nullopt;
+      inputs.push_back(value.empty() ? constant : in_shape(values_.at(value), shape));
+    }
+    return inputs;
+  }
+
   void derive(const std::string& name) {
-    const auto origin = origins_.find(name);
-    if (origin == origins_.end() || values_.contains(name)) return;
-    derive(origin->second.source);
-    if (const auto source = values_.find(origin->second.source); source != values_.end())
-      values_.emplace(name, rearranged(source->second, origin->second));
+    if (values_.contains(name) || !attempted_.insert(name).second) return;
+    for (const std::string& source : sources_of(name)) derive(source);
+    if (const auto origin = origins_.find(name);
+        origin != origins_.end() && values_.contains(origin->second.source))
+      values_.emplace(name, rearranged(values_.at(origin->second.source), origin->second));
+    else if (const auto made = derivations_.find(name); made != derivations_.end())
+      if (const auto inputs = inputs_of(made->second))
+        values_.emplace(name, graph::evaluate(made->second.op, *inputs));
   }
 
   /// `elements`, which lie like those of the value `name`, in the order in which a layer has that.
@@ -130,7 +173,9 @@ class Reference {
 
   std::vector<NodeId> quantizations_near_ties(const Layer& layer) const {
     const auto* pooling = std::get_if<plan::Pooling>(&layer.operation);
-    const bool averages = pooling && pooling->kind == plan::Pooling::Kind::average;
+    const auto* resampling = std::get_if<plan::Resampling>(&layer.operation);
+    const bool averages = (pooling && pooling->kind == plan::Pooling::Kind::average) ||
+                          (resampling && resampling->interpolates());
     std::vector<NodeId> nodes = nodes_of(layer);
     if (!averages &&
         std::ranges::none_of(nodes, [&](NodeId id) { return is_reassociated(graph_.node(id).op); }))
@@ -142,6 +187,8 @@ class Reference {
 
   const graph::Graph& graph_;
   const std::map<std::string, graph::Origin>& origins_;
+  const std::map<std::string, plan::Derivation>& derivations_;
+  std::set<std::string> attempted_;
   std::unordered_multimap<std::string, NodeId> nodes_;
   graph::Tensors values_;
 };
@@ -244,7 +291,10 @@ class Checker {
         backend_(backend),
         inputs_(inputs),
         reference_(imported, plan_, inputs),
-        rig_(program, backend, inputs) {}
+        rig_(program, backend, inputs) {
+    for (const Layer& layer : plan_.layers)
+      for (const View& output : layer.outputs) last_offsets_[output.buffer] = output.offset;
+  }
 
   /// Call it for every layer, in order.
   LayerCheck check(std::size_t index) {
@@ -274,7 +324,7 @@ class Checker {
         continue;
       }
       results.push_back(
-          judge(rig.read(output), *expected, bounds[i], reference_.ties(layer, expected->size())));
+          judge(rig.read(output), *expected, bounds[i], reference_.ties(layer, output)));
       results.back().value = reference_.imported_name(output.value);
       // Its readers get the reference's elements from here, so a wrong view of them shows too.
       rig.write(output, *expected);
@@ -335,10 +385,12 @@ class Checker {
     std::ranges::for_each(layer.parts[part].operands, copy);
   }
 
-  /// A model's output has no reader to show that a transposing view of it is wrong.
+  /// A model's output has no reader to show that a view of it, or of a part of it, is wrong.
   void check_port(const Rig& rig, const View& output, OutputCheck& result) const {
     const auto port = std::ranges::find(plan_.outputs, output.buffer, &plan::Port::buffer);
-    if (port == plan_.outputs.end() || port->name == output.value) return;
+    if (port == plan_.outputs.end() || port->name == output.value ||
+        last_offsets_.at(output.buffer) != output.offset || carried_.contains(output.buffer))
+      return;
     result.value = port->name;
     if (result.fault.empty() && !rig.holds(*port, reference_.output(*port)))
       result.fault = "its elements are stored in the wrong order";
@@ -359,6 +411,7 @@ class Checker {
   const graph::Tensors& inputs_;
   Reference reference_;
   Rig rig_;
+  std::map<plan::BufferId, std::int64_t> last_offsets_;  ///< Of the store that completes each.
   std::map<plan::BufferId, Bounds> carried_;  ///< Buffers that keep what their layer wrote.
 };
 

@@ -10,10 +10,20 @@
 
 namespace qfuse::passes {
 
-inline graph::ValueId add_integers(graph::Patch& patch, const std::vector<std::int64_t>& values) {
+inline Tensor integers(const std::vector<std::int64_t>& values) {
   Tensor list(DType::i64, {std::ssize(values)});
   std::ranges::copy(values, list.values<std::int64_t>().begin());
-  return patch.add_constant(list);
+  return list;
+}
+
+inline graph::ValueId add_integers(graph::Patch& patch, const std::vector<std::int64_t>& values) {
+  return patch.add_constant(integers(values));
+}
+
+/// Among the inputs of a Pad. Its type must match even where the mode ignores it.
+inline void set_fill(graph::Patch& patch, std::vector<graph::ValueId>& inputs, const Tensor& fill) {
+  inputs.resize(std::max<std::size_t>(inputs.size(), 3));
+  inputs[2] = patch.add_constant(fill);
 }
 
 inline graph::ValueId add_reshape(graph::Patch& patch, graph::NodeId original, graph::ValueId input,

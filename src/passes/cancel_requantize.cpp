@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/interpreter.h"
 #include "graph/patch.h"
 #include "graph/quantization.h"
+#include "passes/commute.h"
 
 namespace qfuse::passes {
 
@@ -13,20 +13,13 @@ using namespace graph;
 
 namespace {
 
-Tensor apply_node(const Graph& graph, NodeId node, const Tensor& x) {
-  std::vector<Tensor> inputs{x};
-  for (std::size_t i = 1; i < graph.node(node).inputs.size(); ++i)
-    inputs.push_back(*graph.constant(graph.input(node, i)));
-  return evaluate(graph.node(node).op, inputs);
-}
-
 /// Equal parameters are not proof: the floats in between can overflow, above all as halves.
 bool restores_every_code(const Graph& graph, NodeId dequantize, NodeId quantize) {
   const Quantization quantization = quantization_of(graph, dequantize);
   if (!quantization.per_tensor() || quantization != quantization_of(graph, quantize)) return false;
   Tensor codes(quantization.code_type, {256});
   std::iota(codes.values<std::uint8_t>().begin(), codes.values<std::uint8_t>().end(), 0);
-  return apply_node(graph, quantize, apply_node(graph, dequantize, codes)) == codes;
+  return converted(graph, quantize, converted(graph, dequantize, codes)) == codes;
 }
 
 }  // namespace

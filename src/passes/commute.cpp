@@ -1,6 +1,9 @@
 #include "passes/commute.h"
 
+#include "core/elements.h"
 #include "core/format.h"
+#include "graph/interpreter.h"
+#include "graph/movement.h"
 #include "graph/quantization.h"
 
 namespace qfuse::passes {
@@ -24,6 +27,22 @@ bool commutes(const Graph& graph, NodeId qdq, NodeId selector, Remarks& remarks)
     return decline("has a scale that is not positive, so the largest code is not the largest value",
                    "use a positive scale");
   return true;
+}
+
+Tensor converted(const Graph& graph, NodeId qdq, const Tensor& x) {
+  std::vector<Tensor> inputs{x};
+  for (std::size_t i = 1; i < graph.node(qdq).inputs.size(); ++i)
+    inputs.push_back(*graph.constant(graph.input(qdq, i)));
+  return evaluate(graph.node(qdq).op, inputs);
+}
+
+std::optional<Tensor> fill_of(const Graph& graph, NodeId node) {
+  const auto* pad = std::get_if<Pad>(&graph.node(node).op);
+  if (!pad || pad->mode != Pad::Mode::constant) return std::nullopt;
+  Tensor fill(graph.type(graph.output(node)), {});
+  write_element(fill.bytes().data(), fill.type(), 0,
+                pad_value(operands_of(graph, graph.node(node).inputs)));
+  return fill;
 }
 
 }  // namespace qfuse::passes

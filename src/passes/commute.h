@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "graph/graph.h"
 #include "graph/remarks.h"
 
@@ -13,5 +15,11 @@ bool selects_elements(const graph::Op& op);
 /// If not, it leaves a remark.
 bool commutes(const graph::Graph& graph, graph::NodeId qdq, graph::NodeId selector,
               graph::Remarks& remarks);
+
+/// What a Quantize or Dequantize with one scale makes of `x`.
+Tensor converted(const graph::Graph& graph, graph::NodeId qdq, const Tensor& x);
+
+/// The element that it fills in, if the node is a Pad with a constant.
+std::optional<Tensor> fill_of(const graph::Graph& graph, graph::NodeId node);
 
 }  // namespace qfuse::passes

@@ -8,6 +8,7 @@
 #include "graph/reshapes.h"
 #include "passes/commute.h"
 #include "passes/merge_duplicate_qdq.h"
+#include "passes/move_quantize_into_parts.h"
 
 namespace qfuse::passes {
 
@@ -51,6 +52,10 @@ void move_quantize_up(Graph& graph, Remarks& remarks) {
   // Backwards, so that a moved Quantize meets the next selector too.
   const std::vector<NodeId> order = graph.nodes();
   for (auto selector = order.rbegin(); selector != order.rend(); ++selector) {
+    if (graph.contains(*selector) && arranges_parts(graph.node(*selector).op)) {
+      move_quantize_into_parts(graph, *selector, remarks);
+      continue;
+    }
     if (!graph.contains(*selector) || !selects_elements(graph.node(*selector).op)) continue;
     // The layer that reads a model input through the Transpose takes the Quantize in.
     if (is<Transpose>(graph.node(*selector).op) && is_model_input(graph, graph.input(*selector, 0)))

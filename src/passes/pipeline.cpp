@@ -8,6 +8,7 @@
 #include "passes/cancel_requantize.h"
 #include "passes/cancel_transposes.h"
 #include "passes/fold_constants.h"
+#include "passes/fold_padding.h"
 #include "passes/fold_parameters.h"
 #include "passes/merge_activations.h"
 #include "passes/merge_duplicate_qdq.h"
@@ -15,6 +16,7 @@
 #include "passes/move_dequantize_down.h"
 #include "passes/move_quantize_up.h"
 #include "passes/rearrange_weight_codes.h"
+#include "passes/rejoin_slices.h"
 #include "passes/remove_dead_nodes.h"
 #include "passes/remove_identities.h"
 #include "passes/simplify_operators.h"
@@ -41,9 +43,12 @@ constexpr std::array kPipeline{
     Pass{"cancel_transposes", cancel_transposes},
     Pass{"merge_activations", merge_activations},
     Pass{"merge_duplicate_qdq", merge_duplicate_qdq},
+    Pass{"rejoin_slices", rejoin_slices},
     Pass{"move_dequantize_down", move_dequantize_down},
     Pass{"cancel_requantize", cancel_requantize},
     Pass{"move_quantize_up", move_quantize_up},
+    Pass{"cancel_requantize", cancel_requantize},
+    Pass{"fold_padding", fold_padding},
     Pass{"merge_duplicate_qdq", merge_duplicate_qdq},
 };
 

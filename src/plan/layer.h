@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plan/epilogue.h"
+#include "plan/resampling.h"
 #include "plan/tensor_operations.h"
 #include "plan/view.h"
 #include "qfuse/tensor.h"
@@ -113,8 +114,8 @@ struct Excitation {
   DType gate_type = DType::f32;
 };
 
-using Operation = std::variant<Convolution, Pooling, Pointwise, Separable, Excitation, Reduction,
-                               Ranking, Gather, MatrixProduct, Integers>;
+using Operation = std::variant<Convolution, Pooling, Pointwise, Resampling, Separable, Excitation,
+                               Reduction, Ranking, Gather, MatrixProduct, Integers>;
 
 /// One kernel launch. Views are f32, f16, i8, u8 or, but for convolutions, i32 or i64; none is
 /// empty. The input, operands and outputs have the same batch extent; operands and outputs have the

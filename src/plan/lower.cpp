@@ -9,6 +9,7 @@
 #include "plan/lowering/indexing.h"
 #include "plan/lowering/integers.h"
 #include "plan/lowering/matrix_product.h"
+#include "plan/lowering/resampling.h"
 #include "plan/lowering/rows.h"
 #include "plan/lowering/schedule.h"
 
@@ -56,7 +57,7 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
   graph::Remarks unheard;
   graph::Remarks& why_float = imported.find_all<graph::Dequantize>().empty() ? unheard : remarks;
 
-  Drafts drafts(optimized, imported, schedule(optimized), options);
+  Drafts drafts(optimized, imported, schedule(optimized), options, remarks);
   for (const NodeId node : drafts.order()) {
     if (!optimized.is_run_time(optimized.output(node))) continue;
     const graph::Op& op = optimized.node(node).op;
@@ -73,7 +74,11 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
     else if (graph::is<graph::Tile>(op))
       lower_tile(optimized, node, drafts);
     else if (graph::is<graph::Transpose>(op))
-      drafts.transpose(node, remarks);
+      drafts.transpose(node);
+    else if (graph::is<graph::Concat>(op))
+      drafts.concat(node);
+    else if (graph::is<graph::Slice, graph::Resize, graph::Pad>(op))
+      lower_selection(optimized, node, drafts);
     else if (!graph::is_reshape(op))
       lower_elementwise(optimized, node, drafts, options, remarks);
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/ops.h"
 #include "graph/origin.h"
 #include "plan/layer.h"
 #include "qfuse/tensor.h"
@@ -32,6 +33,18 @@ struct Port {
   BufferId buffer = 0;
 };
 
+/// How `check` computes a value that only a rewrite made, such as the codes of a part of a Concat.
+struct Derivation {
+  struct Input {
+    std::string value;  ///< Empty for a constant.
+    Shape shape;        ///< At Plan::batch.
+    Tensor constant;
+  };
+
+  graph::Op op;
+  std::vector<Input> inputs;
+};
+
 /// Layers in the order in which they run, over buffers that have no addresses yet.
 struct Plan {
   std::vector<Buffer> buffers;
@@ -41,6 +54,7 @@ struct Plan {
 
   /// By View::value, for values that the imported graph has only with their axes in another order.
   std::map<std::string, graph::Origin> origins;
+  std::map<std::string, Derivation> derivations;  ///< By View::value too.
 
   /// The batch size that the plan was made, and is tuned, for.
   std::int64_t batch = 1;

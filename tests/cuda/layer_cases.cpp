@@ -40,6 +40,11 @@ auto pointwise(PointwiseCase description) {
   return [=] { return random_pointwise(description); };
 }
 
+auto resampling(ResamplingCase description) {
+  description.input.dynamic_batch = true;
+  return [=] { return random_resampling(description); };
+}
+
 // clang-format off
 std::vector<LayerCase> window_cases() {
   return {
@@ -144,6 +149,17 @@ std::vector<LayerCase> planar_cases() {
   };
 }
 
+std::vector<LayerCase> resampling_cases() {
+  return {
+    {"nearest", "resampling", resampling({.input = {.batch = 2, .channels = 37, .size = {1, 5, 7}, .input = {i8, 0, kSlice}}, .extents = {0, 0, 11, 13}})},
+    {"linear_3d", "resampling", resampling({.input = {.batch = 2, .channels = 20, .size = {3, 4, 5}, .input = {u8, 114}, .epilogue = residual_of(u8)},
+                                            .extents = {0, 5, 9, 7}, .taps = {1, 2, 2, 3}})},
+    {"channels", "resampling", resampling({.input = {.batch = 3, .channels = 12, .size = {1, 6, 5}, .input = {f16}, .epilogue = relu_to(f32)}, .extents = {19, 0, 0, 9}})},
+    {"channels_first", "resampling", resampling({.input = {.channels = 5, .size = {1, 9, 8}, .input = {f32, 0, kFirst}, .epilogue = {.outputs = {{f32, 0, kFirst}}}},
+                                                 .extents = {7, 0, 17, 0}, .taps = {2, 1, 4, 1}})},
+  };
+}
+
 std::vector<LayerCase> general_cases() {
   constexpr auto kAverage = plan::Pooling::Kind::average;
   return {
@@ -171,7 +187,7 @@ std::vector<LayerCase> general_cases() {
 std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
   for (const auto& cases : {window_cases(), implicit_gemm_cases(), stem_cases(), grouped_cases(),
-                            depthwise_cases(), planar_cases(), general_cases()})
+                            depthwise_cases(), planar_cases(), resampling_cases(), general_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

@@ -25,8 +25,11 @@ plan::Affine& affine_of(plan::Layer& layer) {
   return std::get<plan::Affine>(layer.epilogue.steps.at(1));
 }
 
-TEST(Check, PassesARightPlanAndJudgesARewrittenValueWithItsReader) {
-  const engine::CheckReport report = check_on_cpu(network());
+TEST(Check, JudgesARewrittenValueWithItsReaderOnlyIfItCannotDeriveIt) {
+  Lowered lowered = network();
+  EXPECT_EQ(check_on_cpu(lowered).layers[1].outputs.at(0).elements, 2 * 8 * 24 * 22);
+  lowered.plan.derivations.clear();
+  const engine::CheckReport report = check_on_cpu(lowered);
   ASSERT_EQ(report.layers.size(), 5U);
   EXPECT_TRUE(report.layers[1].outputs.empty());
   EXPECT_EQ(report.layers[2].outputs.at(0).elements, 2 * 8 * 12 * 11);
@@ -43,7 +46,7 @@ TEST(Check, NamesTheLayerWithAPlantedFaultAndNoLaterOne) {
   const std::vector<Case> cases{
       {[](plan::Plan& p) { affine_of(p.layers[3]).bias[5] += 0.1F; }, 3, "rounded to another code"},
       {[](plan::Plan& p) { affine_of(p.layers[3]).scale[0] *= 2; }, 3, "codes; the bound is 1"},
-      {[](plan::Plan& p) { affine_of(p.layers[1]).bias[2] += 3; }, 2, "'pool' is the first"},
+      {[](plan::Plan& p) { affine_of(p.layers[1]).bias[2] += 3; }, 1, "'first' is the first"},
       {[](plan::Plan& p) { affine_of(p.layers[4]).scale[1] *= 1.0002F; }, 4, "relative L2"},
       {[](plan::Plan& p) { affine_of(p.layers[4]).bias[0] = NAN; }, 4, "NaN"},
       {[](plan::Plan& p) { p.layers[3].operands[0].offset = 1; }, 3, "'second + add'"},

@@ -309,6 +309,35 @@ plan::Plan random_pointwise(const PointwiseCase& description) {
   return maker.finish(plan::Pointwise{});
 }
 
+plan::Plan random_resampling(const ResamplingCase& description) {
+  const PointwiseCase& layer = description.input;
+  const View input = random_pointwise(layer).layers.front().input;
+  const auto& [depth, height, width] = input.stride.spatial;
+  const std::array strides{input.stride.channels, depth, height, width};
+  std::array extents{layer.channels, layer.size[0], layer.size[1], layer.size[2]};
+
+  std::mt19937 random(layer.seed);
+  plan::Resampling operation{.zero_point = layer.input.zero_point, .fill = 5};
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    if (description.extents[i] == 0) continue;
+    auto& [taps, table] = operation.axes[i];
+    taps = description.taps[i];
+    table.resize(taps * description.extents[i]);
+    std::uniform_int_distribution<std::int64_t> index(0, extents[i] - 1);
+    std::uniform_real_distribution<float> weight(0.2F, 0.8F);
+    for (std::int64_t row = 0; row < description.extents[i]; ++row)
+      for (std::int64_t tap = 0; tap < taps && random() % 8 != 0; ++tap)
+        table[row * taps + tap] = {index(random) * strides[i], taps == 1 ? 1 : weight(random)};
+    extents[i] = description.extents[i];
+  }
+  LayerMaker maker(layer.batch, layer.dynamic_batch, layer.seed);
+  maker.add_input(layer.input, input.extent);
+  maker.add_epilogue(layer.epilogue,
+                     {layer.batch, extents[0], {extents[1], extents[2], extents[3]}},
+                     std::vector(extents[0], spread_of(layer.input.type, 0)));
+  return maker.finish(operation);
+}
+
 plan::Plan random_excitation(const ExcitationCase& description) {
   const std::int64_t batch = description.batch;
   const std::int64_t channels = description.channels;

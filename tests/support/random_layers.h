@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -94,6 +95,13 @@ struct PointwiseCase {
   std::uint32_t seed = 1;
 };
 
+struct ResamplingCase {
+  PointwiseCase input;  ///< Its epilogue is the layer's.
+  /// For the channels, depth, height and width: the output's extent, or 0 to leave the axis alone.
+  std::array<std::int64_t, 4> extents{};
+  std::array<std::int64_t, 4> taps{1, 1, 1, 1};  ///< Some indices get fewer, or none.
+};
+
 struct ExcitationCase {
   std::int64_t batch = 1;
   std::int64_t channels = 1;
@@ -113,6 +121,7 @@ plan::Plan random_convolution(const ConvCase& description);
 plan::Plan random_separable(const SeparableCase& description);
 plan::Plan random_pooling(const PoolCase& description);
 plan::Plan random_pointwise(const PointwiseCase& description);
+plan::Plan random_resampling(const ResamplingCase& description);
 
 /// Four layers, as lowering leaves them: the pool, the two products and the multiply.
 plan::Plan random_excitation(const ExcitationCase& description);

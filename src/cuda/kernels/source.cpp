@@ -164,6 +164,10 @@ std::string describe_shape(const plan::Layer& layer) {
                         },
                         [&](const plan::Gather&) { shape.flag("gather", true); },
                         [&](const plan::Integers&) { shape.flag("integers", true); },
+                        [&](const plan::Resampling& resampling) {
+                          for (const plan::Resampling::Axis& axis : resampling.axes)
+                            shape.integer("taps", axis.table.empty() ? 0 : axis.taps);
+                        },
                         [](const plan::Pointwise&) {}},
              layer.operation);
   return shape.constants();

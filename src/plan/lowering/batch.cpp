@@ -4,6 +4,7 @@
 
 #include "graph/bind.h"
 #include "graph/infer.h"
+#include "graph/movement.h"
 #include "plan/walk.h"
 #include "qfuse/error.h"
 
@@ -52,6 +53,20 @@ bool works_along_batch(const graph::Graph& graph, NodeId id) {
   return norm && norm->kind == graph::Normalize::Kind::layer && is_batch(norm->axis);
 }
 
+/// Whether a Slice, Pad or Resize moves samples, or would drop some of a larger batch.
+bool selects_samples(const graph::Graph& graph, NodeId node) {
+  const graph::Op& op = graph.node(node).op;
+  if (!graph::is<graph::Slice, graph::Pad, graph::Resize>(op)) return false;
+  graph::Operands inputs = graph::operands_of(graph, graph.node(node).inputs);
+  if (graph::is<graph::Pad>(op)) return graph::pads_of(inputs).front().before != 0;
+  if (const auto* resize = std::get_if<graph::Resize>(&op))
+    return !graph::resize_of(*resize, inputs).front().is_unchanged();
+  constexpr std::int64_t kHugeBatch = std::int64_t{1} << 24;
+  inputs.front().shape.front() = kHugeBatch;
+  const graph::SliceAxis cut = graph::slice_of(graph::Slice{}, inputs).front();
+  return cut.step != 1 || cut.output != kHugeBatch;
+}
+
 /// Nothing if the model does not take that batch size.
 std::optional<graph::Graph> at_batch(const graph::Graph& imported, const Plan& plan,
                                      std::int64_t batch) {
@@ -87,7 +102,7 @@ bool runs_any_batch(const Plan& plan, const graph::Graph& imported) {
     Shape expected = one->shape(value);
     if (expected.empty() || expected.front() != 1 || works_along_batch(*one, node)) return false;
     expected.front() = plan.batch + 1;
-    return many->shape(value) == expected;
+    return many->shape(value) == expected && !selects_samples(*many, node);
   });
 }
 

@@ -17,21 +17,9 @@ using graph::index_of;
 using graph::NodeId;
 using graph::ValueId;
 
-/// What the GPU's vector loads and tensor maps need.
-constexpr std::int64_t kPitchAlignment = 16;
-
 View named(View view, std::string value) {
   view.value = std::move(value);
   return view;
-}
-
-/// `view` under a frame with the same channels.
-View reframed(const View& view, const Axes& frame) {
-  return View::channels_last(view.buffer, view.type, frame, view.pixel_pitch());
-}
-
-bool is_pitched(const View& view) {
-  return view.has_pixel_pitch() && view.pixel_pitch() * size_of(view.type) % kPitchAlignment == 0;
 }
 
 bool layers_can_hold(DType type) {
@@ -41,6 +29,8 @@ bool layers_can_hold(DType type) {
 bool has_exact_source(const Layer& layer) {
   if (const auto* pooling = std::get_if<Pooling>(&layer.operation))
     return pooling->kind == Pooling::Kind::max;
+  if (const auto* resampling = std::get_if<Resampling>(&layer.operation))
+    return !resampling->interpolates();
   if (const auto* reduction = std::get_if<Reduction>(&layer.operation)) return reduction->picks();
   return std::holds_alternative<Pointwise>(layer.operation) ||
          std::holds_alternative<Gather>(layer.operation) ||
@@ -50,11 +40,12 @@ bool has_exact_source(const Layer& layer) {
 }  // namespace
 
 Drafts::Drafts(const graph::Graph& graph, const graph::Graph& imported, std::vector<NodeId> order,
-               const Options& options)
+               const Options& options, graph::Remarks& remarks)
     : graph_(graph),
       imported_(imported),
       order_(std::move(order)),
       fp16_(options.fp16),
+      remarks_(remarks),
       roots_(graph.value_limit()),
       ranks_(graph.node_limit()),
       slots_(graph.value_limit()) {
@@ -70,6 +61,7 @@ Drafts::Drafts(const graph::Graph& graph, const graph::Graph& imported, std::vec
   for (const NodeId node : order_)
     if (const graph::Value& result = graph.value(graph.output(node)); result.origin)
       plan_.origins.emplace(result.name, *result.origin);
+  for (const NodeId node : order_) record_derivation(node);
   for (const graph::Port& output : graph.outputs()) ++slot(output.value).consumers;
 
   for (const graph::Port& input : graph.inputs()) {
@@ -101,26 +93,35 @@ View Drafts::read(ValueId value, const Axes& frame) {
   Slot& place = slot(value);
   if (place.in_place && place.in_place->extent == frame)
     return named(*place.in_place, checkable_name(value));
-  if (place.home && same_channels(place.home->frame, frame)) return read_from_home(value, frame);
+  if (std::optional<View> part = read_slice(value, frame)) return *part;
+  if (place.home && !place.prefers_dense && same_channels(place.home->frame, frame))
+    return read_from_home(value, frame);
   return read_dense(value, frame);
 }
 
 View Drafts::read_pitched(ValueId value, const Axes& frame) {
+  const auto suits = [&](const View& view) {
+    const std::int64_t granule = kPitchAlignment / size_of(view.type);
+    return view.extent == frame && view.type == arena_type(value) && view.has_pixel_pitch() &&
+           view.pixel_pitch() % granule == 0 && view.offset % granule == 0;
+  };
   Slot& place = slot(value);
-  if (place.in_place && place.in_place->extent == frame &&
-      place.in_place->type == arena_type(value) && is_pitched(*place.in_place))
-    return read(value, frame);
+  if (place.in_place && suits(*place.in_place)) return read(value, frame);
+  if (const std::optional<View> part = read_slice(value, frame); part && suits(*part))
+    return named(reframed(*part, frame), part->value);
   if (place.home && same_channels(place.home->frame, frame)) return read_from_home(value, frame);
   for (const View& earlier : place.copies)
     if (same_channels(earlier.extent, frame))
       return named(reframed(earlier, frame), checkable_name(value));
 
-  const View source = read_dense(value, frame);
-  if (plan_.buffers[source.buffer].role == Buffer::Role::arena && is_pitched(source))
-    return named(reframed(source, frame), source.value);
-  place.copies.push_back(new_pitched(value, frame));
-  copy(formatted("{} to channels last", graph_.name(value)), value, source, place.copies.back());
-  return place.copies.back();
+  const View pitched = new_pitched(value, frame);
+  if (!pending_transpose(value) || !write(value, Layout::of(pitched))) {
+    const View source = read_dense(value, frame);
+    if (plan_.buffers[source.buffer].role == Buffer::Role::arena && suits(source))
+      return named(reframed(source, frame), source.value);
+    copy(formatted("{} to channels last", graph_.name(value)), value, source, pitched);
+  }
+  return place.copies.emplace_back(pitched);
 }
 
 View Drafts::read_broadcast(ValueId value, const Shape& shape, const Axes& frame) {
@@ -139,13 +140,31 @@ View Drafts::read_broadcast(ValueId value, const Shape& shape, const Axes& frame
 
 Plan Drafts::finish() {
   for (const graph::Port& output : graph_.outputs()) write_output(output.value);
+  drop_unread_outputs();
   for (Draft& draft : drafts_) {
     if (draft.results.empty()) continue;
     draft.layer.epilogue = draft.epilogue.finish(draft.results);
     draft.layer.nodes = covered_nodes(draft);
+    if (draft.stands_for) remark_on_standby(draft);
     plan_.layers.push_back(std::move(draft.layer));
   }
   return std::move(plan_);
+}
+
+void Drafts::drop_unread_outputs() {
+  std::vector<bool> is_read(plan_.buffers.size());
+  for (auto draft = drafts_.rbegin(); draft != drafts_.rend(); ++draft) {
+    std::vector<View>& outputs = draft->layer.outputs;
+    for (std::ptrdiff_t i = std::ssize(outputs); i-- > 0;) {
+      const BufferId buffer = outputs[i].buffer;
+      if (is_read[buffer] || plan_.buffers[buffer].role != Buffer::Role::arena) continue;
+      outputs.erase(outputs.begin() + i);
+      draft->results.erase(draft->results.begin() + i);
+    }
+    if (outputs.empty()) continue;
+    is_read[draft->layer.input.buffer] = true;
+    for (const View& operand : draft->layer.operands) is_read[operand.buffer] = true;
+  }
 }
 
 bool Drafts::is_checkable(const std::string& name) const {
@@ -188,20 +207,53 @@ View Drafts::new_pitched(ValueId value, const Axes& frame) {
   return named(view, checkable_name(value));
 }
 
+View Drafts::reframed(const View& view, const Axes& frame) {
+  View result = View::channels_last(view.buffer, view.type, frame, view.pixel_pitch());
+  result.offset = view.offset;
+  return result;
+}
+
+View Drafts::pitched_place(ValueId value, const Axes& frame) {
+  Slot& place = slot(value);
+  if (!place.pitched) place.pitched = place_in_concat(value, frame);
+  if (!place.pitched) place.pitched = new_pitched(value, frame);
+  return *place.pitched;
+}
+
+View Drafts::read_in_shape(ValueId value) {
+  const Shape& shape = graph_.shape(value);
+  const Axes frame = frame_of(shape);
+  const auto suits = [&](const View& view) {
+    return view.extent.batch == frame.batch && Layout::of(view).reshaped(shape);
+  };
+  const Slot& place = slot(value);
+  if (place.in_place && suits(*place.in_place)) return read(value, place.in_place->extent);
+  if (!place.home) return read_dense(value, frame);
+  const Axes& own = place.home->frame;
+  if (const std::optional<View> part = read_slice(value, own); part && suits(*part)) return *part;
+  // What suits this pitch suits any.
+  if (!place.prefers_dense && suits(View::channels_last(0, DType::f32, own, own.channels + 1)))
+    return read_from_home(value, own);
+  return read_dense(value, frame);
+}
+
 View Drafts::read_from_home(ValueId value, const Axes& frame) {
   Slot& place = slot(value);
-  if (!place.pitched) {
-    place.pitched = new_pitched(value, place.home->frame);
-    store(root(value), *place.pitched);
+  const View pitched = named(pitched_place(root(value), place.home->frame), checkable_name(value));
+  if (!std::exchange(place.pitched_is_written, true)) {
+    if (place.arranged_by)
+      write(value, Layout::of(pitched));
+    else
+      store(value, pitched);
   }
-  return named(reframed(*place.pitched, frame), checkable_name(value));
+  return named(reframed(pitched, frame), pitched.value);
 }
 
 View Drafts::read_dense(ValueId value, const Axes& frame) {
   Slot& place = slot(value);
   if (!place.dense && graph_.is_run_time(value)) {
     place.dense = new_dense(arena_type(value), frame_of(graph_.shape(value)));
-    store_dense(value, place.dense->buffer, place.dense->type);
+    write(value, Layout::of(*place.dense));
   } else if (!place.dense) {
     const Tensor content = constant_value(graph_, value);
     place.dense =
@@ -231,11 +283,49 @@ View Drafts::expand(ValueId value, const Shape& shape, const Axes& frame) {
   return View::channels_first(last.buffer, last.type, frame);
 }
 
-void Drafts::store(ValueId value, View destination) {
+bool Drafts::write(ValueId value, const Layout& to, Route route) {
+  for (ValueId alias = value; alias != root(value); alias = graph_.input(route.back(), 0))
+    route.push_back(*graph_.producer(alias));
   Slot& place = slot(value);
-  place.home->layer.outputs.push_back(std::move(destination));
-  place.home->results.push_back(place.home->epilogue.evaluate(place.formula));
-  place.home->writes.push_back(value);
+  const std::optional<NodeId> transpose = pending_transpose(value);
+  const std::optional<NodeId> node = transpose ? transpose : place.arranged_by;
+  if (const auto own = node ? to.reshaped(graph_.shape(root(value))) : std::nullopt) {
+    route.push_back(*node);
+    if (transpose) {
+      derive_origin(*node, value);
+      const graph::Permutation back = graph::inverse(graph::permutation_of(graph_, *node));
+      return write(graph_.input(*node, 0), own->permuted(back), route);
+    }
+    if (arranged_by<graph::Concat>(value)
+            ? write_parts(*node, *own, route)
+            : !place.factors.empty() && write_repeats(*node, *own, route)) {
+      place.written.emplace(to.buffer, to.offset);
+      return true;
+    }
+  }
+  const std::optional<View> view = place.home ? to.under(place.home->frame) : std::nullopt;
+  if (view) store(value, named(*view, checkable_name(value)), route);
+  return view.has_value();
+}
+
+void Drafts::store(ValueId value, View destination, const Route& route) {
+  Slot& place = slot(value);
+  Draft& draft = *place.home;
+  draft.placing.insert(draft.placing.end(), route.begin(), route.end());
+  place.written.emplace(destination.buffer, destination.offset);
+  if (add_output(draft, std::move(destination), draft.epilogue.evaluate(place.formula)))
+    draft.writes.push_back(root(value));
+}
+
+bool Drafts::add_output(Draft& draft, View destination, Register result) {
+  const auto is_there = [&](const View& view) {
+    return view.buffer == destination.buffer && view.offset == destination.offset;
+  };
+  if (std::ranges::any_of(draft.layer.outputs, is_there)) return false;
+  draft.layer.outputs.push_back(std::move(destination));
+  draft.results.push_back(result);
+  if (draft.find_input) std::exchange(draft.find_input, {})(draft.layer);
+  return true;
 }
 
 Draft& Drafts::copy(std::string name, ValueId value, View source, View destination) {
@@ -249,23 +339,10 @@ Draft& Drafts::copy(std::string name, ValueId value, View source, View destinati
   return draft;
 }
 
-void Drafts::store_dense(ValueId value, BufferId buffer, DType type) {
-  if (const Draft* home = slot(value).home)
-    return store(value,
-                 named(View::channels_first(buffer, type, home->frame), checkable_name(value)));
-
-  const NodeId node = *pending_transpose(value);
-  const ValueId input = graph_.input(node, 0);
-  derive_origin(node, value);
-  store(input, named(*transposing_store(node, buffer, type), checkable_name(input)));
-  slot(input).home->writes.push_back(value);
-}
-
 void Drafts::write_output(ValueId value) {
   const Port port = plan_.outputs.emplace_back(add_port(value, Buffer::Role::output));
-  if (slot(value).home || pending_transpose(value))
-    return store_dense(value, port.buffer, port.type);
   if (element_count(port.shape) == 0) return;
+  if (write(value, Layout::dense(port.buffer, port.type, port.shape))) return;
 
   View source = read_dense(value, frame_of(port.shape));
   if (!layers_can_hold(port.type)) {
@@ -280,9 +357,30 @@ void Drafts::write_output(ValueId value) {
   if (!graph_.is_run_time(value)) draft.reads.clear();
 }
 
+void Drafts::record_derivation(NodeId node) {
+  const graph::Op& op = graph_.node(node).op;
+  const ValueId result = graph_.output(node);
+  if (!graph_.is_run_time(result) || is_checkable(graph_.name(result)) || graph::is_reshape(op) ||
+      graph::is<graph::Transpose>(op) || graph::has_weights(op))
+    return;
+  Derivation derivation{op};
+  for (const ValueId input : graph_.node(node).inputs)
+    derivation.inputs.push_back(graph_.is_run_time(input)
+                                    ? Derivation::Input{checkable_name(input), graph_.shape(input)}
+                                    : Derivation::Input{.constant = constant_value(graph_, input)});
+  plan_.derivations.emplace(graph_.name(result), std::move(derivation));
+}
+
 std::vector<std::string> Drafts::covered_nodes(const Draft& draft) const {
-  std::vector<NodeId> nodes;
-  std::unordered_set<ValueId> seen(draft.reads.begin(), draft.reads.end());
+  std::vector<NodeId> nodes = draft.placing;
+  std::unordered_set<ValueId> seen;
+  for (ValueId value : draft.reads) {
+    // Whoever reads a Slice in place does its work.
+    while (arranged_by<graph::Slice>(value) &&
+           (home(value) == &draft || home(value)->results.empty()))
+      value = root(graph_.input(*slot(value).arranged_by, 0));
+    seen.insert(value);
+  }
   // Whoever reads a model input in place does the Transpose's work.
   std::erase_if(seen, [&](ValueId value) {
     return slot(value).in_place && slot(value).home->results.empty();

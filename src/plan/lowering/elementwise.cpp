@@ -68,9 +68,10 @@ class Elementwise {
       return because("arithmetic on 32- and 64-bit integers takes layers of its own",
                      "compute in floats or 8-bit integers where the numbers allow");
     // A Dequantize costs nothing here: most of its readers take the codes instead.
-    const std::size_t operands = draft.layer.operands.size() + sides_.size() - 1;
-    const bool is_full =
-        draft.fused_nodes >= kMostFusedNodes || (sides_.size() > 1 && operands > kMostOperands);
+    const std::size_t loads =
+        std::ranges::count_if(sides_, [&](ValueId side) { return drafts_.home(side) != &draft; });
+    const bool is_full = draft.fused_nodes >= kMostFusedNodes ||
+                         (loads > 0 && draft.layer.operands.size() + loads > kMostOperands);
     if (is_full && !graph::is<graph::Dequantize>(node_.op))
       return because(formatted("a layer takes at most {} nodes and {} further inputs",
                                kMostFusedNodes, kMostOperands),

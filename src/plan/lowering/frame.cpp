@@ -62,36 +62,38 @@ Strides dense_strides(const Shape& shape) {
   return strides;
 }
 
-Strides strides_of(const View& view, const Shape& shape) {
-  const std::size_t rank = shape.size();
-  Strides strides{view.stride.batch, view.stride.channels};
-  for (std::size_t axis = 2; axis + 2 < rank; ++axis)
-    strides.push_back(view.stride.spatial[0] * product(shape, axis + 1, rank - 2));
-  if (rank > 3) strides.push_back(view.stride.spatial[1]);
-  strides.push_back(view.stride.spatial[2]);
-  strides.resize(rank);
-  return strides;
+Axes frame_around(const Shape& shape, std::size_t axis) {
+  const std::size_t first = std::min<std::size_t>(axis, 1);
+  return {product(shape, 0, first),
+          1,
+          {product(shape, first, axis), shape[axis], product(shape, axis + 1, shape.size())}};
+}
+
+bool axes_nest(const Shape& a, const Shape& b) {
+  for (const std::int64_t one : dense_strides(a))
+    for (const std::int64_t other : dense_strides(b))
+      if (std::max(one, other) % std::min(one, other) != 0) return false;
+  return true;
+}
+
+std::optional<Strides> regrouped(const Shape& shape, const Strides& strides, const Shape& to) {
+  std::vector<Run> runs = find_runs(shape, strides);
+  auto run = runs.begin();
+  Strides result(to.size());
+  for (std::size_t axis = to.size(); axis-- > 0;) {
+    if (to[axis] == 1) continue;
+    if (run->extent % to[axis] != 0) return std::nullopt;
+    result[axis] = run->stride;
+    *run = {run->extent / to[axis], run->stride * to[axis]};
+    if (run->extent == 1) ++run;
+  }
+  return result;
 }
 
 std::optional<Axes> strides_under(const Shape& shape, const Strides& strides, const Axes& frame) {
-  std::vector<Run> runs = find_runs(shape, strides);
-  auto run = runs.begin();
-  const auto take = [&](std::int64_t extent, std::int64_t& stride) {
-    stride = 0;
-    if (extent == 1) return true;
-    if (run->extent % extent != 0) return false;
-    stride = run->stride;
-    *run = {run->extent / extent, run->stride * extent};
-    if (run->extent == 1) ++run;
-    return true;
-  };
-
-  Axes result;
-  for (std::size_t axis = frame.spatial.size(); axis-- > 0;)
-    if (!take(frame.spatial[axis], result.spatial[axis])) return std::nullopt;
-  if (!take(frame.channels, result.channels) || !take(frame.batch, result.batch))
-    return std::nullopt;
-  return result;
+  const std::optional<Strides> found = regrouped(shape, strides, listed(frame));
+  if (!found) return std::nullopt;
+  return Axes{(*found)[0], (*found)[1], {(*found)[2], (*found)[3], (*found)[4]}};
 }
 
 std::optional<Axes> broadcast_strides(const Shape& operand, const Shape& result,

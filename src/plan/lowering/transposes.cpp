@@ -8,6 +8,7 @@
 #include "plan/lowering/drafts.h"
 #include "plan/lowering/elementwise.h"
 #include "plan/lowering/frame.h"
+#include "plan/lowering/resampling.h"
 
 namespace qfuse::plan {
 namespace {
@@ -16,46 +17,49 @@ using graph::NodeId;
 using graph::Permutation;
 using graph::ValueId;
 
-/// Shows the elements of `shape` that lie `strides` apart, and `per_sample` from one sample to the
-/// next: a plan made for one sample may run several.
-std::optional<View> strided_view(BufferId buffer, DType type, const Shape& shape,
-                                 const Strides& strides, const Axes& frame,
-                                 std::int64_t per_sample) {
-  const std::optional<Axes> stride = strides_under(shape, strides, frame);
-  if (!stride) return std::nullopt;
-  View view{buffer, type, frame, *stride};
-  if (frame.batch == 1) view.stride.batch = per_sample;
-  // Tensor maps want proper strides along axes of length one too.
-  if (view.has_pixel_pitch()) return View::channels_last(buffer, type, frame, view.pixel_pitch());
-  return view;
+/// The frame of the image that a sole reshape makes of a Transpose's result, as in DepthToSpace or
+/// a channel shuffle, if its channels or its rank are new.
+std::optional<Axes> frame_after_reshape(const graph::Graph& graph, ValueId result) {
+  if (graph.use_count(result) != 1) return std::nullopt;
+  const NodeId reader = graph.uses(result).front().node;
+  const Shape& from = graph.shape(result);
+  const Shape& to = graph.shape(graph.output(reader));
+  if (!graph::is_reshape(graph.node(reader).op) || to.size() < 4 || to.front() != from.front() ||
+      !axes_nest(from, to) || (from.size() <= kViewRank && from[1] == to[1]))
+    return std::nullopt;
+  return frame_of(to);
 }
 
 }  // namespace
 
-void Drafts::transpose(NodeId node, graph::Remarks& remarks) {
+void Drafts::transpose(NodeId node) {
   const ValueId result = graph_.output(node);
   if (const Draft* writer = home(graph_.input(node, 0))) {
     const auto decline = [&](std::string_view reason) {
-      remarks.missed({{graph_.node(node).name},
-                      formatted("{} is not fused into '{}': {}", graph_.describe(node),
-                                writer->layer.name, reason),
-                      "none, unless the weights of the next layer can be reordered instead"});
+      remarks_.missed({{graph_.node(node).name},
+                       formatted("{} is not fused into '{}': {}", graph_.describe(node),
+                                 writer->layer.name, reason),
+                       "none, unless the weights of the next layer can be reordered instead"});
     };
+    const Layout stored = Layout::dense(0, graph_.type(result), graph_.shape(result));
     // A layer that such an operator joins may well run before the one that would do the store.
     const auto joins = [&](NodeId reader) { return has_several_sides(graph_.node(reader).op); };
     if (std::ranges::any_of(graph::readers_past_reshapes(graph_, result), joins))
       decline("an operator with two inputs reads its result");
-    else if (!transposing_store(node, 0, graph_.type(result)))
+    else if (!stored.permuted(graph::inverse(graph::permutation_of(graph_, node)))
+                  .under(writer->frame))
       decline("it splits one of that layer's axes");
     else
       return;
   }
 
   derive_origin(node, result);
-  const View source = read_transposed(node);
-  if (plan_.buffers[source.buffer].role == Buffer::Role::input) slot(result).in_place = source;
-  Draft& draft = open({.name = graph_.node(node).name, .operation = Pointwise{}, .input = source},
-                      graph_.input(node, 0), source.extent);
+  Axes frame = frame_of(graph_.shape(result));
+  Layer layer = transposing_layer(node, frame);
+  if (std::holds_alternative<Pointwise>(layer.operation) &&
+      plan_.buffers[layer.input.buffer].role == Buffer::Role::input)
+    slot(result).in_place = layer.input;
+  Draft& draft = open(std::move(layer), graph_.input(node, 0), frame);
   define(result, draft, draft.epilogue.source());
 }
 
@@ -64,40 +68,49 @@ std::optional<NodeId> Drafts::pending_transpose(ValueId value) const {
   return graph_.producer<graph::Transpose>(root(value));
 }
 
-std::optional<View> Drafts::transposing_store(NodeId node, BufferId buffer, DType type) const {
+/// `frame` is that of the Transpose's result, unless the layer takes a better one.
+Layer Drafts::transposing_layer(NodeId node, Axes& frame) {
   const ValueId input = graph_.input(node, 0);
-  const Strides strides = graph::permuted(dense_strides(graph_.shape(graph_.output(node))),
-                                          graph::inverse(graph::permutation_of(graph_, node)));
-  const Shape& shape = graph_.shape(input);
-  return strided_view(buffer, type, shape, strides, home(input)->frame, element_count(shape));
+  const ValueId result = graph_.output(node);
+  const Permutation axes = graph::permutation_of(graph_, node);
+  const bool may_gather =
+      axes.size() > 1 && axes.front() == 0 && !is_long_integer(graph_.type(input));
+  Layer layer{.name = graph_.node(node).name, .operation = Pointwise{}};
+  if (!may_gather && axes.size() > kViewRank) {
+    layer.input = move_axes(node);
+  } else {
+    const View source = read_in_shape(input);
+    const Layout wanted = Layout::of(source).reshaped(graph_.shape(input))->permuted(axes);
+    if (may_gather) frame = frame_after_reshape(graph_, result).value_or(frame);
+    const std::optional<View> view = wanted.under(frame);
+    layer.input = view.value_or(source);
+    if (!view) {
+      layer.operation = gathering(source, wanted, frame);
+      return layer;
+    }
+  }
+  layer.input.value = checkable_name(result);
+  return layer;
 }
 
-View Drafts::read_transposed(NodeId node) {
+/// A view has five axes. Beyond that, dense copies put one axis after the other in its place.
+View Drafts::move_axes(NodeId node) {
   const ValueId input = graph_.input(node, 0);
-  const Shape& result = graph_.shape(graph_.output(node));
   const Permutation axes = graph::permutation_of(graph_, node);
-  View source = read(input, frame_of(graph_.shape(input)));
-  Strides strides = graph::permuted(strides_of(source, graph_.shape(input)), axes);
-  const auto view_of_result = [&] {
-    return strided_view(source.buffer, source.type, result, strides, frame_of(result),
-                        source.stride.batch);
-  };
-
-  // A view has five axes. Beyond that, dense copies put one axis after the other in its place.
+  View source = read_dense(input, frame_of(graph_.shape(input)));
   Permutation reached = graph::identity(axes.size());
-  for (std::size_t placed = 0; !view_of_result(); ++placed) {
-    if (placed == 0) source = read_dense(input, source.extent);
+  for (std::size_t placed = 0;; ++placed) {
+    const Shape shape = graph::permuted(graph_.shape(input), reached);
+    if (const std::optional<View> view =
+            Layout::dense(source.buffer, source.type, shape)
+                .permuted(graph::permuted(graph::inverse(reached), axes))
+                .under(frame_of(graph_.shape(graph_.output(node)))))
+      return *view;
     const auto moving = std::ranges::find(reached, axes[placed]);
     const auto from = static_cast<std::size_t>(moving - reached.begin());
-    if (from != placed)
-      source = move_axis(node, source, graph::permuted(graph_.shape(input), reached), from, placed);
+    if (from != placed) source = move_axis(node, source, shape, from, placed);
     std::rotate(reached.begin() + static_cast<std::ptrdiff_t>(placed), moving, moving + 1);
-    strides = graph::permuted(dense_strides(graph::permuted(graph_.shape(input), reached)),
-                              graph::permuted(graph::inverse(reached), axes));
   }
-  View view = *view_of_result();
-  view.value = checkable_name(graph_.output(node));
-  return view;
 }
 
 /// Copies a dense `source` of that shape, with one axis moved towards the front.

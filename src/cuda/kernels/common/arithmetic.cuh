@@ -51,8 +51,9 @@ INLINE float round_and_shift(float x, float zero_point) {
 
 template <Type kType>
 INLINE float saturate_code(float x) {
-  constexpr float kLowest = kType == Type::i8 ? -128 : 0;
-  return x == x ? fminf(fmaxf(x, kLowest), kLowest + 255) : 0;
+  // A NaN must give 0, as the maximum with 0 does by itself.
+  if constexpr (kType == Type::u8) return fminf(fmaxf(x, 0.0f), 255.0f);
+  return x == x ? fminf(fmaxf(x, -128.0f), 127.0f) : 0;
 }
 
 INLINE float sign_of(float x) { return x > 0 ? 1 : x < 0 ? -1 : x; }

@@ -10,7 +10,7 @@
 namespace qfuse::cuda {
 namespace {
 
-constexpr std::int64_t kThreads = 128;
+constexpr std::int64_t kThreadsOfRuns = 128;
 
 bool pixels_first(const plan::Layer& layer) {
   return layer.input.stride.channels > 1 || layer.outputs.front().stride.channels > 1;
@@ -49,13 +49,13 @@ Constants RunPerThreadTactic::pack(const plan::Layer& layer) const {
 }
 
 Grid RunPerThreadTactic::grid(const plan::Layer& layer, std::int64_t samples) const {
-  return {.blocks = ceil_div(count_threads(layer, samples, run_, lanes_), kThreads),
-          .threads = kThreads};
+  return {.blocks = ceil_div(count_threads(layer, samples, run_, lanes_), kThreadsOfRuns),
+          .threads = kThreadsOfRuns};
 }
 
 KernelSource RunPerThreadTactic::common_source(const plan::Layer& layer) const {
   return KernelSource(layer)
-      .integer("kThreads", kThreads)
+      .integer("kThreads", kThreadsOfRuns)
       .integer("kRun", run_)
       .flag("kPixelsFirst", pixels_first(layer));
 }
