@@ -29,12 +29,26 @@ _DRIFT = {
     "mobilenet_v3_large_int8": 0.067,
     "efficientnet_b0_int8": 0.059,
     "ir_csn50_small_int8": 0.116,
+    "resnet50_ort": 0.050,
+    "yolov5s_int8": 0.067,
+    "yolov5s_ort": 0.058,
+    "yolov5s_small_int8": 0.081,
+    "yolov5s_small_ort": 0.061,
 }
 _DRIFT_MARGIN = 1.5
 _FLOAT_DISTANCE_MARGIN = 1.15
 
 # In so few layers little drift builds up: at most 0.007 was measured in INT8.
-_PATTERN_BOUNDS = {"depsep2d_int8": 0.01, "depsep3d_int8": 0.01, "dwconv3d_fp16": 2e-3}
+_PATTERN_BOUNDS = {
+    "depsep2d_int8": 0.01,
+    "depsep3d_int8": 0.01,
+    "parallel_conv_int8": 0.01,
+    "dwconv3d_fp16": 2e-3,
+}
+
+# A detector's pixel coordinates would swamp its scores, so the worse of the two counts.
+_BOXES_AND_SCORES = (slice(4), slice(4, None))
+_COLUMN_GROUPS = {"yolov5s": _BOXES_AND_SCORES, "yolov5s_small": _BOXES_AND_SCORES}
 
 _NETWORKS_IN_3D = {"ir_csn50", "ir_csn50_small", "depsep3d", "dwconv3d"}
 
@@ -105,9 +119,11 @@ def distances(workload: str, output: Array, float_bound: float) -> list[Distance
     expected = reference(workload)[1][samples]
     length = reference_batch(workload)
     runs = [slice(at, at + length) for at in range(0, len(output), length)]
+    groups = _COLUMN_GROUPS.get(split_name(workload)[0], [slice(None)])
+    pieces = [(run, ..., columns) for run in runs for columns in groups]
 
     def worst(actual: Array, wanted: Array) -> float:
-        return float(np.max([_relative_l2(actual[run], wanted[run]) for run in runs]))
+        return float(np.max([_relative_l2(actual[piece], wanted[piece]) for piece in pieces]))
 
     if workload in _PATTERN_BOUNDS:
         return [Distance("ONNX Runtime", worst(output, expected), _PATTERN_BOUNDS[workload])]

@@ -14,6 +14,7 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 
 from bench.workloads.quantizers import with_quantizers
+from bench.workloads.yolo import YoloV5s
 
 
 def _export(network: nn.Module, data: Tensor, opset: int) -> onnx.ModelProto:
@@ -49,17 +50,34 @@ class _OneSampleAtATime(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
+def _after_the_convolutions(graph: onnx.GraphProto) -> list[str]:
+    """The nodes whose results reach no convolution."""
+    producers = {result: node for node in graph.node for result in node.output}
+    left = {node.name for node in graph.node}
+    pending = [node for node in graph.node if node.op_type == "Conv"]
+    while pending:
+        node = pending.pop()
+        if node.name in left:
+            left.remove(node.name)
+            pending += [producers[name] for name in node.input if name in producers]
+    return sorted(left)
+
+
 def _ort(network: nn.Module, data: Tensor) -> onnx.ModelProto:
     """ONNX Runtime's quantizer: UINT8 with zero points, stored INT8 weights, INT32 biases."""
     logging.getLogger().setLevel(logging.ERROR)  # it gives the same advice on every call
     with tempfile.TemporaryDirectory() as folder:
         float_file, quantized_file = Path(folder, "float.onnx"), Path(folder, "quantized.onnx")
-        onnx.save(_fp32(network, data), float_file)
+        model = _fp32(network, data)
+        onnx.save(model, float_file)
+        # One scale for pixel coordinates and scores would round every score to zero.
+        in_float = _after_the_convolutions(model.graph) if isinstance(network, YoloV5s) else []
         quantization.quantize_static(
             float_file,
             quantized_file,
             _OneSampleAtATime(data),
             activation_type=quantization.QuantType.QUInt8,
+            nodes_to_exclude=in_float,
         )
         return onnx.load(quantized_file)
 

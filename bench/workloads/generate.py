@@ -54,6 +54,8 @@ def _with_sample_shape(model: onnx.ModelProto, shape: tuple[int, ...]) -> onnx.M
         onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [_BATCH, *shape])
     )
     inferred = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
+    # Inference loses the symbol at a Reshape to [-1, ...].
+    inferred.graph.output[0].type.tensor_type.shape.dim[0].dim_param = _BATCH
     if not had_inner_shapes:
         inferred.graph.ClearField("value_info")
     return inferred

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from torch import nn
 from torchvision import models
 
 from bench.workloads.csn import ir_csn50
+from bench.workloads.yolo import C3, YoloV5s
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ def _depthwise_3d() -> nn.Module:
     return nn.Sequential(nn.Conv3d(64, 64, 3, padding=1, groups=64, bias=False))
 
 
+def _yolov5s(side: int) -> Network:
+    """The decode holds the image size in its constants, so calibration has the same."""
+    return Network(partial(YoloV5s, side), (3, side, side), (2, 3, side, side))
+
+
 _CLIPS = (2, 3, 16, 112, 112)
 
 NETWORKS = {
@@ -38,6 +45,11 @@ NETWORKS = {
     "efficientnet_b0": Network(models.efficientnet_b0),
     "ir_csn50": Network(ir_csn50, (3, 32, 224, 224), _CLIPS),
     "ir_csn50_small": Network(ir_csn50, (3, 16, 64, 64), _CLIPS),
+    "yolov5s": _yolov5s(640),
+    "yolov5s_small": _yolov5s(96),
+    "parallel_conv": Network(
+        partial(C3, (64, 64), activation=nn.ReLU), (64, 160, 160), (2, 64, 40, 40)
+    ),
     "depsep2d": Network(_separable_pair_and_reader, (128, 56, 56), (2, 128, 28, 28)),
     "dwconv3d": Network(_depthwise_3d, (64, 15, 75, 315), (2, 64, 8, 16, 16)),
 }
