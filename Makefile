@@ -55,7 +55,7 @@ lint: everything lint-packages $(PYTHON_TOOLS)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
-	run-clang-tidy -p build -quiet -j $(JOBS) $(SOURCE_FOLDERS:%='^$(CURDIR)/%/')
+	run-clang-tidy -p build -quiet -j $(JOBS) $(SOURCE_FOLDERS:%='^$(CURDIR)/%/') '/Unity/'
 
 format: lint-packages $(PYTHON_TOOLS)
 	@clang-format -i $(CXX_SOURCES)

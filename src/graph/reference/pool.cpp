@@ -8,7 +8,7 @@ namespace qfuse::graph::reference {
 namespace {
 
 // Bounds the table of taps.
-constexpr std::int64_t kPixelsPerBlock = 4096;
+constexpr std::int64_t kPooledPerBlock = 4096;
 
 float reduce(const float* channel, const Taps& taps, std::int64_t pixel, Reduction reduction) {
   float largest = -std::numeric_limits<float>::infinity();
@@ -35,8 +35,8 @@ Tensor pool(const Tensor& x, const Window& window, Reduction reduction, const Sh
   Tensor result(DType::f32, shape);
   const float* input = x.values<float>().data();
   float* output = result.values<float>().data();
-  for (std::int64_t first = 0; first < output_pixels; first += kPixelsPerBlock) {
-    const std::int64_t pixels = std::min(kPixelsPerBlock, output_pixels - first);
+  for (std::int64_t first = 0; first < output_pixels; first += kPooledPerBlock) {
+    const std::int64_t pixels = std::min(kPooledPerBlock, output_pixels - first);
     const Taps taps(window, first, pixels);
     for (std::int64_t channel = 0; channel < shape[0] * shape[1]; ++channel)
       for (std::int64_t pixel = 0; pixel < pixels; ++pixel)
