@@ -10,9 +10,13 @@
 namespace qfuse::cuda {
 namespace {
 
-constexpr std::size_t kShortlist = 24;
 constexpr int kPlacesPerFamily = 3;
 constexpr std::size_t kFinalists = 4;
+
+/// Compiling costs the same for every layer, while a short one has less to gain.
+std::size_t places_for(double estimate_us) {
+  return static_cast<std::size_t>(std::clamp(2 * estimate_us, 10.0, 24.0));
+}
 
 /// A record has a line for each tactic that was timed, the chosen one first.
 std::string record_line(const Tactic& tactic, double microseconds) {
@@ -28,10 +32,10 @@ Tactics shortlist(const Candidates& candidates) {
   Tactics found;
   std::map<std::string_view, int> places;
   for (const auto& tactic : candidates.tactics) {
-    const bool within_reach =
-        tactic->estimate_us() < 1.5 * candidates.tactics.front()->estimate_us();
+    const double best_us = candidates.tactics.front()->estimate_us();
+    const bool within_reach = tactic->estimate_us() < 1.5 * best_us;
     const int taken = places[tactic->family()]++;
-    if (found.size() < kShortlist || (within_reach && taken < kPlacesPerFamily))
+    if (found.size() < places_for(best_us) || (within_reach && taken < kPlacesPerFamily))
       found.push_back(tactic);
   }
   return found;
