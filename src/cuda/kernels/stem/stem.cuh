@@ -17,9 +17,11 @@ constexpr View kOutput = kOutputs[0];
 constexpr int kResultBytes = kTileFilters * size_of(kOutput.type);
 
 struct Shared {
-  char weights[2 * kProducts][kTileFilters * 16];
   char results[kPooled ? kTile.h * kPitch * kResultBytes + 128 : 16];
+  // Not last: compute-sanitizer takes a product to read 2,048 adjacent bytes, though the two halves
+  // of these operands overlap.
   uint4 planes[kPlanes][kPlaneCells];
+  alignas(128) char weights[2 * kProducts][kTileFilters * 16];
   TileTables tables;
   Barrier constants_arrived;
 
