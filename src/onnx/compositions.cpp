@@ -167,16 +167,19 @@ void local_response_normalization(Translation& node) {
   AttributeReader& attributes = node.attributes();
   attributes.require("size");
   const auto size = attributes.get<std::int64_t>("size", 1);
-  const ValueId x = node.input(0);
+  const auto setting = [&](std::string_view name, float otherwise) {
+    return node.number(attributes.get(name, otherwise), DType::f32);
+  };
+  const ValueId x = node.add(Cast{DType::f32}, {node.input(0)});  // Squares overflow halves.
   ValueId y = node.add(Unsqueeze{}, {node.add(Mul{}, {x, x}), node.integers({1})});
   y = node.add(Reshape{}, {y, node.integers({0, 0, 0, -1})});
   y = node.add(AveragePool{{.kernel = {size, 1}, .pads = {(size - 1) / 2, 0, size / 2, 0}}, true},
                {y});
   y = node.add(Reshape{}, {y, node.add(ShapeOf{}, {x})});
-  y = node.add(Mul{}, {y, number(node, attributes.get("alpha", 1e-4F))});
-  y = node.add(Add{}, {y, number(node, attributes.get("bias", 1.0F))});
-  node.define(Div{},
-              {x, node.add(Pow{}, {y, node.number(attributes.get("beta", 0.75F), DType::f32)})});
+  y = node.add(Mul{}, {y, setting("alpha", 1e-4F)});
+  y = node.add(Add{}, {y, setting("bias", 1)});
+  y = node.add(Div{}, {x, node.add(Pow{}, {y, setting("beta", 0.75F)})});
+  node.define(Cast{node.type(node.input(0))}, {y});
 }
 
 void matrix_product(Translation& node) {
