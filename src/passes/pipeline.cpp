@@ -11,6 +11,7 @@
 #include "passes/fold_padding.h"
 #include "passes/fold_parameters.h"
 #include "passes/merge_activations.h"
+#include "passes/merge_casts.h"
 #include "passes/merge_duplicate_qdq.h"
 #include "passes/merge_transposes.h"
 #include "passes/move_dequantize_down.h"
@@ -34,6 +35,7 @@ struct Pass {
 constexpr std::array kPipeline{
     Pass{"remove_identities", remove_identities},
     Pass{"simplify_operators", simplify_operators, false},
+    Pass{"merge_casts", merge_casts},
     Pass{"rearrange_weight_codes", rearrange_weight_codes},
     Pass{"fold_parameters", fold_parameters, false},
     Pass{"fold_constants", fold_constants},

@@ -52,6 +52,7 @@ struct Convolution {
   /// Where Layer::input holds floats of another type than operand_type, the layer converts them:
   /// to a code by Divide{input_scale} and Round, to a half by rounding.
   float input_scale = 1;
+  bool input_passes_through_half = false;  ///< It is rounded to a half before that Divide.
   /// A max-pool over the epilogue's single result. The epilogue then has no operands, and the
   /// layer's output has the pool's size.
   std::optional<Window> max_pool;

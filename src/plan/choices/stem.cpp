@@ -11,25 +11,32 @@ namespace {
 
 constexpr std::int64_t kMostStemChannels = 4;
 
-/// Convolution::input_scale for a layer that does no more than `conv` could on its own input.
-std::optional<float> conversion_scale(const Layer& layer, const Convolution& conv) {
-  const std::vector<Step>& steps = layer.epilogue.steps;
+/// `conv` with the work of `layer`, if that is no more than it could do on its own input.
+std::optional<Convolution> converting(const Layer& layer, Convolution conv) {
+  std::vector<Step> steps = layer.epilogue.steps;
   if (is_integer_code(layer.input.type) &&
       (steps.size() > 1 || layer.input.type != conv.operand_type))
     return std::nullopt;
-  if (steps.size() == 1) return 1;
+  if (steps.size() == 1) return conv;
+  if (const auto* cast = std::get_if<Round>(&steps[1]); cast && cast->type == DType::f16) {
+    steps.erase(steps.begin() + 1);
+    if (steps.size() == 1)
+      return conv.operand_type == DType::f16 ? std::optional(conv) : std::nullopt;
+    conv.input_passes_through_half = true;
+  }
   if (steps.size() != 3) return std::nullopt;
   const auto* divide = std::get_if<Divide>(&steps[1]);
   const auto* round = std::get_if<Round>(&steps[2]);
-  if (!divide || divide->divisor.size() != 1 || !round ||
+  if (!divide || divide->divisor.size() != 1 || !round || round->type != conv.operand_type ||
       round->zero_point != conv.input_zero_point)
     return std::nullopt;
-  return divide->divisor.front();
+  conv.input_scale = divide->divisor.front();
+  return conv;
 }
 
 Layer with_conversion(const Layer& conversion, Layer layer) {
   auto& conv = std::get<Convolution>(layer.operation);
-  conv.input_scale = *conversion_scale(conversion, conv);
+  conv = *converting(conversion, conv);
   layer.input = conversion.input;
   layer.nodes = joined(conversion.nodes, layer.nodes);
   return layer;
@@ -92,7 +99,7 @@ class StemFinder {
         !std::holds_alternative<Pointwise>(conversion.operation) ||
         plan_.buffers[conversion.input.buffer].role != Buffer::Role::input ||
         conversion.input.extent != layer.input.extent ||
-        !conversion_scale(conversion, std::get<Convolution>(layer.operation)))
+        !converting(conversion, std::get<Convolution>(layer.operation)))
       return std::nullopt;
 
     const OptionalFusion fusion = describe_conversion(conversion, layer);
