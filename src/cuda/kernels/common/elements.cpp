@@ -13,7 +13,7 @@
 namespace qfuse::cuda {
 namespace {
 
-constexpr std::int64_t kThreads = 256;
+constexpr std::int64_t kElementThreads = 256;
 
 std::int64_t elements_per_sample(const plan::View& view) {
   return view.extent.channels * plan::volume(view.extent.spatial);
@@ -24,7 +24,7 @@ class ElementTactic : public Tactic {
   struct Work {
     std::int64_t threads_per_sample;
     std::int64_t instructions = 40;  ///< Of one thread, for the cost model.
-    std::int64_t block = kThreads;
+    std::int64_t block = kElementThreads;
   };
 
   ElementTactic(const Family& family, const plan::Layer& layer, const Target& target, Work work)
@@ -131,7 +131,7 @@ class MatrixProductTactic final : public ElementTactic {
  private:
   MatrixProductTactic(const plan::Layer& layer, const Target& target, std::int64_t each)
       : ElementTactic(kMatrixProduct, layer, target,
-                      {count_tiles(layer, each) * kThreads,
+                      {count_tiles(layer, each) * kElementThreads,
                        100 + layer.input.extent.spatial[2] * each * (each + 3)}),
         each_(each) {}
 
@@ -149,7 +149,7 @@ class MatrixProductTactic final : public ElementTactic {
     for (const std::int64_t each : {4, 2}) {
       const std::int64_t tiles = count_tiles(layer, each);
       if (tiles * layer.input.extent.batch >= target.multiprocessors &&
-          tiles * kThreads * each * each <= 2 * elements_per_sample(layer.outputs.front()))
+          tiles * kElementThreads * each * each <= 2 * elements_per_sample(layer.outputs.front()))
         return each;
     }
     return 1;
