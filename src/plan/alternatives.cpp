@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "plan/choices/excitation.h"
+#include "plan/choices/pyramid.h"
 #include "plan/choices/separable.h"
 #include "plan/choices/stem.h"
 #include "plan/walk.h"
@@ -109,7 +110,8 @@ void keep_cheapest(const std::vector<Choice>& choices, Plan& plan, Backend& back
 void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
                          graph::Remarks& remarks) {
   // Each finder sees what those before it decided, so that no two choices claim one layer.
-  for (const auto find_choices : {stem_choices, excitation_choices, separable_choices})
+  for (const auto find_choices :
+       {stem_choices, pyramid_choices, excitation_choices, separable_choices})
     keep_cheapest(find_choices(Survey(plan, options, remarks)), plan, backend, remarks);
 }
 

@@ -115,8 +115,15 @@ struct Excitation {
   DType gate_type = DType::f32;
 };
 
-using Operation = std::variant<Convolution, Pooling, Pointwise, Resampling, Separable, Excitation,
-                               Reduction, Ranking, Gather, MatrixProduct, Integers>;
+/// Max-pools of Layer::input with stride 1 and growing windows, which keep its size: output i is
+/// the largest element within reaches[i] of each pixel. Every result is Source. Only in
+/// alternatives that a back end has priced.
+struct Pyramid {
+  std::vector<Spatial> reaches;  ///< 0 in depth.
+};
+
+using Operation = std::variant<Convolution, Pooling, Pyramid, Pointwise, Resampling, Separable,
+                               Excitation, Reduction, Ranking, Gather, MatrixProduct, Integers>;
 
 /// One kernel launch. Views are f32, f16, i8, u8 or, but for convolutions, i32 or i64; none is
 /// empty. The input, operands and outputs have the same batch extent; operands and outputs have the

@@ -18,9 +18,10 @@ constexpr std::string_view kInputConversion = "fuse_input_conversion";
 constexpr std::string_view kMaxPool = "fuse_max_pool";
 constexpr std::string_view kSeparable = "fuse_separable";
 constexpr std::string_view kExcitation = "fuse_excitation";
+constexpr std::string_view kPyramid = "fuse_pyramid";
 
-inline constexpr std::array kAll{kBatchNorm,       kAdd,     kActivation, kQuantize,
-                                 kInputConversion, kMaxPool, kSeparable,  kExcitation};
+inline constexpr std::array kAll{kBatchNorm, kAdd,       kActivation, kQuantize, kInputConversion,
+                                 kMaxPool,   kSeparable, kExcitation, kPyramid};
 }  // namespace fusion
 
 struct Options {

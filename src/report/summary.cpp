@@ -60,6 +60,7 @@ std::string_view kind_of(const plan::Layer& layer) {
   if (std::holds_alternative<plan::MatrixProduct>(layer.operation)) return "matmul";
   if (std::holds_alternative<plan::Integers>(layer.operation)) return "integers";
   if (std::holds_alternative<plan::Excitation>(layer.operation)) return "excitation";
+  if (std::holds_alternative<plan::Pyramid>(layer.operation)) return "max_pool";
   if (std::holds_alternative<plan::Resampling>(layer.operation)) return "resampling";
   return std::holds_alternative<plan::Separable>(layer.operation) ? "separable" : "pointwise";
 }

@@ -40,6 +40,11 @@ auto pointwise(PointwiseCase description) {
   return [=] { return random_pointwise(description); };
 }
 
+auto pyramid(PointwiseCase description, const std::vector<plan::Spatial>& reaches) {
+  description.dynamic_batch = true;
+  return [=] { return random_pyramid(description, reaches); };
+}
+
 auto resampling(ResamplingCase description) {
   description.input.dynamic_batch = true;
   return [=] { return random_resampling(description); };
@@ -169,6 +174,10 @@ std::vector<LayerCase> general_cases() {
     {"long_stride", "general", conv({.channels = 16, .filters = 8, .size = {1, 40, 41}, .window = {.kernel = {1, 2, 2}, .stride = {1, 9, 11}}})},
     {"fp32", "general", conv({.batch = 2, .channels = 130, .filters = 21, .size = {1, 6, 7}, .window = k3x3, .input = {f32}, .epilogue = residual_of(f32)})},
     {"grouped_halves", "general", conv({.channels = 10, .filters = 20, .groups = 5, .size = {1, 9, 9}, .window = k3x3, .input = {f16, 0, kUnaligned}, .epilogue = relu_to(f16)})},
+    {"chain", "pyramid", pyramid({.batch = 2, .channels = 37, .size = {1, 23, 27}, .input = {i8, 0, kSlice}, .epilogue = {.outputs = {{i8}, {i8, 0, kUnaligned}, {i8}}}},
+                                 {{0, 2, 2}, {0, 4, 4}, {0, 6, 6}})},
+    {"uneven", "pyramid", pyramid({.channels = 16, .size = {2, 3, 9}, .input = {u8}, .epilogue = {.outputs = {{u8}, {u8}}}}, {{0, 0, 1}, {0, 4, 1}})},
+    {"halves", "pyramid", pyramid({.channels = 10, .size = {1, 7, 6}, .input = {f16}, .epilogue = {.outputs = {{f16}, {f16, 0, kFirst}}}}, {{0, 1, 1}, {0, 2, 3}})},
     {"maximum", "pooling", pool({.batch = 2, .channels = 37, .size = {1, 15, 12}, .window = k3x3Stride2})},
     {"maximum_halves", "pooling", pool({.channels = 12, .size = {5, 6, 7}, .window = k3x3x3, .input = {f16, 0, kFirst}})},
     {"global", "pooling", pool({.batch = 3, .channels = 200, .size = {1, 9, 8}, .window = {.kernel = {1, 9, 8}}, .kind = kAverage, .input = {u8, 60},

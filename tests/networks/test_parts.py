@@ -182,6 +182,15 @@ def pyramid_of_pools(m, x):
     return [m.conv(m.concat(*levels))]
 
 
+def pools_side_by_side(m, x):
+    pools = [m.pool(x, kernel=2 * reach + 1, pads=[reach] * 4) for reach in (3, 1, 2)]
+    return [m.conv(m.concat(*pools, x))]
+
+
+def pools_that_shrink(m, x):
+    return [m.conv(m.pool(m.pool(x)))]
+
+
 def average_into_a_concat(m, x):
     average = m.pool(m.q(x), "AveragePool", 2, strides=[2, 2])
     return [m.conv(m.concat(m.conv(x, strides=[2, 2]), average))]
@@ -247,6 +256,7 @@ CASES = [
     (upsampling_into_a_concat, {}, None),
     (other_resizes, {"resampling": 3}, "each element 16 times"),
     (pyramid_of_pools, {"max_pool": 3}, None),
+    (pools_side_by_side, {"max_pool": 3}, "the CPU runs a max-pool as a layer of its own"),
     (average_into_a_concat, {"average_pool": 1}, None),
     (pads_that_fold, {"average_pool": 1, "max_pool": 1}, None),
     (pads_that_stay, {"resampling": 4, "max_pool": 1}, "could be the largest"),
@@ -285,6 +295,23 @@ def test_takes_only_these_layers(write, layers, missed, device, tmp_path):
 def test_a_disabled_pass_changes_no_result(write, name, tmp_path):
     m = Model(zero_point=120)
     m.verify(write(m, m.conv("input")), tmp_path, flags=["--disable-pass", name])
+
+
+@pytest.mark.parametrize(
+    ("write", "flags", "kernels"),
+    [
+        (pyramid_of_pools, [], ["pyramid"]),
+        (pools_side_by_side, [], ["pyramid"]),
+        (pools_that_shrink, [], ["pooling"] * 2),
+        (pyramid_of_pools, ["--disable-pass", "fuse_pyramid"], ["pooling"] * 3),
+    ],
+)
+def test_max_pools_that_keep_the_size_are_one_launch(write, flags, kernels, tmp_path):
+    m = Model()
+    m.verify(write(m, m.conv("input")), tmp_path)
+    flags = ["--target", "sm_90", "--shape", "input=2x16x6x10", *flags]
+    layers = Qfuse(tmp_path / "model.onnx", flags, 60).explain()["layers"]
+    assert [each["kernel"].split()[0] for each in layers if each["kind"] == "max_pool"] == kernels
 
 
 def test_equal_scales_keep_a_concat_on_codes_and_unequal_ones_do_not(tmp_path):

@@ -310,6 +310,14 @@ plan::Plan random_pointwise(const PointwiseCase& description) {
   return maker.finish(plan::Pointwise{});
 }
 
+plan::Plan random_pyramid(const PointwiseCase& description, std::vector<plan::Spatial> reaches) {
+  LayerMaker maker(description.batch, description.dynamic_batch, description.seed);
+  const Axes extent{description.batch, description.channels, description.size};
+  maker.add_input(description.input, extent);
+  for (const TensorCase& output : description.epilogue.outputs) maker.add_output(output, extent, 0);
+  return maker.finish(plan::Pyramid{std::move(reaches)});
+}
+
 plan::Plan random_resampling(const ResamplingCase& description) {
   const PointwiseCase& layer = description.input;
   const View input = random_pointwise(layer).layers.front().input;
@@ -396,6 +404,17 @@ plan::Plan random_excitation(const ExcitationCase& description) {
 plan::Plan without_optional_fusions(plan::Plan plan) {
   if (const auto* pair = std::get_if<plan::Separable>(&plan.layers.front().operation))
     return split(plan, *pair);
+  if (std::holds_alternative<plan::Pyramid>(plan.layers.front().operation)) {
+    const plan::Layer whole = std::exchange(plan.layers, {}).front();
+    for (const plan::Spatial& reach : std::get<plan::Pyramid>(whole.operation).reaches) {
+      const WindowCase window{.kernel = {1, 2 * reach[1] + 1, 2 * reach[2] + 1}, .padding = reach};
+      plan.layers.push_back(
+          {.operation = plan::Pooling{.window = make_window(whole.input.extent.spatial, window)},
+           .input = whole.input,
+           .outputs = {whole.outputs[plan.layers.size()]},
+           .epilogue = {.results = {0}}});
+    }
+  }
   if (!std::holds_alternative<plan::Convolution>(plan.layers.front().operation)) return plan;
   plan::Layer layer = std::move(plan.layers.front());
   auto& conv = std::get<plan::Convolution>(layer.operation);

@@ -122,6 +122,8 @@ plan::Plan random_convolution(const ConvCase& description);
 plan::Plan random_separable(const SeparableCase& description);
 plan::Plan random_pooling(const PoolCase& description);
 plan::Plan random_pointwise(const PointwiseCase& description);
+/// Its epilogue only gives the layouts of the outputs, one for each reach.
+plan::Plan random_pyramid(const PointwiseCase& description, std::vector<plan::Spatial> reaches);
 plan::Plan random_resampling(const ResamplingCase& description);
 
 /// Four layers, as lowering leaves them: the pool, the two products and the multiply.

@@ -42,6 +42,9 @@ Lineup lineup_for(const plan::Layer& layer) {
           [](const plan::Integers&) {
             return Lineup{{&kIntegers}, nullptr};
           },
+          [](const plan::Pyramid&) {
+            return Lineup{{&kPyramid}, nullptr};
+          },
           [](const plan::Resampling&) {
             return Lineup{{&kResampling}, nullptr};
           },

@@ -17,6 +17,7 @@ extern const Family kGeneral;
 extern const Family kPooling;
 extern const Family kGlobalPool;
 extern const Family kExcitation;
+extern const Family kPyramid;
 extern const Family kResampling;
 extern const Family kPointwise;
 extern const Family kReduction;

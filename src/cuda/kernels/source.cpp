@@ -165,6 +165,10 @@ std::string describe_shape(const plan::Layer& layer) {
                         },
                         [&](const plan::Gather&) { shape.flag("gather", true); },
                         [&](const plan::Integers&) { shape.flag("integers", true); },
+                        [&](const plan::Pyramid& pyramid) {
+                          for (const plan::Spatial& reach : pyramid.reaches)
+                            shape.spatial("reach", reach);
+                        },
                         [&](const plan::Resampling& resampling) {
                           for (const plan::Resampling::Axis& axis : resampling.axes)
                             shape.integer("taps", axis.table.empty() ? 0 : axis.taps);
