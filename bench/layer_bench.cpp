@@ -3,10 +3,12 @@
 
 #include <CLI/CLI.hpp>
 #include <array>
+#include <functional>
 #include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include <tuple>
 
 #include "core/elements.h"
 #include "core/error.h"
@@ -26,7 +28,7 @@ constexpr double kFloatTolerance = 2e-3;  // For one layer in TF32 or FP16: docs
 struct Row {
   std::string name;
   plan::Plan plan;
-  std::vector<plan::Layer> apart;  ///< For a fused pair: its two layers.
+  std::vector<plan::Layer> apart;  ///< For layers that run as one kernel: those layers.
 };
 
 /// Scale, bias and ReLU, with input and output in the layer's own type. A stem reads NCHW floats.
@@ -48,7 +50,26 @@ std::pair<std::string, test::ConvCase> parse_line(const std::string& line, DType
   return {name, layer};
 }
 
-/// A name is one of the list's, or DEPTHWISE+POINTWISE for two of them as one kernel.
+/// The layers of "A||B||C", which must differ in their filters at most.
+plan::Plan in_parallel(const std::string& name,
+                       const std::function<test::ConvCase(const std::string&)>& layer_named) {
+  constexpr std::string_view kBars = "||";
+  const auto geometry = [](const test::ConvCase& layer) {
+    return std::tuple(layer.batch, layer.channels, layer.groups, layer.size, layer.window.kernel,
+                      layer.window.stride);
+  };
+  test::ParallelCase merged{layer_named(name.substr(0, name.find(kBars)))};
+  for (std::size_t start = 0, end = 0; end != std::string::npos; start = end + kBars.size()) {
+    end = name.find(kBars, start);
+    const test::ConvCase branch = layer_named(name.substr(start, end - start));
+    if (geometry(branch) != geometry(merged.shared) || branch.converts_from)
+      fail("the layers of '{}' must differ only in their filters, and be no stems", name);
+    merged.branches.push_back({branch.filters, branch.epilogue});
+  }
+  return test::random_parallel(merged);
+}
+
+/// A name is one of the list's, or several as one kernel: DEPTHWISE+POINTWISE, or A||B.
 std::vector<Row> read_rows(const std::string& list, std::vector<std::string> names, DType type) {
   const bool all = names.empty();
   std::map<std::string, test::ConvCase> layers;
@@ -66,6 +87,11 @@ std::vector<Row> read_rows(const std::string& list, std::vector<std::string> nam
 
   std::vector<Row> rows;
   for (const std::string& name : names) {
+    if (name.find("||") != std::string::npos && !layers.contains(name)) {
+      const plan::Plan merged = in_parallel(name, layer_named);
+      rows.push_back({name, merged, merged.layers.front().parts});
+      continue;
+    }
     const std::size_t plus = name.find('+');
     if (plus == std::string::npos || layers.contains(name)) {
       rows.push_back({name, test::random_convolution(layer_named(name))});
@@ -82,16 +108,18 @@ std::vector<Row> read_rows(const std::string& list, std::vector<std::string> nam
 void check_against_cpu(const cuda::Toolchain& toolchain, const plan::Plan& plan,
                        const cuda::Choice& choice) {
   const std::vector<Tensor> inputs = test::random_inputs(plan, plan.batch);
-  const Tensor expected =
-      test::run_plan(*cpu::make_backend(), test::without_optional_fusions(plan), inputs).front();
-  const Tensor actual = test::run_program(*cuda::make_backend({}),
-                                          *cuda::make_program(toolchain, plan, {choice}), inputs)
-                            .front();
-  const bool agrees = is_integer_code(actual.type())
-                          ? actual == expected
-                          : test::relative_l2(actual, expected) <= kFloatTolerance;
-  if (!agrees)
-    fail("{} differs from the CPU: {}", choice.tactic->name(), test::difference(actual, expected));
+  const std::vector<Tensor> expected =
+      test::run_plan(*cpu::make_backend(), test::without_optional_fusions(plan), inputs);
+  const std::vector<Tensor> actual = test::run_program(
+      *cuda::make_backend({}), *cuda::make_program(toolchain, plan, {choice}), inputs);
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    const bool agrees = is_integer_code(actual[i].type())
+                            ? actual[i] == expected[i]
+                            : test::relative_l2(actual[i], expected[i]) <= kFloatTolerance;
+    if (!agrees)
+      fail("{} differs from the CPU: {}", choice.tactic->name(),
+           test::difference(actual[i], expected[i]));
+  }
 }
 
 int run(int argc, char** argv) {
@@ -142,7 +170,8 @@ int run(int argc, char** argv) {
       check_against_cpu(toolchain, row.plan, choice);
       result["us"] = time(row.plan.layers.front());
       result["kernel"] = choice.tactic->name();
-      if (!row.apart.empty()) result["split_us"] = time(row.apart.front()) + time(row.apart.back());
+      for (const plan::Layer& layer : row.apart)
+        result["split_us"] = result.value("split_us", 0.0) + time(layer);
     } catch (const Error& error) {
       result["error"] = error.what();
     }

@@ -37,6 +37,8 @@ PRECISIONS = {
 _SPEEDUP_ROWS = re.compile("rn50_|c3_")
 _DEPTHWISE_ROWS = re.compile("dw_")
 _PAIRS = [("dw_112_32", "pw_112_32"), ("dw_56_144", "pw_56_144")]
+_SIBLINGS = [("c3_branch", "c3_branch")]
+_LEAST_GAIN_OF_MERGING = 1.4
 _TARGETS_US = {
     ("stem7x7", "int8"): 18.0,
     ("dw3d_64", "int8"): 36.0,
@@ -48,19 +50,21 @@ _TARGETS_US = {
 
 
 class Case(NamedTuple):
-    """One layer, or a pair that qfuse runs as one kernel."""
+    """One layer, or a pair that qfuse runs as one kernel: a chain, or siblings with one input."""
 
     layers: tuple[Layer, ...]
     precision: str
+    parallel: bool = False
 
     @property
     def name(self) -> str:
-        return "+".join(layer.name for layer in self.layers)
+        return ("||" if self.parallel else "+").join(layer.name for layer in self.layers)
 
     def floor_us(self) -> float:
         precision = PRECISIONS[self.precision]
         operations = sum(layer.operations() for layer in self.layers)
-        kept_on_chip = sum(2 * layer.input_elements() for layer in self.layers[1:])
+        passes_saved = 1 if self.parallel else 2
+        kept_on_chip = sum(passes_saved * layer.input_elements() for layer in self.layers[1:])
         elements = sum(layer.elements_moved() for layer in self.layers) - kept_on_chip
         return max(
             operations / precision.operations_per_us,
@@ -75,10 +79,12 @@ class Case(NamedTuple):
 def _cases(layers: list[Layer], precision: str) -> list[Case]:
     """Each layer, then each pair whose two layers are among them."""
     named = {layer.name: layer for layer in layers}
-    pairs = [
-        (named[first], named[second]) for first, second in _PAIRS if {first, second} <= set(named)
+    return [Case((layer,), precision) for layer in layers] + [
+        Case((named[first], named[second]), precision, parallel)
+        for parallel, pairs in ((False, _PAIRS), (True, _SIBLINGS))
+        for first, second in pairs
+        if {first, second} <= set(named)
     ]
-    return [Case(chain, precision) for chain in (*((layer,) for layer in layers), *pairs)]
 
 
 def _add_peers(rows: dict[Case, Row]) -> None:
@@ -101,6 +107,8 @@ def _add_result(row: Row, case: Case, result: Result) -> None:
         row.errors.append(result["error"])
         return
     row.us, row.note = result["us"], result["kernel"]
+    if case.parallel and case.precision == "int8":
+        row.target_us = result["split_us"] / _LEAST_GAIN_OF_MERGING
     if "split_us" in result:
         row.details["split_us"] = result["split_us"]
         row.note += f"; {result['split_us']:.1f} in two launches"
@@ -143,7 +151,9 @@ def _time_qfuse(names: list[str], precision: str, settings: Settings) -> Iterato
 
 
 def _speedup_targets(precision: str, rows: list[Row]) -> Iterator[Target]:
-    speedups = [row.speedup for row in rows if _SPEEDUP_ROWS.match(row.name)]
+    speedups = [
+        row.speedup for row in rows if _SPEEDUP_ROWS.match(row.name) and "||" not in row.name
+    ]
     if not speedups:
         return
     what = f"{precision} speed-up on {len(speedups)} rn50 and c3 rows"

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <utility>
 
 #include "core/elements.h"
 #include "core/format.h"
 #include "cpu/program.h"
+#include "plan/branches.h"
 
 namespace qfuse::cpu {
 namespace {
@@ -41,6 +43,9 @@ double microseconds_on_one_core(const plan::Layer& layer) {
          elements(layer.outputs.front()) * static_cast<double>(terms) / rate;
 }
 
+/// Rounded so that sums are exact: merged convolutions then cost the same as apart, in any order.
+double summable(double microseconds) { return std::round(microseconds * 1024) / 1024; }
+
 class Backend final : public plan::Backend {
  public:
   Backend(const InstructionSet& instructions, int threads)
@@ -56,9 +61,12 @@ class Backend final : public plan::Backend {
     for (const std::vector<plan::Layer>& layers : alternatives) {
       plan::Price& price = prices.emplace_back();
       for (const plan::Layer& layer : layers) {
-        price.microseconds += kBarrierMicroseconds + microseconds_on_one_core(layer) / threads_;
+        for (const plan::Layer& branch : plan::branches_of(layer))
+          price.microseconds +=
+              summable(kBarrierMicroseconds + microseconds_on_one_core(branch) / threads_);
         if (price.refusal.empty()) price.refusal = refusal(layer);
       }
+      if (!price.refusal.empty()) price.remedy = "use a GPU; --target sm_90 shows what fuses there";
     }
     return prices;
   }

@@ -11,6 +11,7 @@
 #include "core/math.h"
 #include "core/overloaded.h"
 #include "cpu/routine.h"
+#include "plan/branches.h"
 #include "plan/memory.h"
 
 namespace qfuse::cpu {
@@ -42,8 +43,11 @@ class Program final : public plan::Program, public std::enable_shared_from_this<
   Program(plan::Plan plan, const InstructionSet& instructions, int threads)
       : plan_(std::move(plan)), instructions_(instructions), threads_(threads) {
     for (const plan::Layer& layer : plan_.layers) {
-      routines_.push_back(make_routine(layer, *instructions.kernels));
-      scratch_bytes_ = std::max(scratch_bytes_, routines_.back()->scratch_bytes());
+      for (const plan::Layer& branch : plan::branches_of(layer)) {
+        routines_.push_back(make_routine(branch, *instructions.kernels));
+        scratch_bytes_ = std::max(scratch_bytes_, routines_.back()->scratch_bytes());
+      }
+      first_routines_.push_back(routines_.size());
     }
     scratch_bytes_ = round_up(scratch_bytes_, plan::kArenaAlignment);
   }
@@ -51,7 +55,7 @@ class Program final : public plan::Program, public std::enable_shared_from_this<
   const plan::Plan& plan() const override { return plan_; }
 
   plan::KernelInfo kernel(std::size_t layer) const override {
-    return {formatted("{} {}", routines_[layer]->family(), instructions_.name)};
+    return {formatted("{} {}", routines_[first_routines_[layer]]->family(), instructions_.name)};
   }
 
   plan::KernelArchive archive() const override { return {}; }
@@ -60,25 +64,29 @@ class Program final : public plan::Program, public std::enable_shared_from_this<
 
   std::int64_t scratch_bytes() const { return threads_ * scratch_bytes_; }
 
+  std::size_t routine_count() const { return routines_.size(); }
+
   /// Runs the layers from `first` up to `end`, with one team of threads.
   void run(std::size_t first, std::size_t end, std::span<std::byte* const> buffers,
            std::int64_t batch, std::span<SharedWork> work, std::byte* scratch) const {
-    for (std::size_t layer = first; layer < end; ++layer) work[layer].reset();
+    for (std::size_t i = first_routines_[first]; i < first_routines_[end]; ++i) work[i].reset();
 #pragma omp parallel num_threads(threads_)
     for (std::size_t layer = first; layer < end; ++layer)
-      routines_[layer]->run({.buffers = buffers,
-                             .samples = plan_.samples(plan_.layers[layer], batch),
-                             .threads = omp_get_num_threads(),
-                             .work = &work[layer],
-                             .scratch = scratch + omp_get_thread_num() * scratch_bytes_});
+      for (std::size_t i = first_routines_[layer]; i < first_routines_[layer + 1]; ++i)
+        routines_[i]->run({.buffers = buffers,
+                           .samples = plan_.samples(plan_.layers[layer], batch),
+                           .threads = omp_get_num_threads(),
+                           .work = &work[i],
+                           .scratch = scratch + omp_get_thread_num() * scratch_bytes_});
   }
 
  private:
   plan::Plan plan_;
   InstructionSet instructions_;
   int threads_;
-  std::vector<RoutinePointer> routines_;
-  std::int64_t scratch_bytes_ = 0;  ///< Per thread.
+  std::vector<RoutinePointer> routines_;        ///< Parallel convolutions run in turn, by one each.
+  std::vector<std::size_t> first_routines_{0};  ///< By layer, and the end.
+  std::int64_t scratch_bytes_ = 0;              ///< Per thread.
 };
 
 /// Layers write only their outputs, so inputs and constants share the table of addresses.
@@ -91,7 +99,7 @@ class Executor final : public plan::Executor {
         largest_batch_(largest_batch),
         scratch_(allocate_aligned(program_->scratch_bytes())),
         buffers_(program_->plan().buffers.size()),
-        work_(program_->plan().layers.size()) {
+        work_(program_->routine_count()) {
     const plan::Plan& plan = program_->plan();
     const plan::MemoryPlan memory = plan::plan_memory(plan, largest_batch);
     arena_ = allocate_aligned(memory.arena_bytes);
@@ -134,7 +142,7 @@ class Executor final : public plan::Executor {
   plan::Memory arena_;
   plan::Memory scratch_;
   std::vector<std::byte*> buffers_;  ///< By BufferId.
-  std::vector<SharedWork> work_;     ///< By layer.
+  std::vector<SharedWork> work_;     ///< By routine.
 };
 
 std::unique_ptr<plan::Executor> Program::make_executor(std::int64_t largest_batch) const {

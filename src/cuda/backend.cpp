@@ -28,10 +28,12 @@ class CudaBackend final : public plan::Backend {
       plan::Price& price = prices.emplace_back();
       for (const auto end = choice + std::ssize(alternative); choice != end; ++choice) {
         price.microseconds += choice->microseconds;
-        if (choice->tactic)
+        if (choice->tactic) {
           prices_[choice->key] = choice->record;
-        else
+        } else {
           price.refusal = choice->note;
+          price.remedy = choice->remedy;
+        }
       }
     }
     return prices;

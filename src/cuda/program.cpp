@@ -20,7 +20,8 @@ class CudaProgram final : public plan::Program {
   const plan::Plan& plan() const override { return *plan_; }
 
   plan::KernelInfo kernel(std::size_t layer) const override {
-    return {choices_.at(layer).tactic->name(), choices_.at(layer).note};
+    const Choice& choice = choices_.at(layer);
+    return {choice.tactic->name(), choice.note, choice.remedy, choice.microseconds, choice.timed};
   }
 
   plan::KernelArchive archive() const override {

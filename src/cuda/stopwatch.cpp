@@ -64,7 +64,12 @@ double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int 
   std::vector<plan::View> read = layer.operands;
   read.push_back(layer.input);
   const Placement inputs(read);
-  const Placement outputs(layer.outputs);
+  // A layer may read one part of a Concat and write another.
+  std::vector<plan::View> written = layer.outputs;
+  for (const plan::View& view : read)
+    if (std::ranges::count(layer.outputs, view.buffer, &plan::View::buffer) > 0)
+      written.push_back(view);
+  const Placement outputs(written);
 
   const bool isolated = setting_ == Setting::isolated;
   const std::int64_t launches = std::clamp<std::int64_t>(

@@ -130,11 +130,13 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
     search.candidates = find_candidates(*layer, target_);
     Choice& choice = search.choice;
     choice.note = search.candidates.note;
+    choice.remedy = search.candidates.remedy;
     if (search.candidates.tactics.empty()) continue;
     // An engine that was built for this target without a GPU keeps its tactics: it has their
     // cubins.
-    if ((device_ && recall(search, key_for(shape, true))) || recall(search, key_for(shape, false)))
-      continue;
+    choice.timed = device_ && recall(search, key_for(shape, true));
+    if (choice.timed || recall(search, key_for(shape, false))) continue;
+    choice.timed = device_.has_value();
     choice.key = key_for(shape, device_.has_value());
     if (device_) {
       to_time.push_back(&search);

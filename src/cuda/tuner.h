@@ -17,7 +17,9 @@ namespace qfuse::cuda {
 struct Choice {
   std::shared_ptr<const Tactic> tactic;  ///< Null if no family applies.
   double microseconds = 0;
-  std::string note;  ///< Why no fast family applies, if none does.
+  bool timed = false;  ///< Or else estimated.
+  std::string note;    ///< Why no fast family applies, if none does.
+  std::string remedy;
 
   /// The cache entry that repeats this choice.
   std::string key;

@@ -13,6 +13,7 @@
 #include "core/elements.h"
 #include "engine/check_bounds.h"
 #include "graph/infer.h"
+#include "plan/branches.h"
 #include "plan/transfer.h"
 #include "plan/walk.h"
 
@@ -299,23 +300,37 @@ class Checker {
   /// Call it for every layer, in order.
   LayerCheck check(std::size_t index) {
     const Layer& layer = plan_.layers[index];
-    return {layer.name,
-            layer.parts.empty() ? judge_layer(rig_, index, layer) : judge_by_parts(index)};
+    const bool is_chain = !layer.parts.empty() && !plan::is_parallel(layer);
+    return {layer.name, is_chain ? judge_by_parts(index) : judge_layer(rig_, index, layer)};
   }
 
  private:
+  /// Parallel convolutions run together, and each is judged as if it had run alone.
   std::vector<OutputCheck> judge_layer(Rig& rig, std::size_t index, const Layer& layer) {
+    const std::span<const Layer> branches = plan::branches_of(layer);
+    std::vector<std::vector<Bounds>> bounds;
+    for (const Layer& branch : branches) bounds.push_back(prepare(rig, branch));
+    rig.run(index);
+    std::vector<OutputCheck> results;
+    for (std::size_t i = 0; i < branches.size(); ++i)
+      std::ranges::move(judge_outputs(rig, branches[i], bounds[i]), std::back_inserter(results));
+    return results;
+  }
+
+  /// Supplies what a layer reads and poisons its outputs, whose bounds it returns.
+  std::vector<Bounds> prepare(Rig& rig, const Layer& layer) {
     Bounds input = supply(rig, layer.input);
     input.low_precision = input.low_precision || reference_.computes_in_halves(layer);
     std::vector<Bounds> operands;
     for (const View& operand : layer.operands) operands.push_back(supply(rig, operand));
     for (const View& output : layer.outputs)
       rig.write(output, poison(output.type, rig.size(output), reference_.find(output)));
+    return output_bounds(layer, input, operands);
+  }
 
-    rig.run(index);
-
+  std::vector<OutputCheck> judge_outputs(Rig& rig, const Layer& layer,
+                                         const std::vector<Bounds>& bounds) {
     std::vector<OutputCheck> results;
-    const std::vector<Bounds> bounds = output_bounds(layer, input, operands);
     for (std::size_t i = 0; i < layer.outputs.size(); ++i) {
       const View& output = layer.outputs[i];
       const Tensor* expected = reference_.find(output);

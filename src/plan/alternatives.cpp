@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "plan/choices/excitation.h"
+#include "plan/choices/parallel.h"
 #include "plan/choices/pyramid.h"
 #include "plan/choices/separable.h"
 #include "plan/choices/stem.h"
@@ -49,7 +50,8 @@ void remark_on_fusions(const Choice& choice, std::span<const Price> prices,
                       "none; the faster form is in use"});
     else
       remarks.missed({fusion.nodes, formatted("{}: {}", fusion.when_missed, fused.refusal),
-                      "none; the layers run apart, with the same results"});
+                      fused.remedy.empty() ? "none; the layers run apart, with the same results"
+                                           : fused.remedy});
   }
 }
 
@@ -113,6 +115,9 @@ void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
   for (const auto find_choices :
        {stem_choices, pyramid_choices, excitation_choices, separable_choices})
     keep_cheapest(find_choices(Survey(plan, options, remarks)), plan, backend, remarks);
+
+  const std::vector<Siblings> siblings = gather_siblings(plan, options);
+  keep_cheapest(parallel_choices(Survey(plan, options, remarks), siblings), plan, backend, remarks);
 }
 
 }  // namespace qfuse::plan

@@ -9,7 +9,7 @@ namespace qfuse::plan {
 
 /// Where some layers could also run in a further fused form, has the back end price all forms, in
 /// one call for each kind of fusion, and keeps the cheapest. Either way a remark gives the prices.
-/// Buffers are renumbered.
+/// Buffers are renumbered, and layers may change places.
 void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
                          graph::Remarks& remarks);
 

@@ -53,8 +53,11 @@ class Executor {
 
 /// What runs a layer.
 struct KernelInfo {
-  std::string name;  ///< The family, then the tactic.
-  std::string note;  ///< Why no fast family applies, if none does.
+  std::string name;         ///< The family, then the tactic.
+  std::string note;         ///< Why no fast family applies, if none does.
+  std::string remedy;       ///< What would let one apply.
+  double microseconds = 0;  ///< 0 if unknown.
+  bool timed = false;       ///< Whether that is the tuner's measurement, or only a cost model's.
 };
 
 /// A plan with its kernels and packed weights. Immutable, and shared by its executors.
@@ -76,6 +79,7 @@ class Program {
 struct Price {
   double microseconds = 0;
   std::string refusal;  ///< If not empty: why it cannot run them.
+  std::string remedy;   ///< What would let it, if anything.
 };
 
 class Backend {

@@ -122,12 +122,20 @@ struct Pyramid {
   std::vector<Spatial> reaches;  ///< 0 in depth.
 };
 
-using Operation = std::variant<Convolution, Pooling, Pyramid, Pointwise, Resampling, Separable,
-                               Excitation, Reduction, Ranking, Gather, MatrixProduct, Integers>;
+/// Convolutions of Layer::input with the same window, groups, operand type and input zero point, in
+/// one launch. Layer::parts are these branches, of which none reads another's output. The layer has
+/// their operands and outputs in turn, and no epilogue of its own. Only in alternatives that a back
+/// end has priced.
+struct Parallel {};
+
+using Operation =
+    std::variant<Convolution, Pooling, Pyramid, Pointwise, Resampling, Separable, Parallel,
+                 Excitation, Reduction, Ranking, Gather, MatrixProduct, Integers>;
 
 /// One kernel launch. Views are f32, f16, i8, u8 or, but for convolutions, i32 or i64; none is
 /// empty. The input, operands and outputs have the same batch extent; operands and outputs have the
-/// same extents throughout, but for a MatrixProduct or Reduction's own operand.
+/// same extents throughout, but for a MatrixProduct or Reduction's own operand, and the channels of
+/// parallel branches.
 struct Layer {
   std::string name;
   std::vector<std::string> nodes;  ///< The ONNX nodes that it covers.
@@ -139,6 +147,7 @@ struct Layer {
 
   /// The layers that a Separable or an Excitation stands for, which `check` compares it with. Each
   /// but the last has one output, which only the next reads. Back ends ignore them.
+  /// For Parallel, the branches: see plan/branches.h.
   std::vector<Layer> parts;
 };
 

@@ -19,9 +19,10 @@ constexpr std::string_view kMaxPool = "fuse_max_pool";
 constexpr std::string_view kSeparable = "fuse_separable";
 constexpr std::string_view kExcitation = "fuse_excitation";
 constexpr std::string_view kPyramid = "fuse_pyramid";
+constexpr std::string_view kParallel = "fuse_parallel";
 
 inline constexpr std::array kAll{kBatchNorm, kAdd,       kActivation, kQuantize, kInputConversion,
-                                 kMaxPool,   kSeparable, kExcitation, kPyramid};
+                                 kMaxPool,   kSeparable, kExcitation, kPyramid,  kParallel};
 }  // namespace fusion
 
 struct Options {

@@ -36,6 +36,9 @@ Json layer_json(const plan::Layer& layer, const plan::KernelInfo& kernel) {
           {"window", describe_window(layer)},
           {"kernel", kernel.name},
           {"note", kernel.note},
+          {"remedy", kernel.remedy},
+          {kernel.timed ? "timed_us" : "estimated_us",
+           kernel.microseconds > 0 ? Json(kernel.microseconds) : Json()},
           {"nodes", layer.nodes},
           {"inputs", views_json(inputs)},
           {"outputs", views_json(layer.outputs)}};

@@ -1,4 +1,5 @@
 #include "core/format.h"
+#include "plan/branches.h"
 #include "plan/memory.h"
 #include "report/explain.h"
 #include "report/summary.h"
@@ -27,18 +28,27 @@ std::string overview(const plan::Plan& plan, std::string_view device) {
                    describe_bytes(memory.arena_bytes), describe_bytes(memory.peak_live_bytes));
 }
 
+/// "8x64x80x80 int8, int8 || 8x32x80x80 int8"
+std::string describe_outputs(const plan::Layer& layer) {
+  std::vector<std::string> branches;
+  for (const plan::Layer& branch : plan::branches_of(layer)) {
+    std::vector<std::string> types;
+    for (const plan::View& output : branch.outputs) types.emplace_back(to_string(output.type));
+    branches.push_back(
+        formatted("{} {}", to_string(shape_of(branch.outputs.front())), join(types, ", ")));
+  }
+  return join(branches, " || ");
+}
+
 std::string layer_table(const plan::Program& program) {
   std::vector<Row> rows{{"#", "kind", "precision", "window", "input", "output", "kernel", "name"}};
   const std::vector<plan::Layer>& layers = program.plan().layers;
   for (std::size_t i = 0; i < layers.size(); ++i) {
     const plan::Layer& layer = layers[i];
-    std::vector<std::string> types;
-    for (const plan::View& output : layer.outputs) types.emplace_back(to_string(output.type));
-    rows.push_back(
-        {std::to_string(i + 1), std::string(kind_of(layer)), std::string(precision_of(layer)),
-         describe_window(layer), to_string(shape_of(layer.input)),
-         formatted("{} {}", to_string(shape_of(layer.outputs.front())), join(types, ", ")),
-         program.kernel(i).name, layer.name});
+    rows.push_back({std::to_string(i + 1), std::string(kind_of(layer)),
+                    std::string(precision_of(layer)), describe_window(layer),
+                    to_string(shape_of(layer.input)), describe_outputs(layer),
+                    program.kernel(i).name, layer.name});
   }
   return table(rows);
 }
@@ -69,8 +79,8 @@ std::string node_lists(const plan::Plan& plan) {
 std::string kernel_notes(const plan::Program& program) {
   std::string text;
   for (std::size_t i = 0; i < program.plan().layers.size(); ++i)
-    if (const std::string note = program.kernel(i).note; !note.empty())
-      text += formatted("{:<4} {}\n", i + 1, note);
+    if (const plan::KernelInfo kernel = program.kernel(i); !kernel.note.empty())
+      text += formatted("{:<4} {}\n     remedy: {}\n", i + 1, kernel.note, kernel.remedy);
   return text;
 }
 

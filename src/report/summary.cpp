@@ -4,6 +4,7 @@
 
 #include "core/elements.h"
 #include "core/format.h"
+#include "plan/branches.h"
 
 namespace qfuse::report {
 namespace {
@@ -49,6 +50,7 @@ std::string_view reduction_name(const plan::Reduction& reduction) {
 }  // namespace
 
 std::string_view kind_of(const plan::Layer& layer) {
+  if (plan::is_parallel(layer)) return kind_of(layer.parts.front());
   if (const auto* conv = std::get_if<plan::Convolution>(&layer.operation))
     return is_gemm(*conv) ? "gemm" : "convolution";
   if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
@@ -66,10 +68,14 @@ std::string_view kind_of(const plan::Layer& layer) {
 }
 
 std::string_view precision_of(const plan::Layer& layer) {
+  if (plan::is_parallel(layer)) return precision_of(layer.parts.front());
   const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
   if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
   if (const auto* block = std::get_if<plan::Excitation>(&layer.operation)) conv = &block->expand;
-  const DType type = conv ? conv->operand_type : layer.input.type;
+  return precision_of(conv ? conv->operand_type : layer.input.type);
+}
+
+std::string_view precision_of(DType type) {
   if (is_integer_code(type)) return "int8";
   return type == DType::f16 ? "fp16" : "fp32";
 }
@@ -81,6 +87,7 @@ Shape shape_of(const plan::View& view) {
 }
 
 std::string describe_window(const plan::Layer& layer) {
+  if (plan::is_parallel(layer)) return describe_window(layer.parts.front());
   if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
     return describe(pooling->window);
   if (const auto* pair = std::get_if<plan::Separable>(&layer.operation))

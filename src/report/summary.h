@@ -14,6 +14,7 @@ std::string_view kind_of(const plan::Layer& layer);
 
 /// What it computes on: "int8", "fp16" or "fp32".
 std::string_view precision_of(const plan::Layer& layer);
+std::string_view precision_of(DType type);
 
 /// Batch, channels and the spatial extents from the first that is not 1.
 Shape shape_of(const plan::View& view);

@@ -30,6 +30,11 @@ auto separable(SeparableCase description) {
   return [=] { return random_separable(description); };
 }
 
+auto parallel(ConvCase shared, const std::vector<ParallelCase::Branch>& branches) {
+  shared.dynamic_batch = true;
+  return [=] { return random_parallel({shared, branches}); };
+}
+
 auto pool(PoolCase description) {
   description.dynamic_batch = true;
   return [=] { return random_pooling(description); };
@@ -108,6 +113,24 @@ std::vector<LayerCase> grouped_cases() {
     {"pairs", "depthwise", conv({.batch = 2, .channels = 54, .filters = 54, .groups = 27, .size = {1, 15, 10}, .window = k3x3Stride2, .input = {u8, 31}}), 2},
     {"uneven_groups_3d", "window", conv({.batch = 2, .channels = 75, .filters = 90, .groups = 15, .size = {4, 7, 9}, .window = k3x3x3, .input = {u8, 100}})},
     {"wide_groups", "implicit_gemm", conv({.batch = 2, .channels = 420, .filters = 210, .groups = 3, .size = {1, 15, 12}, .window = k3x3Stride2, .input = {f16}, .epilogue = relu_to(f16)}), 8},
+  };
+}
+
+std::vector<LayerCase> parallel_cases() {
+  const EpilogueCase to_slice{.relu = true, .outputs = {{i8, 0, kSlice}}};
+  const EpilogueCase to_two{.outputs = {{i8, -3}, {u8, 99}}, .divide = true};
+  return {
+    {"parallel_equal", "implicit_gemm", parallel({.batch = 5, .channels = 128, .size = {1, 19, 23}}, {{64, to_two}, {64, to_slice}}), 4},
+    {"parallel_narrow", "implicit_gemm", parallel({.batch = 3, .channels = 64, .size = {1, 31, 17}, .input = {u8, 7, kSlice}}, {{32, to_slice}, {32, residual_of(i8)}}), 3},
+    {"parallel_wide", "implicit_gemm", parallel({.batch = 2, .channels = 512, .size = {1, 7, 9}, .window = k3x3Stride2}, {{256, residual_of(i8)}, {200, to_two}})},
+    {"parallel_tf32", "implicit_gemm", parallel({.batch = 2, .channels = 36, .size = {1, 1, 333}, .input = {f32}, .allow_tf32 = true}, {{21, residual_of(f32)}, {50, relu_to(f32)}}), 4},
+    {"parallel_uneven_3d", "window", parallel({.batch = 2, .channels = 45, .size = {4, 9, 13}, .window = k3x3x3, .input = {u8, 114}},
+                                              {{91, residual_of(u8)}, {1, {.outputs = {{f32, 0, kFirst}}}}, {24, {.residual = TensorCase{f16}, .outputs = {{i8, 5, kUnaligned}}}}, {70, to_two}}), 6},
+    {"parallel_halves", "window", parallel({.batch = 3, .channels = 72, .size = {1, 15, 18}, .window = k3x3, .input = {f16}}, {{40, relu_to(f16)}, {96, residual_of(f16)}}), 4},
+    {"parallel_groups", "window", parallel({.batch = 2, .channels = 96, .groups = 24, .size = {1, 11, 14}, .window = k3x3, .input = {i8, -9}}, {{96, to_slice}, {72, residual_of(i8)}}), 8},
+    {"parallel_diagonal", "window", parallel({.batch = 2, .channels = 128, .groups = 32, .size = {1, 11, 14}, .window = k3x3}, {{128, to_two}, {128, to_slice}}), 8},
+    {"parallel", "general", parallel({.batch = 2, .channels = 9, .groups = 3, .size = {1, 11, 8}, .window = k3x3Stride2, .input = {u8, 3, kUnaligned}, .weight_type = u8, .weight_zero_points = true},
+                                     {{6, to_two}, {21, residual_of(i8)}, {3, {.outputs = {{f32, 0, kFirst}}}}})},
   };
 }
 
@@ -195,8 +218,9 @@ std::vector<LayerCase> general_cases() {
 
 std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
-  for (const auto& cases : {window_cases(), implicit_gemm_cases(), stem_cases(), grouped_cases(),
-                            depthwise_cases(), planar_cases(), resampling_cases(), general_cases()})
+  for (const auto& cases :
+       {window_cases(), implicit_gemm_cases(), stem_cases(), grouped_cases(), parallel_cases(),
+        depthwise_cases(), planar_cases(), resampling_cases(), general_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

@@ -11,6 +11,7 @@
 #include "cuda/layer_cases.h"
 #include "cuda/nvrtc.h"
 #include "cuda/program.h"
+#include "plan/branches.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
 
@@ -45,7 +46,7 @@ Tactics one_of_each_setting(const Tactics& all) {
 
 /// Codes agree bit for bit. Floats get the design's bounds for one layer.
 void expect_agreement(const plan::Layer& layer, const Tensor& actual, const Tensor& expected) {
-  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+  const auto* conv = std::get_if<plan::Convolution>(&plan::branches_of(layer).front().operation);
   if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
   const DType operands = conv != nullptr ? conv->operand_type : layer.input.type;
   if (is_integer_code(operands) || is_integer_code(actual.type())) {
@@ -74,7 +75,8 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
   const Candidates candidates = candidates_on(target);
   if (candidates.tactics.empty() && target.sm != 90) GTEST_SKIP() << candidates.note;
   ASSERT_FALSE(candidates.tactics.empty()) << candidates.note;
-  Tactics tactics = shortlist(candidates);
+  // Merged layers share the pipeline with plain ones, whose shortlists cover it.
+  Tactics tactics = plan::is_parallel(layer_) ? Tactics{} : shortlist(candidates);
   for (const auto& tactic : one_of_each_setting(candidates.tactics))
     if (std::ranges::count(tactics, tactic) == 0) tactics.push_back(tactic);
 

@@ -72,7 +72,7 @@ for name in sys.argv[6:]:
     if name == "crashes": os.abort()
     if name == "hangs": time.sleep(600)
     result = {"error": "3 codes differ"} if name == "differs" else {"kernel": "window", "us": 20}
-    if "+" in name: result["split_us"] = 31
+    if "+" in name or "||" in name: result["split_us"] = 31
     print(json.dumps({"name": name, **result}), flush=True)
 """
 
@@ -106,6 +106,20 @@ def test_a_pair_follows_its_layers_and_is_compared_with_the_sum_of_cudnns_fp16(
     assert (pair["us"], pair["peer_us"], pair["target_us"]) == (20, 41, 18)
     assert "31.0 in two launches" in pair["note"]
     assert pair["floor_us"] == pytest.approx(32 * 112 * 112 * (32 + 16) / 3.03e6, rel=1e-3)
+
+
+@pytest.mark.usefixtures("layer_program")
+def test_merged_siblings_read_their_input_once_and_are_held_to_their_two_launches(tmp_path):
+    listed = REPOSITORY / "bench" / "layers.txt"
+    entries = lists.read_list(listed, lists.Layer.parse, re.compile("c3_"))
+    report = Report(tmp_path / "results.json")
+    report.begin("layers")
+    layers.run(entries, Settings(listed, False, ["int8"], limit_seconds=60), report)
+
+    _, twice_as_wide, merged = saved_suite(tmp_path)["rows"]
+    assert merged["name"] == "c3_branch||c3_branch int8"
+    assert merged["floor_us"] == twice_as_wide["floor_us"]
+    assert merged["target_us"] == pytest.approx(31 / 1.4)
 
 
 @pytest.mark.usefixtures("layer_program")

@@ -66,3 +66,12 @@ def test_only_the_pools_and_one_decode_for_each_head_are_not_fast_int8_convoluti
     assert others == {"max_pool": 1, "pointwise": 3}
     assert {layer["precision"] for layer in convolutions} == {"int8"}
     assert not any(layer["kernel"].startswith("general") for layer in convolutions)
+
+
+@pytest.mark.parametrize("workload", ["parallel_conv_int8", *QUANTIZED])
+def test_the_two_siblings_of_every_c3_block_are_one_layer(workload):
+    layers = layers_on_hopper(workload)
+    merged = [layer for layer in layers if " || " in layer["name"]]
+    assert len(merged) == (1 if workload == "parallel_conv_int8" else 8)
+    assert all(sum(node.endswith("/Conv") for node in layer["nodes"]) == 2 for layer in merged)
+    assert len(layers) <= 64

@@ -8,6 +8,7 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "core/math.h"
+#include "plan/choices/parallel.h"
 
 namespace qfuse::test {
 namespace {
@@ -279,6 +280,30 @@ plan::Plan random_separable(const SeparableCase& description) {
                                       depthwise.epilogue, pointwise});
 }
 
+plan::Plan random_parallel(const ParallelCase& description) {
+  ConvCase each = description.shared;
+  plan::Plan plan{.batch = each.batch, .batch_is_dynamic = each.dynamic_batch};
+  const auto add = [&](Buffer::Role role, const TensorCase& tensor, const Axes& extent) {
+    return add_buffer(plan, role, tensor.type, tensor.layout, extent);
+  };
+  const View input = add(Buffer::Role::input, each.input, {each.batch, each.channels, each.size});
+  std::vector<plan::Layer> branches;
+  for (const auto& [filters, epilogue] : description.branches) {
+    each.filters = filters;
+    each.epilogue = epilogue;
+    ++each.seed;
+    plan::Layer& branch = branches.emplace_back(random_convolution(each).layers.front());
+    const Axes extent = branch.outputs.front().extent;
+    branch.input = input;
+    if (epilogue.residual) branch.operands = {add(Buffer::Role::input, *epilogue.residual, extent)};
+    branch.outputs.clear();
+    for (const TensorCase& output : epilogue.outputs)
+      branch.outputs.push_back(add(Buffer::Role::output, output, extent));
+  }
+  plan.layers = {plan::in_parallel(std::move(branches))};
+  return plan;
+}
+
 plan::Plan random_pooling(const PoolCase& description) {
   LayerMaker maker(description.batch, description.dynamic_batch, description.seed);
   const TensorCase& input = description.input;
@@ -414,6 +439,10 @@ plan::Plan without_optional_fusions(plan::Plan plan) {
            .outputs = {whole.outputs[plan.layers.size()]},
            .epilogue = {.results = {0}}});
     }
+  }
+  if (std::holds_alternative<plan::Parallel>(plan.layers.front().operation)) {
+    plan.layers = std::vector(plan.layers.front().parts);
+    return plan;
   }
   if (!std::holds_alternative<plan::Convolution>(plan.layers.front().operation)) return plan;
   plan::Layer layer = std::move(plan.layers.front());

@@ -73,6 +73,16 @@ struct SeparableCase {
   EpilogueCase epilogue;
 };
 
+struct ParallelCase {
+  struct Branch {
+    std::int64_t filters = 1;
+    EpilogueCase epilogue;
+  };
+
+  ConvCase shared;  ///< Its filters and epilogue are ignored.
+  std::vector<Branch> branches;
+};
+
 struct PoolCase {
   std::int64_t batch = 1;
   std::int64_t channels = 1;
@@ -120,6 +130,7 @@ struct ExcitationCase {
 
 plan::Plan random_convolution(const ConvCase& description);
 plan::Plan random_separable(const SeparableCase& description);
+plan::Plan random_parallel(const ParallelCase& description);
 plan::Plan random_pooling(const PoolCase& description);
 plan::Plan random_pointwise(const PointwiseCase& description);
 /// Its epilogue only gives the layouts of the outputs, one for each reach.

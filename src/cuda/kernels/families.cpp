@@ -18,6 +18,9 @@ Lineup lineup_for(const plan::Layer& layer) {
           [](const plan::Convolution&) {
             return Lineup{{&kImplicitGemm, &kWindow, &kStem, &kDepthwise, &kPlanar}, &kGeneral};
           },
+          [](const plan::Parallel&) {
+            return Lineup{{&kImplicitGemm, &kWindow}, &kGeneral};
+          },
           [](const plan::Pooling&) {
             return Lineup{{&kGlobalPool, &kPooling}, nullptr};
           },
@@ -66,11 +69,16 @@ Candidates find_candidates(const plan::Layer& layer, const Target& target) {
     const std::string reason = verdict ? "has no tile that fits" : verdict.refusal;
     if (found.note.find(reason) == std::string::npos)
       found.note += formatted("{}{} {}", found.note.empty() ? "" : "; ", family->name, reason);
+    if (found.remedy.empty()) found.remedy = verdict.remedy;
   }
-  if (!found.tactics.empty())
+  if (!found.tactics.empty()) {
     found.note.clear();
-  else if (lineup.general && lineup.general->applies(layer, target))
+    found.remedy.clear();
+  } else if (lineup.general && lineup.general->applies(layer, target)) {
     found.tactics = lineup.general->tactics(layer, target);
+    if (!found.note.empty() && found.remedy.empty())
+      found.remedy = "change the layer so that it meets one of these needs";
+  }
   if (found.tactics.empty() && found.note.empty()) found.note = "no kernel family applies";
   std::ranges::stable_sort(found.tactics, {}, &Tactic::estimate_us);
   return found;

@@ -29,8 +29,9 @@ extern const Family kMatrixProduct;
 extern const Family kIntegers;
 
 struct Candidates {
-  Tactics tactics;   ///< The cost model's favourite first. Empty if no family applies.
-  std::string note;  ///< Why no fast family applies, if none does.
+  Tactics tactics;     ///< The cost model's favourite first. Empty if no family applies.
+  std::string note;    ///< Why no fast family applies, if none does.
+  std::string remedy;  ///< What would let one apply.
 };
 
 /// The tactics of every fast family that applies to the layer, or else of its general family.

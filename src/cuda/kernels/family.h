@@ -19,6 +19,7 @@ namespace qfuse::cuda {
 
 struct Verdict {
   std::string refusal;  ///< Empty if the family applies.
+  std::string remedy;   ///< What the user can change, if anything.
 
   static Verdict yes() { return {}; }
 
@@ -26,6 +27,8 @@ struct Verdict {
   static Verdict no(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
     return {formatted(pattern, arguments...)};
   }
+
+  Verdict unless(std::string change) const { return {refusal, std::move(change)}; }
 
   explicit operator bool() const { return refusal.empty(); }
 };

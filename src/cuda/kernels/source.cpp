@@ -1,11 +1,13 @@
 #include "cuda/kernels/source.h"
 
+#include <algorithm>
 #include <numeric>
 #include <vector>
 
 #include "core/format.h"
 #include "core/overloaded.h"
 #include "cuda/kernels/epilogue_code.h"
+#include "plan/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -58,9 +60,33 @@ KernelSource::KernelSource(const plan::Layer& layer)
   define("View", "kOutputs[]", literal(layer.outputs));
   integer("kOperandCount", std::ssize(layer.operands));
   integer("kOutputCount", std::ssize(layer.outputs));
-  integer("kTableCount", std::ssize(epilogue.tables));
+  integer("kTableCount", most_tables(layer));
   scalars_ = std::ssize(epilogue.scalars);
   function(epilogue.function);
+  define_branches(layer);
+}
+
+void KernelSource::define_branches(const plan::Layer& layer) {
+  integer("kBranchCount", std::ssize(plan::branches_of(layer)));
+  text_ += "template <int> struct Branch;\n";
+  if (!plan::is_parallel(layer)) return;
+  std::size_t operands = 0;
+  std::size_t outputs = 0;
+  for (std::size_t index = 0; index < layer.parts.size(); ++index) {
+    const plan::Layer& branch = layer.parts[index];
+    const EpilogueCode code = translate_epilogue(branch);
+    text_ += formatted(
+        "template <> struct Branch<{}> {{\n"
+        "static constexpr int kFirstOperand = {}, kOperandCount = {};\n"
+        "static constexpr int kFirstOutput = {}, kOutputCount = {};\n"
+        "static constexpr int kChannels = {}, kTableCount = {}, kFirstScalar = {};\n"
+        "static {}}};\n",
+        index, operands, branch.operands.size(), outputs, branch.outputs.size(),
+        branch.outputs.front().extent.channels, code.tables.size(), scalars_, code.function);
+    operands += branch.operands.size();
+    outputs += branch.outputs.size();
+    scalars_ += std::ssize(code.scalars);
+  }
 }
 
 KernelSource& KernelSource::define(std::string_view type, std::string_view name,
@@ -71,6 +97,12 @@ KernelSource& KernelSource::define(std::string_view type, std::string_view name,
 
 KernelSource& KernelSource::integer(std::string_view name, std::int64_t value) {
   return define("int", name, std::to_string(value));
+}
+
+KernelSource& KernelSource::integers(std::string_view name, std::span<const std::int64_t> values) {
+  std::string entries;
+  for (const std::int64_t value : values) entries += formatted("{}, ", value);
+  return define("i64", formatted("{}[]", name), formatted("{{{}}}", entries));
 }
 
 KernelSource& KernelSource::flag(std::string_view name, bool value) {
@@ -119,6 +151,23 @@ std::string KernelSource::include(std::string_view family) const {
                    scalars_, family);
 }
 
+std::int64_t most_tables(const plan::Layer& layer) {
+  std::int64_t most = 0;
+  for (const plan::Layer& branch : plan::branches_of(layer))
+    most = std::max(most, count_tables(branch.epilogue));
+  return most;
+}
+
+std::vector<float> branch_scalars(const plan::Layer& layer) {
+  std::vector<float> all;
+  if (!plan::is_parallel(layer)) return all;
+  for (const plan::Layer& branch : layer.parts) {
+    const std::vector<float> scalars = translate_epilogue(branch).scalars;
+    all.insert(all.end(), scalars.begin(), scalars.end());
+  }
+  return all;
+}
+
 std::string describe_shape(const plan::Layer& layer) {
   KernelSource shape(layer);
   shape.integer("batch", layer.input.extent.batch);
@@ -135,6 +184,10 @@ std::string describe_shape(const plan::Layer& layer) {
         .real("input_scale", conv.input_scale);
   };
   std::visit(Overloaded{convolution,
+                        [&](const plan::Parallel&) {
+                          for (const plan::Layer& branch : layer.parts)
+                            convolution(plan::geometry_of(branch));
+                        },
                         [&](const plan::Separable& pair) {
                           convolution(pair.depthwise);
                           shape.inner_epilogue("Middle", pair.middle, pair.pointwise.operand_type);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "plan/layer.h"
 
@@ -12,10 +14,12 @@ namespace qfuse::cuda {
 /// come from the model, never names; the batch size and the pointers are run-time arguments.
 class KernelSource {
  public:
-  /// Starts with the layer's views and epilogue.
+  /// Starts with the layer's views and epilogue. The epilogues of a Parallel layer's branches
+  /// count as its first inner ones.
   explicit KernelSource(const plan::Layer& layer);
 
   KernelSource& integer(std::string_view name, std::int64_t value);
+  KernelSource& integers(std::string_view name, std::span<const std::int64_t> values);
   KernelSource& flag(std::string_view name, bool value);
   KernelSource& real(std::string_view name, float value);
   KernelSource& type(std::string_view name, DType value);
@@ -35,10 +39,17 @@ class KernelSource {
 
  private:
   KernelSource& define(std::string_view type, std::string_view name, std::string_view value);
+  void define_branches(const plan::Layer& layer);
 
   std::string text_;
   std::int64_t scalars_ = 0;
 };
+
+/// The most tables that one branch's epilogue has: kTableCount.
+std::int64_t most_tables(const plan::Layer& layer);
+
+/// Constants::inner_scalars of a Parallel layer; none for another.
+std::vector<float> branch_scalars(const plan::Layer& layer);
 
 /// All of a layer that its tactics and their times depend on: not its names or its constants'
 /// values.

@@ -26,14 +26,16 @@ Survey::Survey(const Plan& plan, const Options& options, graph::Remarks& remarks
     const Layer& layer = plan.layers[i];
     traffic[layer.input.buffer].readers.push_back(i);
     for (const View& operand : layer.operands) traffic[operand.buffer].readers.push_back(i);
-    for (const View& output : layer.outputs) traffic[output.buffer].writer = i;
+    for (const View& output : layer.outputs) traffic[output.buffer].writers.push_back(i);
   }
+  for (Traffic& buffer : traffic)
+    if (buffer.writers.size() == 1) buffer.writer = buffer.writers.front();
 }
 
 bool Survey::has_one_reader(const Layer& layer) const {
   const BufferId buffer = layer.outputs.front().buffer;
-  return layer.outputs.size() == 1 && traffic[buffer].readers.size() == 1 &&
-         plan.buffers[buffer].role == Buffer::Role::arena;
+  return layer.outputs.size() == 1 && traffic[buffer].writer &&
+         traffic[buffer].readers.size() == 1 && plan.buffers[buffer].role == Buffer::Role::arena;
 }
 
 std::nullopt_t Survey::decline(const OptionalFusion& fusion, std::string_view reason,

@@ -42,8 +42,9 @@ struct Choice {
 
 /// Which layers use a buffer.
 struct Traffic {
-  std::optional<std::size_t> writer;
-  std::vector<std::size_t> readers;  ///< Once for each view.
+  std::optional<std::size_t> writer;  ///< If there is only one.
+  std::vector<std::size_t> writers;   ///< Several fill the parts of a Concat.
+  std::vector<std::size_t> readers;   ///< Once for each view.
 };
 
 /// What a finder of choices looks at, and where it says why it declines a fusion.

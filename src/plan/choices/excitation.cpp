@@ -144,7 +144,8 @@ class ExcitationFinder {
 
     const OptionalFusion fusion = describe(pool, "the pool ", products);
     if (!is_global_average(*pooling)) {
-      survey_.decline(fusion, "it is not an average of the whole input", "none");
+      survey_.decline(fusion, "it is not an average of the whole input",
+                      "use GlobalAveragePool, if the model allows");
     } else if (!survey_.has_one_reader(pool) || !pool.operands.empty()) {
       survey_.decline(fusion, "its result is also needed elsewhere, or it reads a second tensor",
                       "let only the first product read the pool");

@@ -19,7 +19,7 @@ std::optional<std::size_t> one_tap_reader(const Survey& survey, const Layer& lay
       const Layer& next = survey.plan.layers[reader];
       const auto* conv = std::get_if<Convolution>(&next.operation);
       if (conv && volume(conv->window.kernel) == 1 && next.input.buffer == output.buffer &&
-          next.input.extent == output.extent)
+          next.input.offset == output.offset && next.input.extent == output.extent)
         return reader;
     }
   return std::nullopt;

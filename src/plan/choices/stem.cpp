@@ -117,17 +117,18 @@ class StemFinder {
         const Layer& pool = plan_.layers[reader];
         const auto* pooling = std::get_if<Pooling>(&pool.operation);
         if (!pooling || pooling->kind != Pooling::Kind::max || pool.input.buffer != output.buffer ||
-            pool.input.extent != output.extent)
+            pool.input.offset != output.offset || pool.input.extent != output.extent)
           continue;
 
         const OptionalFusion fusion = describe_pool(layer, pool);
         if (!survey_.options.allows(fusion::kMaxPool))
           return survey_.decline_disabled(fusion, fusion::kMaxPool);
-        if (layer.outputs.size() > 1 || traffic_[output.buffer].readers.size() > 1)
+        if (!survey_.has_one_reader(layer))
           return survey_.decline(fusion, "the tensor before the pool is also needed elsewhere",
                                  "let only the pool read it");
         if (!layer.operands.empty())
-          return survey_.decline(fusion, "that layer also adds a tensor", "none");
+          return survey_.decline(fusion, "that layer also reads a second tensor",
+                                 "pool before the two tensors are combined, if the model allows");
         if (pool.epilogue.steps.size() > 1 || pool.outputs.size() > 1 ||
             pool.outputs.front().type != output.type)
           return survey_.decline(fusion, "the pool's layer does more than pool",

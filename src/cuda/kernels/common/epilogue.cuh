@@ -26,85 +26,107 @@ INLINE Run<4> apply_inner(const Arguments& arguments, const float (&sources)[4],
   return run;
 }
 
+/// An epilogue with its share of kOperands, kOutputs and the scalars. A layer of parallel
+/// convolutions specialises it for each of them; any other layer is its own only branch.
+template <int>
+struct Branch {
+  static constexpr int kFirstOperand = 0, kOperandCount = ::kOperandCount;
+  static constexpr int kFirstOutput = 0, kOutputCount = ::kOutputCount;
+  static constexpr int kChannels = kOutputs[0].channels;
+  static constexpr int kTableCount = ::kTableCount, kFirstScalar = 0;
+
+  static INLINE void run_epilogue(float source, const float* table, const float* scalar,
+                                  const float* operand, float* result) {
+    ::run_epilogue(source, table, scalar, operand, result);
+  }
+};
+
 /// Four channels' entries of every table.
 struct TableEntries {
   float4 of[at_least_one(kTableCount)];
 };
 
+/// Every branch's operands start at of[0], so that the branches share registers.
 template <int kCount>
 struct OperandRuns {
   Run<kCount> of[at_least_one(kOperandCount)];
 
-  template <class Pixel>
+  template <class Own = Branch<0>, class Pixel>
   INLINE void load(const Arguments& arguments, Pixel pixel, int channel) {
-    for_each_index<kOperandCount>([&]<int kIndex>() {
-      constexpr View kView = kOperands[kIndex];
-      of[kIndex] =
-          load_run<kView, kCount>(arguments.operand(kIndex), offset_of<kView>(pixel), channel);
+    for_each_index<Own::kOperandCount>([&]<int kIndex>() {
+      constexpr View kView = kOperands[Own::kFirstOperand + kIndex];
+      of[kIndex] = load_run<kView, kCount>(arguments.operand(Own::kFirstOperand + kIndex),
+                                           offset_of<kView>(pixel), channel);
     });
   }
 };
 
-template <int kCount>
+template <int kCount, class Own = Branch<0>>
 struct OutputRuns {
-  Run<kCount> of[kOutputCount];
+  Run<kCount> of[Own::kOutputCount];
 
   /// Computes channels `first` to `first + 3` of the run.
   INLINE void compute_four(const Arguments& arguments, int first, const float (&sources)[4],
                            const TableEntries& entries, const OperandRuns<kCount>& operands) {
-    float results[kOutputCount][4];
+    float results[Own::kOutputCount][4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      float table[at_least_one(kTableCount)], operand[at_least_one(kOperandCount)],
-          result[kOutputCount];
+      float table[at_least_one(Own::kTableCount)], operand[at_least_one(Own::kOperandCount)],
+          result[Own::kOutputCount];
 #pragma unroll
-      for (int t = 0; t < kTableCount; ++t) table[t] = component(entries.of[t], i);
-      for_each_index<kOperandCount>([&]<int kIndex>() {
-        operand[kIndex] = operands.of[kIndex].template value<kOperands[kIndex].type>(first + i);
+      for (int t = 0; t < Own::kTableCount; ++t) table[t] = component(entries.of[t], i);
+      for_each_index<Own::kOperandCount>([&]<int kIndex>() {
+        constexpr Type kType = kOperands[Own::kFirstOperand + kIndex].type;
+        operand[kIndex] = operands.of[kIndex].template value<kType>(first + i);
       });
-      run_epilogue(sources[i], table, arguments.scalars, operand, result);
+      Own::run_epilogue(sources[i], table, arguments.scalars + Own::kFirstScalar, operand, result);
 #pragma unroll
-      for (int output = 0; output < kOutputCount; ++output) results[output][i] = result[output];
+      for (int output = 0; output < Own::kOutputCount; ++output)
+        results[output][i] = result[output];
     }
-    for_each_index<kOutputCount>([&]<int kIndex>() {
-      of[kIndex].template set_four<kOutputs[kIndex].type>(first, results[kIndex]);
+    for_each_index<Own::kOutputCount>([&]<int kIndex>() {
+      of[kIndex].template set_four<kOutputs[Own::kFirstOutput + kIndex].type>(first,
+                                                                              results[kIndex]);
     });
   }
 
   /// Keeps the compiler from moving the epilogue into the branch of a conditional store, where it
   /// could not overlap with other work.
   INLINE void pin() {
-    for_each_index<kOutputCount>([&]<int kIndex>() {
+    for_each_index<Own::kOutputCount>([&]<int kIndex>() {
+      constexpr Type kType = kOutputs[Own::kFirstOutput + kIndex].type;
 #pragma unroll
-      for (int i = 0; i < kCount * size_of(kOutputs[kIndex].type) / 4; ++i)
+      for (int i = 0; i < kCount * size_of(kType) / 4; ++i)
         asm volatile("" : "+r"(of[kIndex].words[i]));
     });
   }
 
   template <class Pixel>
   INLINE void store(const Arguments& arguments, Pixel pixel, int channel) const {
-    for_each_index<kOutputCount>([&]<int kIndex>() {
-      constexpr View kView = kOutputs[kIndex];
-      store_run<kView>(arguments.output(kIndex), offset_of<kView>(pixel), channel, of[kIndex]);
+    for_each_index<Own::kOutputCount>([&]<int kIndex>() {
+      constexpr View kView = kOutputs[Own::kFirstOutput + kIndex];
+      store_run<kView>(arguments.output(Own::kFirstOutput + kIndex), offset_of<kView>(pixel),
+                       channel, of[kIndex]);
     });
   }
 };
 
-/// The whole epilogue for one run, with tables in channel order, each padded to whole runs.
-template <int kCount>
+/// The whole epilogue for one run, with tables in channel order, each padded to whole runs. The
+/// branch's tables start at entry `first_entry`.
+template <int kCount, class Own = Branch<0>>
 INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
-                       const float (&sources)[kCount]) {
-  constexpr int kTableLength = ceil_div(kOutputs[0].channels, kCount) * kCount;
+                       const float (&sources)[kCount], int first_entry = 0) {
+  constexpr int kTableLength = ceil_div(Own::kChannels, kCount) * kCount;
+  const float* tables = arguments.tables + first_entry;
   OperandRuns<kCount> operands;
-  operands.load(arguments, pixel, channel);
-  OutputRuns<kCount> outputs;
+  operands.template load<Own>(arguments, pixel, channel);
+  OutputRuns<kCount, Own> outputs;
 #pragma unroll
   for (int first = 0; first < kCount; first += 4) {
     TableEntries entries;
 #pragma unroll
-    for (int t = 0; t < kTableCount; ++t)
-      entries.of[t] =
-          *reinterpret_cast<const float4*>(arguments.tables + t * kTableLength + channel + first);
+    for (int t = 0; t < Own::kTableCount; ++t)
+      entries.of[t] = *reinterpret_cast<const float4*>(tables + t * kTableLength + channel + first);
     outputs.compute_four(
         arguments, first,
         {sources[first], sources[first + 1], sources[first + 2], sources[first + 3]}, entries,

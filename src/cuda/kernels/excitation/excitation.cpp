@@ -109,7 +109,8 @@ class ExcitationTactic final : public Tactic {
 Verdict applies(const plan::Layer& layer, const Target&) {
   for (const plan::Convolution* conv : {&block_of(layer).reduce, &block_of(layer).expand})
     if (conv->weights.type() == DType::u8 || !conv->weight_zero_points.empty())
-      return Verdict::no("needs weights that fit int8 once their zero points are subtracted");
+      return Verdict::no("needs weights that fit int8 once their zero points are subtracted")
+          .unless("quantize the weights symmetrically, to int8 with zero point 0");
   return Verdict::yes();
 }
 

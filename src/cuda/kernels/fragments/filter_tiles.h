@@ -12,6 +12,9 @@ namespace qfuse::cuda {
 Verdict tensor_cores_apply(const plan::Convolution& conv, const Target& target);
 
 /// The host side of fragments.cuh: a layer's filters in tiles of the tensor cores' columns.
+///
+/// Each branch of a Parallel layer starts a span, or with groups a tile, so that a tile's groups
+/// are adjacent in the input.
 class FilterTiles {
  public:
   /// `width` is a multiple of 16, up to 256. Filters stay within blocks of `product_width`.
@@ -25,21 +28,30 @@ class FilterTiles {
   /// Adjacent channels that a thread holds.
   std::int64_t run() const { return run_; }
 
-  /// The filter whose weights belong in a column, counted through all tiles. It may lie past the
-  /// last.
+  /// Columns are counted through all tiles.
+  std::int64_t first_column(std::size_t branch) const { return first_columns_[branch]; }
+  /// Up to the last branch's last filter, were it not for the permutation.
+  std::int64_t used_columns() const { return used_columns_; }
+
+  /// The filter whose weights belong in a column, both counted from the start of their branch. It
+  /// may lie past the last.
   std::int64_t filter_in_column(std::int64_t column) const;
 
   /// The constants of fragments.cuh. `conv` makes the sums for the layer's epilogue.
   KernelSource source(const plan::Layer& layer, const plan::Convolution& conv) const;
 
-  /// The tables and corrections; the weights are left to the family.
+  /// The tables, corrections and branches' scalars; the weights are left to the family.
   Constants pack_epilogue(const plan::Layer& layer, const plan::Convolution& conv) const;
 
  private:
+  void place_branches(const plan::Layer& layer);
+
   std::int64_t width_;
   std::int64_t product_width_;
-  std::int64_t count_;
-  std::int64_t run_;
+  std::int64_t run_ = 4;
+  std::vector<std::int64_t> first_columns_;
+  std::int64_t used_columns_ = 0;
+  std::int64_t count_ = 0;
 };
 
 /// Shared memory that fragments.cuh needs for the tables of each filter.

@@ -4,6 +4,9 @@
 // permutes the filters (fragments/filter_tiles.h) so that, in each span of 4 * kRun columns, a
 // thread's accumulators are kRun adjacent channels: it loads and stores them straight from
 // registers, 16 bytes at a time.
+//
+// The filters of parallel convolutions follow one another, each branch from the start of a span.
+// So a span has one epilogue, and all of a block's threads take the same one.
 #pragma once
 
 #include "common/epilogue.cuh"
@@ -11,7 +14,22 @@
 using Sum = SumOf<kOperandType>;
 
 constexpr int kFilters = kOutputs[0].channels;
-constexpr int kSpans = kTileFilters / (4 * kRun);
+constexpr int kSpanWidth = 4 * kRun, kSpans = kTileFilters / kSpanWidth;
+
+/// Calls `body.operator()<Own>(first_column)` with the Branch that a span belongs to, if there is
+/// one, and the column of its first filter. Once the spans are unrolled, code remains only for the
+/// branches that some tile has in that span; with one tile, no test remains either.
+template <class Body>
+INLINE void with_branch(int filter_tile, int span, Body body) {
+  const int tile = kFilterTiles > 1 ? filter_tile : 0;
+  for_each_index<kBranchCount>([&]<int kIndex>() {
+    constexpr int kFirst = kFirstColumns[kIndex], kEnd = kFirst + Branch<kIndex>::kChannels;
+    const int first_tile = ceil_div(kFirst - span * kSpanWidth, kTileFilters);
+    const int end_tile = ceil_div(kEnd - span * kSpanWidth, kTileFilters);
+    if (kBranchCount == 1 || unsigned(tile - first_tile) < unsigned(end_tile - first_tile))
+      body.template operator()<Branch<kIndex>>(kFirst);
+  });
+}
 
 /// One filter tile's tables, in the order in which the four lanes of a row read them.
 struct TileTables {
@@ -40,8 +58,7 @@ INLINE const int* corrections_for(const Arguments& arguments, unsigned pixel) {
   const Position border{0, border_class(at.d, kInnerBegin.d, kInnerEnd.d),
                         border_class(at.h, kInnerBegin.h, kInnerEnd.h),
                         border_class(at.w, kInnerBegin.w, kInnerEnd.w)};
-  return arguments.corrections +
-         pixel_at(border, kBorderClasses) * (ceil_div(kFilters, kTileFilters) * kTileFilters);
+  return arguments.corrections + pixel_at(border, kBorderClasses) * (kFilterTiles * kTileFilters);
 }
 
 /// A thread's share of kCount fragments.
@@ -53,23 +70,17 @@ struct Fragments {
   int pixels[kRows];  ///< The output pixel of each row, or -1.
   OperandRuns<kRun> operands[kRows][kSpans];
 
-  static INLINE int channel_of(int filter_tile, int span) {
-    return filter_tile * kTileFilters + (4 * span + threadIdx.x % 4) * kRun;
-  }
-
-  INLINE bool exists(int row, int channel) const {
-    return pixels[row] >= 0 && (kFilters % kTileFilters == 0 || channel < kFilters);
-  }
-
   /// Call it before the products, which then hide the loads.
   INLINE void load_operands(const Arguments& arguments, int filter_tile) {
 #pragma unroll
     for (int span = 0; span < kSpans; ++span)
+      with_branch(filter_tile, span, [&]<class Own>(int first_column) {
+        const int channel = column_of(filter_tile, span) - first_column;
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        const int channel = channel_of(filter_tile, span);
-        if (exists(row, channel)) operands[row][span].load(arguments, pixels[row], channel);
-      }
+        for (int row = 0; row < kRows; ++row)
+          if (exists<Own>(row, channel))
+            operands[row][span].template load<Own>(arguments, pixels[row], channel);
+      });
   }
 
   /// Runs the epilogue and hands each existing run to `store(row, channel, outputs)`.
@@ -77,38 +88,57 @@ struct Fragments {
   INLINE void finish(const Arguments& arguments, const Tables& tables, int filter_tile,
                      Store store) const {
 #pragma unroll
-    for (int span = 0; span < kSpans; ++span) {
-      const int channel = channel_of(filter_tile, span);
-      OutputRuns<kRun> outputs[kRows];
+    for (int span = 0; span < kSpans; ++span)
+      with_branch(filter_tile, span, [&]<class Own>(int first_column) {
+        OutputRuns<kRun, Own> outputs[kRows];
+        compute_span(arguments, tables, filter_tile, span, outputs);
+        const int channel = column_of(filter_tile, span) - first_column;
 #pragma unroll
-      for (int first = 0; first < kRun; first += 4) {
-        const TableEntries entries = tables.entries(span, first);
-#pragma unroll
-        for (int row = 0; row < kRows; ++row) {
-          const Sum* sum = &sums[row / 2][2 * (span * kRun + first + row % 2)];
-          Sum four[4] = {sum[0], sum[1], sum[4], sum[5]};
-          if constexpr (kHasZeroPoint) {
-            const int4 correction = __ldg(reinterpret_cast<const int4*>(
-                corrections_for(arguments, max(pixels[row], 0)) + channel + first));
-            four[0] += correction.x, four[1] += correction.y, four[2] += correction.z,
-                four[3] += correction.w;
-          }
-          outputs[row].compute_four(
-              arguments, first, {float(four[0]), float(four[1]), float(four[2]), float(four[3])},
-              entries, operands[row][span]);
-        }
-      }
-#pragma unroll
-      for (int row = 0; row < kRows; ++row)
-        if (exists(row, channel)) store(row, channel, outputs[row]);
-    }
+        for (int row = 0; row < kRows; ++row)
+          if (exists<Own>(row, channel)) store(row, channel, outputs[row]);
+      });
   }
 
   template <class Tables>
   INLINE void finish(const Arguments& arguments, const Tables& tables, int filter_tile) const {
-    finish(arguments, tables, filter_tile,
-           [&](int row, int channel, const OutputRuns<kRun>& outputs) {
-             outputs.store(arguments, pixels[row], channel);
-           });
+    finish(arguments, tables, filter_tile, [&](int row, int channel, const auto& outputs) {
+      outputs.store(arguments, pixels[row], channel);
+    });
+  }
+
+  /// Where the thread's run starts, counted through all tiles.
+  static INLINE int column_of(int filter_tile, int span) {
+    return filter_tile * kTileFilters + (4 * span + threadIdx.x % 4) * kRun;
+  }
+
+  template <class Own>
+  INLINE bool exists(int row, int channel) const {
+    constexpr bool kFillsItsSpans =
+        Own::kChannels % (kBranchCount > 1 ? kSpanWidth : kTileFilters) == 0;
+    return pixels[row] >= 0 && (kFillsItsSpans || channel < Own::kChannels);
+  }
+
+  template <class Tables, class Outputs>
+  INLINE void compute_span(const Arguments& arguments, const Tables& tables, int filter_tile,
+                           int span, Outputs (&outputs)[kRows]) const {
+    const int column = column_of(filter_tile, span);
+#pragma unroll
+    for (int first = 0; first < kRun; first += 4) {
+      const TableEntries entries = tables.entries(span, first);
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        const Sum* sum = &sums[row / 2][2 * (span * kRun + first + row % 2)];
+        Sum four[4] = {sum[0], sum[1], sum[4], sum[5]};
+        if constexpr (kHasZeroPoint) {
+          const int4 correction = __ldg(reinterpret_cast<const int4*>(
+              corrections_for(arguments, max(pixels[row], 0)) + column + first));
+          four[0] += correction.x, four[1] += correction.y, four[2] += correction.z,
+              four[3] += correction.w;
+        }
+        outputs[row].compute_four(arguments, first,
+                                  {float(four[0]), float(four[1]), float(four[2]), float(four[3])},
+                                  entries, operands[row][span]);
+      }
+    }
   }
 };

@@ -1,11 +1,11 @@
 // Any convolution on any GPU: a thread sums kRun filters for one pixel.
 // Weights are [tap][channel of the group][filter], as INT32 less their zero points, or as FP32.
+// Each of a layer's parallel convolutions has a row of the grid.
 #include "common/run_per_thread.cuh"
 
 using Sum = SumOf<kInput.type>;
 
-constexpr int kFilters = kOutputs[0].channels, kPaddedFilters = ceil_div(kFilters, kRun) * kRun;
-constexpr int kGroupChannels = kInput.channels / kGroups, kGroupFilters = kFilters / kGroups;
+constexpr int kGroupChannels = kInput.channels / kGroups;
 
 struct alignas(16) RunOfWeights {
   Sum of[kRun];
@@ -22,9 +22,12 @@ INLINE Sum read_input(const Arguments& arguments, i64 offset) {
 INLINE int multiply_add(int a, int b, int sum) { return a * b + sum; }
 INLINE float multiply_add(float a, float b, float sum) { return fmaf(a, b, sum); }
 
-extern "C" __global__ __launch_bounds__(kThreads) void general(
-    const __grid_constant__ Arguments arguments) {
-  const RunOfOutput mine = run_of_output(arguments, thread_in_grid());
+template <int kBranch>
+INLINE void convolve(const Arguments& arguments) {
+  constexpr int kFilters = Branch<kBranch>::kChannels, kGroupFilters = kFilters / kGroups;
+  constexpr int kPaddedFilters = ceil_div(kFilters, kRun) * kRun;
+  constexpr i64 kFirstWeight = kFirstWeights[kBranch], kFirstEntry = kFirstEntries[kBranch];
+  const RunOfOutput mine = run_of_output<kFilters>(arguments, thread_in_grid());
   await_previous_kernel();
   if (!mine.exists) return;
 
@@ -42,7 +45,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void general(
     const Position at = tap_position(kWindow, output, tap);
     if (!is_inside(at, kWindow.input)) continue;
     const i64 pixel_offset = offset_of<kInput>(at);
-    const Sum* tap_weights = reinterpret_cast<const Sum*>(arguments.weights) +
+    const Sum* tap_weights = reinterpret_cast<const Sum*>(arguments.weights) + kFirstWeight +
                              i64(tap) * kGroupChannels * kPaddedFilters + mine.channel;
 #pragma unroll 4
     for (int channel = 0; channel < kGroupChannels; ++channel) {
@@ -60,5 +63,12 @@ extern "C" __global__ __launch_bounds__(kThreads) void general(
   float sources[kRun];
 #pragma unroll
   for (int i = 0; i < kRun; ++i) sources[i] = sums[i];
-  finish_run(arguments, mine.pixel, mine.channel, sources);
+  finish_run<kRun, Branch<kBranch>>(arguments, mine.pixel, mine.channel, sources, kFirstEntry);
+}
+
+extern "C" __global__ __launch_bounds__(kThreads) void general(
+    const __grid_constant__ Arguments arguments) {
+  for_each_index<kBranchCount>([&]<int kBranch>() {
+    if (kBranchCount == 1 || blockIdx.y == kBranch) convolve<kBranch>(arguments);
+  });
 }

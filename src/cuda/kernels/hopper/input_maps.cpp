@@ -60,10 +60,13 @@ Verdict im2col_applies(const plan::Window& window) {
     const InputMap::Walk walk = walk_along(window, axis);
     const std::int64_t overhang = std::max(-walk.lower, std::abs(walk.upper));
     const std::int64_t reach = (window.kernel[axis] - 1) * window.dilation[axis];
-    if (walk.step > 8) return Verdict::no("needs strides of at most 8; got {}", walk.step);
+    if (walk.step > 8)
+      return Verdict::no("needs strides of at most 8; got {}", walk.step)
+          .unless("use a smaller stride, or regroup patches as channels with SpaceToDepth");
     if (overhang > limit || reach > 2 * limit)
       return Verdict::no("needs a window that reaches at most {} pixels from its centre; got {}",
-                         limit, std::max(overhang, reach / 2));
+                         limit, std::max(overhang, reach / 2))
+          .unless("use a smaller kernel, dilation or padding");
   }
   return Verdict::yes();
 }

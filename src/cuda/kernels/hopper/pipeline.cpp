@@ -4,6 +4,7 @@
 
 #include "cuda/kernels/hopper/schedule.h"
 #include "cuda/kernels/hopper/wgmma.h"
+#include "plan/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -19,7 +20,7 @@ class PipelineTactic final : public Tactic {
 
   std::string source(const plan::Layer& layer) const override {
     KernelSource source = wgmma_source(layer, schedule_.tiles(layer));
-    source.integer("kGroups", std::get<plan::Convolution>(layer.operation).groups)
+    source.integer("kGroups", plan::geometry_of(layer).groups)
         .integer("kProductFilters", schedule_.product_filters)
         .integer("kChunks", schedule_.chunks)
         .integer("kTeams", schedule_.crew.teams)
@@ -38,8 +39,7 @@ class PipelineTactic final : public Tactic {
   }
 
   Constants pack(const plan::Layer& layer) const override {
-    Constants constants =
-        schedule_.tiles(layer).pack_epilogue(layer, std::get<plan::Convolution>(layer.operation));
+    Constants constants = schedule_.tiles(layer).pack_epilogue(layer, plan::geometry_of(layer));
     constants.weights = pack_weights(layer, schedule_, tiling_->taps_per_load);
     return constants;
   }
@@ -65,12 +65,13 @@ class PipelineTactic final : public Tactic {
 }  // namespace
 
 Verdict pipeline_applies(const plan::Layer& layer, const Target& target) {
-  if (Verdict verdict = wgmma_applies(layer, target); !verdict) return verdict;
-  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  const auto& conv = plan::geometry_of(layer);
   if (conv.max_pool || layer.input.type != conv.operand_type)
     return Verdict::no("fuses no input conversion or max-pool");
+  if (Verdict verdict = wgmma_applies(layer, target); !verdict) return verdict;
   if (!has_aligned_pixels(layer.input))
-    return Verdict::no("needs a channels-last input whose pixels are aligned to 16 bytes");
+    return Verdict::no("needs a channels-last input whose pixels are aligned to 16 bytes")
+        .unless("make the channels before its part of the Concat, Split or Slice a multiple of 16");
   return Verdict::yes();
 }
 

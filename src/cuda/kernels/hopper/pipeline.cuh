@@ -266,7 +266,11 @@ INLINE void run_pipeline(const Arguments& arguments) {
 /// the block's filters: see hopper/reduction.h.
 INLINE int channel_of_load(unsigned index) {
   constexpr unsigned kAlignment = 16 / size_of(kOperandType);
-  const unsigned group = kGroups > 1 ? blockIdx.y * kTileFilters / (kFilters / kGroups) : 0;
+  unsigned group = 0;
+  if constexpr (kGroups > 1)
+    with_branch(blockIdx.y, 0, [&]<class Own>(int first_column) {
+      group = (blockIdx.y * kTileFilters - first_column) / (Own::kChannels / kGroups);
+    });
   return group * (kInput.channels / kGroups) / kAlignment * kAlignment +
          index % kChunks * (kChunkBytes / size_of(kOperandType));
 }

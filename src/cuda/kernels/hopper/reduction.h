@@ -26,7 +26,7 @@ struct Reduction {
 };
 
 /// The cuts that waste little.
-std::vector<Reduction> reductions(const plan::Convolution& conv);
+std::vector<Reduction> reductions(const plan::Layer& layer);
 
 /// Weights as they lie in shared memory, so that a stage is one plain copy:
 /// [filter tile][load][tap of the load][column][chunk], with each tap's 16-byte pieces swizzled.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "plan/branches.h"
+
 namespace qfuse::cuda {
 namespace {
 
@@ -10,8 +12,12 @@ constexpr std::int64_t kMostStages = 16;
 constexpr std::int64_t kSpareRegisters = 28;
 
 std::int64_t registers_for(const plan::Layer& layer, const Schedule& schedule) {
-  std::int64_t bytes_per_element = 4;
-  for (const plan::View& operand : layer.operands) bytes_per_element += size_of(operand.type);
+  std::int64_t bytes_per_element = 0;
+  for (const plan::Layer& branch : plan::branches_of(layer)) {
+    std::int64_t bytes = 4;
+    for (const plan::View& operand : branch.operands) bytes += size_of(operand.type);
+    bytes_per_element = std::max(bytes_per_element, bytes);
+  }
   return schedule.crew.fragments * (schedule.tile_filters / 2 * bytes_per_element / 4 + 4) +
          kSpareRegisters;
 }
@@ -103,7 +109,7 @@ std::vector<Crew> crews() {
 
 std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, const Crew& crew,
                                 const Tiling& tiling) {
-  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  const auto& conv = plan::geometry_of(layer);
   const std::int64_t tiles = tiling.count(layer.input.extent.batch);
   const std::int64_t table_bytes = table_bytes_per_filter(layer);
   struct Sharing {
@@ -115,12 +121,12 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, 
 
   std::vector<Schedule> found;
   std::set<std::string> names;
-  for (const Reduction& reduction : reductions(conv))
+  for (const Reduction& reduction : reductions(layer))
     for (const Sharing& sharing : kSharings) {
       const std::int64_t loads =
           plan::volume(conv.window.kernel) / tiling.taps_per_load * reduction.chunks;
       Schedule schedule{reduction, crew};
-      schedule.filter_tiles = ceil_div(conv.filters(), reduction.tile_filters);
+      schedule.filter_tiles = reduction.tiles(layer).count();
       schedule.loads = loads / sharing.split;
       schedule.split = sharing.split;
       schedule.multicast = sharing.multicast;

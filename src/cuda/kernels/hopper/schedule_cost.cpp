@@ -3,8 +3,29 @@
 #include "cuda/kernels/cost.h"
 #include "cuda/kernels/hopper/schedule.h"
 #include "cuda/kernels/hopper/wgmma.h"
+#include "plan/branches.h"
 
 namespace qfuse::cuda {
+namespace {
+
+/// The epilogue's, for one element. Branches in one tile share a block's time; among several tiles,
+/// the block with the dearest branch ends last.
+double epilogue_instructions(const plan::Layer& layer, const FilterTiles& tiles) {
+  double most = 0;
+  double total = 0;
+  double filters = 0;
+  for (const plan::Layer& branch : plan::branches_of(layer)) {
+    const plan::View& output = branch.outputs.front();
+    const auto run = static_cast<double>(tiles.run() * size_of(output.type));
+    const double own = std::max(cost::instructions(branch.epilogue) - 1.5, 2.0) + 24 / run;
+    most = std::max(most, own);
+    total += own * static_cast<double>(output.extent.channels);
+    filters += static_cast<double>(output.extent.channels);
+  }
+  return tiles.count() > 1 ? most : total / filters;
+}
+
+}  // namespace
 
 double estimate_us(const plan::Layer& layer, const Target& target, const Schedule& schedule,
                    const Tiling& tiling) {
@@ -33,16 +54,14 @@ double estimate_us(const plan::Layer& layer, const Target& target, const Schedul
   const double in_flight =
       real(schedule.shared_bytes) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
   // Blocks that share the sectors of a pixel each move them whole.
-  const bool splits_sectors = std::get<plan::Convolution>(layer.operation).groups > 1 &&
-                              schedule.filter_tiles > 1 &&
+  const bool splits_sectors = plan::geometry_of(layer).groups > 1 && schedule.filter_tiles > 1 &&
                               layer.input.pixel_pitch() * size_of(layer.input.type) % 32 != 0;
   const double loading =
       (splits_sectors ? 2 : 1) *
       std::max({(input_bytes + weight_bytes) / 55, 2.2 * real(schedule.loads * tiling.load_rows),
                 (input_bytes + weight_bytes / real(schedule.multicast)) * active / 4500,
                 (input_bytes + weight_bytes) * 1200 / in_flight});
-  const double run = real(schedule.tiles(layer).run() * size_of(layer.outputs.front().type));
-  const double instructions = std::max(cost::instructions(layer.epilogue) - 1.5, 2.0) + 24 / run;
+  const double instructions = epilogue_instructions(layer, schedule.tiles(layer));
   const double epilogue = (real(crew.tile_rows() * schedule.tile_filters) * instructions / 128 +
                            60 * real(crew.groups)) /
                           real(schedule.split);

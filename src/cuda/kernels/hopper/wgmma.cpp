@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/elements.h"
+#include "plan/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -38,15 +39,21 @@ std::string wgmma_function(DType type, std::int64_t width) {
 }  // namespace
 
 Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
-  const auto& conv = std::get<plan::Convolution>(layer.operation);
-  if (target.sm != 90) return Verdict::no("needs sm_90; the target is sm_{}", target.sm);
+  const auto& conv = plan::geometry_of(layer);
+  if (target.sm != 90)
+    return Verdict::no("needs sm_90; the target is sm_{}", target.sm)
+        .unless("use an sm_90 GPU, such as an H100");
   if (conv.operand_type == DType::f32 && !conv.allow_tf32)
-    return Verdict::no("multiplies float32 as TF32, which --no-tf32 forbids");
-  return tensor_cores_apply(conv, target);
+    return Verdict::no("multiplies float32 as TF32, which --no-tf32 forbids")
+        .unless("leave out --no-tf32, or add --fp16");
+  for (const plan::Layer& branch : plan::branches_of(layer))
+    if (Verdict verdict = tensor_cores_apply(plan::geometry_of(branch), target); !verdict)
+      return verdict;
+  return Verdict::yes();
 }
 
 KernelSource wgmma_source(const plan::Layer& layer, const FilterTiles& tiles) {
-  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  const auto& conv = plan::geometry_of(layer);
   return tiles.source(layer, conv)
       .window("kWindow", conv.window)
       .function(wgmma_function(conv.operand_type, tiles.product_width()));

@@ -2,6 +2,7 @@
 #include "cuda/kernels/families.h"
 #include "cuda/kernels/hopper/input_maps.h"
 #include "cuda/kernels/hopper/pipeline.h"
+#include "plan/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -12,7 +13,7 @@ bool input_is_matrix(const plan::Window& window) {
 }
 
 std::vector<Tiling> tilings(const plan::Layer& layer, std::int64_t rows) {
-  const plan::Window window = std::get<plan::Convolution>(layer.operation).window;
+  const plan::Window window = plan::geometry_of(layer).window;
   return {{.load_rows = rows,
            .taps_per_load = 1,
            .count =
@@ -34,7 +35,7 @@ std::vector<Tiling> tilings(const plan::Layer& layer, std::int64_t rows) {
 
 Verdict applies(const plan::Layer& layer, const Target& target) {
   if (Verdict verdict = pipeline_applies(layer, target); !verdict) return verdict;
-  return im2col_applies(std::get<plan::Convolution>(layer.operation).window);
+  return im2col_applies(plan::geometry_of(layer).window);
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {

@@ -133,9 +133,12 @@ class SeparableTactic final : public Tactic {
 
 Verdict applies(const plan::Layer& layer, const Target& target) {
   const plan::Separable& pair = pair_of(layer);
-  if (target.sm < 80) return Verdict::no("needs sm_80 or newer; the target is sm_{}", target.sm);
+  if (target.sm < 80)
+    return Verdict::no("needs sm_80 or newer; the target is sm_{}", target.sm)
+        .unless("use an Ampere GPU or a newer one");
   if (pair.pointwise.operand_type == DType::f32)
-    return Verdict::no("needs INT8 or FP16 between the convolutions; --fp16 allows the latter");
+    return Verdict::no("needs INT8 or FP16 between the convolutions")
+        .unless("quantize the tensor between them and the 1x1 weights, or add --fp16");
   if (pair.depthwise.filters() > kMostChannels)
     return Verdict::no("needs at most {} channels between the convolutions; got {}", kMostChannels,
                        pair.depthwise.filters());

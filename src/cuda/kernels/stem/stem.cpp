@@ -154,7 +154,6 @@ Verdict pool_fuses(const plan::Window& pool) {
 }
 
 Verdict applies(const plan::Layer& layer, const Target& target) {
-  if (Verdict verdict = wgmma_applies(layer, target); !verdict) return verdict;
   const auto& conv = std::get<plan::Convolution>(layer.operation);
   if (conv.groups != 1) return Verdict::no("needs one group; got {}", conv.groups);
   if (conv.channels_per_group() > kMostChannels)
@@ -168,7 +167,10 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
   // Outside this range, divide_by_scale() would overflow or underflow.
   if (!(conv.input_scale > 1e-20F && conv.input_scale < 1e20F))
     return Verdict::no("needs an input scale between 1e-20 and 1e20; got {}", conv.input_scale);
-  return conv.max_pool ? pool_fuses(*conv.max_pool) : Verdict::yes();
+  if (conv.max_pool)
+    if (Verdict verdict = pool_fuses(*conv.max_pool); !verdict) return verdict;
+  // Last, so that another GPU is the remedy only where it would help.
+  return wgmma_applies(layer, target);
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {

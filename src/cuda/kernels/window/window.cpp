@@ -4,6 +4,7 @@
 #include "cuda/kernels/families.h"
 #include "cuda/kernels/hopper/input_maps.h"
 #include "cuda/kernels/hopper/pipeline.h"
+#include "plan/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -94,7 +95,7 @@ void add_patches(std::vector<Tiling>& found, const plan::View& input, const plan
 }
 
 std::vector<Tiling> tilings(const plan::Layer& layer, std::int64_t rows) {
-  const plan::Window& window = std::get<plan::Convolution>(layer.operation).window;
+  const plan::Window& window = plan::geometry_of(layer).window;
   std::vector<Tiling> found;
   add_strips(found, layer.input, window, rows);
   add_patches(found, layer.input, window, rows);
@@ -103,7 +104,7 @@ std::vector<Tiling> tilings(const plan::Layer& layer, std::int64_t rows) {
 
 Verdict applies(const plan::Layer& layer, const Target& target) {
   if (Verdict verdict = pipeline_applies(layer, target); !verdict) return verdict;
-  const plan::Window& window = std::get<plan::Convolution>(layer.operation).window;
+  const plan::Window& window = plan::geometry_of(layer).window;
   if (window.stride[1] != 1 || window.stride[2] != 1)
     return Verdict::no("needs stride 1 in height and width; got {}x{}", window.stride[1],
                        window.stride[2]);

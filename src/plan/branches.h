@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <variant>
+
+#include "plan/layer.h"
+
+// Lets a back end treat an ordinary layer as a Parallel one with a single branch.
+
+namespace qfuse::plan {
+
+inline bool is_parallel(const Layer& layer) {
+  return std::holds_alternative<Parallel>(layer.operation);
+}
+
+/// The parts of a Parallel layer, or else the layer itself.
+inline std::span<const Layer> branches_of(const Layer& layer) {
+  return is_parallel(layer) ? layer.parts : std::span(&layer, 1);
+}
+
+/// Of a Convolution or Parallel layer: a convolution with what all its branches have in common.
+inline const Convolution& geometry_of(const Layer& layer) {
+  return std::get<Convolution>(branches_of(layer).front().operation);
+}
+
+}  // namespace qfuse::plan

@@ -1,0 +1,126 @@
+"""Whatever makes a layer slow has a reason in `explain`, and a remedy that works."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+HOPPER = ["--target", "sm_90"]
+
+
+class Model:
+    """Nodes on a 1 x `channels` x 32 x 32 input x. Each is named after its result."""
+
+    def __init__(self, channels=16):
+        self.graph = onnx.GraphProto(name="test")
+        shape = [1, channels, 32, 32]
+        self.graph.input.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, shape))
+
+    def node(self, operator, name, *inputs, **attributes):
+        names = [each if isinstance(each, str) else f"{name}_{i}" for i, each in enumerate(inputs)]
+        for each, its_name in zip(inputs, names, strict=True):
+            if not isinstance(each, str):
+                self.graph.initializer.append(numpy_helper.from_array(each, its_name))
+        self.graph.node.append(helper.make_node(operator, names, [name], name, **attributes))
+        return name
+
+    def pair(self, name, x, scale=0.05, axis=0):
+        scale = np.array(scale, np.float32)
+        parameters = scale, np.zeros(scale.shape, np.int8)
+        codes = self.node("QuantizeLinear", f"{name}_q", x, *parameters, axis=axis)
+        return self.node("DequantizeLinear", f"{name}_dq", codes, *parameters, axis=axis)
+
+    def conv(self, name, x, shape=(16, 16, 1, 1), pairs=("input", "weights"), **attributes):
+        weights = np.random.default_rng(1).normal(size=shape).astype(np.float32)
+        x = self.pair(f"{name}_input", x) if "input" in pairs else x
+        weights = self.pair(f"{name}_weights", weights) if "weights" in pairs else weights
+        return self.node("Conv", name, x, weights, **attributes)
+
+
+@pytest.fixture
+def explain(qfuse):
+    def run(model, *flags):
+        last = model.graph.node[-1].output[0]
+        model.graph.ClearField("output")
+        model.graph.output.append(helper.make_tensor_value_info(last, TensorProto.FLOAT, None))
+        opsets = [helper.make_opsetid("", 17)]
+        onnx.save(helper.make_model(model.graph, ir_version=8, opset_imports=opsets), "case.onnx")
+        return json.loads(qfuse("explain", "case.onnx", "--json", "-", *flags).stdout)
+
+    return run
+
+
+def remedy_for(plan, reason):
+    (remark,) = (each for each in plan["missed"] if reason in each["reason"])
+    return remark["remedy"]
+
+
+def test_each_float_convolution_of_a_quantized_graph_has_its_own_reason(explain):
+    model = Model()
+    y = model.conv("codes", "x")
+    y = model.conv("no_input_pair", y, pairs=["weights"])
+    y = model.conv("no_weight_pair", y, pairs=["input"])
+    scales = np.linspace(0.01, 0.02, 16)
+    y = model.conv("per_channel", model.pair("y", y, scales, axis=1), pairs=["weights"])
+    weights = model.pair("w", np.ones((16, 16, 1, 1), np.float32), scales, axis=1)
+    model.node("Conv", "summed_axis", model.pair("z", y), weights)
+
+    plan = explain(model, *HOPPER)
+    convolutions = [layer for layer in plan["layers"] if layer["kind"] == "convolution"]
+    remedies = {
+        layer["name"]: remedy_for(plan, f"Conv '{layer['name']}' runs in floating point: ")
+        for layer in convolutions
+        if layer["precision"] != "int8"
+    }
+    assert remedies == {
+        "no_input_pair": "put a QuantizeLinear and a DequantizeLinear right before it",
+        "no_weight_pair": "put a QuantizeLinear and a DequantizeLinear on the weights",
+        "per_channel": "quantize activations with one scale and zero point per tensor",
+        "summed_axis": "quantize the weights per tensor, or along axis 0",
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "reason", "remedy"),
+    [
+        ({}, ["--target", "sm_86"], "needs sm_90; the target is sm_86", "use an sm_90 GPU"),
+        ({}, [*HOPPER, "--no-tensor-cores"], "needs tensor cores", "leave out --no-tensor-cores"),
+        ({"pairs": []}, [*HOPPER, "--no-tf32"], "as TF32", "leave out --no-tf32"),
+        ({"strides": [9, 9]}, HOPPER, "strides of at most 8; got 9", "use a smaller stride"),
+        ({"pads": [200] * 4}, HOPPER, "reaches at most", "use a smaller kernel"),
+    ],
+)
+def test_a_general_kernel_says_why(explain, options, flags, reason, remedy):
+    slow, fast = Model(), Model()
+    slow.conv("conv", "x", **options)
+    layer = explain(slow, *flags)["layers"][-1]
+    assert layer["kernel"].startswith("general")
+    assert reason in layer["note"]
+    assert remedy in layer["remedy"]
+
+    fast.conv("conv", "x", pairs=options.get("pairs", ["input", "weights"]))
+    layer = explain(fast, *HOPPER)["layers"][-1]
+    assert (layer["kernel"].split()[0], layer["note"], layer["remedy"]) == ("implicit_gemm", "", "")
+
+
+def test_a_refused_separable_pair_names_what_would_let_it_fuse(explain):
+    model = Model()
+    y = model.conv("depthwise", model.conv("first", "x"), (16, 1, 3, 3), group=16)
+    model.conv("pointwise", y, pairs=[])
+    refused = "is not fused with 'pointwise'"
+    assert "use a GPU" in remedy_for(explain(model, "--device", "cpu"), refused)
+    assert "Ampere" in remedy_for(explain(model, "--target", "sm_75"), refused)
+    assert "--fp16" in remedy_for(explain(model, *HOPPER), refused)
+    assert "separable" in [layer["kind"] for layer in explain(model, *HOPPER, "--fp16")["layers"]]
+
+
+@pytest.mark.parametrize(("channels", "remedy"), [(3, "use an sm_90 GPU"), (16, "none")])
+def test_another_gpu_is_the_remedy_only_where_it_fuses_the_pool(explain, channels, remedy):
+    model = Model(channels)
+    y = model.conv("conv", "x", (16, channels, 3, 3))
+    model.conv("next", model.node("MaxPool", "pool", y, kernel_shape=[2, 2], strides=[2, 2]))
+    assert remedy_for(explain(model, "--target", "sm_80"), "max-pool 'pool'").startswith(remedy)
+    names = [layer["name"] for layer in explain(model, *HOPPER)["layers"]]
+    assert ("conv + pool" in names) == (remedy != "none")
