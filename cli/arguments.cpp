@@ -112,7 +112,10 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_seconds("--warm-up", arguments.benchmark.warm_up_seconds, "How long to run first");
   add_seconds("--duration", arguments.benchmark.seconds, "How long to measure");
 
-  add_json(add("explain", explain, "Show which nodes became which kernel, and what did not fuse"));
+  command = add("explain", explain, "Show which nodes became which kernel, and what did not fuse");
+  add_json(command);
+  command->add_option("--svg", arguments.svg_file, "Draw the layers too; with -, print only that")
+      ->type_name("FILE");
 
   command = add("check", check, "Compare each layer with the graph as ONNX defines it");
   add_inputs(command, "Default: generated inputs");

@@ -24,6 +24,7 @@ struct Arguments {
   BenchmarkOptions benchmark;
   std::string engine_file;
   std::string json_file;
+  std::string svg_file;
 
   // NAME=VALUE as typed: only the model can tell where a name ends.
   std::vector<std::string> shapes;

@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -64,14 +65,25 @@ Engine build_engine(const Model& model, const Arguments& arguments,
   return Engine::build(model, options, inputs);
 }
 
-void print_report(const Arguments& arguments, const std::string& text, const std::string& json) {
-  if (arguments.json_file == kStandardOutput) return print(json);
-  print(text);
-  if (arguments.json_file.empty()) return;
-  std::ofstream file(arguments.json_file, std::ios::binary);
-  if (!(file << json).flush())
-    throw Error("cannot write '" + arguments.json_file + "': " + std::strerror(errno));
+/// Another form of a command's result, and where the user wants it: nowhere if `file` is empty.
+struct Report {
+  std::string file;
+  std::string content;
+};
+
+/// A report for standard output takes the place of the text.
+void deliver(const std::string& text, const std::vector<Report>& reports) {
+  const auto printed = std::ranges::find(reports, kStandardOutput, &Report::file);
+  print(printed == reports.end() ? text : printed->content);
+  for (const auto& [name, content] : reports) {
+    if (name.empty() || name == kStandardOutput) continue;
+    std::ofstream file(name, std::ios::binary);
+    if (!(file << content).flush())
+      throw Error("cannot write '" + name + "': " + std::strerror(errno));
+  }
 }
+
+fs::path place_of(const fs::path& file) { return fs::weakly_canonical(fs::absolute(file)); }
 
 }  // namespace
 
@@ -82,7 +94,7 @@ void run(const Arguments& arguments) {
   std::set<fs::path> taken;
   for (const auto& [name, file] : files) {
     require_writable(file, arguments);
-    if (!taken.insert(fs::weakly_canonical(fs::absolute(file))).second)
+    if (!taken.insert(place_of(file)).second)
       throw UsageError("'" + file + "' is given for two outputs; expected a file for each");
   }
 
@@ -112,14 +124,20 @@ void bench(const Arguments& arguments) {
   BenchmarkOptions options = arguments.benchmark;
   options.inputs = read_optional_inputs(model, arguments);
   const BenchmarkResult result = build_engine(model, arguments, options.inputs).benchmark(options);
-  print_report(arguments, to_string(result), to_json(result));
+  deliver(to_string(result), {{arguments.json_file, to_json(result)}});
 }
 
 void explain(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   require_writable(arguments.json_file, arguments);
+  require_writable(arguments.svg_file, arguments);
+  if (!arguments.json_file.empty() && !arguments.svg_file.empty() &&
+      place_of(arguments.json_file) == place_of(arguments.svg_file))
+    throw UsageError("'" + arguments.svg_file +
+                     "' is given for both --json and --svg; expected a file for each");
   const Engine engine = build_engine(model, arguments);
-  print_report(arguments, engine.explain(), engine.explain_json());
+  deliver(engine.explain(), {{arguments.json_file, engine.explain_json()},
+                             {arguments.svg_file, engine.explain_svg()}});
 }
 
 void check(const Arguments& arguments) {

@@ -60,6 +60,7 @@ class Engine {
   /// Which nodes became which kernel, and why some fusions did not happen.
   std::string explain() const;
   std::string explain_json() const;
+  std::string explain_svg() const;
 
   /// Compares each layer with the graph as ONNX defines it, on `inputs` or on generated ones.
   CheckResult check(const NamedTensors& inputs = {}) const;

@@ -61,6 +61,11 @@ std::string Engine::explain_json() const {
   return report::explain_json(*state_->built.program, state_->built.remarks, device_name());
 }
 
+std::string Engine::explain_svg() const {
+  return report::explain_svg(*state_->built.program, state_->imported, state_->built.remarks,
+                             device_name());
+}
+
 CheckResult Engine::check(const NamedTensors& inputs) const {
   const NamedTensors checked = engine::or_samples(state_->plan(), inputs);
   engine::batch_of(state_->plan(), checked);

@@ -12,8 +12,12 @@ using Row = std::vector<std::string>;
 /// Left-aligned columns, two spaces apart. The first row is the heading.
 std::string table(const std::vector<Row>& rows);
 
-/// `text` with its control characters spelled out, so that a name cannot steer a terminal.
+/// `text` with its control characters, and bytes that are not UTF-8, spelled out as \xNN. A name
+/// then cannot steer a terminal, and is valid in XML.
 std::string printable(std::string_view text);
+
+/// Lines of at most `width` columns, broken at spaces where there are any.
+std::vector<std::string> wrap(std::string_view text, std::size_t width);
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
