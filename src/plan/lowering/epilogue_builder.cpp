@@ -63,6 +63,15 @@ bool may_often_tie(const Formula::Term& term) {
   return false;
 }
 
+bool may_often_tie(const Formula& x) {
+  const auto* leaking = std::get_if<Formula::Leaking>(&x.bend);
+  return std::ranges::any_of(x.terms, [&](Formula::Term term) {
+    if (may_often_tie(term)) return true;
+    if (leaking) term.scale = combine(term.scale, leaking->slope, std::multiplies{});
+    return leaking && may_often_tie(term);
+  });
+}
+
 /// Rewrites `bend` for scale * bend(sum), and returns what the sum must then be multiplied by.
 /// Nothing, and no change, if the scale cannot pass.
 std::optional<Channelwise> pass_scale(Formula::Bend& bend, const Channelwise& scale) {
@@ -335,7 +344,7 @@ Register EpilogueBuilder::emit_quotient(const Formula& x, const graph::Quantizat
   if (!(x.literal && source_is_exact_) && std::ranges::all_of(scales, has_tame_reciprocal)) {
     Formula scaled = affine(x, combine({1}, divisor, std::divides{}), {0});
     leave_to_saturation(scaled, parameters);
-    if (!x.literal || std::ranges::none_of(scaled.terms, may_often_tie)) return emit_folded(scaled);
+    if (!x.literal || !may_often_tie(scaled)) return emit_folded(scaled);
   }
   return epilogue_.add(Divide{emit(x), narrowed(divisor)});
 }
