@@ -10,6 +10,7 @@
 #include "passes/fold_constants.h"
 #include "passes/fold_padding.h"
 #include "passes/fold_parameters.h"
+#include "passes/halve_wide_weights.h"
 #include "passes/merge_activations.h"
 #include "passes/merge_casts.h"
 #include "passes/merge_duplicate_qdq.h"
@@ -52,6 +53,7 @@ constexpr std::array kPipeline{
     Pass{"cancel_requantize", cancel_requantize},
     Pass{"fold_padding", fold_padding},
     Pass{"merge_duplicate_qdq", merge_duplicate_qdq},
+    Pass{"halve_wide_weights", halve_wide_weights},
 };
 
 template <class Names>

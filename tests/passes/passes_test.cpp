@@ -346,6 +346,43 @@ TEST_F(RearrangeWeightCodes, FoldsTheReshapeAndTransposeOfDepthwiseWeights) {
   EXPECT_THAT(remarks.all(), IsEmpty());
 }
 
+class HalveWideWeights : public PassTest {
+ protected:
+  /// Powers of two as scales keep the interpreter's floats exact.
+  ValueId weights(const std::string& name, const Shape& shape, const std::vector<float>& zeros,
+                  std::int64_t axis = 0) {
+    const Shape count{std::ssize(zeros)};
+    return b.node(name, Dequantize{axis},
+                  {b.random(DType::u8, shape, 0, 255), b.random(DType::f32, count, 0.25F, 0.25F),
+                   b.constant(tensor_of(DType::u8, count, zeros))});
+  }
+
+  ValueId codes = b.qdq("x", x, {.scale = 0.03125F, .zero_point = 114, .type = DType::u8});
+};
+
+TEST_F(HalveWideWeights, LetsSiblingsShareTheirDoubledInput) {
+  const ValueId y =
+      b.node("y", Conv{{.pads = {1, 1, 1, 1}}}, {codes, weights("a", {3, 5, 3, 3}, {1, 128, 255})});
+  EXPECT_EQ(run({y, b.node("z", Conv{}, {codes, weights("b", {7, 5, 1, 1}, {60})})}),
+            "Q Concat DQ DQ Conv DQ Conv");
+  const Node& dequantize = producer(producer(y).inputs[1]);
+  EXPECT_EQ(after.type(dequantize.inputs[0]), DType::i8);
+  EXPECT_THAT(after.shape(dequantize.inputs[0]), ElementsAre(3, 10, 3, 3));
+  EXPECT_THAT(remarks.text(), HasSubstr("Conv 'y' does twice the work"));
+}
+
+TEST_F(HalveWideWeights, DoublesTheLastAxisForAMatMul) {
+  EXPECT_EQ(run({b.node("y", MatMul{}, {codes, weights("w", {11, 3}, {9, 200, 77}, 1)})}),
+            "Q Concat DQ DQ MatMul");
+}
+
+TEST_F(HalveWideWeights, LeavesGroupsAndWeightsThatFit) {
+  EXPECT_EQ(run({b.node("y", Conv{.groups = 5}, {codes, weights("a", {5, 1, 3, 3}, {60})}),
+                 b.node("z", Conv{}, {codes, weights("b", {7, 5, 3, 3}, {128})})}),
+            "Q DQ DQ Conv DQ Conv");
+  EXPECT_THAT(remarks.all(), IsEmpty());
+}
+
 class Transposes : public PassTest {
  protected:
   ValueId last(const std::string& name, ValueId value) {

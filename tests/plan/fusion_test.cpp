@@ -271,7 +271,8 @@ Lowered with_weights(const Tensor& codes, const Tensor& scales, const Tensor& ze
   const ValueId bias = b.node("bias", graph::Dequantize{0},
                               {b.constant(tensor_of(DType::i32, {3}, {70000, -513, 12})),
                                b.constant(tensor_of(DType::f32, {3}, {1e-5F, 3e-4F, 2e-2F}))});
-  return lower(b, {b.node("y", graph::Conv{{.pads = {1, 1, 1, 1}}}, {x, weights, bias})});
+  return lower(b, {b.node("y", graph::Conv{{.pads = {1, 1, 1, 1}}}, {x, weights, bias})},
+               {.disabled = {"halve_wide_weights"}});
 }
 
 TEST(Weights, ZeroPointsAreFoldedInWhereTheyFit) {
