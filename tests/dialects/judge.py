@@ -1,0 +1,77 @@
+"""Holds a small model to `qfuse check` and to ONNX Runtime, and shows its plan for Hopper."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from bench import processes
+from bench.machine import KERNEL_CACHE, gpu_target, qfuse_program
+from bench.program import Qfuse
+from bench.workloads import sample_input
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+PRODUCTS = {"Conv", "Gemm", "MatMul", "QLinearConv", "QLinearMatMul", "QGemm"}
+
+
+@dataclass
+class Layer:
+    precision: str
+    family: str
+    operators: list[str]
+
+
+def hopper_layers(model, *flags):
+    operator_of = {node.name: node.op_type for node in onnx.load(model).graph.node}
+    layers = Qfuse(model, ["--target", "sm_90", *flags], limit_seconds=60).explain()["layers"]
+    return [
+        Layer(
+            layer["precision"],
+            layer["kernel"].split()[0],
+            [operator_of[node] for node in layer["nodes"]],
+        )
+        for layer in layers
+    ]
+
+
+def fast_int8_layers(layers):
+    """Those with a convolution or matrix product, of which none may be slow."""
+    found = [layer for layer in layers if PRODUCTS & set(layer.operators)]
+    for layer in found:
+        assert layer.precision == "int8", layer
+        assert layer.family != "general", layer
+    return found
+
+
+def checked_outputs(model, device, folder, flags=(), inputs=None):
+    """Each output as qfuse and as ONNX Runtime compute it, once `check` has passed."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    # Without it, the integer operators saturate their sums on processors without VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model, options)
+
+    inputs = dict(inputs or {})
+    arguments = [model, "--device", device, "--no-tf32", "--cache-dir", KERNEL_CACHE, *flags]
+    arguments += ["--target", gpu_target()] if device == "cuda" else []
+    for number, port in enumerate(session.get_inputs()):
+        dtype = np.float16 if port.type == "tensor(float16)" else np.float32
+        if port.name not in inputs:
+            inputs[port.name] = sample_input(port.shape, seed=1 + number).astype(dtype)
+        np.save(folder / f"input{number}.npy", inputs[port.name])
+        arguments.append(f"--input={port.name}={folder}/input{number}.npy")
+    files = {port.name: folder / f"{n}.npy" for n, port in enumerate(session.get_outputs())}
+
+    processes.run([qfuse_program(), "check", *arguments], 600)
+    arguments += [f"--output={name}={file}" for name, file in files.items()]
+    processes.run([qfuse_program(), "run", *arguments], 600)
+    return list(zip(map(np.load, files.values()), session.run(list(files), inputs), strict=True))
+
+
+def relative_l2(actual, expected):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    exact = expected.astype(np.float64)
+    return np.linalg.norm(actual - exact) / np.linalg.norm(exact)

@@ -1,0 +1,112 @@
+"""Writes files/, the small network of network.py as each tool outside the tests' needs exports it.
+
+Needs nvidia-modelopt with its ONNX packages, and onnxscript. From the repository's root:
+
+    python -m tests.dialects.make_files
+"""
+
+import tempfile
+from pathlib import Path
+
+import modelopt.onnx.quantization
+import modelopt.torch.quantization
+import onnx
+import torch
+from torch import nn
+from torch.ao import quantization
+from torch.ao.quantization import quantize_fx
+
+from tests.dialects.network import SHAPE, calibration_data, conditioned_network
+
+FILES = Path(__file__).parent / "files"
+
+
+def save(model: onnx.ModelProto, name: str) -> None:
+    """Without the stack traces, which are most of a file from dynamo."""
+    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    onnx.save(model, FILES / f"{name}.onnx")
+
+
+def export(network: nn.Module, name: str, **options: bool | int) -> None:
+    with tempfile.NamedTemporaryFile() as file:
+        torch.onnx.export(
+            network.eval(),
+            (torch.zeros(SHAPE),),
+            file.name,
+            input_names=["input"],
+            output_names=["output"],
+            external_data=False,
+            **options,
+        )
+        save(onnx.load(file.name), name)
+
+
+def converted_to_codes() -> nn.Module:
+    data = calibration_data()
+    mapping = quantization.get_default_qconfig_mapping("x86")
+    network = quantize_fx.prepare_fx(conditioned_network(), mapping, (data,))
+    network(data)
+    return quantize_fx.convert_fx(network)
+
+
+def prepared_for_training() -> nn.Module:
+    data = calibration_data()
+    mapping = quantization.get_default_qat_qconfig_mapping("qnnpack", version=0)
+    network = quantize_fx.prepare_qat_fx(conditioned_network().train(), mapping, (data,))
+    network.eval()(data)
+    return network.apply(quantization.disable_observer)
+
+
+class FrozenQuantizer(nn.Module):
+    def __init__(self, trained: quantization.FakeQuantize) -> None:
+        super().__init__()
+        self.settings = (float(trained.scale), int(trained.zero_point))
+        self.codes = (trained.quant_min, trained.quant_max)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.fake_quantize_per_tensor_affine(x, *self.settings, *self.codes)
+
+
+def frozen(network: nn.Module) -> nn.Module:
+    """Dynamo cannot trace a FakeQuantize, which branches on its buffers."""
+    for name, layer in list(network.named_modules(remove_duplicate=False)):
+        if isinstance(layer, quantization.FakeQuantize):
+            network.set_submodule(name, FrozenQuantizer(layer))
+    return network
+
+
+def calibrated_by_modelopt() -> nn.Module:
+    tool = modelopt.torch.quantization
+    return tool.quantize(
+        conditioned_network(), tool.INT8_DEFAULT_CFG, lambda network: network(calibration_data())
+    )
+
+
+def quantize_with_modelopt(name: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "float.onnx"), Path(folder, "quantized.onnx")
+        source.write_bytes((FILES / "torchscript_float.onnx").read_bytes())
+        modelopt.onnx.quantization.quantize(
+            str(source),
+            calibration_data=calibration_data().numpy(),
+            calibration_eps=["cpu"],
+            output_path=str(result),
+        )
+        save(onnx.load(result), name)
+
+
+@torch.no_grad()
+def main() -> None:
+    export(conditioned_network(), "torchscript_float", dynamo=False, opset_version=19)
+    export(converted_to_codes(), "torchscript_codes", dynamo=False)
+    export(prepared_for_training(), "torchscript_fake_quantize", dynamo=False)
+    export(frozen(prepared_for_training()), "dynamo", dynamo=True)
+    export(frozen(prepared_for_training()), "dynamo_unoptimized", dynamo=True, optimize=False)
+    export(calibrated_by_modelopt(), "modelopt_torch", dynamo=False)
+    quantize_with_modelopt("modelopt_onnx")
+
+
+if __name__ == "__main__":
+    main()
