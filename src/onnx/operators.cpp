@@ -213,7 +213,7 @@ template <class Kind>
 void add_each_kind(std::vector<Op>& ops) {
   if constexpr (requires { Kind::kSignatures; }) {
     for (std::size_t i = 0; i < Kind::kSignatures.size(); ++i)
-      ops.emplace_back(Kind{static_cast<Kind::Kind>(i)});
+      ops.emplace_back(Kind{static_cast<typename Kind::Kind>(i)});
   } else if constexpr (!OneOf<Kind, ReduceMean,
                               Pow>) {  // Passes make these of a Reduce or Combine.
     ops.emplace_back(Kind{});

@@ -81,7 +81,7 @@ Tensor reduce(Reduce::Kind kind, const Tensor& x, const std::vector<bool>& axes,
               const Shape& shape) {
   std::vector<std::size_t> order(axes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](std::size_t axis) { return !axes[axis]; });
+  std::stable_partition(order.begin(), order.end(), [&](std::size_t axis) { return !axes[axis]; });
   const std::int64_t rows = element_count(shape);
   return map_lines(transpose(x, order).reshaped({rows, x.size() / rows}), 1, 1, x.type(),
                    [&](const Line& line) { return Line{reduced(kind, line)}; })
