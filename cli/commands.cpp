@@ -26,11 +26,17 @@ void require_place_for(const fs::path& file) {
     throw Error(cannot + "there is no folder '" + file.parent_path().string() + "'");
 }
 
-void require_writable(const fs::path& file, const Arguments& arguments) {
+void require_writable(const fs::path& file, const Model& model, const Arguments& arguments) {
   require_place_for(file);
-  std::error_code ignored;
-  if (fs::equivalent(file, arguments.model, ignored))
-    throw Error("cannot write '" + file.string() + "': it is the model; expected another file");
+  const auto protect = [&](const fs::path& source, const std::string& role) {
+    std::error_code ignored;
+    if (fs::equivalent(file, source, ignored))
+      throw Error("cannot write '" + file.string() + "': it " + role + "; expected another file");
+  };
+  protect(arguments.model, "is the model");
+  for (const fs::path& data : model.data_files()) protect(data, "holds the model's weights");
+  for (const auto& [name, input] : port_values(arguments.inputs, model.inputs(), "input"))
+    protect(input, "is an input");
 }
 
 NamedTensors read_inputs(const Model& model, const Arguments& arguments) {
@@ -81,7 +87,7 @@ void run(const Arguments& arguments) {
   const auto files = port_values(arguments.outputs, model.outputs(), "output");
   std::set<fs::path> taken;
   for (const auto& [name, file] : files) {
-    require_writable(file, arguments);
+    require_writable(file, model, arguments);
     if (!taken.insert(fs::weakly_canonical(fs::absolute(file))).second)
       throw UsageError("'" + file + "' is given for two outputs; expected a file for each");
   }
@@ -101,14 +107,14 @@ void build(const Arguments& arguments) {
   if (model.is_engine_file())
     require_place_for(arguments.engine_file);
   else
-    require_writable(arguments.engine_file, arguments);
+    require_writable(arguments.engine_file, model, arguments);
   build_engine(model, arguments).save(arguments.engine_file);
   print_message(Severity::info, "the engine is in " + arguments.engine_file);
 }
 
 void bench(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
-  require_writable(arguments.json_file, arguments);
+  require_writable(arguments.json_file, model, arguments);
   BenchmarkOptions options = arguments.benchmark;
   options.inputs = read_optional_inputs(model, arguments);
   const BenchmarkResult result = build_engine(model, arguments, options.inputs).benchmark(options);
@@ -117,7 +123,7 @@ void bench(const Arguments& arguments) {
 
 void explain(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
-  require_writable(arguments.json_file, arguments);
+  require_writable(arguments.json_file, model, arguments);
   const Engine engine = build_engine(model, arguments);
   print_report(arguments, engine.explain(), engine.explain_json());
 }

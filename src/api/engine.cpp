@@ -31,7 +31,7 @@ Engine Engine::build(const Model& model, const Options& options, const NamedTens
   const Stopwatch stopwatch;
   const auto& [source, load_seconds] = *model.state_;
   return Engine(std::make_shared<State>(State{source.graph, engine::build(source, options, inputs),
-                                              load_seconds + stopwatch.seconds()}));
+                                              load_seconds + stopwatch.seconds(), source.archive}));
 }
 
 Engine Engine::load(const std::filesystem::path& path, const Options& options) {
@@ -40,8 +40,10 @@ Engine Engine::load(const std::filesystem::path& path, const Options& options) {
 
 void Engine::save(const std::filesystem::path& path) const {
   const engine::Built& built = state_->built;
-  replace_file(path,
-               engine::encode_engine(state_->imported, built.settings, built.program->archive()));
+  // Kernels for other devices and shapes stay, as this machine may be unable to tune them again.
+  plan::KernelArchive archive = built.program->archive();
+  archive.insert(state_->inherited.begin(), state_->inherited.end());
+  replace_file(path, engine::encode_engine(state_->imported, built.settings, archive));
 }
 
 std::vector<TensorInfo> Engine::inputs() const { return describe(state_->plan().inputs); }

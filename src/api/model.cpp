@@ -35,4 +35,8 @@ std::vector<PortInfo> Model::outputs() const {
 
 bool Model::is_engine_file() const { return state_->source.is_engine_file; }
 
+std::vector<std::filesystem::path> Model::data_files() const {
+  return {state_->source.data_files.begin(), state_->source.data_files.end()};
+}
+
 }  // namespace qfuse

@@ -21,6 +21,7 @@ struct Engine::State {
   graph::Graph imported;
   engine::Built built;
   double build_seconds = 0;
+  plan::KernelArchive inherited;  ///< From the engine file that this was loaded from.
 
   const plan::Plan& plan() const { return built.program->plan(); }
 };

@@ -19,7 +19,8 @@ Source read_source(const std::filesystem::path& path) {
       fail("{}: {}", path.string(), error.what());
     }
   }
-  Source source{.graph = onnx::import_file(path, bytes)};
+  Source source;
+  source.graph = onnx::import_file(path, bytes, source.data_files);
   passes::quantize_weights(source.graph);
   return source;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "graph/bind.h"
 #include "graph/graph.h"
@@ -22,6 +23,7 @@ struct Source {
   Settings settings;
   plan::KernelArchive archive;
   bool is_engine_file = false;
+  std::set<std::filesystem::path> data_files;  ///< An ONNX file's external data.
 };
 
 /// Reads an ONNX file or an engine file, whichever the content is.

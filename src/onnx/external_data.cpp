@@ -64,9 +64,9 @@ Tensor read_range(const fs::path& path, const ExternalTensor& tensor) {
 
 }  // namespace
 
-ExternalData data_beside(fs::path model) {
-  return [model = std::move(model)](const ExternalTensor& tensor) {
-    return read_range(locate(model, tensor.location), tensor);
+ExternalData data_beside(fs::path model, std::set<fs::path>& read) {
+  return [model = std::move(model), &read](const ExternalTensor& tensor) {
+    return read_range(*read.insert(locate(model, tensor.location)).first, tensor);
   };
 }
 

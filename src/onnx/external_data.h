@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <string>
 
 #include "qfuse/tensor.h"
@@ -20,8 +21,8 @@ struct ExternalTensor {
 /// Throws Error if the elements are not all there.
 using ExternalData = std::function<Tensor(const ExternalTensor&)>;
 
-/// Reads files in the folder of `model`, and none outside it.
-ExternalData data_beside(std::filesystem::path model);
+/// Reads files in the folder of `model`, and none outside it. Adds each to `read`.
+ExternalData data_beside(std::filesystem::path model, std::set<std::filesystem::path>& read);
 
 /// Every location stands for `blob`, whose storage the tensors share.
 ExternalData data_in(const Tensor& blob);

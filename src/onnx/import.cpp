@@ -239,12 +239,14 @@ class Importer {
 }  // namespace
 
 graph::Graph import_file(const std::filesystem::path& path) {
-  return import_file(path, read_file(path));
+  std::set<std::filesystem::path> data_files;
+  return import_file(path, read_file(path), data_files);
 }
 
-graph::Graph import_file(const std::filesystem::path& path, std::string_view bytes) {
+graph::Graph import_file(const std::filesystem::path& path, std::string_view bytes,
+                         std::set<std::filesystem::path>& data_files) {
   try {
-    return Importer(bytes, data_beside(path)).run();
+    return Importer(bytes, data_beside(path, data_files)).run();
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string_view>
 
 #include "graph/graph.h"
@@ -15,8 +16,10 @@ namespace qfuse::onnx {
 /// lists all unsupported nodes.
 graph::Graph import_file(const std::filesystem::path& path);
 
-/// The same for the `bytes` of a file that the caller has already read from `path`.
-graph::Graph import_file(const std::filesystem::path& path, std::string_view bytes);
+/// The same for the `bytes` of a file that the caller has already read from `path`. Adds the files
+/// of its external data to `data_files`.
+graph::Graph import_file(const std::filesystem::path& path, std::string_view bytes,
+                         std::set<std::filesystem::path>& data_files);
 
 /// Reads a model in memory, such as one from export_model(). All external data lies in `weights`,
 /// a u8 tensor. Constants share its storage where that is aligned to their element size.

@@ -119,6 +119,13 @@ def test_an_engine_for_a_target_runs_anywhere_at_any_size(qfuse, reference, any_
         assert relative_error(np.load("y.npy"), expected) < 1e-5  # the bound for an FP32 layer
 
 
+def test_an_engine_keeps_its_kernels_when_it_is_saved_on_another_device(qfuse, any_size):
+    qfuse("build", any_size, *SMALL_TARGET_BUILD)
+    before = Path("conv.qfe").read_bytes()
+    qfuse("build", "conv.qfe", "-o", "conv.qfe", "--device", "cpu")
+    assert Path("conv.qfe").read_bytes().count(b"\x7fELF") == before.count(b"\x7fELF") > 0
+
+
 def test_an_engine_remembers_its_shape_and_may_replace_itself(qfuse, any_size):
     qfuse("build", any_size, "--shape", "x=2x3x9x11", "-o", "conv.qfe")
     assert "2x3x9x11" in qfuse("explain", "conv.qfe").stdout

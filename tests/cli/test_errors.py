@@ -5,6 +5,7 @@ import resource
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 RUN = ("run", "model.onnx", "--output", "y.npy")
@@ -184,6 +185,15 @@ def test_several_ports_need_names_and_files_of_their_own(refused, save_model):
 )
 def test_a_result_that_has_no_place(refused, command, path, message):
     assert message in refused(*command.split(), path, "model.onnx")
+
+
+def test_a_result_replaces_neither_the_weights_nor_an_input(refused):
+    onnx.save(onnx.load("model.onnx"), "split.onnx", save_as_external_data=True, location="weights")
+    before = {name: Path(name).read_bytes() for name in ("weights", "x.npy")}
+
+    assert "holds the model's weights" in refused("build", "split.onnx", "-o", "weights")
+    assert "is an input" in refused("bench", "split.onnx", "--input", "x.npy", "--json", "./x.npy")
+    assert before == {name: Path(name).read_bytes() for name in before}
 
 
 def test_a_gpu_that_is_asked_for_gets_no_fallback(qfuse, refused):

@@ -1,6 +1,6 @@
 # The linker could hand a function that a kernel file exports, with its wide instructions, to code
 # that must run on every processor. So these files may export nothing but data.
-list(FILTER OBJECTS INCLUDE REGEX "/kernels/")
+list(FILTER OBJECTS INCLUDE REGEX "[/_]kernels[/_][^/]*(/[^/]*)?$")
 execute_process(COMMAND ${NM} --demangle --defined-only ${OBJECTS} OUTPUT_VARIABLE symbols
                 COMMAND_ERROR_IS_FATAL ANY)
 if(NOT symbols MATCHES "kPortableKernels")
