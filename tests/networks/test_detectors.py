@@ -11,7 +11,7 @@ from bench.program import Qfuse
 from bench.workloads import model_file
 
 QUANTIZED = ["yolov5s_small_int8", "yolov5s_small_ort"]
-LARGE = ["yolov5s_fp32", "yolov5s_int8", "yolov5s_ort"]
+SLOW = ["yolov5s_small_fp32", "yolov5s_fp32", "yolov5s_int8", "yolov5s_ort"]
 
 
 def qfuse(workload, *flags):
@@ -30,9 +30,8 @@ def assert_right(program, workload, float_bound):
     "workload",
     [
         "parallel_conv_int8",
-        "yolov5s_small_fp32",
         *QUANTIZED,
-        *(pytest.param(name, marks=pytest.mark.slow) for name in LARGE),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW),
     ],
 )
 def test_passes_check_and_agrees_with_onnx_runtime_on_the_cpu(workload):
@@ -53,7 +52,8 @@ def layers_on_hopper(workload):
 def test_a_c3_block_copies_nothing_and_adds_inside_its_convolution():
     conversion, *rest = layers_on_hopper("parallel_conv_int8")
     assert all(node.endswith("QuantizeLinear") for node in conversion["nodes"])
-    assert {layer["kind"] for layer in rest} == {"convolution"}
+    assert [layer["kind"] for layer in rest] == ["convolution"] * 4
+    assert {"/main.0/Conv", "/bypass.0/Conv"} <= set(rest[0]["nodes"])
     (adding,) = (layer for layer in rest if "/Add" in layer["nodes"])
     assert {"/spread.0/Conv", "/Concat"} <= set(adding["nodes"])
 

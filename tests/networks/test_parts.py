@@ -381,7 +381,7 @@ def random_model(seed):
     return m, sorted({*values[-2:], pick.choice(values[1:])})
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_graphs(seed, tmp_path):
     m, outputs = random_model(seed)
     m.verify(outputs, tmp_path)

@@ -1,5 +1,7 @@
 #include "cuda/kernels/cost.h"
 
+#include <set>
+
 #include "core/overloaded.h"
 
 namespace qfuse::cuda::cost {
@@ -18,6 +20,12 @@ double instructions(const plan::Epilogue& epilogue) {
       [](const auto&) { return 1.0; }};
   double total = 0;
   for (const plan::Step& step : epilogue.steps) total += std::visit(of_step, step);
+  // Only a store rounds for free. A code that later steps read takes two sums and two bounds.
+  std::set<plan::Register> read;
+  for (const plan::Step& step : epilogue.steps)
+    plan::for_each_argument(step, [&](plan::Register x) { read.insert(x); });
+  for (const plan::Register x : read)
+    if (std::holds_alternative<plan::Round>(epilogue.steps[x])) total += 3.5;
   return total;
 }
 
