@@ -129,8 +129,9 @@ Card port_card(const plan::Port& port, bool is_input) {
             formatted("{} '{}', {} {}", is_input ? "input" : "output", port.name,
                       to_string(port.shape), to_string(port.type)),
             Line::Style::strong, kCardColumns);
-  (is_input ? section.writes : section.reads) = {
-      plan::View::channels_first(port.buffer, port.type, {.channels = element_count(port.shape)})};
+  const plan::Axes whole{.channels = element_count(port.shape)};
+  std::vector<plan::View>& views = is_input ? section.writes : section.reads;
+  views.push_back(plan::View::channels_first(port.buffer, port.type, whole));
   return {.sections = {section}};
 }
 

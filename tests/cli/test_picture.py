@@ -73,11 +73,10 @@ def test_arrows_and_wires_join_each_layer_to_those_that_it_reads(qfuse):
     reads = [(read["name"], i) for i, layer in layers for read in layer["inputs"]]
     expected = {(writer_of[name], i) for name, i in reads if name in writer_of}
     assert any(reader > writer + 1 for writer, reader in expected)
-    assert expected <= drawn
     # The classifier reads the pool's result under the name that Flatten gives it.
-    assert {pair for pair in drawn - expected if len(pair) == 2} <= {
-        (len(cards) - 2, len(cards) - 1)
-    }
+    last = len(cards) - 1
+    from_input, to_output = (0,), (last,)
+    assert drawn == expected | {(last - 1, last), from_input, to_output}
 
 
 def test_each_remark_stands_beside_a_layer_and_nothing_overlaps(qfuse):
