@@ -124,3 +124,7 @@ def test_another_gpu_is_the_remedy_only_where_it_fuses_the_pool(explain, channel
     assert remedy_for(explain(model, "--target", "sm_80"), "max-pool 'pool'").startswith(remedy)
     names = [layer["name"] for layer in explain(model, *HOPPER)["layers"]]
     assert ("conv + pool" in names) == (remedy != "none")
+
+    model.node("Add", "second_reader", "next", model.node("GlobalAveragePool", "mean", y))
+    remedies = [each["remedy"] for each in explain(model, *HOPPER)["missed"]]
+    assert ("let only the pool read it" in remedies) == (remedy != "none")

@@ -123,16 +123,22 @@ class StemFinder {
         const OptionalFusion fusion = describe_pool(layer, pool);
         if (!survey_.options.allows(fusion::kMaxPool))
           return survey_.decline_disabled(fusion, fusion::kMaxPool);
+        // Past a stem no change to the model would fuse the pool, so no remedy may promise it.
+        const auto decline = [&](std::string_view reason, std::string remedy) {
+          if (layer.input.extent.channels <= kMostStemChannels)
+            survey_.decline(fusion, reason, std::move(remedy));
+          return std::nullopt;
+        };
         if (!survey_.has_one_reader(layer))
-          return survey_.decline(fusion, "the tensor before the pool is also needed elsewhere",
-                                 "let only the pool read it");
+          return decline("the tensor before the pool is also needed elsewhere",
+                         "let only the pool read it");
         if (!layer.operands.empty())
-          return survey_.decline(fusion, "that layer also reads a second tensor",
-                                 "pool before the two tensors are combined, if the model allows");
+          return decline("that layer also reads a second tensor",
+                         "pool before the two tensors are combined, if the model allows");
         if (pool.epilogue.steps.size() > 1 || pool.outputs.size() > 1 ||
             pool.outputs.front().type != output.type)
-          return survey_.decline(fusion, "the pool's layer does more than pool",
-                                 "put activations and quantization before the pool");
+          return decline("the pool's layer does more than pool",
+                         "put activations and quantization before the pool");
         return reader;
       }
     return std::nullopt;
