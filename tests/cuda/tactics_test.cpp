@@ -4,6 +4,7 @@
 #include <iterator>
 #include <set>
 #include <sstream>
+#include <tuple>
 
 #include "core/elements.h"
 #include "cpu/backend.h"
@@ -44,6 +45,27 @@ Tactics one_of_each_setting(const Tactics& all) {
   return found;
 }
 
+Tactics worth_testing(const Candidates& candidates) {
+  Tactics tactics = shortlist(candidates);
+  for (const auto& tactic : one_of_each_setting(candidates.tactics))
+    if (std::ranges::count(tactics, tactic) == 0) tactics.push_back(tactic);
+  return tactics;
+}
+
+/// Merged layers differ from plain ones only in how their filters fill the tiles.
+Tactics one_of_each_width(const Tactics& all) {
+  Tactics found;
+  std::set<std::tuple<std::string, bool, bool>> seen;
+  for (const auto& tactic : all) {
+    const std::string& name = tactic->name();
+    const std::string tile = name.substr(0, name.find(" crew="));
+    const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
+    if (seen.emplace(tile.substr(tile.rfind('x') + 1), has("diagonal"), has("split_k")).second)
+      found.push_back(tactic);
+  }
+  return found;
+}
+
 /// Codes agree bit for bit. Floats get the design's bounds for one layer.
 void expect_agreement(const plan::Layer& layer, const Tensor& actual, const Tensor& expected) {
   const auto* conv = std::get_if<plan::Convolution>(&plan::branches_of(layer).front().operation);
@@ -75,10 +97,8 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
   const Candidates candidates = candidates_on(target);
   if (candidates.tactics.empty() && target.sm != 90) GTEST_SKIP() << candidates.note;
   ASSERT_FALSE(candidates.tactics.empty()) << candidates.note;
-  // Merged layers share the pipeline with plain ones, whose shortlists cover it.
-  Tactics tactics = plan::is_parallel(layer_) ? Tactics{} : shortlist(candidates);
-  for (const auto& tactic : one_of_each_setting(candidates.tactics))
-    if (std::ranges::count(tactics, tactic) == 0) tactics.push_back(tactic);
+  const Tactics tactics =
+      plan::is_parallel(layer_) ? one_of_each_width(candidates.tactics) : worth_testing(candidates);
 
   const Toolchain toolchain{.target = target,
                             .cache = std::make_shared<Cache>("", plan::KernelArchive{}, nullptr)};
