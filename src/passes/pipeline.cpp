@@ -22,6 +22,7 @@
 #include "passes/remove_dead_nodes.h"
 #include "passes/remove_identities.h"
 #include "passes/simplify_operators.h"
+#include "passes/skip_expands.h"
 #include "passes/transpose_means.h"
 
 namespace qfuse::passes {
@@ -39,6 +40,7 @@ constexpr std::array kPipeline{
     Pass{"merge_casts", merge_casts},
     Pass{"rearrange_weight_codes", rearrange_weight_codes},
     Pass{"fold_parameters", fold_parameters, false},
+    Pass{"skip_expands", skip_expands},
     Pass{"fold_constants", fold_constants},
     Pass{"remove_dead_nodes", remove_dead_nodes},
     Pass{"transpose_means", transpose_means, false},

@@ -166,6 +166,21 @@ TEST_F(MergeCasts, KeepsARoundingToHalves) {
   EXPECT_EQ(run_only("merge_casts", {b.node("y", Cast{DType::f32}, {pair})}), "Cast Q DQ Cast");
 }
 
+using SkipExpands = PassTest;
+
+TEST_F(SkipExpands, LeavesTheBroadcastToTheProduct) {
+  const ValueId gate = b.node("gate", GlobalAveragePool{}, {x});
+  const ValueId wide = b.node("wide", Expand{}, {gate, b.integers({1, 1, 1, 11})});
+  EXPECT_EQ(run_only("skip_expands", {b.node("y", Mul{}, {x, wide})}), "GlobalAveragePool Mul");
+}
+
+TEST_F(SkipExpands, KeepsOneThatGivesTheResultItsShape) {
+  const ValueId gate = b.node("gate", GlobalAveragePool{}, {x});
+  const ValueId wide = b.node("wide", Expand{}, {gate, b.integers({1, 1, 1, 11})});
+  EXPECT_EQ(run_only("skip_expands", {b.node("y", Mul{}, {gate, wide})}),
+            "GlobalAveragePool Expand Mul");
+}
+
 using SimplifyOperators = PassTest;
 
 TEST_F(SimplifyOperators, MakesActivationsOfOperatorsWithOneNumber) {
