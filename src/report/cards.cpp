@@ -77,12 +77,14 @@ std::set<plan::BufferId> concat_buffers(const plan::Plan& plan) {
   return shared;
 }
 
-Section section_of(const plan::Layer& branch, const Quantizers& quantizers,
+Section section_of(const plan::Plan& plan, const plan::Layer& branch, const Quantizers& quantizers,
                    const std::set<plan::BufferId>& concats) {
   Section section{.reads = branch.operands, .writes = branch.outputs};
   add_lines(section.lines, describe_nodes(branch, quantizers), Line::Style::plain, kCardColumns);
   std::vector<std::string> read{describe_tensor(branch.input)};
-  for (const plan::View& operand : branch.operands) read.push_back(describe_tensor(operand));
+  for (const plan::View& operand : branch.operands)
+    if (plan.buffers[operand.buffer].role != plan::Buffer::Role::constant)
+      read.push_back(describe_tensor(operand));
   std::map<plan::BufferId, std::vector<plan::View>> stores;
   for (const plan::View& output : branch.outputs) stores[output.buffer].push_back(output);
   std::vector<std::string> written;
@@ -113,9 +115,10 @@ Card layer_card(const plan::Program& program, std::size_t index, const Quantizer
   if (const std::string window = describe_window(layer); window != "-")
     card.heading += " " + window;
   if (plan::is_parallel(layer)) card.heading += formatted(", {} merged", layer.parts.size());
-  card.heading += formatted(" ({})", card.kernel.name.substr(0, card.kernel.name.find(' ')));
+  const std::string family = card.kernel.name.substr(0, card.kernel.name.find(' '));
+  if (family != kind_of(layer)) card.heading += formatted(" ({})", family);
   for (const plan::Layer& branch : plan::branches_of(layer))
-    card.sections.push_back(section_of(branch, quantizers, concats));
+    card.sections.push_back(section_of(program.plan(), branch, quantizers, concats));
   std::vector<plan::View>& reads = card.sections.front().reads;
   reads.insert(reads.begin(), layer.input);
   if (!card.kernel.note.empty())
