@@ -19,16 +19,17 @@ constexpr int kSpanWidth = 4 * kRun, kSpans = kTileFilters / kSpanWidth;
 /// Calls `body.operator()<Own>(first_column)` with the Branch that a span belongs to, if there is
 /// one, and the column of its first filter. Once the spans are unrolled, code remains only for the
 /// branches that some tile has in that span; with one tile, no test remains either.
-template <class Body>
+template <int kIndex = 0, class Body>
 INLINE void with_branch(int filter_tile, int span, Body body) {
+  constexpr int kFirst = kFirstColumns[kIndex], kEnd = kFirst + Branch<kIndex>::kChannels;
   const int tile = kFilterTiles > 1 ? filter_tile : 0;
-  for_each_index<kBranchCount>([&]<int kIndex>() {
-    constexpr int kFirst = kFirstColumns[kIndex], kEnd = kFirst + Branch<kIndex>::kChannels;
-    const int first_tile = ceil_div(kFirst - span * kSpanWidth, kTileFilters);
-    const int end_tile = ceil_div(kEnd - span * kSpanWidth, kTileFilters);
-    if (kBranchCount == 1 || unsigned(tile - first_tile) < unsigned(end_tile - first_tile))
-      body.template operator()<Branch<kIndex>>(kFirst);
-  });
+  const int first_tile = ceil_div(kFirst - span * kSpanWidth, kTileFilters);
+  const int end_tile = ceil_div(kEnd - span * kSpanWidth, kTileFilters);
+  // The `else` lets a branch reuse the registers of the sums, which would otherwise outlive it.
+  if (kBranchCount == 1 || unsigned(tile - first_tile) < unsigned(end_tile - first_tile))
+    body.template operator()<Branch<kIndex>>(kFirst);
+  else if constexpr (kIndex + 1 < kBranchCount)
+    with_branch<kIndex + 1>(filter_tile, span, body);
 }
 
 /// One filter tile's tables, in the order in which the four lanes of a row read them.
