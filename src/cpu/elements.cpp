@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "core/elements.h"
 #include "core/math.h"
@@ -97,9 +98,9 @@ class Elements final : public Routine {
     return std::holds_alternative<plan::Integers>(layer_.operation) ? "integers" : "matrix_product";
   }
 
-  /// A product has a tile of each factor after the epilogue's.
+  /// A product has a tile of each factor and one of partial sums after the epilogue's.
   std::int64_t scratch_bytes() const override {
-    return epilogue_.scratch_bytes() + 2 * kTileSize * std::int64_t{sizeof(float)};
+    return epilogue_.scratch_bytes() + 3 * kTileSize * std::int64_t{sizeof(float)};
   }
 
   void run(const Frame& frame) const override {
@@ -188,16 +189,21 @@ class Elements final : public Routine {
     float* sums = TileEpilogue::source(frame);
     auto* a = reinterpret_cast<float*>(frame.scratch + epilogue_.scratch_bytes());
     float* b = a + kTileSize;
+    float* partial = b + kTileSize;
     std::fill_n(sums, kTileSize, 0.0F);
-    for (std::int64_t term = 0; term < left.extent.spatial[2]; ++term) {
+    std::fill_n(partial, kTileSize, 0.0F);
+    const std::int64_t terms = left.extent.spatial[2];
+    for (std::int64_t term = 1; term <= terms; ++term) {
       kernels_.load(tile, of_left, a);
       kernels_.load(tile, of_right, b);
       for (std::int64_t row = 0; row < tile.rows; ++row) {
         for (std::int64_t i = row * kTileChannels; i < row * kTileChannels + tile.channels; ++i)
-          sums[i] += (a[i] - left_zero) * (b[i] - right_zero);
+          partial[i] += (a[i] - left_zero) * (b[i] - right_zero);
         of_left.row_offsets[row] += left.stride.spatial[2];
         of_right.row_offsets[row] += along(right.stride, product.row_axis);
       }
+      if (term % plan::MatrixProduct::kTermsInRun == 0 || term == terms)
+        for (std::int64_t i = 0; i < kTileSize; ++i) sums[i] += std::exchange(partial[i], 0.0F);
     }
     epilogue_.run(frame, corner, tile);
   }

@@ -77,6 +77,10 @@ struct Gather {
 /// The input's matrices times those of operands[0], less their zero points, summed in FP32. The
 /// columns of all three run along the width; their other extents are the same.
 struct MatrixProduct {
+  /// Runs of this many terms are summed apart, and then added in order. That keeps long sums
+  /// accurate, and each run of codes exact.
+  static constexpr std::int64_t kTermsInRun = 256;
+
   Axis row_axis = kChannelAxis;
   std::int32_t left_zero_point = 0;
   std::int32_t right_zero_point = 0;

@@ -157,7 +157,9 @@ class MatrixProductTactic final : public ElementTactic {
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
     const plan::Axis axis = std::get<plan::MatrixProduct>(layer.operation).row_axis;
-    source.integer("kRowAxis", static_cast<int>(axis)).integer("kEach", each_);
+    source.integer("kRowAxis", static_cast<int>(axis))
+        .integer("kEach", each_)
+        .integer("kTermsInRun", plan::MatrixProduct::kTermsInRun);
   }
 
   std::vector<float> parameters(const plan::Layer& layer) const override {

@@ -46,7 +46,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void matrix_product(
   const float2 zero_points = *reinterpret_cast<const float2*>(arguments.weights);
   await_previous_kernel();
 
-  float sums[kEach][kEach] = {};
+  float sums[kEach * kEach] = {}, partial[kEach * kEach] = {};
 #pragma unroll 1
   for (int first = 0; first < kTerms; first += kSlice) {
     load_slice<kInput, kRowAxis, kWidthAxis>(arguments.input, zero_points.x, corner, first, left);
@@ -57,10 +57,12 @@ extern "C" __global__ __launch_bounds__(kThreads) void matrix_product(
     for (int term = 0; term < smaller(kSlice, kTerms); ++term)
 #pragma unroll
       for (int i = 0; i < kEach * kEach; ++i)
-        sums[i / kEach][i % kEach] =
-            fmaf(left[term][row + i / kEach * kSide], right[term][column + i % kEach * kSide],
-                 sums[i / kEach][i % kEach]);
+        partial[i] = fmaf(left[term][row + i / kEach * kSide],
+                          right[term][column + i % kEach * kSide], partial[i]);
     __syncthreads();
+    if ((first + kSlice) % kTermsInRun != 0 && first + kSlice < kTerms) continue;
+#pragma unroll
+    for (int i = 0; i < kEach * kEach; ++i) sums[i] += partial[i], partial[i] = 0;
   }
 
 #pragma unroll
@@ -69,6 +71,6 @@ extern "C" __global__ __launch_bounds__(kThreads) void matrix_product(
     at.along[kRowAxis] += row + i / kEach * kSide;
     at.along[kWidthAxis] += column + i % kEach * kSide;
     if (at.along[kRowAxis] < kRows && at.along[kWidthAxis] < kColumns)
-      finish_element<1>(arguments, at, sums[i / kEach][i % kEach]);
+      finish_element<1>(arguments, at, sums[i]);
   }
 }
