@@ -24,6 +24,8 @@ namespace {
 
 constexpr int kReplays = 7;
 constexpr double kFloatTolerance = 2e-3;  // For one layer in TF32 or FP16: docs/architecture.md.
+// That error moves some FP8 codes by a step of up to 1/8: the root of their product.
+constexpr double kFloat8Tolerance = 1.6e-2;
 
 struct Row {
   std::string name;
@@ -113,9 +115,10 @@ void check_against_cpu(const cuda::Toolchain& toolchain, const plan::Plan& plan,
   const std::vector<Tensor> actual = test::run_program(
       *cuda::make_backend({}), *cuda::make_program(toolchain, plan, {choice}), inputs);
   for (std::size_t i = 0; i < actual.size(); ++i) {
+    const double tolerance = is_float8(actual[i].type()) ? kFloat8Tolerance : kFloatTolerance;
     const bool agrees = is_integer_code(actual[i].type())
                             ? actual[i] == expected[i]
-                            : test::relative_l2(actual[i], expected[i]) <= kFloatTolerance;
+                            : test::relative_l2(actual[i], expected[i]) <= tolerance;
     if (!agrees)
       fail("{} differs from the CPU: {}", choice.tactic->name(),
            test::difference(actual[i], expected[i]));
@@ -124,7 +127,7 @@ void check_against_cpu(const cuda::Toolchain& toolchain, const plan::Plan& plan,
 
 int run(int argc, char** argv) {
   const std::map<std::string, DType> types{
-      {"int8", DType::i8}, {"fp16", DType::f16}, {"tf32", DType::f32}};
+      {"int8", DType::i8}, {"fp8", DType::f8e4m3}, {"fp16", DType::f16}, {"tf32", DType::f32}};
   std::string precision = "int8";
   std::string list;
   std::string cache_folder;

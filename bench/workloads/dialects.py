@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 from torch import Tensor, nn
 
-from bench.workloads.quantizers import with_quantizers
+from bench.workloads.float8 import with_e4m3_codes, with_modelopt_pairs
+from bench.workloads.quantizers import FP8, with_quantizers
 from bench.workloads.yolo import YoloV5s
 
 
@@ -40,6 +41,11 @@ def _fp32(network: nn.Module, data: Tensor) -> onnx.ModelProto:
 def _int8(network: nn.Module, data: Tensor) -> onnx.ModelProto:
     """Symmetric INT8, float weights behind per-channel Q/DQ, float biases, BatchNorm unfolded."""
     return _export(with_quantizers(network, data), data, opset=13)
+
+
+def _fp8(network: nn.Module, data: Tensor) -> onnx.ModelProto:
+    """E4M3 with one scale for each tensor, weights included. Skips stay float."""
+    return with_e4m3_codes(_export(with_quantizers(network, data, FP8), data, opset=19))
 
 
 class _OneSampleAtATime(quantization.CalibrationDataReader):
@@ -86,4 +92,9 @@ DIALECTS: dict[str, Callable[[nn.Module, Tensor], onnx.ModelProto]] = {
     "fp32": _fp32,
     "int8": _int8,
     "ort": _ort,
+    "fp8": _fp8,
+    "trtfp8": _fp8,
 }
+
+# Applied last, because ONNX cannot infer shapes behind these operators.
+FOREIGN_OPERATORS = {"trtfp8": with_modelopt_pairs}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.workloads.conditioning import condition
-from bench.workloads.dialects import DIALECTS
+from bench.workloads.dialects import DIALECTS, FOREIGN_OPERATORS
 from bench.workloads.inputs import sample_input
 from bench.workloads.networks import NETWORKS
 from bench.workloads.patterns import PATTERNS
@@ -41,7 +41,8 @@ def symbolic_model(network: str, dialect: str) -> onnx.ModelProto:
         if pattern:
             return pattern(_BATCH, _DATA_SEED)
         model = DIALECTS[dialect](*_float_network(network))
-    return _with_sample_shape(model, NETWORKS[network].sample_shape)
+    model = _with_sample_shape(model, NETWORKS[network].sample_shape)
+    return FOREIGN_OPERATORS[dialect](model) if dialect in FOREIGN_OPERATORS else model
 
 
 def _with_sample_shape(model: onnx.ModelProto, shape: tuple[int, ...]) -> onnx.ModelProto:

@@ -25,6 +25,10 @@ def _separable_pair_and_reader() -> nn.Module:
     return nn.Sequential(depthwise, nn.ReLU(), pointwise, nn.ReLU(), reader)
 
 
+def _one_convolution() -> nn.Module:
+    return nn.Sequential(nn.Conv2d(64, 64, 3, padding=1))
+
+
 def _depthwise_3d() -> nn.Module:
     return nn.Sequential(nn.Conv3d(64, 64, 3, padding=1, groups=64, bias=False))
 
@@ -50,6 +54,7 @@ NETWORKS = {
     "parallel_conv": Network(
         partial(C3, (64, 64), activation=nn.ReLU), (64, 160, 160), (2, 64, 40, 40)
     ),
+    "simple_conv": Network(_one_convolution, (64, 56, 56), (2, 64, 28, 28)),
     "depsep2d": Network(_separable_pair_and_reader, (128, 56, 56), (2, 128, 28, 28)),
     "dwconv3d": Network(_depthwise_3d, (64, 15, 75, 315), (2, 64, 8, 16, 16)),
 }

@@ -1,6 +1,7 @@
-"""Symmetric INT8 Q/DQ pairs, placed where NVIDIA's PyTorch quantization recipes put them."""
+"""Symmetric Q/DQ pairs, placed where NVIDIA's PyTorch quantization recipes put them."""
 
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,7 +16,16 @@ from bench.workloads.structure import (
     residual_sums,
 )
 
-_LARGEST_CODE = 127.0
+
+@dataclass(frozen=True)
+class Recipe:
+    largest_code: float
+    scale_for_each_filter: bool
+    quantizes_skips: bool
+
+
+INT8 = Recipe(127.0, scale_for_each_filter=True, quantizes_skips=True)
+FP8 = Recipe(448.0, scale_for_each_filter=False, quantizes_skips=False)
 
 
 class _ExportedPair(torch.autograd.Function):
@@ -37,9 +47,9 @@ class _ExportedPair(torch.autograd.Function):
 class _Pair(nn.Module):
     """Covers magnitudes up to `largest`: one number, or one for each index of axis 0."""
 
-    def __init__(self, largest: Tensor) -> None:
+    def __init__(self, largest: Tensor, recipe: Recipe) -> None:
         super().__init__()
-        self.scale = largest / _LARGEST_CODE
+        self.scale = largest / recipe.largest_code
 
     def forward(self, tensor: Tensor) -> Any:
         return _ExportedPair.apply(tensor, self)
@@ -48,11 +58,14 @@ class _Pair(nn.Module):
 class _QuantizedLayer(nn.Module):
     """A layer that keeps its float weights and reads them, and its input, through a pair."""
 
-    def __init__(self, layer: WeightedLayer, largest_input: Tensor) -> None:
+    def __init__(self, layer: WeightedLayer, largest_input: Tensor, recipe: Recipe) -> None:
         super().__init__()
         self.weight, self.bias = layer.weight, layer.bias
-        self.input_quantizer = _Pair(largest_input)
-        self.weight_quantizer = _Pair(layer.weight.abs().flatten(1).amax(1))
+        self.input_quantizer = _Pair(largest_input, recipe)
+        largest = layer.weight.abs().flatten(1).amax(1)
+        self.weight_quantizer = _Pair(
+            largest if recipe.scale_for_each_filter else largest.max(), recipe
+        )
         self.geometry: tuple[Any, ...] | None = None
         if isinstance(layer, Convolution):
             self.geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
@@ -78,8 +91,8 @@ class _Ranges(fx.Interpreter):
         return result
 
 
-def with_quantizers(model: nn.Module, data: Tensor) -> nn.Module:
-    """A copy for export, with a pair before each weighted layer, average pool and skip input.
+def with_quantizers(model: nn.Module, data: Tensor, recipe: Recipe = INT8) -> nn.Module:
+    """A copy for export, with a pair before each weighted layer, average pool and INT8 skip.
 
     Each consumer gets a pair of its own, even where several read one tensor.
     """
@@ -87,16 +100,19 @@ def with_quantizers(model: nn.Module, data: Tensor) -> nn.Module:
     ranges = _Ranges(network)
     ranges.run(data)
 
-    edges = [(residual.skip, residual.add) for residual in residual_sums(network)]
+    residuals = residual_sums(network) if recipe.quantizes_skips else []
+    edges = [(residual.skip, residual.add) for residual in residuals]
     for node in network.graph.find_nodes(op="call_module"):
         layer, source = layer_of(network, node), node.all_input_nodes[0]
         if isinstance(layer, WeightedLayer):
-            network.add_submodule(node.target, _QuantizedLayer(layer, ranges.largest[source]))
+            network.add_submodule(
+                node.target, _QuantizedLayer(layer, ranges.largest[source], recipe)
+            )
         elif isinstance(layer, GlobalPool):
             edges.append((source, node))
     for source, consumer in edges:
         name = f"{consumer.name}_quantizer"
-        network.add_submodule(name, _Pair(ranges.largest[source]))
+        network.add_submodule(name, _Pair(ranges.largest[source], recipe))
         with network.graph.inserting_before(consumer):
             consumer.replace_input_with(source, network.graph.call_module(name, (source,)))
     network.recompile()

@@ -4,9 +4,20 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/float8.h"
 
 namespace qfuse {
 namespace {
+
+template <DType kType>
+struct Float8 {
+  Float8() = default;
+  explicit Float8(double value) : code(float_to_float8(kType, static_cast<float>(value))) {}
+  explicit operator float() const { return float8_values(kType)[code]; }
+  explicit operator double() const { return float8_values(kType)[code]; }
+
+  std::uint8_t code = 0;
+};
 
 /// Calls `use` with a value of the C++ type that stores `type`.
 template <class Use>
@@ -21,10 +32,10 @@ auto with_storage_type(DType type, Use use) {
     case DType::boolean: return use(std::uint8_t{});
     case DType::i32: return use(std::int32_t{});
     case DType::i64: return use(std::int64_t{});
-    case DType::f8e4m3:
-    case DType::f8e5m2: break;
+    case DType::f8e4m3: return use(Float8<DType::f8e4m3>{});
+    case DType::f8e5m2: return use(Float8<DType::f8e5m2>{});
   }
-  fail("arithmetic on {} is not supported", to_string(type));
+  bug("unknown element type");
 }
 
 }  // namespace

@@ -10,6 +10,10 @@
 namespace qfuse {
 
 constexpr bool is_integer_code(DType type) { return type == DType::i8 || type == DType::u8; }
+constexpr bool is_float8(DType type) { return type == DType::f8e4m3 || type == DType::f8e5m2; }
+
+/// Whether a Quantize can give it.
+constexpr bool is_quantized(DType type) { return is_integer_code(type) || is_float8(type); }
 
 /// The codes that an 8-bit integer type holds.
 struct CodeRange {
@@ -28,7 +32,8 @@ std::uint16_t float_to_half(float value);
 /// Element `index` of an array of `type`.
 double read_element(const std::byte* data, DType type, std::int64_t index);
 
-/// Floats round to nearest even; an integer type must be able to hold `value`.
+/// Floats round to nearest even, 8-bit ones as in float_to_float8(). An integer type must be able
+/// to hold `value`.
 void write_element(std::byte* data, DType type, std::int64_t index, double value);
 
 std::vector<float> to_floats(const Tensor& tensor);

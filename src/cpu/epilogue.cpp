@@ -4,6 +4,8 @@
 #include <cmath>
 #include <functional>
 
+#include "core/elements.h"
+#include "core/float8.h"
 #include "core/overloaded.h"
 
 namespace qfuse::cpu {
@@ -161,7 +163,11 @@ void TileEpilogue::run(const Frame& frame, Corner corner, Tile tile) const {
           select(tile, at(step.condition), at(step.x), at(step.y), out);
         },
         [&](const plan::Round& step) {
-          kernels.round(tile, at(step.x), step.type, step.zero_point, out);
+          const float* x = at(step.x);
+          if (is_float8(step.type))
+            map(tile, out, [&](std::int64_t i) { return round_to_float8(step.type, x[i]); });
+          else
+            kernels.round(tile, x, step.type, step.zero_point, out);
         }};
     std::visit(run_step, epilogue_.steps[index]);
   }

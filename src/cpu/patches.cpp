@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/elements.h"
+#include "core/float8.h"
 #include "core/math.h"
 #include "cpu/pixels.h"
 
@@ -50,6 +51,19 @@ struct CopyHalves {
   void chunk(const Element* from, Term* to) const { kernels->widen_halves(from, kChunk, to); }
 
   const Kernels* kernels;
+  static constexpr Term padding = 0;
+};
+
+struct CopyFloat8 {
+  using Element = std::uint8_t;
+  using Term = float;
+
+  Term one(Element code) const { return values[code]; }
+  void chunk(const Element* from, Term* to) const {
+    for (std::int64_t lane = 0; lane < kChunk; ++lane) to[lane] = one(from[lane]);
+  }
+
+  const float* values;
   static constexpr Term padding = 0;
 };
 
@@ -143,6 +157,8 @@ void PatchPacker::pack_with(Copy copy, const Frame& frame, const PatchBlock& blo
 void PatchPacker::pack(const Frame& frame, const PatchBlock& block, std::byte* patches) const {
   if (input_.type == DType::f32) return pack_with(CopyFloats{}, frame, block, patches);
   if (input_.type == DType::f16) return pack_with(CopyHalves{&kernels_}, frame, block, patches);
+  if (is_float8(input_.type))
+    return pack_with(CopyFloat8{float8_values(input_.type)}, frame, block, patches);
   const std::uint8_t sign_bit = input_.type == DType::i8 ? 0x80 : 0;
   const auto padding = static_cast<std::uint8_t>(conv_.input_zero_point + sign_bit);
   if (shape_.terms_per_word == 4)

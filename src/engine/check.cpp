@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "core/elements.h"
+#include "core/float8.h"
 #include "engine/check_bounds.h"
 #include "graph/infer.h"
 #include "plan/branches.h"
@@ -95,31 +96,35 @@ class Reference {
   /// graph's own rounding errors pick one there, and both are right.
   std::vector<bool> ties(const Layer& layer, const View& output) const {
     std::vector<bool> marks;
-    const auto mark = [&](const Tensor& quantized, const Tensor& scales) {
+    const auto mark = [&](const Tensor& quantized, const Tensor& scales, DType type) {
       if (quantized.size() != find(output)->size() || scales.size() != 1) return;
       const std::vector<float> reals = to_floats(quantized);
       const float scale = to_floats(scales).front();
       marks.resize(reals.size());
-      for (std::size_t i = 0; i < reals.size(); ++i) {
-        const double quotient = double{reals[i]} / scale;
-        if (std::abs(quotient - std::floor(quotient) - 0.5) < kTieWidth) marks[i] = true;
-      }
+      for (std::size_t i = 0; i < reals.size(); ++i)
+        if (is_near_tie(double{reals[i]} / scale, type)) marks[i] = true;
     };
     const std::vector<NodeId> nodes = quantizations_near_ties(layer);
     for (const NodeId node : nodes)
       mark(as_computed(graph_.name(graph_.output(node)),
                        values_.at(graph_.name(graph_.input(node, 0)))),
-           values_.at(graph_.name(graph_.input(node, 1))));
+           values_.at(graph_.name(graph_.input(node, 1))), graph_.type(graph_.output(node)));
     // The graph has a Quantize that was moved only for another tensor.
     if (const auto moved = derivations_.find(output.value);
         !nodes.empty() && moved != derivations_.end() &&
         graph::is<graph::Quantize>(moved->second.op))
-      if (const auto inputs = inputs_of(moved->second)) mark(inputs->at(0), inputs->at(1));
+      if (const auto inputs = inputs_of(moved->second))
+        mark(inputs->at(0), inputs->at(1), output.type);
     return marks;
   }
 
  private:
   static constexpr double kTieWidth = 255 * 2 * std::numeric_limits<float>::epsilon();
+
+  static bool is_near_tie(double quotient, DType type) {
+    if (is_float8(type)) quotient /= float8_step(type, static_cast<float>(std::abs(quotient)));
+    return std::abs(quotient - std::floor(quotient) - 0.5) < kTieWidth;
+  }
 
   /// The values from which one that a rewrite made can be computed.
   std::vector<std::string> sources_of(const std::string& name) const {
@@ -275,7 +280,7 @@ class Rig {
 
 /// What shows up an element that is never written: NaN, or a code far from the expected one.
 Tensor poison(DType type, std::int64_t elements, const Tensor* expected) {
-  if (graph::is_float(type))
+  if (graph::is_float(type) || is_float8(type))
     return from_floats(type, {elements},
                        std::vector(elements, std::numeric_limits<float>::quiet_NaN()));
   Tensor codes(type, {elements});

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/elements.h"
+#include "core/float8.h"
 #include "core/format.h"
 #include "core/overloaded.h"
 #include "plan/walk.h"
@@ -24,7 +25,7 @@ constexpr double kHalfFlipShare = kHalfTolerance * 64;
 
 bool has_low_precision(const plan::Layer& layer) {
   const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
-  bool low = conv && (conv->operand_type == DType::f16 ||
+  bool low = conv && (conv->operand_type == DType::f16 || is_float8(conv->operand_type) ||
                       (conv->operand_type == DType::f32 && conv->allow_tf32));
   for_each_view(layer, [&](const plan::View& view) { low = low || view.type == DType::f16; });
   return low;
@@ -65,7 +66,8 @@ double steepness(const plan::Curve& step) {
 /// The largest magnitude that each register can hold, where that follows from codes or a bounded
 /// function. It limits what a flip in one factor does to a product.
 std::vector<double> magnitudes(const plan::Layer& layer) {
-  const auto of_type = [](DType type) {
+  const auto of_type = [](DType type) -> double {
+    if (is_float8(type)) return largest_float8(type);
     return type == DType::u8 ? 255 : type == DType::i8 ? 128 : HUGE_VAL;
   };
   std::vector<double> most;
@@ -108,12 +110,18 @@ bool sums_floats(const plan::Layer& layer) {
 
 bool quantizes(const plan::Step& step) {
   const auto* round = std::get_if<plan::Round>(&step);
-  return round && is_integer_code(round->type);
+  return round && is_quantized(round->type);
 }
 
 double tolerance_of(const Bounds& bounds) {
   if (bounds.spread) return kSpreadTolerance;
   return bounds.low_precision ? kHalfTolerance : kFp32Tolerance;
+}
+
+/// Bounds::flip holds the widest step of an 8-bit float. A stored code shows which step applies.
+double flip_at(float magnitude, DType type, const Bounds& bounds) {
+  if (!is_float8(type) || bounds.roundings == 0) return bounds.flip;
+  return std::max(bounds.flip - float8_step(type, HUGE_VALF), 0.0) + float8_step(type, magnitude);
 }
 
 bool same_number(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
@@ -183,6 +191,7 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
       [&](const plan::Round& step) {
         const Bounds& x = registers[step.x];
         if (step.type == DType::f16) return Bounds{true, x.roundings, x.flip};
+        if (is_float8(step.type)) return stepped(x, x.flip + float8_step(step.type, HUGE_VALF));
         return stepped(x, std::floor(x.flip) + 1);
       }};
   for (const plan::Step& step : layer.epilogue.steps)
@@ -230,11 +239,13 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
     }
     result.largest_difference = std::max(result.largest_difference, difference);
     const double noise = codes ? 0 : 2 * tolerance * std::max<double>(typical, std::abs(wanted[i]));
+    const double flip =
+        flip_at(std::max(std::abs(found[i]), std::abs(wanted[i])), actual.type(), bounds);
     if (bounds.spread)
-      squared_error += std::pow(std::max(difference - bounds.flip, 0.0), 2);
+      squared_error += std::pow(std::max(difference - flip, 0.0), 2);
     else if (!codes && (bounds.roundings == 0 || difference <= noise))
       squared_error += difference * difference;
-    else if (difference > bounds.flip + noise)
+    else if (difference > flip + noise)
       ++beyond_a_flip;
     else
       ++(!ties.empty() && ties[i] ? result.ties : result.flipped);
@@ -246,6 +257,10 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
   if (not_numbers > 0)
     result.fault = formatted("{} of {} elements are unwritten, or NaN or infinite on one side only",
                              not_numbers, result.elements);
+  else if (beyond_a_flip > 0 && is_float8(actual.type()))
+    result.fault = formatted("{} of {} elements are off by more than a step of {}, by up to {:.3g}",
+                             beyond_a_flip, result.elements, to_string(actual.type()),
+                             result.largest_difference);
   else if (beyond_a_flip > 0)
     result.fault =
         formatted("{} of {} elements are off by up to {:.3g}{}; the bound is {:.3g}", beyond_a_flip,

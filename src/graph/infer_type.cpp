@@ -12,7 +12,8 @@ using Types = std::initializer_list<DType>;
 constexpr Types kFloats{DType::f32, DType::f16};
 constexpr Types kAllFloats{DType::f32, DType::f16, DType::bf16, DType::f64};
 constexpr Types kIndices{DType::i64, DType::i32};
-constexpr Types kFloatsAndCodes{DType::f32, DType::f16, DType::i8, DType::u8};
+constexpr Types kFloatsAndCodes{DType::f32, DType::f16,    DType::i8,
+                                DType::u8,  DType::f8e4m3, DType::f8e5m2};
 constexpr Types kWideNumbers{DType::f32, DType::f16, DType::f64, DType::i32, DType::i64};
 constexpr Types kNumbers{DType::f32, DType::f16, DType::f64, DType::i8,
                          DType::u8,  DType::i32, DType::i64};
@@ -98,7 +99,7 @@ struct TypeRules {
   DType operator()(const Reduce& op) const {
     with_indices();
     const bool picks = op.kind == Reduce::Kind::max || op.kind == Reduce::Kind::min;
-    return picks ? in[0].type : expect(in[0], kWideNumbers);
+    return picks && !is_float8(in[0].type) ? in[0].type : expect(in[0], kWideNumbers);
   }
 
   DType operator()(const ArgExtreme&) const {
@@ -150,7 +151,7 @@ struct TypeRules {
 
   DType operator()(const Cast& cast) const {
     const auto is_known = [&](DType type) {
-      return is_run_time_type(type) || (is_float(type) && !in[0].run_time);
+      return (is_run_time_type(type) && !is_float8(type)) || (is_float(type) && !in[0].run_time);
     };
     if (!is_known(in[0].type) || !is_known(cast.to))
       fail("it converts {} to {}; expected float32, float16, integers or booleans",
@@ -163,19 +164,28 @@ struct TypeRules {
     expect(in[1], kFloats);
     const bool has_zero_point = in.size() > 2;
     const DType type = quantize.output_type.value_or(has_zero_point ? in[2].type : DType::u8);
-    if (!is_integer_code(type)) fail("it quantizes to {}; expected int8 or uint8", to_string(type));
-    if (has_zero_point) expect(in[2], {type});
+    if (!is_quantized(type))
+      fail("it quantizes to {}; expected int8, uint8, float8e4m3 or float8e5m2", to_string(type));
+    if (has_zero_point) expect_zero_point(type);
     return type;
   }
 
   DType operator()(const Dequantize& dequantize) const {
-    expect(in[0], {DType::i8, DType::u8, DType::i32});
+    expect(in[0], {DType::i8, DType::u8, DType::f8e4m3, DType::f8e5m2, DType::i32});
     expect(in[1], kFloats);
-    if (in.size() > 2) expect(in[2], {in[0].type});
+    if (in.size() > 2) expect_zero_point(in[0].type);
     const DType type = dequantize.output_type.value_or(in[1].type);
     if (!is_one_of(type, kFloats))
       fail("it dequantizes to {}; expected float32 or float16", to_string(type));
     return type;
+  }
+
+  void expect_zero_point(DType type) const {
+    expect(in[2], {type});
+    const std::optional<Tensor>& points = in[2].constant;
+    if (!is_float8(type) || !points) return;
+    for (const float point : to_floats(*points))
+      if (point != 0) fail("its zero point is {}; expected 0 for {}", point, to_string(type));
   }
 
   void expect_if_given(std::size_t number, Types types) const {

@@ -356,6 +356,7 @@ struct Quantize {
   static constexpr Signature kSignature{"QuantizeLinear", 2, 3};
   std::int64_t axis = 1;
   std::optional<DType> output_type;  ///< If absent, the zero point's type, else u8.
+  bool saturate = true;  ///< Otherwise an 8-bit float overflows to infinity, or E4M3 to NaN.
 };
 
 /// codes, scale, optional zero point.

@@ -18,6 +18,8 @@ Quantization quantization_of(const Graph& graph, NodeId node) {
   const ValueId reals = quantizes ? graph.input(node, 0) : graph.output(node);
 
   Quantization result{.code_type = graph.type(codes), .real_type = graph.type(reals)};
+  if (quantizes && is_float8(result.code_type))
+    result.saturates = graph.op<Quantize>(node).saturate;
   result.scales = to_floats(parameter(graph.input(node, 1)));
   for (const float scale : result.scales) {
     if (!std::isfinite(scale) || (quantizes && scale == 0))

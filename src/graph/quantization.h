@@ -11,11 +11,12 @@ namespace qfuse::graph {
 
 /// real = (code - zero_point) * scale.
 struct Quantization {
-  DType code_type = DType::i8;  ///< i8, u8 or, for a Dequantize, i32.
+  DType code_type = DType::i8;  ///< See is_quantized(); for a Dequantize, also i32.
   DType real_type = DType::f32;
   std::optional<std::size_t> axis;        ///< Absent when there is one scale for the whole tensor.
   std::vector<float> scales;              ///< Finite. A Quantize's are not zero.
-  std::vector<std::int32_t> zero_points;  ///< As many as scales.
+  std::vector<std::int32_t> zero_points;  ///< As many as scales. 0 for 8-bit floats.
+  bool saturates = true;                  ///< Only a Quantize to 8-bit floats may not.
 
   bool per_tensor() const { return !axis; }
   auto operator<=>(const Quantization&) const = default;

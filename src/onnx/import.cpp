@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/elements.h"
 #include "core/files.h"
 #include "graph/infer.h"
 #include "graph/verify.h"
@@ -95,7 +96,7 @@ class Importer {
   }
 
   static void check_port_type(DType type) {
-    if (!graph::is_run_time_type(type))
+    if (!graph::is_run_time_type(type) || is_float8(type))
       unsupported("it is {}; expected float32, float16, int8, uint8, int32, int64 or bool",
                   to_string(type));
   }

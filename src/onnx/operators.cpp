@@ -133,7 +133,7 @@ struct Attributes {
 
   void operator()(Quantize& op) {
     quantization(op);
-    access.ignore("saturate");
+    access("saturate", op.saturate);
     access.only("precision", {0, type_code(DType::f32)});
   }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <string_view>
 
@@ -6,6 +7,7 @@
 
 // The operator form of quantization: ONNX's own, and that of ONNX Runtime's domain com.microsoft.
 // Most take each tensor as three inputs in a row: codes, scale and optional zero point.
+// Also ModelOpt's own Q/DQ for E4M3.
 
 namespace qfuse::onnx {
 namespace {
@@ -161,6 +163,32 @@ void as_standard(Translation& node) {
   node.define(op, node.inputs_for(op));
 }
 
+/// ModelOpt's pair has no axis along which further scales could run.
+ValueId modelopt_scale(const Translation& node) {
+  if (node.input_count() != 2) unsupported("it has {} inputs; expected 2", node.input_count());
+  if (const Tensor* scale = node.graph().constant(node.input(1)); scale && scale->size() != 1)
+    unsupported("it has {} scales; expected one", scale->size());
+  return node.input(1);
+}
+
+void modelopt_quantize(Translation& node) {
+  node.define(Quantize{.output_type = DType::f8e4m3}, {node.input(0), modelopt_scale(node)});
+}
+
+/// The file declares the codes as uint8, so stored ones need their true type.
+void modelopt_dequantize(Translation& node) {
+  ValueId codes = node.input(0);
+  if (const Tensor* stored = node.graph().constant(codes); stored && stored->type() == DType::u8) {
+    Tensor retyped(DType::f8e4m3, stored->shape());
+    std::ranges::copy(stored->bytes(), retyped.bytes().begin());
+    codes = node.constant(retyped);
+  }
+  if (node.type(codes) != DType::f8e4m3)
+    unsupported("it reads {}; expected stored codes, or those of a TRT_FP8QuantizeLinear",
+                to_string(node.type(codes)));
+  node.define(Dequantize{}, {codes, modelopt_scale(node)});
+}
+
 }  // namespace
 
 Translator find_quantized_operator(const proto::NodeProto& node) {
@@ -186,6 +214,10 @@ Translator find_quantized_operator(const proto::NodeProto& node) {
       {"QuantizeLinear", as_standard<Quantize>},
   };
   const bool is_standard = is_standard_domain(node.domain());
+  if (is_standard || node.domain() == "trt") {
+    if (node.op_type() == "TRT_FP8QuantizeLinear") return modelopt_quantize;
+    if (node.op_type() == "TRT_FP8DequantizeLinear") return modelopt_dequantize;
+  }
   if (!is_standard && node.domain() != "com.microsoft") return nullptr;
   const Translators& translators = is_standard ? kStandard : kMicrosoft;
   const auto found = translators.find(node.op_type());

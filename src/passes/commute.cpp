@@ -26,6 +26,8 @@ bool commutes(const Graph& graph, NodeId qdq, NodeId selector, Remarks& remarks)
   if (is<MaxPool>(graph.node(selector).op) && quantization.scales.front() <= 0)
     return decline("has a scale that is not positive, so the largest code is not the largest value",
                    "use a positive scale");
+  if (is<MaxPool>(graph.node(selector).op) && !quantization.saturates)
+    return decline("does not saturate, so the largest value may get no code", "set saturate=1");
   return true;
 }
 

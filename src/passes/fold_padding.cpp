@@ -22,13 +22,13 @@ namespace {
 /// No element of `value` is below this.
 double least_element(const Graph& graph, ValueId value) {
   if (graph.producer<Relu>(value)) return 0;
-  if (!is_integer_code(graph.type(value))) return -HUGE_VAL;
+  if (!is_quantized(graph.type(value))) return -HUGE_VAL;
   const std::optional<NodeId> quantize = graph.producer<Quantize>(value);
   if (quantize && graph.producer<Relu>(graph.input(*quantize, 0)))
     if (const Quantization codes = quantization_of(graph, *quantize);
         codes.per_tensor() && codes.scales.front() > 0)
       return codes.zero_points.front();
-  return code_range(graph.type(value)).lowest;
+  return is_float8(graph.type(value)) ? -HUGE_VAL : code_range(graph.type(value)).lowest;
 }
 
 /// One convolution or pool, and the Pad before it.

@@ -15,7 +15,7 @@ namespace {
 bool no_back_end_runs(const Graph& graph, NodeId node) {
   const auto is_activation = [&](ValueId value) {
     const DType type = graph.type(value);
-    return type == DType::f32 || type == DType::f16 || is_integer_code(type);
+    return type == DType::f32 || type == DType::f16 || is_quantized(type);
   };
   const Op& op = graph.node(node).op;
   const bool runs = is_unary(op) || is_binary(op) || is_reshape(op) || has_weights(op) ||
@@ -35,7 +35,7 @@ ValueId stored_weights(const Graph& graph, NodeId node, Remarks& remarks) {
     source = graph.producer(graph.input(*source, 0));
   if (!source || !is<Dequantize>(graph.node(*source).op)) return weights;
   const ValueId codes = graph.input(*source, 0);
-  if (!is_integer_code(graph.type(codes))) return weights;
+  if (!is_quantized(graph.type(codes))) return weights;
   if (graph.output(*source) == weights) return codes;
   remarks.missed(
       {{graph.node(*source).name, graph.node(node).name},

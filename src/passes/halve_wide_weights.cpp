@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "core/elements.h"
 #include "core/format.h"
 #include "graph/infer.h"
 #include "graph/interpreter.h"
@@ -64,6 +65,7 @@ void halve_wide_weights(Graph& graph, Remarks& remarks) {
       continue;
     const SummedAxes axes = summed_axes(product.op);
     const Quantization parameters = quantization_of(graph, *weights);
+    if (is_float8(parameters.code_type) || is_float8(graph.type(graph.input(*input, 0)))) continue;
     if (parameters.axis && std::cmp_not_equal(*parameters.axis, 1 - axes.weights)) continue;
     const std::optional<Tensor> codes =
         halved_codes(*graph.constant(graph.input(*weights, 0)), parameters, axes.weights);

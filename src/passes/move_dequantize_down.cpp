@@ -20,7 +20,7 @@ namespace {
 /// The code that `dequantize` turns into `number`, if there is one.
 std::optional<Tensor> code_for(const Graph& graph, NodeId dequantize, const Tensor& number) {
   Tensor code(graph.type(graph.input(dequantize, 0)), {});
-  if (!is_integer_code(code.type())) return std::nullopt;
+  if (!is_quantized(code.type())) return std::nullopt;
   for (int bits = 0; bits < 256; ++bits) {
     code.values<std::uint8_t>().front() = static_cast<std::uint8_t>(bits);
     if (converted(graph, dequantize, code) == number) return code;

@@ -73,7 +73,7 @@ void rearrange_weight_codes(Graph& graph, Remarks& /*remarks*/) {
     const ValueId floats = graph.input(node, 0);
     const std::optional<NodeId> dequantize = graph.producer<Dequantize>(floats);
     if (dequantize && !graph.is_run_time(floats) && element_count(graph.shape(floats)) > 0 &&
-        is_integer_code(graph.type(graph.input(*dequantize, 0))))
+        is_quantized(graph.type(graph.input(*dequantize, 0))))
       swap(graph, *dequantize, node);
   }
 }

@@ -105,7 +105,8 @@ struct Power {
 };
 
 /// To i8 or u8: the code saturate(round_half_even(x) + zero_point), and code 0 for a NaN.
-/// To f16: the nearest half. Either way the register holds the result as a float.
+/// To an 8-bit float: round_to_float8(). To f16: the nearest half.
+/// The register holds the result as a float.
 struct Round {
   Register x;
   DType type;
@@ -185,7 +186,7 @@ struct Epilogue {
   std::vector<Step> steps{Source{}};
 
   /// The register stored to each of Layer::outputs. A half output rounds it to nearest even;
-  /// an i32 or i64 output truncates it; for i8 or u8 it must hold a code of that type.
+  /// an i32 or i64 output truncates it; for a type of one byte it must hold a value of that type.
   std::vector<Register> results;
 
   Register add(Step step) {

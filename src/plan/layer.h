@@ -32,12 +32,13 @@ struct Window {
 ///
 /// On codes, the epilogue's Source is the exact INT32 sum of (x - input_zero_point) * (w - its zero
 /// point) over the taps inside the input, rounded to the nearest float. On floats, it is the sum of
-/// x * w, accumulated in FP32 in any order. Bias and scales are the epilogue's work.
+/// x * w, accumulated in FP32 in any order; tensor cores keep fewer bits of a sum of 8-bit floats.
+/// Bias and scales are the epilogue's work.
 struct Convolution {
   Window window;
   std::int64_t groups = 1;
 
-  /// What the input is multiplied as: i8, u8, f16 or f32.
+  /// What the input is multiplied as: i8, u8, an 8-bit float, f16 or f32.
   DType operand_type = DType::f32;
   std::int32_t input_zero_point = 0;
   bool allow_tf32 = false;
@@ -50,7 +51,7 @@ struct Convolution {
   // The rest is set only in alternatives that a back end has priced (see Backend::price).
 
   /// Where Layer::input holds floats of another type than operand_type, the layer converts them:
-  /// to a code by Divide{input_scale} and Round, to a half by rounding.
+  /// to 8 bits by Divide{input_scale} and Round, to a half by rounding.
   float input_scale = 1;
   bool input_passes_through_half = false;  ///< It is rounded to a half before that Divide.
   /// A max-pool over the epilogue's single result. The epilogue then has no operands, and the
@@ -132,7 +133,7 @@ using Operation =
     std::variant<Convolution, Pooling, Pyramid, Pointwise, Resampling, Separable, Parallel,
                  Excitation, Reduction, Ranking, Gather, MatrixProduct, Integers>;
 
-/// One kernel launch. Views are f32, f16, i8, u8 or, but for convolutions, i32 or i64; none is
+/// One kernel launch. Views are f32, f16, quantized or, but for convolutions, i32 or i64; none is
 /// empty. The input, operands and outputs have the same batch extent; operands and outputs have the
 /// same extents throughout, but for a MatrixProduct or Reduction's own operand, and the channels of
 /// parallel branches.

@@ -38,8 +38,8 @@ struct Tint {
   std::string_view light;
 };
 
-constexpr std::array kTints{Tint{"int8", "#1b7a43", "#eef8f1"}, Tint{"fp16", "#1f62b8", "#eef4fd"},
-                            Tint{"fp32", "#b35a00", "#fff5e9"}};
+constexpr std::array kTints{Tint{"int8", "#1b7a43", "#eef8f1"}, Tint{"fp8", "#7a3fb0", "#f6f0fc"},
+                            Tint{"fp16", "#1f62b8", "#eef4fd"}, Tint{"fp32", "#b35a00", "#fff5e9"}};
 constexpr Tint kGrey{"other", "#646c76", "#f3f4f6"};
 
 const Tint& tint_of(std::string_view precision) {

@@ -38,6 +38,8 @@ std::vector<Case> cases() {
     {"large_plane", {.batch = 2, .channels = 32, .hidden = 8, .size = {1, 112, 112}, .input = {f16}, .averaged = TensorCase{}, .gate = {f16}}},
     {"small_plane", {.batch = 32, .channels = 1152, .hidden = 48, .size = {1, 7, 7}, .input = {f16}, .averaged = TensorCase{}, .gate = {f16}}},
     {"wide_products", {.batch = 9, .channels = 960, .hidden = 240, .size = {1, 5, 3}, .averaged = TensorCase{}}, 75},
+    {"fp8", {.batch = 2, .channels = 38, .hidden = 10, .size = {1, 5, 7}, .input = {f32}, .averaged = TensorCase{f8e4m3}, .pooled = {f8e4m3}, .activated = {f8e4m3},
+             .epilogue = {.outputs = {{f32}}}}},
     {"zero_points", {.batch = 3, .channels = 72, .hidden = 6, .size = {3, 13, 11}, .input = {u8, 120}, .pooled = {u8, 131}, .activated = {i8, -20}, .gate = {i8},
                      .epilogue = {.residual = TensorCase{u8, 9}, .relu = true, .outputs = {{u8, 7}, {f16}}}}, 120},
     {"unaligned", {.batch = 2, .channels = 131, .hidden = 17, .size = {1, 3, 3}, .input = {f32, 0, kFirst}, .averaged = TensorCase{i8, 5, kUnaligned},

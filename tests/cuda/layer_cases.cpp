@@ -212,6 +212,27 @@ std::vector<LayerCase> general_cases() {
     {"add", "pointwise", pointwise({.batch = 3, .channels = 48, .size = {2, 3, 5}, .epilogue = {.residual = TensorCase{u8, 9}, .outputs = {{f16, 0, kFirst}, {i8, -3}}}})},
   };
 }
+
+std::vector<LayerCase> float8_cases() {
+  constexpr DType e4m3 = f8e4m3;
+  constexpr DType e5m2 = f8e5m2;
+  return {
+    {"fp8", "window", conv({.batch = 3, .channels = 72, .filters = 70, .size = {1, 15, 18}, .window = k3x3, .input = {e4m3},
+                            .epilogue = {.residual = TensorCase{e4m3}, .relu = true, .outputs = {{e4m3}, {f32}}}}), 4},
+    {"fp8_promoted", "window", conv({.batch = 4, .channels = 640, .filters = 64, .size = {1, 13, 11}, .window = k3x3, .input = {e4m3}, .epilogue = {.outputs = {{f32}}}}), 2},
+    {"e5m2_promoted", "implicit_gemm", conv({.batch = 3, .channels = 384, .filters = 96, .size = {1, 21, 19}, .window = k3x3Stride2, .input = {e5m2},
+                                             .epilogue = {.residual = TensorCase{f16}, .outputs = {{e5m2}, {f16}}}}), 2},
+    {"fp8_pooled", "stem", conv({.batch = 2, .channels = 3, .filters = 64, .size = {1, 50, 64}, .window = k7x7Stride2, .input = {e4m3, 0, kFirst},
+                                 .epilogue = {.outputs = {{e4m3}}}, .converts_from = f32, .max_pool = k3x3Stride2}), 3},
+    {"fp8", "depthwise", conv({.batch = 3, .channels = 37, .filters = 37, .groups = 37, .size = {1, 13, 11}, .window = k3x3, .input = {e4m3}, .epilogue = residual_of(e4m3)}), 2},
+    {"fp8", "separable", separable({{.batch = 2, .channels = 45, .filters = 45, .groups = 45, .size = {1, 13, 11}, .window = k3x3, .input = {e4m3}, .epilogue = relu_to(e4m3)},
+                                    40, {.outputs = {{e4m3}, {f32}}}}), 2},
+    {"fp8", "planar", conv({.batch = 2, .channels = 5, .filters = 5, .groups = 5, .size = {1, 19, 23}, .window = k3x3, .input = {e4m3, 0, kFirst},
+                            .epilogue = {.outputs = {{f32, 0, kFirst}}}, .converts_from = f32})},
+    {"fp8", "general", conv({.batch = 2, .channels = 9, .filters = 7, .size = {1, 11, 8}, .window = k3x3, .input = {e5m2, 0, kUnaligned}, .epilogue = residual_of(e4m3)})},
+    {"fp8", "pyramid", pyramid({.channels = 21, .size = {1, 7, 6}, .input = {e4m3}, .epilogue = {.outputs = {{e4m3}, {e4m3}}}}, {{0, 1, 1}, {0, 2, 2}})},
+  };
+}
 // clang-format on
 
 }  // namespace
@@ -220,7 +241,7 @@ std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
   for (const auto& cases :
        {window_cases(), implicit_gemm_cases(), stem_cases(), grouped_cases(), parallel_cases(),
-        depthwise_cases(), planar_cases(), resampling_cases(), general_cases()})
+        depthwise_cases(), planar_cases(), resampling_cases(), general_cases(), float8_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

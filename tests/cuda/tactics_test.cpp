@@ -1,12 +1,14 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <set>
 #include <sstream>
 #include <tuple>
 
 #include "core/elements.h"
+#include "core/float8.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "cuda/layer_cases.h"
@@ -74,8 +76,12 @@ void expect_agreement(const plan::Layer& layer, const Tensor& actual, const Tens
   if (is_integer_code(operands) || is_integer_code(actual.type())) {
     EXPECT_EQ(test::difference(actual, expected), "");
   } else {
-    const bool reduced = operands == DType::f16 || (conv != nullptr && conv->allow_tf32);
-    EXPECT_LE(test::relative_l2(actual, expected), reduced ? 2e-3 : 1e-5);
+    const bool reduced =
+        operands == DType::f16 || (conv != nullptr && (conv->allow_tf32 || is_float8(operands)));
+    const double bound = reduced ? 2e-3 : 1e-5;
+    // An error of `bound` moves the share bound / step of 8-bit floats by a whole step.
+    EXPECT_LE(test::relative_l2(actual, expected),
+              is_float8(actual.type()) ? std::sqrt(bound * float8_step(actual.type(), 1)) : bound);
   }
 }
 
@@ -120,6 +126,18 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
         expect_agreement(layer_, actual[i], expected[i]);
     }
   }
+}
+
+TEST(Float8, CompilesForAGpuWithoutItsConversions) {
+  const plan::Layer layer =
+      test::random_convolution({.channels = 8,
+                                .filters = 8,
+                                .input = {DType::f8e4m3},
+                                .epilogue = {.outputs = {{DType::f8e4m3}, {DType::f8e5m2}}}})
+          .layers.front();
+  const Target target = Target::typical(75);
+  EXPECT_THAT(compile_cubin(find_candidates(layer, target).tactics.at(0)->source(layer), target),
+              testing::StartsWith("\177ELF"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Layers, EveryTactic, testing::ValuesIn(test::layer_cases()),

@@ -7,6 +7,7 @@ Needs nvidia-modelopt with its ONNX packages, and onnxscript. From the repositor
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import modelopt.onnx.quantization
 import modelopt.torch.quantization
@@ -77,20 +78,27 @@ def frozen(network: nn.Module) -> nn.Module:
     return network
 
 
-def calibrated_by_modelopt() -> nn.Module:
-    tool = modelopt.torch.quantization
-    return tool.quantize(
-        conditioned_network(), tool.INT8_DEFAULT_CFG, lambda network: network(calibration_data())
+def calibrated_by_modelopt(settings: dict[str, Any]) -> nn.Module:
+    return modelopt.torch.quantization.quantize(
+        conditioned_network(), settings, lambda network: network(calibration_data())
     )
 
 
-def quantize_with_modelopt(name: str) -> None:
+def wide_network() -> nn.Module:
+    """ModelOpt's ONNX quantizer gives no FP8 to layers as narrow as those of network.py."""
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 32, 3, stride=4), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Conv2d(32, 32, 1))
+
+
+def quantize_with_modelopt(float_name: str, name: str, mode: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "float.onnx"), Path(folder, "quantized.onnx")
-        source.write_bytes((FILES / "torchscript_float.onnx").read_bytes())
+        source.write_bytes((FILES / f"{float_name}.onnx").read_bytes())
         modelopt.onnx.quantization.quantize(
             str(source),
             calibration_data=calibration_data().numpy(),
+            quantize_mode=mode,
             calibration_eps=["cpu"],
             output_path=str(result),
         )
@@ -104,8 +112,12 @@ def main() -> None:
     export(prepared_for_training(), "torchscript_fake_quantize", dynamo=False)
     export(frozen(prepared_for_training()), "dynamo", dynamo=True)
     export(frozen(prepared_for_training()), "dynamo_unoptimized", dynamo=True, optimize=False)
-    export(calibrated_by_modelopt(), "modelopt_torch", dynamo=False)
-    quantize_with_modelopt("modelopt_onnx")
+    tool = modelopt.torch.quantization
+    export(calibrated_by_modelopt(tool.INT8_DEFAULT_CFG), "modelopt_torch", dynamo=False)
+    export(calibrated_by_modelopt(tool.FP8_DEFAULT_CFG), "fp8/modelopt_torch", dynamo=False)
+    quantize_with_modelopt("torchscript_float", "modelopt_onnx", "int8")
+    export(wide_network(), "fp8/modelopt_onnx", dynamo=False, opset_version=19)
+    quantize_with_modelopt("fp8/modelopt_onnx", "fp8/modelopt_onnx", "fp8")
 
 
 if __name__ == "__main__":

@@ -173,7 +173,7 @@ TEST_F(Import, DropoutIsAnIdentityUnlessItTrains) {
 
 TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
   initializer("scale", TensorProto::FLOAT, {}).add_float_data(1);
-  initializer("fp8", 17, {}).add_int32_data(0);
+  initializer("fp8", 18, {}).add_int32_data(0);
   initializer("nibble", 22, {}).add_int32_data(0);
   node("QuantizeLinear", "q8", {"x", "scale", "fp8"}, {"a"});
   node("Atanh", "gate", {"a"}, {"b"});
@@ -189,7 +189,7 @@ TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
   set_list(node("MaxPool", "argmax", {"i"}, {"j", "y"}), "kernel_shape", {2});
   const std::string message = error();
   for (const char* line :
-       {"QuantizeLinear 'q8': it quantizes to float8e4m3", "QuantizeLinear 'late8'",
+       {"QuantizeLinear 'q8': 'fp8': the element type float8e4m3fnuz", "QuantizeLinear 'late8'",
         "DequantizeLinear 'dq8'", "Atanh 'gate': the operator is not supported",
         "com.example::Relu 'foreign'", "Conv 'correlation': 'd' depends on an input",
         "Concat 'join': the attribute 'axis' is missing", "Relu 'odd': the attribute 'slope'",

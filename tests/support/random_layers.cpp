@@ -9,6 +9,7 @@
 #include "core/format.h"
 #include "core/math.h"
 #include "plan/choices/parallel.h"
+#include "support/run_plan.h"
 
 namespace qfuse::test {
 namespace {
@@ -31,6 +32,7 @@ struct Spread {
 
 /// The spread of random_inputs, less the zero point.
 Spread spread_of(DType type, std::int32_t zero_point) {
+  if (is_float8(type)) return {0, kFloat8Deviation};
   if (!is_integer_code(type)) return {};
   return {code_range(type).lowest + 127.5 - zero_point, kCodeDeviation};
 }
@@ -107,13 +109,13 @@ class LayerMaker {
     plan::Epilogue& epilogue = layer_.epilogue;
     // As in a lowered network, a lone output's scale is part of the first step where it can be.
     const bool gain_is_folded = description.outputs.size() == 1 && !description.residual &&
-                                !description.divide && is_integer_code(description.outputs[0].type);
+                                !description.divide && is_quantized(description.outputs[0].type);
     Register x = epilogue.add(normalise(source, channels, gain_is_folded ? kOutputGain : 1));
     if (description.residual) x = add_residual(*description.residual, extent, x);
     if (description.relu) x = epilogue.add(plan::Activate{x, plan::Activation::relu});
     for (const TensorCase& output : description.outputs) {
       Register result = x;
-      if (is_integer_code(output.type)) {
+      if (is_quantized(output.type)) {
         const float gain = kOutputGain * uniform(0.9F, 1.1F);
         if (description.divide)
           result = epilogue.add(plan::Divide{x, {1 / gain}});
@@ -210,7 +212,7 @@ plan::Convolution make_convolution(LayerMaker& maker, const ConvCase& descriptio
 
 /// What an epilogue stores to its only output, less the zero point.
 Spread spread_of(const EpilogueCase& epilogue) {
-  const double gain = is_integer_code(epilogue.outputs.front().type) ? kOutputGain : 1;
+  const double gain = is_quantized(epilogue.outputs.front().type) ? kOutputGain : 1;
   return epilogue.relu ? Spread{0.4 * gain, 0.6 * gain} : Spread{0, gain};
 }
 
@@ -247,7 +249,7 @@ plan::Plan random_convolution(const ConvCase& description) {
 
   plan::Convolution conv = make_convolution(maker, description);
   Spread input = spread_of(conv.operand_type, conv.input_zero_point);
-  if (description.converts_from && is_integer_code(conv.operand_type)) {
+  if (description.converts_from && is_quantized(conv.operand_type)) {
     conv.input_scale = 1 / kOutputGain;
     conv.input_passes_through_half = description.converts_through_half;
     input = {0, kOutputGain};
@@ -454,7 +456,7 @@ plan::Plan without_optional_fusions(plan::Plan plan) {
     Register x = 0;
     if (std::exchange(conv.input_passes_through_half, false))
       x = convert.epilogue.add(plan::Round{x, DType::f16});
-    if (is_integer_code(conv.operand_type)) {
+    if (is_quantized(conv.operand_type)) {
       x = convert.epilogue.add(plan::Divide{x, {std::exchange(conv.input_scale, 1)}});
       x = convert.epilogue.add(plan::Round{x, conv.operand_type, conv.input_zero_point});
     }

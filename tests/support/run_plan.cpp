@@ -96,8 +96,9 @@ std::vector<Tensor> random_inputs(const plan::Plan& plan, std::int64_t batch, st
         value = static_cast<float>(code_range(port.type).lowest + static_cast<std::int32_t>(code));
       }
     } else {
+      const float deviation = is_float8(port.type) ? kFloat8Deviation : 1;
       for_each_index(view_of(plan, port), batch,
-                     [&](std::int64_t index) { values[index] = normal(random); });
+                     [&](std::int64_t index) { values[index] = deviation * normal(random); });
     }
     inputs.push_back(from_floats(port.type, shape, values));
   }

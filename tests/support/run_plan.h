@@ -10,6 +10,9 @@
 
 namespace qfuse::test {
 
+/// Of random inputs that are 8-bit floats.
+constexpr float kFloat8Deviation = 50;
+
 enum class Codes : std::uint8_t {
   uniform,
   extreme,  ///< Only the lowest and the highest.

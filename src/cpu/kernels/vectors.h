@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "core/float8.h"
 #include "cpu/kernels/kernels.h"
 
 // `Simd` describes an instruction set:
@@ -13,8 +14,11 @@
 
 namespace qfuse::cpu {
 
+enum class E4m3 : std::uint8_t {};
+enum class E5m2 : std::uint8_t {};
+
 /// Moves vectors between registers and memory. Elements are float, uint16_t (the bits of a half),
-/// int8_t or uint8_t.
+/// int8_t, uint8_t, E4m3 or E5m2.
 template <class Simd>
 struct Vectors {
   using Floats = typename Simd::Floats;
@@ -62,18 +66,38 @@ struct Vectors {
     if constexpr (sizeof(Element) == 1) Simd::narrow(__builtin_convertvector(vector, Ints), to);
   }
 
+  static Floats load(const E4m3* from) { return load_float8(DType::f8e4m3, from); }
+  static Floats load(const E5m2* from) { return load_float8(DType::f8e5m2, from); }
+  static void store(Floats vector, E4m3* to) { store_float8(DType::f8e4m3, vector, to); }
+  static void store(Floats vector, E5m2* to) { store_float8(DType::f8e5m2, vector, to); }
+
   /// Calls `use` with the address's data as a pointer to its elements.
   template <class Use>
   static void with_elements(const TileAddress& address, Use use) {
     switch (address.type) {
       case DType::i8: return use(static_cast<std::int8_t*>(address.data));
       case DType::u8: return use(static_cast<std::uint8_t*>(address.data));
+      case DType::f8e4m3: return use(static_cast<E4m3*>(address.data));
+      case DType::f8e5m2: return use(static_cast<E5m2*>(address.data));
       case DType::f16: return use(static_cast<std::uint16_t*>(address.data));
       default: return use(static_cast<float*>(address.data));
     }
   }
 
  private:
+  [[gnu::noinline]] static Floats load_float8(DType type, const void* from) {
+    const float* values = float8_values(type);
+    float lanes[kLanes];
+    for (std::int64_t lane = 0; lane < kLanes; ++lane)
+      lanes[lane] = values[static_cast<const std::uint8_t*>(from)[lane]];
+    return read(lanes);
+  }
+
+  [[gnu::noinline]] static void store_float8(DType type, Floats vector, void* to) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      static_cast<std::uint8_t*>(to)[lane] = float_to_float8(type, vector[lane]);
+  }
+
   template <class Element>
   static Floats gather(const Element* from, std::int64_t stride, std::int64_t count) {
     Element elements[kLanes] = {};

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/elements.h"
 #include "core/error.h"
 #include "core/math.h"
 
@@ -125,13 +126,17 @@ class Translator {
 
   std::string operator()(const plan::Round& step) {
     if (step.type == DType::f16) return formatted("half_to_float(float_to_half(r{}))", step.x);
+    if (is_float8(step.type))
+      return formatted("round_to_float8<{}>(r{})", kernel_type(step.type), step.x);
     return formatted("saturate_code<{}>({})", kernel_type(step.type), shifted(step));
   }
 
   /// A store rounds and saturates by itself, so a final Round to its type leaves that to it.
+  /// But a store of E5M2 keeps infinities.
   std::string result(const plan::Epilogue& epilogue, plan::Register stored, DType type) {
     const auto* round = std::get_if<plan::Round>(&epilogue.steps[stored]);
-    if (round == nullptr || round->type != type) return formatted("r{}", stored);
+    if (round == nullptr || round->type != type || type == DType::f8e5m2)
+      return formatted("r{}", stored);
     return round->zero_point == 0 ? formatted("r{}", round->x) : shifted(*round);
   }
 
@@ -201,6 +206,8 @@ std::string_view kernel_type(DType type) {
   switch (type) {
     case DType::f32: return "Type::f32";
     case DType::f16: return "Type::f16";
+    case DType::f8e4m3: return "Type::e4m3";
+    case DType::f8e5m2: return "Type::e5m2";
     case DType::i8: return "Type::i8";
     case DType::u8: return "Type::u8";
     case DType::i32: return "Type::i32";

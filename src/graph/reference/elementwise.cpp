@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "core/elements.h"
 #include "core/error.h"
+#include "core/float8.h"
 #include "core/overloaded.h"
 #include "graph/reference/reference.h"
 
@@ -134,7 +136,27 @@ Tensor quantize(const Tensor& x, const Scaling& scaling, DType type) {
                            : quantize_to<std::uint8_t>(x, scaling, type);
 }
 
+Tensor quantize_to_float8(const Tensor& x, const Scaling& scaling, DType type, const Quantize& op) {
+  const float* scales = scaling.scales.values<float>().data();
+  const float overflow = float8_overflow(type);
+  const float beyond = type == DType::f8e5m2 ? HUGE_VALF : std::numeric_limits<float>::quiet_NaN();
+  return map_along<float, std::uint8_t>(
+      x, axis_of(scaling, x), type, [&](float value, std::int64_t i) {
+        const float quotient = value / scales[i];
+        return float_to_float8(type, !op.saturate && std::abs(quotient) >= overflow
+                                         ? std::copysign(beyond, quotient)
+                                         : round_to_float8(type, quotient));
+      });
+}
+
 Tensor dequantize(const Tensor& codes, const Scaling& scaling) {
+  if (is_float8(codes.type())) {
+    const float* scales = scaling.scales.values<float>().data();
+    const float* values = float8_values(codes.type());
+    return map_along<std::uint8_t, float>(
+        codes, axis_of(scaling, codes), DType::f32,
+        [&](std::uint8_t code, std::int64_t i) { return values[code] * scales[i]; });
+  }
   if (codes.type() == DType::i8) return dequantize_from<std::int8_t>(codes, scaling);
   if (codes.type() == DType::u8) return dequantize_from<std::uint8_t>(codes, scaling);
   return dequantize_from<std::int32_t>(codes, scaling);

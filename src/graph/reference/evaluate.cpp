@@ -163,6 +163,7 @@ struct Evaluator {
   }
 
   Tensor operator()(const Quantize& op) const {
+    if (is_float8(type)) return quantize_to_float8(floats(0), scaling(op.axis), type, op);
     return quantize(floats(0), scaling(op.axis), type);
   }
 

@@ -117,7 +117,7 @@ Tensor from_integers(DType type, const Shape& shape, const std::vector<std::int6
 }
 
 Tensor from_doubles(DType type, const Shape& shape, const std::vector<double>& values) {
-  if (!is_float(type)) {
+  if (!is_float(type) && !is_float8(type)) {
     std::vector<std::int64_t> integers(values.size());
     std::ranges::transform(values, integers.begin(), [&](double x) {
       return type == DType::boolean ? static_cast<std::int64_t>(x != 0) : truncated(x);

@@ -51,6 +51,7 @@ struct Scaling {
 Tensor quantize(const Tensor& x, const Scaling& scaling, DType type);
 
 /// Takes i8, u8 or i32.
+Tensor quantize_to_float8(const Tensor& x, const Scaling& scaling, DType type, const Quantize& op);
 Tensor dequantize(const Tensor& codes, const Scaling& scaling);
 
 // These take any type.

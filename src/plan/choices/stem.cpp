@@ -14,8 +14,7 @@ constexpr std::int64_t kMostStemChannels = 4;
 /// `conv` with the work of `layer`, if that is no more than it could do on its own input.
 std::optional<Convolution> converting(const Layer& layer, Convolution conv) {
   std::vector<Step> steps = layer.epilogue.steps;
-  if (is_integer_code(layer.input.type) &&
-      (steps.size() > 1 || layer.input.type != conv.operand_type))
+  if (is_quantized(layer.input.type) && (steps.size() > 1 || layer.input.type != conv.operand_type))
     return std::nullopt;
   if (steps.size() == 1) return conv;
   if (const auto* cast = std::get_if<Round>(&steps[1]); cast && cast->type == DType::f16) {

@@ -80,7 +80,7 @@ void set_weight_codes(Convolution& conv, const Tensor& codes,
                       const std::vector<std::int32_t>& zero_points) {
   const bool symmetric = std::ranges::count(zero_points, 0) == std::ssize(zero_points);
   conv.weights = codes;
-  if (symmetric && codes.type() == DType::i8) return;
+  if (symmetric && codes.type() != DType::u8) return;
 
   Tensor centred(DType::i8, codes.shape());
   std::int8_t* next = centred.values<std::int8_t>().data();
@@ -122,15 +122,21 @@ std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
         formatted("its weights have scales along axis {}, which is summed over", *weights.axis),
         formatted("quantize the weights per tensor, or along axis {}", layout.filter_axis)};
 
+  const DType type = input.quantization->code_type;
+  if (weights.code_type != type && (is_float8(type) || is_float8(weights.code_type)))
+    return Obstacle{formatted("its input is {}, but its weights are {}", to_string(type),
+                              to_string(weights.code_type)),
+                    "quantize both to one type"};
+
   const Tensor codes = pack(constant_value(graph, graph.input(*dequantize, 0)), layout);
   weights.zero_points.resize(layout.filters, weights.zero_points.front());
-  if (sum_can_overflow(codes, weights.zero_points, *input.quantization))
+  if (!is_float8(type) && sum_can_overflow(codes, weights.zero_points, *input.quantization))
     return Obstacle{
         formatted("a sum of its {} products could overflow INT32", codes.size() / layout.filters),
         "split it along its input channels and add the parts"};
 
   auto& conv = std::get<Convolution>(head.operation);
-  conv.operand_type = input.quantization->code_type;
+  conv.operand_type = type;
   conv.input_zero_point = input.quantization->zero_points.front();
   set_weight_codes(conv, codes, weights.zero_points);
   head.input = input.value;

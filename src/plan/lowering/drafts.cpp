@@ -23,7 +23,7 @@ View named(View view, std::string value) {
 }
 
 bool layers_can_hold(DType type) {
-  return type == DType::f32 || type == DType::f16 || is_integer_code(type);
+  return type == DType::f32 || type == DType::f16 || is_quantized(type);
 }
 
 bool has_exact_source(const Layer& layer) {

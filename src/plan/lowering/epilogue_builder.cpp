@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <utility>
 
 #include "core/elements.h"
+#include "core/float8.h"
 #include "core/overloaded.h"
 
 namespace qfuse::plan {
@@ -106,7 +108,7 @@ std::optional<Channelwise> pass_scale(Formula::Bend& bend, const Channelwise& sc
 /// Drops the bounds of a clamp that rounding to these codes enforces anyway.
 void leave_to_saturation(Formula& x, const graph::Quantization& parameters) {
   auto* clamped = std::get_if<Formula::Clamped>(&x.bend);
-  if (!clamped) return;
+  if (!clamped || is_float8(parameters.code_type)) return;
   const auto [lowest, highest] = code_range(parameters.code_type);
   const auto [least_zero, most_zero] = std::ranges::minmax(parameters.zero_points);
   if (std::rint(clamped->lowest) + most_zero <= lowest) clamped->lowest = -HUGE_VAL;
@@ -246,6 +248,7 @@ Formula EpilogueBuilder::round_to_half(const Formula& x) {
 
 Formula EpilogueBuilder::quantize(const Formula& x, const graph::Quantization& parameters) {
   Register quotient = emit_quotient(x, parameters);
+  if (is_float8(parameters.code_type)) return exactly(emit_float8(quotient, parameters));
   const std::vector<std::int32_t>& zero_points = parameters.zero_points;
   if (all_equal(zero_points, zero_points.front()))
     return exactly(epilogue_.add(Round{quotient, parameters.code_type, zero_points.front()}),
@@ -347,6 +350,19 @@ Register EpilogueBuilder::emit_quotient(const Formula& x, const graph::Quantizat
     if (!x.literal || !may_often_tie(scaled)) return emit_folded(scaled);
   }
   return epilogue_.add(Divide{emit(x), narrowed(divisor)});
+}
+
+Register EpilogueBuilder::emit_float8(Register quotient, const graph::Quantization& parameters) {
+  const DType type = parameters.code_type;
+  const Register rounded = epilogue_.add(Round{quotient, type});
+  if (parameters.saturates) return rounded;
+  const Register magnitude = epilogue_.add(Unary{quotient, Unary::Function::magnitude});
+  const Register overflow = epilogue_.add(Constant{{float8_overflow(type)}});
+  const Register fits = epilogue_.add(Binary{magnitude, overflow, Binary::Function::less});
+  const Register beyond = type == DType::f8e5m2
+                              ? epilogue_.add(Affine{quotient, {HUGE_VALF}, {0}})
+                              : epilogue_.add(Constant{{std::numeric_limits<float>::quiet_NaN()}});
+  return epilogue_.add(Select{fits, rounded, beyond});
 }
 
 Epilogue EpilogueBuilder::finish(const std::vector<Register>& results) const {

@@ -119,6 +119,7 @@ class EpilogueBuilder {
   Register emit_bend(Register sum, const Formula::Bend& bend);
   Register emit_clamp(Register x, double lowest, double highest);
   Register emit_quotient(const Formula& x, const graph::Quantization& parameters);
+  Register emit_float8(Register quotient, const graph::Quantization& parameters);
 
   Epilogue epilogue_;
   bool source_is_exact_;

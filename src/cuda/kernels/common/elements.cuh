@@ -53,6 +53,9 @@ INLINE float load_float(const void* tensor, const Element& at) {
     return static_cast<const float*>(tensor)[offset_of<kView>(at)];
   else if constexpr (kView.type == Type::f16)
     return half_to_float(static_cast<const unsigned short*>(tensor)[offset_of<kView>(at)]);
+  else if constexpr (is_float8(kView.type))
+    return float8_to_float<kView.type>(
+        static_cast<const unsigned char*>(tensor)[offset_of<kView>(at)], 0);
   else
     return static_cast<const IntegerOf<kView.type>*>(tensor)[offset_of<kView>(at)];
 }
@@ -63,6 +66,9 @@ INLINE void store_float(void* tensor, const Element& at, float value) {
     static_cast<float*>(tensor)[offset_of<kView>(at)] = value;
   else if constexpr (kView.type == Type::f16)
     static_cast<unsigned short*>(tensor)[offset_of<kView>(at)] = float_to_half(value);
+  else if constexpr (is_float8(kView.type))
+    static_cast<unsigned char*>(tensor)[offset_of<kView>(at)] =
+        pack_float8<kView.type>({value, 0, 0, 0});
   else if constexpr (is_code(kView.type))
     static_cast<unsigned char*>(tensor)[offset_of<kView>(at)] =
         pack_codes<kView.type>({value, 0, 0, 0});

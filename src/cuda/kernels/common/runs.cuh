@@ -26,6 +26,8 @@ struct Run {
       return __uint_as_float(words[index]);
     } else if constexpr (kType == Type::f16) {
       return half_to_float(bits<kType>(index));
+    } else if constexpr (is_float8(kType)) {
+      return float8_to_float<kType>(words[index / 4], index % 4);
     } else {
       // The byte becomes the mantissa of 2^23, which avoids the slow conversion unit.
       constexpr unsigned kSigns = kType == Type::i8 ? 0x80808080 : 0;
@@ -44,6 +46,8 @@ struct Run {
     } else if constexpr (kType == Type::f16) {
       words[first / 2] = pack_halves(values[0], values[1]);
       words[first / 2 + 1] = pack_halves(values[2], values[3]);
+    } else if constexpr (is_float8(kType)) {
+      words[first / 4] = pack_float8<kType>(values);
     } else {
       words[first / 4] = pack_codes<kType>(values);
     }

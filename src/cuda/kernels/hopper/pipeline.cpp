@@ -27,6 +27,7 @@ class PipelineTactic final : public Tactic {
         .integer("kTeamGroups", schedule_.crew.groups)
         .integer("kFragments", schedule_.crew.fragments)
         .integer("kChunkBytes", schedule_.chunk_bytes)
+        .integer("kSummedLoads", schedule_.summed_loads)
         .integer("kSlabTaps", schedule_.slab_taps)
         .integer("kInputStages", schedule_.input_stages)
         .integer("kWeightStages", schedule_.weight_stages)

@@ -51,6 +51,10 @@ struct Pipeline {
   /// sums.
   static constexpr int kOwnedWarps = kTeamWarps / kSplit, kSumQuads = kFragments * kTileFilters / 8;
 
+  /// A long sum of FP8 products is taken in pieces of kSummedLoads, which are added in FP32.
+  static constexpr bool kPromotes = kSummedLoads < kLoads;
+  static constexpr int kSums = kFragments * kTileFilters / 2;
+
   struct Shared {
     char inputs[kInputStages][ceil_div(kLoadBytes, 1024) * 1024];
     char weights[kWeightStages][kSlabBytes];
@@ -156,6 +160,7 @@ struct Pipeline {
     // A barrier tells phases apart by parity alone, so a team may look at the rings only after the
     // team before it has seen all its stages full.
     if (kTeams > 1 && round > 0) shared.turns[team].wait((round - 1) / kTeams);
+    Sum totals[kPromotes ? kSums : 1] = {};
 #pragma unroll 1
     for (int load = 0; load < kLoads; ++load, ++input_turn) {
       shared.input_ring.await_full(input_turn);
@@ -180,15 +185,28 @@ struct Pipeline {
                   fragments.sums[fragment] + block * (kProductFilters / 2),
                   (pixels + (Tiling::tap_row(slab * kSlabTaps + tap) * kChunkBytes + byte)).bits(),
                   (filters + (tap * kTapBytes + byte)).bits(),
-                  slab + tap > 0 || byte > 32 * block || load > 0);
+                  slab + tap > 0 || byte > 32 * block ||
+                      (kPromotes ? load % kSummedLoads : load) > 0);
             }
         commit_products();
         await_products<1>();
         if (slab > 0 || load > 0) release_weights(weight_turn - 1);
         if (slab == 0 && load > 0) release_input(input_turn - 1);
       }
+      if constexpr (kPromotes) {
+        if ((load + 1) % kSummedLoads != 0 || load + 1 == kLoads) continue;
+        fragments.await_sums();
+#pragma unroll
+        for (int i = 0; i < kSums; ++i)
+          totals[i] += fragments.sums[i / (kTileFilters / 2)][i % (kTileFilters / 2)];
+      }
     }
     fragments.await_sums();
+    if constexpr (kPromotes) {
+#pragma unroll
+      for (int i = 0; i < kSums; ++i)
+        fragments.sums[i / (kTileFilters / 2)][i % (kTileFilters / 2)] += totals[i];
+    }
     release_weights(weight_turn - 1);
     release_input(input_turn - 1);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/elements.h"
 #include "plan/branches.h"
 
 namespace qfuse::cuda {
@@ -10,11 +11,14 @@ namespace {
 
 constexpr std::int64_t kMostStages = 16;
 constexpr std::int64_t kSpareRegisters = 28;
+/// The tensor cores keep fewer bits of a sum of FP8 products than FP32 has. Twice this many terms
+/// would bring its relative error to 1e-3.
+constexpr std::int64_t kMostFloat8Terms = 2304;
 
 std::int64_t registers_for(const plan::Layer& layer, const Schedule& schedule) {
   std::int64_t bytes_per_element = 0;
   for (const plan::Layer& branch : plan::branches_of(layer)) {
-    std::int64_t bytes = 4;
+    std::int64_t bytes = schedule.promotes() ? 8 : 4;
     for (const plan::View& operand : branch.operands) bytes += size_of(operand.type);
     bytes_per_element = std::max(bytes_per_element, bytes);
   }
@@ -96,6 +100,7 @@ std::string Schedule::name(const Tiling& tiling) const {
                 input_stages, weight_stages);
   if (slab_taps > 1) text += formatted("x{}", slab_taps);
   if (is_diagonal()) text += " diagonal";
+  if (promotes()) text += " promoted";
   if (blocks_per_sm > 1) text += formatted(" blocks={}", blocks_per_sm);
   if (split > 1) text += formatted(" split_k={}", split);
   if (multicast > 1) text += formatted(" multicast={}", multicast);
@@ -128,6 +133,11 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, 
       Schedule schedule{reduction, crew};
       schedule.filter_tiles = reduction.tiles(layer).count();
       schedule.loads = loads / sharing.split;
+      schedule.summed_loads = schedule.loads;
+      if (is_float8(conv.operand_type))
+        schedule.summed_loads = std::min(
+            schedule.loads, kMostFloat8Terms / (tiling.taps_per_load * schedule.chunk_bytes));
+      if (schedule.summed_loads == 0) continue;
       schedule.split = sharing.split;
       schedule.multicast = sharing.multicast;
       schedule.blocks_per_sm = sharing.blocks_per_sm;

@@ -24,8 +24,9 @@ struct Crew {
 struct Schedule : Reduction {
   Crew crew;
   std::int64_t filter_tiles = 0;
-  std::int64_t loads = 0;      ///< Per tile and block.
-  std::int64_t slab_taps = 0;  ///< Taps in one stage of weights.
+  std::int64_t loads = 0;         ///< Per tile and block.
+  std::int64_t summed_loads = 0;  ///< After so many, the tensor cores' sums are added up in FP32.
+  std::int64_t slab_taps = 0;     ///< Taps in one stage of weights.
   std::int64_t input_stages = 0;
   std::int64_t weight_stages = 0;
   std::int64_t split = 1;      ///< Blocks of a cluster that share a tile's reduction.
@@ -35,6 +36,7 @@ struct Schedule : Reduction {
   /// Whether a second block's registers and shared memory fit beside one, be it of the next kernel.
   bool leaves_room = false;
 
+  bool promotes() const { return summed_loads < loads; }
   std::int64_t slab_bytes() const { return slab_taps * tap_bytes(); }
   std::int64_t slabs(const Tiling& tiling) const {
     return loads * tiling.taps_per_load / slab_taps;

@@ -20,10 +20,12 @@ std::string wgmma_function(DType type, std::int64_t width) {
     registers += formatted("{}%{}", i > 0 ? "," : "", i);
     operands += formatted(R"({}"+{}"(sums[{}]))", i > 0 ? "," : "", codes ? 'r' : 'f', i);
   }
-  const std::string_view types = type == DType::i8    ? "k32.s32.s8.s8"
-                                 : type == DType::u8  ? "k32.s32.u8.s8"
-                                 : type == DType::f16 ? "k16.f32.f16.f16"
-                                                      : "k8.f32.tf32.tf32";
+  const std::string_view types = type == DType::i8       ? "k32.s32.s8.s8"
+                                 : type == DType::u8     ? "k32.s32.u8.s8"
+                                 : type == DType::f8e4m3 ? "k32.f32.e4m3.e4m3"
+                                 : type == DType::f8e5m2 ? "k32.f32.e5m2.e5m2"
+                                 : type == DType::f16    ? "k16.f32.f16.f16"
+                                                         : "k8.f32.tf32.tf32";
   const std::string_view signs_and_transposes = codes                ? ""
                                                 : type == DType::f16 ? ", 1, 1, 0, 0"
                                                                      : ", 1, 1";

@@ -39,6 +39,8 @@ INLINE float operand_of(Element bits) {
     x = half_to_float(float_to_half(x));
   if constexpr (is_code(kOperandType) && !is_code(kInput.type))
     x = saturate_code<kOperandType>(round_and_shift(__fdiv_rn(x, kInputScale), kInputZeroPoint));
+  if constexpr (is_float8(kOperandType) && !is_float8(kInput.type))
+    x = round_to_float8<kOperandType>(__fdiv_rn(x, kInputScale));
   return kInputZeroPoint != 0 ? x - kInputZeroPoint : x;
 }
 

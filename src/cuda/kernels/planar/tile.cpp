@@ -73,8 +73,8 @@ double estimate_us(const plan::Layer& layer, const Target& target, const PlanarT
   const PlanarLayout layout(layer, target, tile);
 
   // Instructions of one thread.
-  const bool quantizes = is_integer_code(conv.operand_type) && !is_integer_code(layer.input.type);
-  const std::int64_t per_read = quantizes ? 16 : is_integer_code(layer.input.type) ? 4 : 2;
+  const bool quantizes = is_quantized(conv.operand_type) && !is_quantized(layer.input.type);
+  const std::int64_t per_read = quantizes ? 16 : is_quantized(layer.input.type) ? 4 : 2;
   const std::int64_t products = plan::volume(window.kernel) * tile.rows / window.stride[0];
   const std::int64_t per_plane =
       tile.sweeps * (products + window.kernel[2] * (rows_read(window, tile) * per_read + 2)) +

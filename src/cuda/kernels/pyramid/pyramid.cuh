@@ -21,6 +21,9 @@ struct alignas(4 * kWords) Packed {
 INLINE unsigned larger(unsigned a, unsigned b) {
   if constexpr (kType == Type::i8) return __vmaxs4(a, b);
   if constexpr (kType == Type::u8) return __vmaxu4(a, b);
+  if constexpr (is_float8(kType))
+    return in_integer_order<kType>(
+        __vmaxs4(in_integer_order<kType>(a), in_integer_order<kType>(b)));
   if constexpr (kType == Type::f16)
     return pack_halves(fmaxf(half_to_float(a), half_to_float(b)),
                        fmaxf(half_to_float(a >> 16), half_to_float(b >> 16)));

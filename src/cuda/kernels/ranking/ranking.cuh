@@ -14,7 +14,7 @@ struct Row {
 
   INLINE float value(int index) const {
     const float x = load_float<kInput>(arguments.input, with(place, kAxis, index));
-    return is_code(kInput.type) ? (x - decoding.y) * decoding.x : x;
+    return is_quantized(kInput.type) ? (x - decoding.y) * decoding.x : x;
   }
 
   INLINE u64 key(int index) const {

@@ -169,7 +169,7 @@ class Team {
   }
 
   INLINE float decoded(float x) const {
-    return is_code(kInput.type) ? (x - parameters_.zero_point) * parameters_.scale : x;
+    return is_quantized(kInput.type) ? (x - parameters_.zero_point) * parameters_.scale : x;
   }
 
   /// Loading a whole batch of runs before using the first keeps them all in flight.

@@ -56,7 +56,12 @@ INLINE void multiply(int* sums, uint4 pixels, unsigned low, unsigned high) {
 }
 
 INLINE void multiply(float* sums, uint4 pixels, unsigned low, unsigned high) {
-  MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+  if constexpr (kOperandType == Type::e4m3)
+    MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+  else if constexpr (kOperandType == Type::e5m2)
+    MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
+  else
+    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
 }
 
 /// A warp's 16 pixels of the plane at `corner`, through one of the block's tiles of filters.
@@ -111,7 +116,8 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void separable(
   copy_together(shared.tables, arguments.tables + blockIdx.y * kBlockTiles * TileTables::kBytes / 4,
                 kBlockTiles * TileTables::kBytes);
   // Channels past the last have zero weights, but a stray NaN would survive that.
-  constexpr bool kZeroesTail = Middle::kType == Type::f16 && kDepthwiseFilters % 16 != 0;
+  constexpr bool kZeroesTail =
+      !is_code(Middle::kType) && kDepthwiseFilters * kMiddleElementBytes % 32 != 0;
   if constexpr (kZeroesTail)
     for (int i = threadIdx.x; i < 2 * kTilePixels; i += kThreads)
       *reinterpret_cast<uint4*>(&shared.middle[i / 2][32 * (kSteps - 1) + i % 2 * 16]) = {};
@@ -122,8 +128,10 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void separable(
     Run<4> run = apply_inner<Middle>(arguments, sources, entries);
     if constexpr (kZeroesTail && kDepthwiseFilters % 4 != 0) {
 #pragma unroll
-      for (int i = 1; i < 4; ++i)
-        if (march.filter + i >= kDepthwiseFilters) run.words[i / 2] &= i % 2 == 0 ? 0 : 0xffff;
+      for (int i = 1; i < 4; ++i) {
+        const int byte = i * kMiddleElementBytes;
+        if (march.filter + i >= kDepthwiseFilters) run.words[byte / 4] &= (1u << byte % 4 * 8) - 1;
+      }
     }
     store_words<4 * kMiddleElementBytes, 4 * kMiddleElementBytes>(
         first_result + (row * kTileWidth + column) * kMiddlePitch, run.words);

@@ -16,7 +16,8 @@ constexpr int kPerPlane = 16 / size_of(kOperandType);
 /// correctly, one Newton step gives the quotient's last bit; the clamp keeps infinities out of it.
 INLINE float divide_by_scale(float x) {
   constexpr float kReciprocal = 1.0f / kInputScale;
-  asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(1024 * kInputScale));
+  constexpr float kBeyondCodes = kOperandType == Type::e5m2 ? 65536 : 1024;
+  asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(kBeyondCodes * kInputScale));
   const float estimate = __fmul_rn(x, kReciprocal);
   return fmaf(fmaf(-estimate, kInputScale, x), kReciprocal, estimate);
 }
@@ -27,7 +28,7 @@ INLINE float to_operand(float x) {
     unsigned rounded;  // the tensor cores would truncate
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
     return __uint_as_float(rounded);
-  } else if constexpr (is_code(kOperandType) && !is_code(kInput.type)) {
+  } else if constexpr (is_quantized(kOperandType) && !is_quantized(kInput.type)) {
     if constexpr (kInputPassesThroughHalf) x = half_to_float(float_to_half(x));
     return kInputZeroPoint == 0 ? divide_by_scale(x)
                                 : round_and_shift(divide_by_scale(x), kInputZeroPoint);

@@ -130,7 +130,7 @@ struct PackedMaximum {
       return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
     else if constexpr (kOutput.type == Type::f16)
       asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else if constexpr (kOutput.type == Type::i8)
+    else if constexpr (kOutput.type == Type::i8 || is_float8(kOutput.type))
       asm("max.s16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     else
       asm("max.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -138,7 +138,9 @@ struct PackedMaximum {
   }
   INLINE void add(unsigned word) { high = larger(high, word), low = larger(low, word << 8); }
   INLINE unsigned word() const {
-    return is_code(kOutput.type) ? __byte_perm(low, high, 0x7351) : high;
+    return is_quantized(kOutput.type)
+               ? in_integer_order<kOutput.type>(__byte_perm(low, high, 0x7351))
+               : high;
   }
 };
 
@@ -161,10 +163,11 @@ INLINE void pool(const Arguments& arguments, Shared& shared, Position first, Pos
       load_words<16, 16>(shared.result(h * kPitch + w, channel), words);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
+        const unsigned word = in_integer_order<kOutput.type>(words[i]);
         if (tap == 0)
-          maxima[i] = PackedMaximum(words[i]);
+          maxima[i] = PackedMaximum(word);
         else
-          maxima[i].add(words[i]);
+          maxima[i].add(word);
       }
     }
     const Run<kRun> run{{maxima[0].word(), maxima[1].word(), maxima[2].word(), maxima[3].word()}};

@@ -1,0 +1,78 @@
+// Conversions of the 8-bit floats, as in core/float8.h. GPUs before sm_89 lack the instructions.
+#pragma once
+
+#include "common/halves.cuh"
+
+template <Type kType>
+constexpr float kLargestFloat8 = kType == Type::e4m3 ? 448.0f : 57344.0f;
+
+/// The value of byte `index`.
+template <Type kType>
+INLINE float float8_to_float(unsigned word, int index) {
+  const unsigned code = word >> 8 * index & 0xff;
+  if constexpr (kType == Type::e5m2) return half_to_float(code << 8);
+#if __CUDA_ARCH__ >= 890
+  unsigned halves;  // The compiler shares this between both bytes of a pair.
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((unsigned short)(word >> index / 2 * 16)));
+  return half_to_float(halves >> index % 2 * 16);
+#else
+  // A half's exponent has one more bit, and a bias larger by 8.
+  const unsigned magnitude = code & 0x7f;
+  return 256.0f * half_to_float(magnitude == 0x7f ? 0x7fff : (code & 0x80) << 8 | magnitude << 7);
+#endif
+}
+
+/// Rounds to nearest even and saturates, in plain arithmetic.
+template <Type kType>
+INLINE unsigned float8_code(float x) {
+  constexpr int kMantissaBits = kType == Type::e4m3 ? 3 : 2, kBias = kType == Type::e4m3 ? 7 : 15;
+  constexpr int kDropped = 23 - kMantissaBits;
+  constexpr float kNormalUnits = 1 << (kBias - 1);
+  if (x != x) return 0x7f;
+  const float magnitude = fminf(fabsf(x), kLargestFloat8<kType>);
+  const unsigned bits = __float_as_uint(magnitude);
+  const unsigned rounded = bits + (1 << (kDropped - 1)) - 1 + (bits >> kDropped & 1);
+  const unsigned code = magnitude * kNormalUnits < 1
+                            ? __float2int_rn(magnitude * (kNormalUnits * (1 << kMantissaBits)))
+                            : (rounded >> kDropped) - ((127 - kBias) << kMantissaBits);
+  return code | (__float_as_uint(x) >> 24 & 0x80);
+}
+
+/// Two codes. Infinities saturate too.
+template <Type kType>
+INLINE unsigned float8_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  unsigned short codes;
+  if constexpr (kType == Type::e4m3)
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+  return codes;
+#else
+  return float8_code<kType>(low) | float8_code<kType>(high) << 8;
+#endif
+}
+
+template <Type kType>
+INLINE float round_to_float8(float x) {
+  return float8_to_float<kType>(float8_pair<kType>(x, 0), 0);
+}
+
+/// Rounds and saturates four values, but keeps the infinities of E5M2.
+template <Type kType>
+INLINE unsigned pack_float8(const float (&values)[4]) {
+  unsigned word =
+      float8_pair<kType>(values[0], values[1]) | float8_pair<kType>(values[2], values[3]) << 16;
+  if constexpr (kType == Type::e5m2) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)  // An infinity's code follows the largest finite one.
+      word += unsigned(fabsf(values[i]) == __uint_as_float(0x7f800000)) << 8 * i;
+  }
+  return word;
+}
+
+/// Four 8-bit floats as signed bytes in the same order, or back. Other types stay as they are.
+template <Type kType>
+INLINE unsigned in_integer_order(unsigned word) {
+  return is_float8(kType) ? word ^ (word >> 7 & 0x01010101) * 0x7f : word;
+}
