@@ -9,7 +9,13 @@ from bench import agreement
 from bench.machine import KERNEL_CACHE, gpu_target, qfuse_program
 from bench.workloads import model_file
 
-WORKLOADS = ["resnet50_int8", "resnet50_fp32", "mobilenet_v3_large_int8", "efficientnet_b0_int8"]
+WORKLOADS = [
+    "resnet50_int8",
+    "resnet50_fp32",
+    "mobilenet_v3_large_int8",
+    "efficientnet_b0_int8",
+    "yolov5s_small_ort",
+]
 
 
 @pytest.mark.gpu
