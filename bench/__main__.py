@@ -48,7 +48,12 @@ def _parse_arguments() -> argparse.Namespace:
     )
     option("--list", type=Path, metavar="FILE", help="time this list in place of bench/SUITE.txt")
     option("--no-peers", action="store_true", help="time qfuse alone")
-    option("--precision", choices=layers.PRECISIONS, help="time the layers in this one only")
+    option(
+        "--precision",
+        action="append",
+        choices=layers.PRECISIONS,
+        help="time the layers in this one only; may be repeated",
+    )
     option(
         "--json",
         type=Path,
@@ -71,12 +76,13 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _select(arguments: argparse.Namespace) -> list[tuple[str, list[Any], Settings]]:
     """Reads every list first, so that a mistake in one shows before anything is timed."""
+    wanted = arguments.precision or layers.PRECISIONS
     selected = []
     for name in SUITES if arguments.suite == "all" else [arguments.suite]:
         settings = Settings(
             list_file=(arguments.list or Path(__file__).with_name(f"{name}.txt")).absolute(),
             with_peers=not arguments.no_peers,
-            precisions=[arguments.precision] if arguments.precision else list(layers.PRECISIONS),
+            precisions=[precision for precision in layers.PRECISIONS if precision in wanted],
             limit_seconds=arguments.timeout,
         )
         entries = lists.read_list(settings.list_file, SUITES[name].parse, arguments.pattern)

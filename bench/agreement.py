@@ -29,6 +29,8 @@ _DRIFT = {
     "mobilenet_v3_large_int8": 0.067,
     "efficientnet_b0_int8": 0.059,
     "ir_csn50_small_int8": 0.116,
+    "resnet18_fp8": 0.117,
+    "resnet50_fp8": 0.179,
     "resnet50_ort": 0.050,
     "yolov5s_int8": 0.067,
     "yolov5s_ort": 0.058,

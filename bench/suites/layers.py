@@ -1,5 +1,6 @@
 """Single convolutions, and fused pairs of them, on the GPU, beside cuDNN."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -19,8 +20,10 @@ class Precision(NamedTuple):
     element_bytes: int
     operations_per_us: float
     least_mean_speedup: float
-    least_speedup: float | None
-    least_depthwise_speedup: float
+    least_speedup: float | None = None
+    least_depthwise_speedup: float | None = None
+    speedup_rows: tuple[str, ...] = ("rn50", "c3")
+    most_of_int8s_time: float | None = None
 
 
 # The ceilings of an H100 SXM: a copy, and the best matrix product or convolution in each type.
@@ -29,18 +32,23 @@ PRECISIONS = {
     "int8": Precision(
         1, 1500e6, least_mean_speedup=1.15, least_speedup=0.9, least_depthwise_speedup=1.7
     ),
-    "fp16": Precision(
-        2, 770e6, least_mean_speedup=1.0, least_speedup=None, least_depthwise_speedup=1.0
+    "fp8": Precision(
+        1,
+        1500e6,
+        least_mean_speedup=1.15,
+        speedup_rows=("rn50", "c3", "conv3d"),
+        most_of_int8s_time=1.1,
     ),
+    "fp16": Precision(2, 770e6, least_mean_speedup=1.0, least_depthwise_speedup=1.0),
 }
 
-_SPEEDUP_ROWS = re.compile("rn50_|c3_")
 _DEPTHWISE_ROWS = re.compile("dw_")
 _PAIRS = [("dw_112_32", "pw_112_32"), ("dw_56_144", "pw_56_144")]
 _SIBLINGS = [("c3_branch", "c3_branch")]
 _LEAST_GAIN_OF_MERGING = 1.4
 _TARGETS_US = {
     ("stem7x7", "int8"): 18.0,
+    ("stem7x7", "fp8"): 18.0,
     ("dw3d_64", "int8"): 36.0,
     ("dw3d_64", "fp16"): 45.0,
     ("resnext_g32", "int8"): 13.0,
@@ -72,7 +80,7 @@ class Case(NamedTuple):
         )
 
     def peer_precision(self) -> str:
-        """With groups, cuDNN's INT8 is no faster than its FP16, and mostly ten times slower."""
+        """With groups, cuDNN's 8-bit plans are mostly ten times slower than FP16, or missing."""
         return "fp16" if self.layers[0].groups > 1 else self.precision
 
 
@@ -98,8 +106,17 @@ def _add_peers(rows: dict[Case, Row]) -> None:
         error = next((time.error for time in times if time.error), None)
         add_peer(row, PeerTime(sum(each_us) if each_us else None, times[0].version, error))
         row.details["peer_precision"] = case.peer_precision()
-        if row.peer_us and len(case.layers) == 1 and _DEPTHWISE_ROWS.match(case.name):
-            row.target_us = row.peer_us / PRECISIONS[case.precision].least_depthwise_speedup
+        speedup = PRECISIONS[case.precision].least_depthwise_speedup
+        if speedup and row.peer_us and len(case.layers) == 1 and _DEPTHWISE_ROWS.match(case.name):
+            row.target_us = row.peer_us / speedup
+
+
+def _hold_to_int8(row: Row, case: Case, rows: dict[Case, Row]) -> None:
+    """Lowers the target to what the INT8 row allows, if that has been timed."""
+    ratio = PRECISIONS[case.precision].most_of_int8s_time
+    int8 = rows.get(case._replace(precision="int8"))
+    if ratio and int8 and int8.us:
+        row.target_us = min(row.target_us or math.inf, ratio * int8.us)
 
 
 def _add_result(row: Row, case: Case, result: Result) -> None:
@@ -151,13 +168,15 @@ def _time_qfuse(names: list[str], precision: str, settings: Settings) -> Iterato
 
 
 def _speedup_targets(precision: str, rows: list[Row]) -> Iterator[Target]:
+    limits = PRECISIONS[precision]
     speedups = [
-        row.speedup for row in rows if _SPEEDUP_ROWS.match(row.name) and "||" not in row.name
+        row.speedup
+        for row in rows
+        if row.name.partition("_")[0] in limits.speedup_rows and "||" not in row.name
     ]
     if not speedups:
         return
-    what = f"{precision} speed-up on {len(speedups)} rn50 and c3 rows"
-    limits = PRECISIONS[precision]
+    what = f"{precision} speed-up on {len(speedups)} {'/'.join(limits.speedup_rows)} rows"
     yield Target(
         f"{what}, geometric mean", geometric_mean(speedups), ">=", limits.least_mean_speedup
     )
@@ -187,6 +206,7 @@ def run(layers: list[Layer], settings: Settings, report: Report) -> None:
         report.table(peer="cuDNN")
         for case, result in zip(cases[precision], results, strict=True):
             _add_result(rows[case], case, result)
+            _hold_to_int8(rows[case], case, rows)
             report.row(rows[case])
         table = [rows[case] for case in cases[precision]]
         report.mean(f"geometric mean {precision}", table)

@@ -72,6 +72,7 @@ for name in sys.argv[6:]:
     if name == "crashes": os.abort()
     if name == "hangs": time.sleep(600)
     result = {"error": "3 codes differ"} if name == "differs" else {"kernel": "window", "us": 20}
+    if sys.argv[2] == "fp8": result["us"] = 23
     if "+" in name or "||" in name: result["split_us"] = 31
     print(json.dumps({"name": name, **result}), flush=True)
 """
@@ -120,6 +121,26 @@ def test_merged_siblings_read_their_input_once_and_are_held_to_their_two_launche
     assert merged["name"] == "c3_branch||c3_branch int8"
     assert merged["floor_us"] == twice_as_wide["floor_us"]
     assert merged["target_us"] == pytest.approx(31 / 1.4)
+
+
+@pytest.mark.usefixtures("layer_program")
+def test_fp8_is_held_to_int8_and_to_cudnns_fp8(tmp_path, monkeypatch):
+    times = {"int8": 60, "fp8": 46, "fp16": 30}
+    monkeypatch.setattr(cudnn, "time_layers", lambda parts: [PeerTime(times[t]) for _, t in parts])
+    listed = REPOSITORY / "bench" / "layers.txt"
+    entries = lists.read_list(listed, lists.Layer.parse, re.compile("stem|conv3d|dw_56"))
+    report = Report(tmp_path / "results.json")
+    report.begin("layers")
+    layers.run(entries, Settings(listed, True, ["int8", "fp8"], limit_seconds=60), report)
+
+    suite = saved_suite(tmp_path)
+    assert [(row["name"], row["peer_us"], row["target_us"]) for row in suite["rows"][3:]] == [
+        ("stem7x7 fp8", 46, 18),
+        ("conv3d_64 fp8", 46, pytest.approx(22)),
+        ("dw_56_144 fp8", 30, pytest.approx(22)),
+    ]
+    (mean,) = suite["targets"]
+    assert (mean["figure"], mean["limit"]) == (pytest.approx(2), 1.15)
 
 
 @pytest.mark.usefixtures("layer_program")

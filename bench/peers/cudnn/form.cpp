@@ -8,6 +8,7 @@ namespace {
 
 constexpr Precision kPrecisions[] = {
     {"int8", CUDNN_DATA_INT8, CUDNN_DATA_INT32, CUDNN_DATA_FLOAT, 1, true},
+    {"fp8", CUDNN_DATA_FP8_E4M3, CUDNN_DATA_FAST_FLOAT_FOR_FP8, CUDNN_DATA_FLOAT, 1, true},
     {"fp16", CUDNN_DATA_HALF, CUDNN_DATA_FLOAT, CUDNN_DATA_HALF, 2, false},
 };
 

@@ -12,7 +12,8 @@
 namespace peer {
 namespace {
 
-constexpr const char* kUsage = "usage: cudnn_layer int8|fp16 N C K GROUPS D H W KD KH KW SD SH SW";
+constexpr const char* kUsage =
+    "usage: cudnn_layer int8|fp8|fp16 N C K GROUPS D H W KD KH KW SD SH SW";
 constexpr int kNumbers = 13;
 
 Convolution parse_convolution(char** words) {

@@ -1,6 +1,7 @@
 #include "timing.h"
 
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include <algorithm>
 #include <array>
@@ -56,6 +57,7 @@ std::vector<char> noise_as(Convert convert, unsigned seed) {
 /// Only scales and biases are FP32. They are small, so that INT8 outputs do not all saturate.
 std::vector<char> noise(cudnnDataType_t type, unsigned seed) {
   if (type == CUDNN_DATA_HALF) return noise_as([](float x) { return __float2half(x); }, seed);
+  if (type == CUDNN_DATA_FP8_E4M3) return noise_as([](float x) { return __nv_fp8_e4m3(x); }, seed);
   if (type == CUDNN_DATA_FLOAT) return noise_as([](float x) { return x / 1024; }, seed);
   return noise_as([](float x) { return static_cast<int8_t>(std::clamp(32 * x, -127.0F, 127.0F)); },
                   seed);
