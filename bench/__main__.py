@@ -54,6 +54,8 @@ def _parse_arguments() -> argparse.Namespace:
         choices=layers.PRECISIONS,
         help="time the layers in this one only; may be repeated",
     )
+    option("--restrict-to", metavar="sm_NN", help="time the layers with an older GPU's kernels")
+    option("--no-tensor-cores", action="store_true", help="time the layers on the CUDA cores")
     option(
         "--json",
         type=Path,
@@ -71,6 +73,14 @@ def _parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_intermixed_args()
     if arguments.list and arguments.suite == "all":
         parser.error("--list needs a suite, since each has columns of its own")
+    arguments.restrictions = (
+        *([f"--restrict-to={arguments.restrict_to}"] if arguments.restrict_to else []),
+        *(["--no-tensor-cores"] if arguments.no_tensor_cores else []),
+    )
+    if arguments.restrictions and arguments.suite != "layers":
+        parser.error(
+            f"{arguments.restrictions[0]} is for the layers; a network's row has its flags"
+        )
     return arguments
 
 
@@ -84,6 +94,7 @@ def _select(arguments: argparse.Namespace) -> list[tuple[str, list[Any], Setting
             with_peers=not arguments.no_peers,
             precisions=[precision for precision in layers.PRECISIONS if precision in wanted],
             limit_seconds=arguments.timeout,
+            restrictions=arguments.restrictions,
         )
         entries = lists.read_list(settings.list_file, SUITES[name].parse, arguments.pattern)
         if entries:

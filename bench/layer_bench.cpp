@@ -132,9 +132,15 @@ int run(int argc, char** argv) {
   std::string list;
   std::string cache_folder;
   std::vector<std::string> names;
+  std::optional<int> older_sm;
+  bool tensor_cores = true;
   CLI::App app("Checks and times convolution layers on the GPU");
   app.add_option("--precision", precision)->check(CLI::IsMember(types));
   app.add_option("--cache-dir", cache_folder, "Keeps kernels, and the time of every tactic tried");
+  app.add_option("--restrict-to", older_sm, "As for qfuse: sm_NN")->transform([](std::string text) {
+    return text.erase(0, text.starts_with("sm_") ? 3 : 0);
+  });
+  app.add_flag("!--no-tensor-cores", tensor_cores, "As for qfuse");
   app.add_option("LIST_FILE", list)->required();
   app.add_option("NAME", names);
   CLI11_PARSE(app, argc, argv);
@@ -142,10 +148,10 @@ int run(int argc, char** argv) {
   const std::vector<Row> rows = read_rows(list, names, types.at(precision));
   const cuda::Device device(0);
   const cuda::Toolchain toolchain{
-      .target = device.target(),
+      .target = device.target().restricted(older_sm, tensor_cores),
       .cache = std::make_shared<cuda::Cache>(cache_folder, plan::KernelArchive{}, nullptr)};
   constexpr auto kSetting = cuda::Stopwatch::Setting::isolated;
-  cuda::Tuner tuner(device.target(), device, toolchain.cache, nullptr, kSetting);
+  cuda::Tuner tuner(toolchain.target, device, toolchain.cache, nullptr, kSetting);
   std::vector<const plan::Layer*> layers;
   for (const Row& row : rows) {
     layers.push_back(&row.plan.layers.front());

@@ -27,11 +27,11 @@ Device parse_device(const std::string& text) {
   throw UsageError("--device is '" + text + "'; expected cpu, cuda or cuda:N");
 }
 
-int parse_target(const std::string& text) {
+int parse_sm(const std::string& flag, const std::string& text) {
   // nvcc's name for Hopper with its own instructions is sm_90a.
   const std::string number = text.ends_with('a') ? text.substr(0, text.size() - 1) : text;
   if (const auto sm = number_after<int>("sm_", number)) return *sm;
-  throw UsageError("--target is '" + text + "'; expected sm_NN, such as sm_90");
+  throw UsageError(flag + " is '" + text + "'; expected sm_NN, such as sm_90");
 }
 
 template <class Action>
@@ -52,7 +52,11 @@ void add_build_flags(CLI::App& command, Arguments& arguments) {
            [&](const std::string& text) { options.device = parse_device(text); })
       ->type_name("cuda[:N]|cpu");
   add_text(command, "--target", "Build for this kind of GPU without timing; needs no GPU",
-           [&](const std::string& text) { options.target_sm = parse_target(text); })
+           [&](const std::string& text) { options.target_sm = parse_sm("--target", text); })
+      ->type_name("sm_NN");
+  add_text(
+      command, "--restrict-to", "Use only the kernels and shared memory of this older GPU",
+      [&](const std::string& text) { options.restrict_to_sm = parse_sm("--restrict-to", text); })
       ->type_name("sm_NN");
   add_list(command, "--shape", "The shape of an input with symbolic dimensions", arguments.shapes)
       ->type_name("[NAME=]8x3x224x224");
@@ -143,6 +147,8 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
     throw UsageError("no command; expected run, build, bench, explain or check");
   if (arguments.options.target_sm && arguments.options.device == Device::cpu())
     throw UsageError("--target names a GPU, but --device is cpu; give only one");
+  if (arguments.options.restrict_to_sm && arguments.options.device == Device::cpu())
+    throw UsageError("--restrict-to names a GPU, but --device is cpu; give only one");
   return arguments;
 }
 

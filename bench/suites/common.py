@@ -25,6 +25,7 @@ class Settings:
     with_peers: bool
     precisions: list[str]
     limit_seconds: float
+    restrictions: tuple[str, ...] = ()  # qfuse's flags that limit the GPU in the layers suite
 
 
 class ModelFile(NamedTuple):

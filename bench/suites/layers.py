@@ -55,6 +55,13 @@ _TARGETS_US = {
     ("dw_112_32+pw_112_32", "int8"): 18.0,
     ("dw_56_144+pw_56_144", "int8"): 18.0,
 }
+# 75% of the dp4a peak of 133 TOP/s, and 55% of the mma.sync peak of 1,282.
+_RESTRICTED_TARGETS_US = {
+    ("conv3d_64", "int8", "--no-tensor-cores"): 790.0,
+    ("conv3d_64", "int8", "--restrict-to=sm_80"): 111.0,
+    ("rn50_14_3x3_b256", "int8", "--restrict-to=sm_80"): 84.0,
+    ("dw3d_64", "fp16", "--restrict-to=sm_75"): 60.0,
+}
 
 
 class Case(NamedTuple):
@@ -136,7 +143,7 @@ def _add_result(row: Row, case: Case, result: Result) -> None:
 def _time_together(names: list[str], precision: str, settings: Settings) -> Iterator[Result]:
     """The results of one process, in order, up to and with its first error."""
     program = qfuse_program().with_name("qfuse_layer_bench")
-    options = ["--precision", precision, "--cache-dir", KERNEL_CACHE]
+    options = ["--precision", precision, "--cache-dir", KERNEL_CACHE, *settings.restrictions]
     with JsonLines([program, *options, settings.list_file, *names]) as results:
         for name in names:
             result = results.read(Deadline(settings.limit_seconds))
@@ -207,9 +214,12 @@ def run(layers: list[Layer], settings: Settings, report: Report) -> None:
         for case, result in zip(cases[precision], results, strict=True):
             _add_result(rows[case], case, result)
             _hold_to_int8(rows[case], case, rows)
+            if settings.restrictions:
+                key = (case.name, precision, " ".join(settings.restrictions))
+                rows[case].target_us = _RESTRICTED_TARGETS_US.get(key)
             report.row(rows[case])
         table = [rows[case] for case in cases[precision]]
         report.mean(f"geometric mean {precision}", table)
-        if settings.with_peers:
+        if settings.with_peers and not settings.restrictions:
             for target in _speedup_targets(precision, table):
                 report.target(target)

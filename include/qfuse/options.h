@@ -56,6 +56,10 @@ struct Options {
   std::function<void(Severity severity, std::string_view message)> on_message;
   /// Told how far compiling and tuning have come.
   std::function<void(std::string_view stage, int done, int total)> on_progress;
+
+  /// An older compute capability, such as 80. The GPU then uses only the kernels, instructions and
+  /// shared memory of that one. An engine file does not remember it.
+  std::optional<int> restrict_to_sm;
 };
 
 /// The rewrites and fusions that can be disabled.

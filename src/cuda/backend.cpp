@@ -16,8 +16,11 @@ class CudaBackend final : public plan::Backend {
         tuner_(toolchain_.target, device_, toolchain_.cache, toolchain_.progress) {}
 
   std::string device_name() const override {
-    return device_ ? device_->name()
-                   : formatted("sm_{} (tactics from the cost model)", toolchain_.target.sm);
+    const Target& target = toolchain_.target;
+    const std::string limit =
+        target.sm == target.hardware_sm ? "" : formatted(" restricted to sm_{}", target.sm);
+    return device_ ? device_->name() + limit
+                   : formatted("sm_{}{} (tactics from the cost model)", target.hardware_sm, limit);
   }
 
   std::vector<plan::Price> price(std::span<const std::vector<plan::Layer>> alternatives) override {
@@ -92,8 +95,8 @@ std::optional<std::string> why_unavailable(int device) {
 std::shared_ptr<plan::Backend> make_backend(Options options) {
   std::optional<Device> device;
   if (!options.target_sm) device.emplace(options.device);
-  Target target = device ? device->target() : Target::typical(*options.target_sm);
-  target.tensor_cores = options.tensor_cores;
+  const Target whole = device ? device->target() : Target::typical(*options.target_sm);
+  const Target target = whole.restricted(options.restrict_to_sm, options.tensor_cores);
   auto cache = std::make_shared<Cache>(std::move(options.cache_folder), std::move(options.archive),
                                        std::move(options.on_warning));
   return std::make_shared<CudaBackend>(

@@ -18,6 +18,8 @@ struct Options {
   /// no GPU until it makes an executor, and no NVRTC until then or until it is archived.
   std::optional<int> target_sm;
 
+  /// See Target::restricted.
+  std::optional<int> restrict_to_sm;
   bool tensor_cores = true;
 
   /// Where cubins and timings are kept; empty for nowhere.

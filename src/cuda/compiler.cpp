@@ -9,7 +9,7 @@
 namespace qfuse::cuda {
 
 std::string cubin_key(const std::string& source, const Target& target) {
-  return Cache::key(target.architecture() + source, "cubin");
+  return Cache::key(formatted("{} {}\n{}", target.architecture(), target.sm, source), "cubin");
 }
 
 std::vector<std::string> compile_all(std::span<const std::string> sources, const Target& target,

@@ -39,7 +39,8 @@ Device::Device(int ordinal) {
                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
              .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
              .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)};
-  if (target_.sm < 75) fail("{} is sm_{}; qfuse needs sm_75 or newer", name_, target_.sm);
+  if (target_.sm < 61) fail("{} is sm_{}; qfuse needs sm_61 or newer", name_, target_.sm);
+  target_.tensor_cores = has_tensor_cores(target_.sm, name_);
 
   // Never released: handles may outlive every Device, and making the context again is slow.
   check(api.cuDevicePrimaryCtxRetain(&context_, device), "creating the device's context");

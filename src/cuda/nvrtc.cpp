@@ -43,7 +43,21 @@ void* open_library() {
       "cpu");
 }
 
-const Nvrtc& nvrtc() {
+/// NVRTC 13 compiles for nothing before sm_75.
+void* open_older_library(const Target& target) {
+  if (void* older = dlopen("libnvrtc.so.12", RTLD_NOW)) return older;
+  fail(
+      "compiling for {} needs NVRTC 12, but found no libnvrtc.so.12\n"
+      "  help: install CUDA 12 or the Python package nvidia-cuda-nvrtc-cu12, and add NVRTC's "
+      "folder to LD_LIBRARY_PATH",
+      target.architecture());
+}
+
+const Nvrtc& nvrtc_for(const Target& target) {
+  if (target.hardware_sm < 75) {
+    static const Nvrtc older{open_older_library(target)};
+    return older;
+  }
   static const Nvrtc api{open_library()};
   return api;
 }
@@ -51,7 +65,7 @@ const Nvrtc& nvrtc() {
 }  // namespace
 
 std::string compile_cubin(const std::string& source, const Target& target) {
-  const Nvrtc& api = nvrtc();
+  const Nvrtc& api = nvrtc_for(target);
   const auto check = [&](nvrtcResult result) {
     if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", api.nvrtcGetErrorString(result));
   };
@@ -68,9 +82,11 @@ std::string compile_cubin(const std::string& source, const Target& target) {
       &program, api.nvrtcDestroyProgram);
 
   const std::string architecture = "-arch=" + target.architecture();
+  // Kernels choose their instructions by this, so that a restricted GPU runs the older code.
+  const std::string features = formatted("-DQFUSE_SM={}", target.sm);
   // Contraction is off because the CPU and the GPU must round an epilogue alike.
-  const std::array options{architecture.c_str(), "-std=c++20", "-default-device", "-fmad=false",
-                           "-w"};
+  const std::array options{architecture.c_str(), features.c_str(), "-std=c++20",
+                           "-default-device",    "-fmad=false",    "-w"};
   std::size_t size = 0;
   if (api.nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     check(api.nvrtcGetProgramLogSize(program, &size));

@@ -70,11 +70,11 @@ class CudaProgram final : public plan::Program {
 
 Device Toolchain::open_device() const {
   Device device(device_ordinal);
-  if (device.target().sm != target.sm)
+  if (device.target().sm != target.hardware_sm)
     fail(
         "the kernels are for sm_{}, but {} is sm_{}\n  help: leave out --target to build for this "
         "GPU",
-        target.sm, device.name(), device.target().sm);
+        target.hardware_sm, device.name(), device.target().sm);
   return device;
 }
 

@@ -1,19 +1,27 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 
 namespace qfuse::cuda {
 
 /// What kernel families need to know of a GPU.
 struct Target {
-  int sm = 0;  ///< Compute capability: 90 for an H100.
+  int sm = 0;  ///< The compute capability whose features kernels may use: 90 for an H100.
   std::int64_t multiprocessors = 0;
   std::int64_t shared_bytes = 0;  ///< Per multiprocessor.
   bool tensor_cores = true;       ///< Whether kernels may use them.
+  int hardware_sm = sm;           ///< What they are compiled for; above `sm` if it is restricted.
 
   /// A typical GPU of a compute capability. Throws Error for one that qfuse does not know.
   static Target typical(int sm);
+
+  /// This GPU with only the features and the shared memory of `older_sm`, if that is given, and
+  /// without its tensor cores unless they are allowed. Throws Error if it lacks those features.
+  Target restricted(std::optional<int> older_sm, bool allows_tensor_cores) const;
 
   /// NVRTC's name for it.
   std::string architecture() const;
@@ -21,11 +29,17 @@ struct Target {
   /// The most shared memory that each of `blocks` blocks on one multiprocessor may ask for.
   std::int64_t shared_bytes_per_block(std::int64_t blocks) const {
     constexpr std::int64_t kReserved = 1024;
-    return (shared_bytes / blocks - kReserved) / 128 * 128;
+    constexpr std::int64_t kMostOnPascal = 48 << 10;
+    const std::int64_t share = (shared_bytes / blocks - kReserved) / 128 * 128;
+    return sm < 70 ? std::min(share, kMostOnPascal) : share;
   }
 
-  bool overlaps_launches() const { return sm >= 90; }
+  bool overlaps_launches() const { return hardware_sm >= 90; }
 };
+
+/// Whether a GPU has tensor cores that qfuse can use. Some of sm_75 lack them, and only the name
+/// tells.
+bool has_tensor_cores(int sm, std::string_view device_name);
 
 /// Registers per thread with `threads` threads on a multiprocessor.
 constexpr std::int64_t register_limit(std::int64_t threads) {

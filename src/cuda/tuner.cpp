@@ -59,7 +59,8 @@ std::string Tuner::key_for(const std::string& shape, bool timed) const {
   const std::string judge = timed ? formatted("{} {} {}", device_->name(), target_.multiprocessors,
                                               static_cast<int>(setting_))
                                   : "cost model";
-  return Cache::key(formatted("{} {} {}\n{}", judge, target_.sm, target_.tensor_cores, shape),
+  return Cache::key(formatted("{} {} {} {}\n{}", judge, target_.hardware_sm, target_.sm,
+                              target_.tensor_cores, shape),
                     "tactic");
 }
 

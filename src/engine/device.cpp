@@ -32,8 +32,13 @@ OpenDevice open_device(const Options& options, bool tensor_cores,
   const Device device = options.device.value_or(Device::cuda());
   if (device.kind == Device::Kind::cpu && options.target_sm)
     fail("the target sm_{} is a GPU, but the device is the CPU; give only one", *options.target_sm);
+  if (device.kind == Device::Kind::cpu && options.restrict_to_sm)
+    fail("only a GPU can be restricted to sm_{}, but the device is the CPU",
+         *options.restrict_to_sm);
   const std::optional<std::string> why_not_gpu =
-      options.device || options.target_sm ? std::nullopt : cuda::why_unavailable(device.index);
+      options.device || options.target_sm || options.restrict_to_sm
+          ? std::nullopt
+          : cuda::why_unavailable(device.index);
 
   OpenDevice opened;
   if (device.kind == Device::Kind::cpu || why_not_gpu) {
@@ -42,6 +47,7 @@ OpenDevice open_device(const Options& options, bool tensor_cores,
     opened = {device, cuda::make_backend({
                           .device = device.index,
                           .target_sm = options.target_sm,
+                          .restrict_to_sm = options.restrict_to_sm,
                           .tensor_cores = tensor_cores,
                           .cache_folder = options.cache_folder.value_or(default_cache_folder()),
                           .archive = archive,

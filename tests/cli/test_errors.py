@@ -205,6 +205,17 @@ def test_an_unknown_target(refused):
     assert "sm_12" in refused("explain", "model.onnx", "--target", "sm_12")
 
 
+def test_a_restriction_must_name_an_older_gpu(refused):
+    def restricted(target, older):
+        return refused("explain", "model.onnx", "--target", target, "--restrict-to", older)
+
+    assert "sm_86 cannot be restricted to sm_89" in restricted("sm_86", "sm_89")
+    assert "sm_100 cannot be restricted to sm_90" in restricted("sm_100", "sm_90")
+    assert "sm_12 is unknown" in restricted("sm_90", "sm_12")
+    flags = "--device", "cpu", "--restrict-to", "sm_80"
+    assert "give only one" in refused("explain", "model.onnx", *flags, status=2)
+
+
 def test_running_on_a_target_needs_its_gpu(qfuse):
     assert "error: " in qfuse(*RUN, "--input", "x.npy", "--target", "sm_90", status=1).stderr
     assert not Path("y.npy").exists()

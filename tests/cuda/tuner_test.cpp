@@ -70,6 +70,25 @@ TEST(Tuner, RepeatsARecordedChoiceAndIgnoresOneThatNoLongerExists) {
             favourite.tactic->name());
 }
 
+TEST(Target, ThatIsRestrictedSharesNoCacheEntryWithEitherGpu) {
+  const plan::Layer layer = convolution({.channels = 16, .filters = 16});
+  const Target restricted = Target::typical(90).restricted(75, true);
+  EXPECT_EQ(restricted.shared_bytes, Target::typical(75).shared_bytes);
+  EXPECT_EQ(restricted.architecture(), "sm_90a");
+  for (const Target& whole : {Target::typical(90), Target::typical(75)}) {
+    EXPECT_NE(choose(layer, restricted).key, choose(layer, whole).key);
+    EXPECT_NE(cubin_key("source", restricted), cubin_key("source", whole));
+  }
+}
+
+TEST(Target, TellsTuringCardsApartByName) {
+  for (const char* name : {"NVIDIA GeForce GTX 1660 Ti", "NVIDIA T400 4GB", "Quadro T2000"})
+    EXPECT_FALSE(has_tensor_cores(75, name)) << name;
+  for (const char* name : {"Tesla T4", "NVIDIA GeForce RTX 2060", "Quadro RTX 4000"})
+    EXPECT_TRUE(has_tensor_cores(75, name)) << name;
+  EXPECT_FALSE(has_tensor_cores(61, "NVIDIA GeForce GTX 1080 Ti"));
+}
+
 TEST(Tuner, TimesDepthwiseLayersOnBothKindsOfCores) {
   const plan::Layer layer = convolution({.batch = 8,
                                          .channels = 64,

@@ -10,7 +10,11 @@ INLINE unsigned pack_codes(const float (&values)[4]) {
   const int a = __float2int_rn(values[0]), b = __float2int_rn(values[1]);
   const int c = __float2int_rn(values[2]), d = __float2int_rn(values[3]);
   unsigned high, all;
-  if constexpr (kType == Type::i8) {
+  if constexpr (QFUSE_SM < 75) {
+    constexpr int kLowest = kType == Type::i8 ? -128 : 0;
+    const auto code = [](int x) { return unsigned(min(max(x, kLowest), kLowest + 255)) & 0xff; };
+    all = code(a) | code(b) << 8 | code(c) << 16 | code(d) << 24;
+  } else if constexpr (kType == Type::i8) {
     asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(d), "r"(c));
     asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;" : "=r"(all) : "r"(b), "r"(a), "r"(high));
   } else {

@@ -7,7 +7,7 @@ INLINE unsigned shared_address(const void* pointer) { return __cvta_generic_to_s
 
 /// Starts to copy the first `bytes` of an aligned piece.
 INLINE void copy_piece(char* to, const char* from, int bytes) {
-#if __CUDA_ARCH__ >= 800
+#if QFUSE_SM >= 80
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(bytes)
                : "memory");
@@ -21,7 +21,7 @@ INLINE void copy_piece(char* to, const char* from, int bytes) {
 
 /// Starts to copy an aligned piece of 16 bytes, or if `wanted` is 0, to fill it with zeros.
 INLINE void copy_piece_or_zeros(char* to, const char* from, unsigned wanted) {
-#if __CUDA_ARCH__ >= 800
+#if QFUSE_SM >= 80
   asm volatile(
       "{.reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}" ::"r"(
           shared_address(to)),
@@ -33,7 +33,7 @@ INLINE void copy_piece_or_zeros(char* to, const char* from, unsigned wanted) {
 }
 
 INLINE void commit_copies() {
-#if __CUDA_ARCH__ >= 800
+#if QFUSE_SM >= 80
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
@@ -41,7 +41,7 @@ INLINE void commit_copies() {
 /// Waits until at most kPending committed groups of this thread's copies are still running.
 template <int kPending>
 INLINE void await_copies() {
-#if __CUDA_ARCH__ >= 800
+#if QFUSE_SM >= 80
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
 }

@@ -11,7 +11,7 @@ template <Type kType>
 INLINE float float8_to_float(unsigned word, int index) {
   const unsigned code = word >> 8 * index & 0xff;
   if constexpr (kType == Type::e5m2) return half_to_float(code << 8);
-#if __CUDA_ARCH__ >= 890
+#if QFUSE_SM >= 89
   unsigned halves;  // The compiler shares this between both bytes of a pair.
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((unsigned short)(word >> index / 2 * 16)));
   return half_to_float(halves >> index % 2 * 16);
@@ -41,7 +41,7 @@ INLINE unsigned float8_code(float x) {
 /// Two codes. Infinities saturate too.
 template <Type kType>
 INLINE unsigned float8_pair(float low, float high) {
-#if __CUDA_ARCH__ >= 890
+#if QFUSE_SM >= 89
   unsigned short codes;
   if constexpr (kType == Type::e4m3)
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));

@@ -16,7 +16,7 @@ INLINE unsigned short float_to_half(float value) {
 }
 
 INLINE unsigned pack_halves(float low, float high) {
-#if __CUDA_ARCH__ >= 800
+#if QFUSE_SM >= 80
   unsigned bits;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;

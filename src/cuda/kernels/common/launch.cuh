@@ -3,6 +3,11 @@
 
 #include "common/types.cuh"
 
+#if QFUSE_SM < 70
+#undef __grid_constant__
+#define __grid_constant__
+#endif
+
 struct alignas(64) TensorMap {
   char opaque[128];
 };

@@ -37,7 +37,7 @@ template <int kCount>
 INLINE void start_copy(uint4 (&to)[kCount], const uint4* from) {
 #pragma unroll 4
   for (int i = threadIdx.x; i < kCount; i += kThreads) {
-#if __CUDA_ARCH__ >= 800
+#if QFUSE_SM >= 80
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(&to[i])),
                  "l"(from + i)
                  : "memory");
@@ -48,7 +48,7 @@ INLINE void start_copy(uint4 (&to)[kCount], const uint4* from) {
 }
 
 INLINE void await_own_copies() {
-#if __CUDA_ARCH__ >= 800
+#if QFUSE_SM >= 80
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
