@@ -22,10 +22,11 @@ class Recipe:
     largest_code: float
     scale_for_each_filter: bool
     quantizes_skips: bool
+    quantizes_max_pools: bool
 
 
-INT8 = Recipe(127.0, scale_for_each_filter=True, quantizes_skips=True)
-FP8 = Recipe(448.0, scale_for_each_filter=False, quantizes_skips=False)
+INT8 = Recipe(127.0, scale_for_each_filter=True, quantizes_skips=True, quantizes_max_pools=False)
+FP8 = Recipe(448.0, scale_for_each_filter=False, quantizes_skips=False, quantizes_max_pools=True)
 
 
 class _ExportedPair(torch.autograd.Function):
@@ -92,9 +93,10 @@ class _Ranges(fx.Interpreter):
 
 
 def with_quantizers(model: nn.Module, data: Tensor, recipe: Recipe = INT8) -> nn.Module:
-    """A copy for export, with a pair before each weighted layer, average pool and INT8 skip.
+    """A copy for export, with a pair before each weighted layer and average pool.
 
-    Each consumer gets a pair of its own, even where several read one tensor.
+    The recipe adds skips or max-pools. Each consumer gets a pair of its own, even where several
+    read one tensor.
     """
     network = fx.symbolic_trace(copy.deepcopy(model))
     ranges = _Ranges(network)
@@ -108,7 +110,9 @@ def with_quantizers(model: nn.Module, data: Tensor, recipe: Recipe = INT8) -> nn
             network.add_submodule(
                 node.target, _QuantizedLayer(layer, ranges.largest[source], recipe)
             )
-        elif isinstance(layer, GlobalPool):
+        elif isinstance(layer, GlobalPool) or (
+            recipe.quantizes_max_pools and isinstance(layer, nn.MaxPool2d | nn.MaxPool3d)
+        ):
             edges.append((source, node))
     for source, consumer in edges:
         name = f"{consumer.name}_quantizer"
