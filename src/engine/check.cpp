@@ -78,10 +78,11 @@ class Reference {
 
   const Tensor& output(const plan::Port& port) const { return values_.at(port.name); }
 
-  /// Null for a value that a rewrite made, if nothing says how.
-  const Tensor* find(const View& view) const {
+  /// Nothing for a value that a rewrite made, if nothing says how.
+  std::optional<Tensor> find(const View& view) const {
     const auto found = values_.find(view.value);
-    return found == values_.end() ? nullptr : &found->second;
+    if (found == values_.end()) return std::nullopt;
+    return plan::shown_by(view, found->second);
   }
 
   /// Whether the graph itself rounds to halves inside the layer.
@@ -97,8 +98,8 @@ class Reference {
   std::vector<bool> ties(const Layer& layer, const View& output) const {
     std::vector<bool> marks;
     const auto mark = [&](const Tensor& quantized, const Tensor& scales, DType type) {
-      if (quantized.size() != find(output)->size() || scales.size() != 1) return;
-      const std::vector<float> reals = to_floats(quantized);
+      if (quantized.size() != values_.at(output.value).size() || scales.size() != 1) return;
+      const std::vector<float> reals = to_floats(plan::shown_by(output, quantized));
       const float scale = to_floats(scales).front();
       marks.resize(reals.size());
       for (std::size_t i = 0; i < reals.size(); ++i)
@@ -279,7 +280,7 @@ class Rig {
 };
 
 /// What shows up an element that is never written: NaN, or a code far from the expected one.
-Tensor poison(DType type, std::int64_t elements, const Tensor* expected) {
+Tensor poison(DType type, std::int64_t elements, const std::optional<Tensor>& expected) {
   if (graph::is_float(type) || is_float8(type))
     return from_floats(type, {elements},
                        std::vector(elements, std::numeric_limits<float>::quiet_NaN()));
@@ -338,7 +339,7 @@ class Checker {
     std::vector<OutputCheck> results;
     for (std::size_t i = 0; i < layer.outputs.size(); ++i) {
       const View& output = layer.outputs[i];
-      const Tensor* expected = reference_.find(output);
+      const std::optional<Tensor> expected = reference_.find(output);
       if (!expected) {
         carried_[output.buffer] = bounds[i];
         continue;
@@ -379,7 +380,7 @@ class Checker {
     std::vector<Tensor> expected;
     for (const View& output : layer.outputs) {
       expected.push_back(apart.read(output));
-      rig_.write(output, poison(output.type, rig_.size(output), &expected.back()));
+      rig_.write(output, poison(output.type, rig_.size(output), expected.back()));
     }
     rig_.run(index);
 
@@ -388,8 +389,7 @@ class Checker {
       const View& output = layer.outputs[i];
       results.push_back(judge(rig_.read(output), expected[i], bounds[i], {}));
       results.back().value = reference_.imported_name(output.value) + ", fused against apart";
-      const Tensor* literal = reference_.find(output);
-      rig_.write(output, literal ? *literal : expected[i]);
+      rig_.write(output, reference_.find(output).value_or(expected[i]));
     }
     return results;
   }
@@ -420,7 +420,7 @@ class Checker {
   Bounds supply(Rig& rig, const View& view) {
     const auto carried = carried_.find(view.buffer);
     if (carried == carried_.end()) return {};
-    const Tensor* elements = reference_.find(view);
+    const std::optional<Tensor> elements = reference_.find(view);
     if (!elements) return carried->second;
     rig.write(view, *elements);
     return {};

@@ -88,6 +88,20 @@ struct ShapeRules {
     return windowed(x[0], weights[0], window);
   }
 
+  Shape operator()(const ConvTranspose& conv) const {
+    const Shape& weights = in[1].shape;
+    const Window window = resolve_window(conv, x, weights);
+    if (x[1] != weights[0])
+      fail("{} has {} channels, but the weights {} expect {}", shown(in[0]), x[1], shown(in[1]),
+           weights[0]);
+    if (conv.groups < 1 || conv.groups > x[1] || x[1] % conv.groups != 0)
+      fail("group is {}; expected a divisor of its {} channels", conv.groups, x[1]);
+    Shape result{x[0], weights[1] * conv.groups};
+    if (in.size() > 2) expect_shape(in[2], {result[1]});
+    for (const WindowAxis& axis : window) result.push_back(axis.input);
+    return result;
+  }
+
   Shape operator()(const Gemm& gemm) const {
     expect_rank(in[0], 2);
     expect_rank(in[1], 2);

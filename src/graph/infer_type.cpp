@@ -45,6 +45,7 @@ struct TypeRules {
   const Operands& in;
 
   DType operator()(const Conv&) const { return common_float_type(in); }
+  DType operator()(const ConvTranspose&) const { return common_float_type(in); }
   DType operator()(const Gemm&) const { return common_float_type(in); }
   DType operator()(const Unary auto&) const { return common_float_type(in); }
   DType operator()(const Binary auto&) const { return common_type(in, kWideNumbers); }

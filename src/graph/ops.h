@@ -48,6 +48,15 @@ struct Conv {
   std::int64_t groups = 1;
 };
 
+/// x, weights [channels, filters per group, kernel...], optional bias [filters].
+struct ConvTranspose {
+  static constexpr Signature kSignature{"ConvTranspose", 2, 3};
+  WindowAttributes window;
+  std::int64_t groups = 1;
+  std::vector<std::int64_t> output_padding;
+  std::vector<std::int64_t> output_shape;  ///< If given, it decides the pads.
+};
+
 /// alpha * A * B + beta * C. The optional C broadcasts to the result.
 struct Gemm {
   static constexpr Signature kSignature{"Gemm", 2, 3};
@@ -459,13 +468,13 @@ struct Range {
   static constexpr Signature kSignature{"Range", 3, 3, 0};
 };
 
-using Op = std::variant<Conv, Gemm, MatMul, MatrixProduct, BatchNorm, Normalize, Softmax, Relu,
-                        Clip, LeakyRelu, PRelu, Sigmoid, Tanh, HardSigmoid, HardSwish, Swish, Gelu,
-                        Erf, Softplus, Mish, Pow, Math, Combine, Where, Add, Sub, Mul, Div, MaxPool,
-                        AveragePool, GlobalAveragePool, GlobalMaxPool, ReduceMean, Reduce,
-                        ArgExtreme, TopK, Flatten, Reshape, Squeeze, Unsqueeze, Transpose, Identity,
-                        Cast, Quantize, Dequantize, Concat, Slice, Pad, Resize, Gather, Expand,
-                        Tile, Split, MoveBlocks, ShapeOf, Range>;
+using Op = std::variant<Conv, ConvTranspose, Gemm, MatMul, MatrixProduct, BatchNorm, Normalize,
+                        Softmax, Relu, Clip, LeakyRelu, PRelu, Sigmoid, Tanh, HardSigmoid,
+                        HardSwish, Swish, Gelu, Erf, Softplus, Mish, Pow, Math, Combine, Where, Add,
+                        Sub, Mul, Div, MaxPool, AveragePool, GlobalAveragePool, GlobalMaxPool,
+                        ReduceMean, Reduce, ArgExtreme, TopK, Flatten, Reshape, Squeeze, Unsqueeze,
+                        Transpose, Identity, Cast, Quantize, Dequantize, Concat, Slice, Pad, Resize,
+                        Gather, Expand, Tile, Split, MoveBlocks, ShapeOf, Range>;
 
 const Signature& signature(const Op& op);
 
@@ -496,6 +505,6 @@ inline bool is_reshape(const Op& op) {
 }
 
 /// Whether input 1 is a tensor of weights.
-inline bool has_weights(const Op& op) { return is<Conv, Gemm, MatMul>(op); }
+inline bool has_weights(const Op& op) { return is<Conv, ConvTranspose, Gemm, MatMul>(op); }
 
 }  // namespace qfuse::graph

@@ -52,6 +52,49 @@ std::int64_t output_length(const WindowAxis& axis, bool ceil_mode) {
   return ceil_mode && last * axis.stride >= axis.pad_before + axis.input ? last : last + 1;
 }
 
+WindowAttributes with_kernel_of(const Shape& weights, WindowAttributes attributes,
+                                const Shape& input) {
+  if (weights.size() != spatial_rank(input) + 2)
+    fail("its input has shape {}, but its weights, {}, expect rank {}", to_string(input),
+         to_string(weights), weights.size());
+  const std::vector<std::int64_t> kernel(weights.begin() + 2, weights.end());
+  if (!attributes.kernel.empty() && attributes.kernel != kernel)
+    fail("kernel_shape is {}, but its weights have shape {}", list_text(attributes.kernel),
+         to_string(weights));
+  attributes.kernel = kernel;
+  return attributes;
+}
+
+/// With the extents left at 1.
+Window stated_window(const WindowAttributes& attributes, std::size_t rank) {
+  if (attributes.kernel.empty()) fail("kernel_shape is missing");
+  const auto kernel = checked("kernel_shape", attributes.kernel, rank, 1);
+  const auto strides = checked("strides", attributes.strides, rank, 1);
+  const auto dilations = checked("dilations", attributes.dilations, rank, 1);
+  const auto pads = checked("pads", attributes.pads, 2 * rank, 0);
+  Window window;
+  for (std::size_t i = 0; i < rank; ++i)
+    window.push_back({.kernel = kernel[i],
+                      .stride = strides[i],
+                      .dilation = dilations[i],
+                      .pad_before = pads[i],
+                      .pad_after = pads[rank + i]});
+  return window;
+}
+
+/// Empty if the pads decide them. Some exporters list the batch and the channels too.
+std::vector<std::int64_t> stated_extents(const ConvTranspose& conv, std::size_t rank) {
+  std::vector<std::int64_t> extents = conv.output_shape;
+  if (extents.size() == rank + 2) extents.erase(extents.begin(), extents.begin() + 2);
+  return extents.empty() ? extents : checked("output_shape", extents, rank, 1);
+}
+
+void crop_by(WindowAxis& axis, std::int64_t excess, AutoPad mode) {
+  const std::int64_t total = std::max<std::int64_t>(excess, 0);
+  axis.pad_before = mode == AutoPad::same_upper ? total / 2 : total - total / 2;
+  axis.pad_after = total - axis.pad_before;
+}
+
 }  // namespace
 
 bool has_empty_window(const WindowAxis& axis) {
@@ -67,37 +110,41 @@ bool has_empty_window(const WindowAxis& axis) {
 }
 
 Window resolve_window(const WindowAttributes& attributes, const Shape& input) {
-  const std::size_t rank = spatial_rank(input);
-  if (attributes.kernel.empty()) fail("kernel_shape is missing");
-  const auto kernel = checked("kernel_shape", attributes.kernel, rank, 1);
-  const auto strides = checked("strides", attributes.strides, rank, 1);
-  const auto dilations = checked("dilations", attributes.dilations, rank, 1);
-  const auto pads = checked("pads", attributes.pads, 2 * rank, 0);
-  Window window;
-  for (std::size_t i = 0; i < rank; ++i) {
-    WindowAxis axis{.input = input[i + 2],
-                    .kernel = kernel[i],
-                    .stride = strides[i],
-                    .dilation = dilations[i],
-                    .pad_before = pads[i],
-                    .pad_after = pads[rank + i]};
+  Window window = stated_window(attributes, spatial_rank(input));
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    WindowAxis& axis = window[i];
+    axis.input = input[i + 2];
     apply_auto_pad(axis, attributes.auto_pad);
     axis.output = output_length(axis, attributes.ceil_mode);
-    window.push_back(axis);
   }
   return window;
 }
 
 Window resolve_window(const Conv& conv, const Shape& input, const Shape& weights) {
-  if (weights.size() != spatial_rank(input) + 2)
-    fail("its input has shape {}, but its weights, {}, expect rank {}", to_string(input),
-         to_string(weights), weights.size());
-  WindowAttributes attributes = conv.window;
-  attributes.kernel.assign(weights.begin() + 2, weights.end());
-  if (!conv.window.kernel.empty() && conv.window.kernel != attributes.kernel)
-    fail("kernel_shape is {}, but its weights have shape {}", list_text(conv.window.kernel),
-         to_string(weights));
-  return resolve_window(attributes, input);
+  return resolve_window(with_kernel_of(weights, conv.window, input), input);
+}
+
+Window resolve_window(const ConvTranspose& conv, const Shape& input, const Shape& weights) {
+  const std::size_t rank = spatial_rank(input);
+  Window window = stated_window(with_kernel_of(weights, conv.window, input), rank);
+  const auto output_padding = checked("output_padding", conv.output_padding, rank, 0);
+  const std::vector<std::int64_t> extents = stated_extents(conv, rank);
+  const AutoPad mode = conv.window.auto_pad;
+  for (std::size_t i = 0; i < rank; ++i) {
+    WindowAxis& axis = window[i];
+    axis.output = input[i + 2];
+    const std::int64_t strided = element_count({axis.output, axis.stride});
+    const std::int64_t uncropped = strided - axis.stride + reach(axis) + output_padding[i];
+    if (!extents.empty())
+      crop_by(axis, uncropped - extents[i], mode);
+    else if (mode != AutoPad::none)
+      crop_by(axis, mode == AutoPad::valid ? 0 : uncropped - strided, mode);
+    axis.input = extents.empty() ? uncropped - axis.pad_before - axis.pad_after : extents[i];
+    if (axis.input < 1)
+      fail("its pads take {} elements from a result that has only {}",
+           axis.pad_before + axis.pad_after, uncropped);
+  }
+  return window;
 }
 
 Window global_window(const Shape& input) {
@@ -110,6 +157,8 @@ Window window_of(const Graph& graph, NodeId node) {
   const Op& op = graph.node(node).op;
   const Shape& input = graph.shape(graph.input(node, 0));
   if (const auto* conv = std::get_if<Conv>(&op))
+    return resolve_window(*conv, input, graph.shape(graph.input(node, 1)));
+  if (const auto* conv = std::get_if<ConvTranspose>(&op))
     return resolve_window(*conv, input, graph.shape(graph.input(node, 1)));
   if (const auto* pool = std::get_if<MaxPool>(&op)) return resolve_window(pool->window, input);
   if (const auto* pool = std::get_if<AveragePool>(&op)) return resolve_window(pool->window, input);

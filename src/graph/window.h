@@ -32,10 +32,14 @@ Window resolve_window(const WindowAttributes& attributes, const Shape& input);
 /// The same for a Conv, whose kernel is that of its weights.
 Window resolve_window(const Conv& conv, const Shape& input, const Shape& weights);
 
+/// The window of the Conv that a ConvTranspose transposes: its `output` is the extent of `input`,
+/// and its `input` that of the result, which may go on beyond the last tap.
+Window resolve_window(const ConvTranspose& conv, const Shape& input, const Shape& weights);
+
 /// One window over all of the input.
 Window global_window(const Shape& input);
 
-/// The window of a Conv, any pool or a ReduceMean, in a graph that has shapes.
+/// The window of a Conv, ConvTranspose, any pool or a ReduceMean, in a graph that has shapes.
 Window window_of(const Graph& graph, NodeId node);
 
 }  // namespace qfuse::graph

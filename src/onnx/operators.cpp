@@ -46,6 +46,13 @@ struct Attributes {
     access("group", op.groups);
   }
 
+  void operator()(ConvTranspose& op) {
+    window(op.window);
+    access("group", op.groups);
+    access("output_padding", op.output_padding);
+    access("output_shape", op.output_shape);
+  }
+
   void operator()(Gemm& op) {
     access("alpha", op.alpha);
     access("beta", op.beta);

@@ -26,7 +26,14 @@ struct SummedAxes {
 SummedAxes summed_axes(const Op& op) {
   if (const auto* gemm = std::get_if<Gemm>(&op))
     return {gemm->transpose_a ? 0 : 1, gemm->transpose_b ? 1 : 0};
+  if (is<ConvTranspose>(op)) return {1, 0};
   return is<MatMul>(op) ? SummedAxes{-1, 0} : SummedAxes{};
+}
+
+bool has_groups(const Op& op) {
+  const auto* conv = std::get_if<Conv>(&op);
+  const auto* transposed = std::get_if<ConvTranspose>(&op);
+  return (conv && conv->groups > 1) || (transposed && transposed->groups > 1);
 }
 
 /// Int8 codes, twice as many along `axis`. Nothing if there is no need, or if two do not suffice.
@@ -35,7 +42,8 @@ std::optional<Tensor> halved_codes(const Tensor& codes, const Quantization& para
   const std::vector<std::int32_t>& zeros = parameters.zero_points;
   if (codes.type() == DType::i8 && std::ranges::count(zeros, 0) == std::ssize(zeros))
     return std::nullopt;
-  const std::int64_t run = parameters.axis == 0 ? codes.size() / std::ssize(zeros) : 1;
+  const std::int64_t run =
+      codes.size() / std::ssize(zeros) / (parameters.axis == 1 ? codes.shape().front() : 1);
   std::vector<std::int64_t> weights = integers_of(codes);
   for (std::size_t i = 0; i < weights.size(); ++i) weights[i] -= zeros[i / run % zeros.size()];
   const auto [least, most] = std::ranges::minmax(weights);
@@ -55,12 +63,11 @@ std::optional<Tensor> halved_codes(const Tensor& codes, const Quantization& para
 void halve_wide_weights(Graph& graph, Remarks& remarks) {
   // By input and axis, so that siblings still read one tensor.
   std::map<std::pair<ValueId, std::int64_t>, ValueId> doubled;
-  for (const NodeId id : graph.find_all<Conv, Gemm, MatMul>()) {
+  for (const NodeId id : graph.find_all<Conv, ConvTranspose, Gemm, MatMul>()) {
     const Node product = graph.node(id);
-    const auto* conv = std::get_if<Conv>(&product.op);
     const std::optional<NodeId> input = graph.producer<Dequantize>(product.inputs[0]);
     const std::optional<NodeId> weights = graph.producer<Dequantize>(product.inputs[1]);
-    if (!input || !weights || (conv && conv->groups > 1) || !graph.is_run_time(product.inputs[0]) ||
+    if (!input || !weights || has_groups(product.op) || !graph.is_run_time(product.inputs[0]) ||
         !quantization_of(graph, *input).per_tensor())
       continue;
     const SummedAxes axes = summed_axes(product.op);

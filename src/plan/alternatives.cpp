@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "plan/choices/excitation.h"
+#include "plan/choices/merged_phases.h"
 #include "plan/choices/parallel.h"
 #include "plan/choices/pyramid.h"
 #include "plan/choices/separable.h"
@@ -113,7 +114,7 @@ void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
                          graph::Remarks& remarks) {
   // Each finder sees what those before it decided, so that no two choices claim one layer.
   for (const auto find_choices :
-       {stem_choices, pyramid_choices, excitation_choices, separable_choices})
+       {stem_choices, pyramid_choices, excitation_choices, separable_choices, phase_choices})
     keep_cheapest(find_choices(Survey(plan, options, remarks)), plan, backend, remarks);
 
   const std::vector<Siblings> siblings = gather_siblings(plan, options);

@@ -18,6 +18,9 @@ inline std::span<const Layer> branches_of(const Layer& layer) {
   return is_parallel(layer) ? layer.parts : std::span(&layer, 1);
 }
 
+/// Whether it computes some, but not all, of the pixels of a ConvTranspose.
+inline bool is_phase(const Layer& layer) { return layer.outputs.front().phase.has_value(); }
+
 /// Of a Convolution or Parallel layer: a convolution with what all its branches have in common.
 inline const Convolution& geometry_of(const Layer& layer) {
   return std::get<Convolution>(branches_of(layer).front().operation);

@@ -36,6 +36,7 @@ void open_layer(const graph::Graph& graph, NodeId node, Head head, Drafts& draft
     layer.input = drafts.read(head.input, head.input_frame);
 
   Draft& draft = drafts.open(std::move(layer), head.input, head.output_frame);
+  draft.is_transposed = head.is_transposed;
   const ValueId output = graph.output(node);
   Formula result =
       draft.epilogue.affine(draft.epilogue.source(), head.from_source.scale, head.from_source.bias);

@@ -47,4 +47,17 @@ void scatter(const Tensor& elements, const View& view, std::span<std::byte> buff
   });
 }
 
+Tensor shown_by(const View& view, const Tensor& elements) {
+  if (!view.phase) return elements;
+  auto [size, first, step] = *view.phase;
+  for (std::size_t axis = 0; axis < size.size(); ++axis)
+    if (view.stride.spatial[axis] == 0) {
+      size[axis] = 1;
+      first[axis] = 0;
+    }
+  const View whole =
+      View::channels_first(0, elements.type(), {1, elements.size() / volume(size), size});
+  return gather(whole.in_phase(first, step), elements.bytes());
+}
+
 }  // namespace qfuse::plan

@@ -15,4 +15,8 @@ Tensor gather(const View& view, std::span<const std::byte> buffer);
 /// and as many elements, in any shape.
 void scatter(const Tensor& elements, const View& view, std::span<std::byte> buffer);
 
+/// Those of all the elements of View::value that the view shows. Along an axis on which the view is
+/// broadcast, both have one.
+Tensor shown_by(const View& view, const Tensor& elements);
+
 }  // namespace qfuse::plan

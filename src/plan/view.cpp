@@ -1,5 +1,7 @@
 #include "plan/view.h"
 
+#include "core/math.h"
+
 namespace qfuse::plan {
 namespace {
 
@@ -20,6 +22,17 @@ View View::channels_first(BufferId buffer, DType type, const Axes& extent) {
   const std::int64_t pixels = volume(extent.spatial);
   return {
       buffer, type, extent, {extent.channels * pixels, pixels, dense_strides(extent.spatial, 1)}};
+}
+
+View View::in_phase(const Spatial& first, const Spatial& step) const {
+  View part = *this;
+  part.phase = {extent.spatial, first, step};
+  part.offset = index(0, 0, first);
+  for (std::size_t axis = 0; axis < step.size(); ++axis) {
+    part.extent.spatial[axis] = ceil_div(extent.spatial[axis] - first[axis], step[axis]);
+    if (part.extent.spatial[axis] > 1) part.stride.spatial[axis] *= step[axis];
+  }
+  return part;
 }
 
 bool View::has_pixel_pitch() const {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "qfuse/tensor.h"
@@ -39,6 +40,13 @@ using BufferId = std::int32_t;
 
 constexpr bool is_long_integer(DType type) { return type == DType::i32 || type == DType::i64; }
 
+/// The pixels `first + i * step` of a tensor.
+struct Phase {
+  Spatial whole;  ///< The tensor's size.
+  Spatial first;
+  Spatial step;
+};
+
 /// How a layer sees a buffer. Strides express layouts, broadcasts (stride 0) and parts of a wider
 /// tensor alike; fast kernels ask for has_pixel_pitch().
 struct View {
@@ -48,6 +56,7 @@ struct View {
   Axes stride;              ///< In elements.
   std::int64_t offset = 0;  ///< Of the first element, in elements.
   std::string value;        ///< The graph value whose elements these are, in N, C, D, H, W order.
+  std::optional<Phase> phase;  ///< If it shows only some of that value's pixels.
 
   /// Channels last, with pixels `pitch` elements apart. Elements between the last channel and the
   /// next pixel are not this view's: no layer may write them or depend on them.
@@ -55,6 +64,9 @@ struct View {
 
   /// Dense, in ONNX's order.
   static View channels_first(BufferId buffer, DType type, const Axes& extent);
+
+  /// Of a view that shows all pixels: every `step`-th one, from `first` on.
+  View in_phase(const Spatial& first, const Spatial& step) const;
 
   /// Whether channels are adjacent and all pixels of all samples lie pixel_pitch() apart.
   bool has_pixel_pitch() const;

@@ -65,14 +65,15 @@ std::string describe_tensor(const plan::View& view) {
   return formatted("{} {}", to_string(shape_of(view)), to_string(view.type));
 }
 
-/// The buffers that several layers or branches write.
+/// The buffers that several layers or branches write, other than as phases of one tensor.
 std::set<plan::BufferId> concat_buffers(const plan::Plan& plan) {
   std::map<plan::BufferId, const plan::Layer*> first_writers;
   std::set<plan::BufferId> shared;
   for (const plan::Layer& layer : plan.layers)
     for (const plan::Layer& branch : plan::branches_of(layer))
       for (const plan::View& output : branch.outputs)
-        if (first_writers.emplace(output.buffer, &branch).first->second != &branch)
+        if ((!output.phase || output.phase->first == plan::Spatial{}) &&
+            first_writers.emplace(output.buffer, &branch).first->second != &branch)
           shared.insert(output.buffer);
   return shared;
 }

@@ -50,6 +50,7 @@ std::string_view reduction_name(const plan::Reduction& reduction) {
 }  // namespace
 
 std::string_view kind_of(const plan::Layer& layer) {
+  if (plan::is_phase(layer)) return "transposed_convolution";
   if (plan::is_parallel(layer)) return kind_of(layer.parts.front());
   if (const auto* conv = std::get_if<plan::Convolution>(&layer.operation))
     return is_gemm(*conv) ? "gemm" : "convolution";

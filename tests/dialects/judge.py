@@ -13,7 +13,7 @@ from bench.program import Qfuse
 from bench.workloads import sample_input
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-PRODUCTS = {"Conv", "Gemm", "MatMul", "QLinearConv", "QLinearMatMul", "QGemm"}
+PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "QLinearMatMul", "QGemm"}
 
 
 @dataclass

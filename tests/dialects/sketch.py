@@ -44,9 +44,9 @@ class Sketch:
     def filter_scales(weights):
         return np.abs(weights).reshape(len(weights), -1).max(axis=1) / 127
 
-    def weights(self, *shape):
+    def weights(self, *shape, axis=0):
         weights = self.draw_weights(*shape)
-        return self.pair(weights, self.filter_scales(weights), axis=0)
+        return self.pair(weights, self.filter_scales(weights.swapaxes(0, axis)), axis=axis)
 
     def conv(self, x, *shape, **attributes):
         """With weights of this shape, a bias, and the padding that keeps the size."""

@@ -58,6 +58,24 @@ def test_depthwise_batch_norm_silu_and_a_final_pair_are_one_layer(g):
     assert len(only_convolutions(layers, 1)) == len(layers)
 
 
+def upsampled(g, x, channels, filters):
+    weights = g.weights(channels, filters, 4, 4, axis=1)
+    return g.node("ConvTranspose", x, weights, strides=[2, 2], pads=[1] * 4)
+
+
+def test_a_conv_transpose_with_scales_on_axis_1_is_int8(g):
+    layers = g.judge(upsampled(g, g.pair(g.input(1, 64, 16, 16)), 64, 32))
+    assert fast_int8_layers(layers) == layers[1:]
+
+
+def test_a_conv_transpose_quantizes_its_own_part_of_a_concat(g):
+    fine = g.pair(g.input(2, 16, 12, 10))
+    coarse = g.pair(g.conv(fine, 32, 16, 3, 3, strides=[2, 2]))
+    parts = [upsampled(g, coarse, 32, 16), g.conv(fine, 16, 16, 3, 3), g.conv(fine, 16, 16, 1, 1)]
+    layers = g.judge(g.conv(g.pair(g.node("Concat", *parts, axis=1)), 8, 48, 3, 3))
+    assert fast_int8_layers(layers) == layers[1:]
+
+
 @pytest.mark.parametrize("scales", [(STEP, STEP, STEP, STEP), (STEP, 0.043, 0.05, 0.017)])
 def test_a_sum_of_two_inputs_with_two_readers_takes_any_scales(g, scales):
     sides = [g.pair(g.input(2, 8, 9, 7), scale) for scale in scales[:2]]

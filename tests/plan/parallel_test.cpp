@@ -175,6 +175,21 @@ TEST_F(Parallel, CheckFindsAFaultInTheSecondBranch) {
   EXPECT_THAT(report::check_verdict(checked), HasSubstr("a || b"));
 }
 
+/// The back end's prices decide this, and the CPU's never choose zero taps.
+TEST_F(Parallel, PhasesOfOneSizeMergeWithZeroTaps) {
+  const graph::ConvTranspose op{
+      .window = {.strides = {2, 3}, .pads = {1, 1, 1, 0}}, .groups = 2, .output_padding = {1, 0}};
+  // With groups, these weights keep their zero point, which the new taps must hold.
+  const ValueId weights =
+      b_.dequantize("w", b_.random(DType::u8, {12, 5, 3, 4}, 0, 255), {0.002F, 40, DType::u8});
+  const ValueId up = b_.node("up", op, {b_.qdq("codes", x_, {0.03F, -7}), weights});
+  ASSERT_THAT(merged({b_.quantize("y", up)}), ElementsAre("up"));
+  EXPECT_EQ(lowered_.plan.layers.back().parts.size(), 6U);
+
+  std::get<plan::Affine>(lowered_.plan.layers.back().parts[4].epilogue.steps[1]).bias = {3.0F};
+  EXPECT_FALSE(check_on_cpu(lowered_).passed());
+}
+
 TEST(Overlap, TellsThePartsOfATensorApartInEitherLayout) {
   for (const plan::View& whole : {plan::View::channels_last(0, DType::i8, {2, 40, {1, 3, 5}}, 48),
                                   plan::View::channels_first(0, DType::f32, {2, 40, {1, 3, 5}})}) {

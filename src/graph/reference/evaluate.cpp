@@ -110,6 +110,12 @@ struct Evaluator {
                     shape);
   }
 
+  Tensor operator()(const ConvTranspose& conv) const {
+    const Tensor bias = in.size() > 2 ? floats(2) : Tensor(DType::f32, {shape[1]});
+    return convolve_transposed(floats(0), floats(1), bias,
+                               resolve_window(conv, in[0].shape, in[1].shape), shape);
+  }
+
   Tensor operator()(const Gemm& gemm) const {
     const Tensor addend = in.size() > 2 ? broadcast(floats(2), shape) : Tensor(DType::f32, shape);
     return multiply(gemm, floats(0), floats(1), addend);

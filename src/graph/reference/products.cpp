@@ -85,6 +85,41 @@ Tensor convolve(const Tensor& x, const Tensor& weights, const Tensor& bias, cons
   return result;
 }
 
+Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Tensor& bias,
+                           const Window& window, const Shape& shape) {
+  const std::int64_t filters = weights.shape()[1];
+  const std::int64_t groups = shape[1] / filters;
+  const std::int64_t channels = x.shape()[1] / groups;
+  const std::int64_t columns = weights.size() / x.shape()[1];
+  const std::int64_t input_pixels = volume(window, &WindowAxis::output);
+  const std::int64_t output_pixels = volume(window, &WindowAxis::input);
+
+  Tensor result(DType::f32, shape);
+#pragma omp parallel for schedule(dynamic)
+  for (std::int64_t slice = 0; slice < shape[0] * groups; ++slice) {
+    const std::int64_t group = slice % groups;
+    const Matrix input = to_matrix(&x.values<float>()[slice * channels * input_pixels], channels,
+                                   input_pixels, true);
+    const Matrix kernel =
+        to_matrix(&weights.values<float>()[group * channels * columns], channels, columns, false);
+    std::vector<double> sums(filters * output_pixels);
+    for (std::int64_t first = 0; first < input_pixels; first += kPixelsPerBlock) {
+      const std::int64_t pixels = std::min(kPixelsPerBlock, input_pixels - first);
+      const Taps taps(window, first, pixels);
+      const Matrix terms = product(input.middleRows(first, pixels), kernel);
+      for (std::int64_t column = 0; column < columns; ++column)
+        for (std::int64_t pixel = 0; pixel < pixels; ++pixel)
+          if (const std::int64_t at = taps.offset(pixel, column % taps.per_window()); at >= 0)
+            sums[column / taps.per_window() * output_pixels + at] += terms(pixel, column);
+    }
+    const float* biases = &bias.values<float>()[group * filters];
+    float* output = &result.values<float>()[slice * filters * output_pixels];
+    for (std::int64_t i = 0; i < std::ssize(sums); ++i)
+      output[i] = static_cast<float>(sums[i] + biases[i / output_pixels]);
+  }
+  return result;
+}
+
 Tensor multiply(const Gemm& gemm, const Tensor& a, const Tensor& b, const Tensor& addend) {
   const auto matrix = [](const Tensor& tensor, bool transpose) {
     return to_matrix(tensor.values<float>().data(), tensor.shape()[0], tensor.shape()[1],

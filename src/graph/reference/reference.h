@@ -20,6 +20,9 @@ Tensor evaluate(const Op& op, const Operands& inputs);
 Tensor convolve(const Tensor& x, const Tensor& weights, const Tensor& bias, const Window& window,
                 const Shape& shape);
 
+Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Tensor& bias,
+                           const Window& window, const Shape& shape);
+
 /// `addend` has the shape of the result.
 Tensor multiply(const Gemm& gemm, const Tensor& a, const Tensor& b, const Tensor& addend);
 

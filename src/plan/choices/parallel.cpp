@@ -15,11 +15,8 @@
 namespace qfuse::plan {
 namespace {
 
-/// A kernel holds the code of every branch's epilogue, and its arguments their constants.
-constexpr std::size_t kMostBranches = 8;
-
-bool is_convolution(const Layer& layer) {
-  return std::holds_alternative<Convolution>(layer.operation);
+bool is_whole_convolution(const Layer& layer) {
+  return std::holds_alternative<Convolution>(layer.operation) && !is_phase(layer);
 }
 
 bool same_elements(const View& a, const View& b) {
@@ -100,10 +97,10 @@ class Lineup {
  private:
   bool joins_a_set(std::size_t index) {
     const Layer& layer = layers_[index];
-    if (!is_convolution(layer)) return false;
+    if (!is_whole_convolution(layer)) return false;
     for (std::size_t slot = 0; slot < slots.size(); ++slot) {
       const Layer& first = layers_[slots[slot].front()];
-      if (first.input.buffer == layer.input.buffer && is_convolution(first) &&
+      if (first.input.buffer == layer.input.buffer && is_whole_convolution(first) &&
           slots[slot].size() < kMostBranches && !difference(first, layer) && joins(slot, index))
         return true;
     }
@@ -279,7 +276,8 @@ std::vector<Siblings> gather_siblings(Plan& plan, const Options& options) {
       }
     plan.layers = std::move(ordered);
   }
-  std::erase_if(slots, [&](const Siblings& slot) { return !is_convolution(plan.layers[slot[0]]); });
+  std::erase_if(slots,
+                [&](const Siblings& slot) { return !is_whole_convolution(plan.layers[slot[0]]); });
   return slots;
 }
 

@@ -3,13 +3,14 @@
 #include <utility>
 
 #include "core/format.h"
+#include "plan/branches.h"
 
 namespace qfuse::plan {
 namespace {
 
 bool is_depthwise(const Layer& layer) {
   const auto* conv = std::get_if<Convolution>(&layer.operation);
-  return conv && conv->groups > 1 && conv->channels_per_group() == 1;
+  return conv && conv->groups > 1 && conv->channels_per_group() == 1 && !is_phase(layer);
 }
 
 /// The first convolution with one tap that reads an output of `layer`.
@@ -18,8 +19,9 @@ std::optional<std::size_t> one_tap_reader(const Survey& survey, const Layer& lay
     for (const std::size_t reader : survey.traffic[output.buffer].readers) {
       const Layer& next = survey.plan.layers[reader];
       const auto* conv = std::get_if<Convolution>(&next.operation);
-      if (conv && volume(conv->window.kernel) == 1 && next.input.buffer == output.buffer &&
-          next.input.offset == output.offset && next.input.extent == output.extent)
+      if (conv && volume(conv->window.kernel) == 1 && !is_phase(next) &&
+          next.input.buffer == output.buffer && next.input.offset == output.offset &&
+          next.input.extent == output.extent)
         return reader;
     }
   return std::nullopt;

@@ -4,6 +4,7 @@
 
 #include "core/elements.h"
 #include "core/format.h"
+#include "plan/branches.h"
 #include "plan/choices/channels_first.h"
 
 namespace qfuse::plan {
@@ -155,7 +156,8 @@ std::vector<Choice> stem_choices(const Survey& survey) {
   const StemFinder finder(survey);
   std::vector<Choice> choices;
   for (std::size_t position = 0; position < plan.layers.size(); ++position) {
-    if (!std::holds_alternative<Convolution>(plan.layers[position].operation)) continue;
+    const Layer& layer = plan.layers[position];
+    if (!std::holds_alternative<Convolution>(layer.operation) || is_phase(layer)) continue;
     Choice choice = finder.choice_at(position);
     if (choice.forms.size() > 1) choices.push_back(std::move(choice));
   }

@@ -15,10 +15,11 @@ using graph::ValueId;
 
 /// How a node's weights lie in the graph.
 struct WeightLayout {
-  std::size_t filter_axis = 0;  ///< 1 for a K x N matrix.
+  std::size_t filter_axis = 0;  ///< 1 for a K x N matrix or a ConvTranspose.
   std::int64_t filters = 1;
   std::int64_t channels = 1;  ///< Per group.
   Spatial kernel{1, 1, 1};
+  std::int64_t stacked_groups = 1;  ///< Those that lie along axis 0, apart from the filter axis.
 
   Shape packed_shape() const { return {filters, kernel[0], kernel[1], kernel[2], channels}; }
 };
@@ -26,15 +27,18 @@ struct WeightLayout {
 template <class Element>
 Tensor pack_as(const Tensor& weights, const WeightLayout& layout) {
   const std::int64_t taps = volume(layout.kernel);
-  const std::int64_t filter_stride = layout.filter_axis == 0 ? layout.channels * taps : 1;
-  const std::int64_t channel_stride = layout.filter_axis == 0 ? taps : layout.filters;
+  const std::int64_t filter_stride = layout.filter_axis == 0 ? layout.channels * taps : taps;
+  const std::int64_t listed = layout.filters / layout.stacked_groups;
+  const std::int64_t channel_stride = layout.filter_axis == 0 ? taps : listed * taps;
   Tensor packed(weights.type(), layout.packed_shape());
-  const Element* in = weights.values<Element>().data();
   Element* out = packed.values<Element>().data();
-  for (std::int64_t filter = 0; filter < layout.filters; ++filter)
+  for (std::int64_t filter = 0; filter < layout.filters; ++filter) {
+    const Element* in = weights.values<Element>().data() + filter % listed * filter_stride +
+                        filter / listed * layout.channels * channel_stride;
     for (std::int64_t tap = 0; tap < taps; ++tap)
       for (std::int64_t channel = 0; channel < layout.channels; ++channel)
-        *out++ = in[filter * filter_stride + channel * channel_stride + tap];
+        *out++ = in[channel * channel_stride + tap];
+  }
   return packed;
 }
 
@@ -101,6 +105,24 @@ struct Obstacle {
   std::string remedy;
 };
 
+/// Makes the parameters, where they have an axis, one for each filter. False if they differ within
+/// one. A ConvTranspose's groups share those of axis 1; if it is depthwise, axis 0 has the groups.
+bool spread_over_filters(graph::Quantization& weights, const WeightLayout& layout) {
+  if (!weights.axis) return true;
+  const bool lists_groups = layout.filter_axis == 1 && *weights.axis == 0 && layout.channels == 1;
+  if (*weights.axis != layout.filter_axis && !lists_groups) return false;
+  const graph::Quantization listed = weights;
+  const std::int64_t count = std::ssize(listed.scales);
+  weights.scales.clear();
+  weights.zero_points.clear();
+  for (std::int64_t filter = 0; filter < layout.filters; ++filter) {
+    const std::int64_t index = lists_groups ? filter / (layout.filters / count) : filter % count;
+    weights.scales.push_back(listed.scales[index]);
+    weights.zero_points.push_back(listed.zero_points[index]);
+  }
+  return true;
+}
+
 /// Puts the convolution on codes, or says what prevents that.
 std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
                                   const WeightLayout& layout, Head& head) {
@@ -117,7 +139,7 @@ std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
     return Obstacle{"its weights are not quantized",
                     "put a QuantizeLinear and a DequantizeLinear on the weights"};
   graph::Quantization weights = simplest_quantization(graph, *dequantize);
-  if (weights.axis && *weights.axis != layout.filter_axis)
+  if (!spread_over_filters(weights, layout))
     return Obstacle{
         formatted("its weights have scales along axis {}, which is summed over", *weights.axis),
         formatted("quantize the weights per tensor, or along axis {}", layout.filter_axis)};
@@ -173,14 +195,22 @@ Head convolution_head(const graph::Graph& graph, NodeId node, const Options& opt
     conv.groups = attributes->groups;
     layout = {0, weight_shape[0], weight_shape[1], conv.window.kernel};
     head.input_frame = frame_of(input_shape);
-    if (const std::optional<ValueId> bias = graph.optional_input(node, 2))
-      head.from_source.bias = constant_numbers(graph, *bias);
+  } else if (const auto* transposed = std::get_if<graph::ConvTranspose>(&op)) {
+    conv.window = lower_window(graph::window_of(graph, node));
+    conv.groups = transposed->groups;
+    layout = {1, weight_shape[1] * conv.groups, weight_shape[0] / conv.groups, conv.window.kernel,
+              conv.groups};
+    head.input_frame = frame_of(input_shape);
+    head.is_transposed = true;
   } else {
     const std::size_t filter_axis = gemm && gemm->transpose_b ? 0 : 1;
     layout = {filter_axis, weight_shape[filter_axis], weight_shape[1 - filter_axis]};
     head.input_frame = {element_count(input_shape) / layout.channels, layout.channels};
   }
-  head.output_frame = {head.input_frame.batch, layout.filters, conv.window.output};
+  if (const std::optional<ValueId> bias = graph.optional_input(node, 2); bias && !gemm)
+    head.from_source.bias = constant_numbers(graph, *bias);
+  head.output_frame = {head.input_frame.batch, layout.filters,
+                       head.is_transposed ? conv.window.input : conv.window.output};
   head.operation = conv;
 
   if (const std::optional<Obstacle> obstacle = use_codes(graph, node, layout, head)) {

@@ -1,6 +1,7 @@
 #include "plan/lowering/drafts.h"
 
 #include <algorithm>
+#include <iterator>
 #include <unordered_set>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "core/math.h"
 #include "plan/lowering/frame.h"
 #include "plan/lowering/parameters.h"
+#include "plan/lowering/phases.h"
 
 namespace qfuse::plan {
 namespace {
@@ -146,7 +148,10 @@ Plan Drafts::finish() {
     draft.layer.epilogue = draft.epilogue.finish(draft.results);
     draft.layer.nodes = covered_nodes(draft);
     if (draft.stands_for) remark_on_standby(draft);
-    plan_.layers.push_back(std::move(draft.layer));
+    if (draft.is_transposed)
+      std::ranges::move(phases_of(draft.layer), std::back_inserter(plan_.layers));
+    else
+      plan_.layers.push_back(std::move(draft.layer));
   }
   return std::move(plan_);
 }

@@ -28,6 +28,8 @@ struct Draft {
   EpilogueBuilder epilogue;
   std::size_t position = 0;
   std::size_t fused_nodes = 0;
+  /// Whether it is the transpose of its Convolution, and so will become phases_of() its layer.
+  bool is_transposed = false;
 
   std::vector<Register> results;
   /// The nodes between these two sets of values are the ones that it covers.

@@ -15,10 +15,11 @@ struct Head {
   graph::ValueId input;  ///< The codes before a Dequantize, if the operation works on those.
   Axes input_frame;
   Axes output_frame;
-  ScaleAndBias from_source;  ///< Turns the epilogue's Source into the node's result.
+  ScaleAndBias from_source;    ///< Turns the epilogue's Source into the node's result.
+  bool is_transposed = false;  ///< See Draft::is_transposed.
 };
 
-/// A Conv, Gemm or MatMul: on codes if it can be, else on floats with a remark to `why_float`.
+/// A node with weights: on codes if it can be, else on floats with a remark to `why_float`.
 /// A Gemm's transposed A and its addend C are left to the caller.
 Head convolution_head(const graph::Graph& graph, graph::NodeId node, const Options& options,
                       graph::Remarks& why_float);

@@ -1,0 +1,80 @@
+#include "plan/lowering/phases.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "core/math.h"
+#include "plan/taps.h"
+
+namespace qfuse::plan {
+namespace {
+
+/// Sets one axis of `window` for the phase that starts at `first`, and says which taps it has.
+TapSources fit_phase(const Window& transposed, std::size_t axis, std::int64_t first,
+                     Window& window) {
+  const std::int64_t stride = transposed.stride[axis];
+  const std::int64_t inputs = transposed.output[axis];
+  const std::int64_t outputs = ceil_div(transposed.input[axis] - first, stride);
+  const std::int64_t dilation =
+      transposed.dilation[axis] / std::gcd(transposed.dilation[axis], stride);
+
+  // With the tap at a shift, the phase's output i reads input i + shift.
+  std::map<std::int64_t, std::int64_t> tap_at_shift;
+  for (std::int64_t tap = 0; tap < transposed.kernel[axis]; ++tap) {
+    const std::int64_t distance =
+        first + transposed.pad_before[axis] - tap * transposed.dilation[axis];
+    const std::int64_t shift = distance / stride;
+    if (distance % stride == 0 && shift > -outputs && shift < inputs) tap_at_shift[shift] = tap;
+  }
+
+  // No padding may be negative, so zero taps stretch the window to the ends of the input.
+  std::int64_t lowest = tap_at_shift.empty() ? 0 : tap_at_shift.begin()->first;
+  std::int64_t highest = tap_at_shift.empty() ? 0 : tap_at_shift.rbegin()->first;
+  while (lowest > 0) lowest -= dilation;
+  while (outputs + highest < inputs) highest += dilation;
+
+  TapSources sources;
+  for (std::int64_t shift = lowest; shift <= highest; shift += dilation) {
+    const auto found = tap_at_shift.find(shift);
+    sources.push_back(found == tap_at_shift.end() ? std::nullopt : std::optional(found->second));
+  }
+  window.input[axis] = inputs;
+  window.output[axis] = outputs;
+  window.kernel[axis] = std::ssize(sources);
+  window.dilation[axis] = sources.size() > 1 ? dilation : 1;
+  window.pad_before[axis] = -lowest;
+  window.pad_after[axis] = outputs + highest - inputs;
+  return sources;
+}
+
+Layer phase_from(Layer layer, const Spatial& first, const Spatial& step) {
+  auto& conv = std::get<Convolution>(layer.operation);
+  Window window;
+  std::array<TapSources, 3> sources;
+  for (std::size_t axis = 0; axis < sources.size(); ++axis)
+    sources[axis] = fit_phase(conv.window, axis, first[axis], window);
+  conv = with_taps(conv, window, sources);
+  if (volume(step) == 1) return layer;
+  for (View& operand : layer.operands) operand = operand.in_phase(first, step);
+  for (View& output : layer.outputs) output = output.in_phase(first, step);
+  return layer;
+}
+
+}  // namespace
+
+std::vector<Layer> phases_of(const Layer& transposed) {
+  const Window& window = std::get<Convolution>(transposed.operation).window;
+  Spatial step{};
+  for (std::size_t axis = 0; axis < step.size(); ++axis)
+    step[axis] = std::min(window.stride[axis], window.input[axis]);
+
+  std::vector<Layer> phases;
+  for (std::int64_t z = 0; z < step[0]; ++z)
+    for (std::int64_t y = 0; y < step[1]; ++y)
+      for (std::int64_t x = 0; x < step[2]; ++x)
+        phases.push_back(phase_from(transposed, {z, y, x}, step));
+  return phases;
+}
+
+}  // namespace qfuse::plan
