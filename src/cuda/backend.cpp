@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "cuda/limits.h"
 #include "cuda/program.h"
 #include "cuda/tuner.h"
 
@@ -71,7 +72,10 @@ class CudaBackend final : public plan::Backend {
   std::vector<Choice> choose(std::span<const std::vector<plan::Layer>> lists) {
     std::vector<const plan::Layer*> layers;
     for (const std::vector<plan::Layer>& list : lists)
-      for (const plan::Layer& layer : list) layers.push_back(&layer);
+      for (const plan::Layer& layer : list) {
+        require_countable(layer, layer.input.extent.batch);
+        layers.push_back(&layer);
+      }
     return tuner_.choose(layers);
   }
 

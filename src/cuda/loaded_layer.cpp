@@ -6,6 +6,7 @@
 
 #include "core/math.h"
 #include "cuda/kernels/epilogue_code.h"
+#include "cuda/limits.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -55,19 +56,6 @@ void append(std::vector<std::byte>& bytes, const T& value) {
   bytes.insert(bytes.end(), added.begin(), added.end());
 }
 
-/// Kernels number the pixels of a batch in 31 bits, with room for padded tiles.
-void require_countable_pixels(const plan::Layer& layer, std::int64_t samples) {
-  constexpr std::int64_t kMostPixels = std::int64_t{1} << 30;
-  const std::int64_t pixels =
-      samples * std::max(plan::volume(layer.input.extent.spatial),
-                         plan::volume(layer.outputs.front().extent.spatial));
-  if (pixels > kMostPixels)
-    fail(
-        "layer '{}' has {} pixels in a batch, but the GPU kernels take at most {}\n  help: run a "
-        "smaller batch",
-        layer.name, pixels, kMostPixels);
-}
-
 }  // namespace
 
 LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
@@ -84,7 +72,7 @@ LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
 
 KernelCall LoadedLayer::call(std::int64_t samples,
                              const std::function<const void*(plan::BufferId)>& address_of) const {
-  require_countable_pixels(layer_, samples);
+  require_countable(layer_, samples);
   const auto first_element = [&](const plan::View& view) -> const void* {
     return static_cast<const std::byte*>(address_of(view.buffer)) +
            view.offset * size_of(view.type);

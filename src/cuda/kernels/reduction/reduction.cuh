@@ -30,7 +30,7 @@ constexpr bool kHasParts = kKind == Kind::mean_and_gain;
 constexpr int kRuns = ceil_div(kInput.channels, kRun);
 constexpr int kRunsInRow = kAlongChannels ? kRuns : 1;
 constexpr int kItems = kRunsInRow * volume(kRowPixels);
-constexpr int kLength = (kAlongChannels ? kInput.channels : 1) * volume(kRowPixels);
+constexpr i64 kLength = i64(kAlongChannels ? kInput.channels : 1) * volume(kRowPixels);
 constexpr int kTeams = kThreads / kTeam;
 
 /// What the weights hold.
@@ -73,7 +73,8 @@ struct Place {
   template <int kRunCount, Spatial kSize>
   INLINE static Place numbered(auto index) {
     constexpr unsigned kPixels = kInput.channel_stride == 1 ? 1 : volume(kSize);
-    return {position_of(index / (kPixels * kRunCount) * kPixels + index % kPixels, kSize),
+    constexpr auto kInSample = decltype(index)(kPixels) * kRunCount;
+    return {position_of(index / kInSample * kPixels + index % kPixels, kSize),
             int(index / kPixels % kRunCount * kRun)};
   }
 
@@ -197,7 +198,7 @@ class Team {
         for (int i = 0; i < kRun; ++i)
           terms[i] = {decoded(runs[j].template value<kInput.type>(i)),
                       __uint_as_float(seconds[j].words[i]), i,
-                      kAlongChannels ? item * kRun + i : item};
+                      kAlongChannels ? int(unsigned(item) * kRun + i) : item};
         use(place_of(item), terms);
       }
     }
