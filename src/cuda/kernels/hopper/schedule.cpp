@@ -134,9 +134,11 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, 
       schedule.filter_tiles = reduction.tiles(layer).count();
       schedule.loads = loads / sharing.split;
       schedule.summed_loads = schedule.loads;
+      // The zero weights between groups add nothing to a sum, nor to its error.
+      const std::int64_t terms_per_load =
+          tiling.taps_per_load * std::min(schedule.chunk_bytes, conv.channels_per_group());
       if (is_float8(conv.operand_type))
-        schedule.summed_loads = std::min(
-            schedule.loads, kMostFloat8Terms / (tiling.taps_per_load * schedule.chunk_bytes));
+        schedule.summed_loads = std::min(schedule.loads, kMostFloat8Terms / terms_per_load);
       if (schedule.summed_loads == 0) continue;
       schedule.split = sharing.split;
       schedule.multicast = sharing.multicast;
