@@ -60,8 +60,10 @@ void add_build_flags(CLI::App& command, Arguments& arguments) {
       ->type_name("sm_NN");
   add_list(command, "--shape", "The shape of an input with symbolic dimensions", arguments.shapes)
       ->type_name("[NAME=]8x3x224x224");
-  command.add_flag_callback(
+  CLI::Option* fp16 = command.add_flag_callback(
       "--fp16", [&] { options.fp16 = true; }, "Let float32 layers run in half precision");
+  fp16->excludes(command.add_flag_callback(
+      "--bf16", [&] { options.bf16 = true; }, "Let float32 layers run in bfloat16"));
   command.add_flag_callback(
       "--no-tf32", [&] { options.tf32 = false; }, "Multiply float32 in full precision");
   command.add_flag_callback(

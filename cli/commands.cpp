@@ -40,6 +40,17 @@ void require_writable(const fs::path& file, const Model& model, const Arguments&
     protect(input, "is an input");
 }
 
+// NumPy has no bfloat16, so float32 stands in for it.
+
+Tensor from_numpy(const Tensor& array, const PortInfo& port) {
+  const bool stands_in = port.type == DType::bf16 && array.type() == DType::f32;
+  return stands_in ? array.converted(DType::bf16) : array;
+}
+
+Tensor to_numpy(const Tensor& tensor) {
+  return tensor.type() == DType::bf16 ? tensor.converted(DType::f32) : tensor;
+}
+
 NamedTensors read_inputs(const Model& model, const Arguments& arguments) {
   const std::vector<PortInfo> ports = model.inputs();
   const auto files = port_values(arguments.inputs, ports, "input");
@@ -49,7 +60,7 @@ NamedTensors read_inputs(const Model& model, const Arguments& arguments) {
       throw Error("input '" + port.name + "' is missing; expected --input " + port.name +
                   "=FILE.npy, with " + describe(port));
     try {
-      inputs.emplace(port.name, read_npy(files.at(port.name)));
+      inputs.emplace(port.name, from_numpy(read_npy(files.at(port.name)), port));
     } catch (const Error& error) {
       throw Error(error.what() + ("\n  help: input '" + port.name + "' expects " + describe(port)));
     }
@@ -105,12 +116,14 @@ void run(const Arguments& arguments) {
   }
 
   const NamedTensors outputs = build_engine(model, arguments, inputs).create_context().run(inputs);
-  for (const auto& [name, file] : files) write_npy(file, outputs.at(name));
-  for (const auto& [name, tensor] : outputs)
+  for (const auto& [name, file] : files) write_npy(file, to_numpy(outputs.at(name)));
+  for (const auto& [name, tensor] : outputs) {
+    const char* form = tensor.type() == DType::bf16 ? " as float32" : "";
     print_message(Severity::info, "output '" + name + "', " +
                                       describe({name, tensor.type(), to_string(tensor.shape())}) +
-                                      (files.contains(name) ? ", is in " + files.at(name)
+                                      (files.contains(name) ? ", is in " + files.at(name) + form
                                                             : ", is not kept: it has no --output"));
+  }
 }
 
 void build(const Arguments& arguments) {

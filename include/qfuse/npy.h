@@ -6,6 +6,8 @@
 
 namespace qfuse {
 
+// NumPy has no bfloat16. Such elements are two raw bytes ("V2"), as for the ml_dtypes package.
+
 /// Reads a NumPy .npy file of format 1, 2 or 3, in either byte order, in C or Fortran order.
 Tensor read_npy(const std::filesystem::path& path);
 

@@ -60,6 +60,10 @@ struct Options {
   /// An older compute capability, such as 80. The GPU then uses only the kernels, instructions and
   /// shared memory of that one. An engine file does not remember it.
   std::optional<int> restrict_to_sm;
+
+  /// Lets float32 layers run in bfloat16. Default: no. Setting this or `fp16` clears the other in
+  /// an engine file's settings; setting both is an Error.
+  std::optional<bool> bf16;
 };
 
 /// The rewrites and fusions that can be disabled.

@@ -70,6 +70,10 @@ class Tensor {
   /// The same elements under another shape of the same size.
   Tensor reshaped(Shape shape) const;
 
+  /// The elements in another of f32, f16 and bf16, rounded to nearest even. Throws Error for any
+  /// other type.
+  Tensor converted(DType type) const;
+
   /// Same type, shape and bits.
   bool operator==(const Tensor& other) const;
 

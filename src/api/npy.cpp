@@ -25,8 +25,9 @@ struct TypeCode {
   DType type;
   std::string_view code;
 };
-constexpr std::array<TypeCode, 8> kTypeCodes{{{DType::f32, "f4"},
+constexpr std::array<TypeCode, 9> kTypeCodes{{{DType::f32, "f4"},
                                               {DType::f16, "f2"},
+                                              {DType::bf16, "V2"},  // as ml_dtypes saves it
                                               {DType::f64, "f8"},
                                               {DType::i8, "i1"},
                                               {DType::u8, "u1"},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -11,6 +12,9 @@ namespace qfuse {
 
 constexpr bool is_integer_code(DType type) { return type == DType::i8 || type == DType::u8; }
 constexpr bool is_float8(DType type) { return type == DType::f8e4m3 || type == DType::f8e5m2; }
+/// One of the two 16-bit floats.
+constexpr bool is_half(DType type) { return type == DType::f16 || type == DType::bf16; }
+constexpr bool is_half_or_single(DType type) { return is_half(type) || type == DType::f32; }
 
 /// Whether a Quantize can give it.
 constexpr bool is_quantized(DType type) { return is_integer_code(type) || is_float8(type); }
@@ -28,6 +32,10 @@ float half_to_float(std::uint16_t bits);
 
 /// Rounds to nearest even.
 std::uint16_t float_to_half(float value);
+
+constexpr float bfloat16_to_float(std::uint16_t bits) {
+  return std::bit_cast<float>(std::uint32_t{bits} << 16U);
+}
 
 /// Element `index` of an array of `type`.
 double read_element(const std::byte* data, DType type, std::int64_t index);

@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "core/elements.h"
 #include "core/error.h"
 
 namespace qfuse {
@@ -78,6 +79,13 @@ Tensor Tensor::reshaped(Shape shape) const {
   if (element_count(shape) != size_)
     fail("a tensor of shape {} cannot be reshaped to {}", to_string(shape_), to_string(shape));
   return {type_, std::move(shape), storage_};
+}
+
+Tensor Tensor::converted(DType type) const {
+  if (!is_half_or_single(type_) || !is_half_or_single(type))
+    fail("cannot convert {} to {}; expected float32, float16 or bfloat16", to_string(type_),
+         to_string(type));
+  return type == type_ ? *this : from_floats(type, shape_, to_floats(*this));
 }
 
 bool Tensor::operator==(const Tensor& other) const {

@@ -54,6 +54,16 @@ struct CopyHalves {
   static constexpr Term padding = 0;
 };
 
+struct CopyBfloat16 {
+  using Element = std::uint16_t;
+  using Term = float;
+
+  static Term one(Element bits) { return bfloat16_to_float(bits); }
+  static void chunk(const Element* from, Term* to) { std::transform(from, from + kChunk, to, one); }
+
+  static constexpr Term padding = 0;
+};
+
 struct CopyFloat8 {
   using Element = std::uint8_t;
   using Term = float;
@@ -157,6 +167,7 @@ void PatchPacker::pack_with(Copy copy, const Frame& frame, const PatchBlock& blo
 void PatchPacker::pack(const Frame& frame, const PatchBlock& block, std::byte* patches) const {
   if (input_.type == DType::f32) return pack_with(CopyFloats{}, frame, block, patches);
   if (input_.type == DType::f16) return pack_with(CopyHalves{&kernels_}, frame, block, patches);
+  if (input_.type == DType::bf16) return pack_with(CopyBfloat16{}, frame, block, patches);
   if (is_float8(input_.type))
     return pack_with(CopyFloat8{float8_values(input_.type)}, frame, block, patches);
   const std::uint8_t sign_bit = input_.type == DType::i8 ? 0x80 : 0;

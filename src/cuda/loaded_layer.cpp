@@ -13,9 +13,10 @@ namespace {
 
 CUtensorMap encode(const InputMap& map, DType type, const void* input) {
   // The TF32 type rounds on the way in, where the tensor cores would truncate.
-  const CUtensorMapDataType element = type == DType::f32   ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
-                                      : type == DType::f16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
-                                                           : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  const CUtensorMapDataType element = type == DType::f32    ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                      : type == DType::f16  ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                      : type == DType::bf16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
+                                                            : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   const std::int64_t row_bytes = map.box.front() * size_of(type);
   const CUtensorMapSwizzle swizzle = row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B

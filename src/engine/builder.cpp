@@ -20,7 +20,11 @@ struct Lowered {
 };
 
 Settings overridden(Settings settings, const Options& options) {
-  settings.plan.fp16 = options.fp16.value_or(settings.plan.fp16);
+  const bool fp16 = options.fp16.value_or(false);
+  const bool bf16 = options.bf16.value_or(false);
+  if (fp16 && bf16) fail("both fp16 and bf16 are set; expected at most one");
+  settings.plan.fp16 = options.fp16.value_or(settings.plan.fp16 && !bf16);
+  settings.plan.bf16 = options.bf16.value_or(settings.plan.bf16 && !fp16);
   settings.plan.tf32 = options.tf32.value_or(settings.plan.tf32);
   settings.tensor_cores = options.tensor_cores.value_or(settings.tensor_cores);
   const std::vector<std::string> known = pass_names();

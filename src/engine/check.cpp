@@ -85,11 +85,12 @@ class Reference {
     return plan::shown_by(view, found->second);
   }
 
-  /// Whether the graph itself rounds to halves inside the layer.
-  bool computes_in_halves(const Layer& layer) const {
-    return std::ranges::any_of(nodes_of(layer), [&](NodeId node) {
-      return graph_.type(graph_.output(node)) == DType::f16;
-    });
+  /// The coarsest that the graph itself rounds to inside the layer.
+  Precision precision_inside(const Layer& layer) const {
+    Precision coarsest = Precision::single;
+    for (const NodeId node : nodes_of(layer))
+      coarsest = std::max(coarsest, precision_of(graph_.type(graph_.output(node))));
+    return coarsest;
   }
 
   /// The mean of an even number of codes often lies exactly between two codes. So may a
@@ -326,7 +327,7 @@ class Checker {
   /// Supplies what a layer reads and poisons its outputs, whose bounds it returns.
   std::vector<Bounds> prepare(Rig& rig, const Layer& layer) {
     Bounds input = supply(rig, layer.input);
-    input.low_precision = input.low_precision || reference_.computes_in_halves(layer);
+    input.precision = std::max(input.precision, reference_.precision_inside(layer));
     std::vector<Bounds> operands;
     for (const View& operand : layer.operands) operands.push_back(supply(rig, operand));
     for (const View& output : layer.outputs)

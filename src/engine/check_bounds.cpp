@@ -15,6 +15,7 @@ namespace {
 // Relative L2 error of one layer.
 constexpr double kFp32Tolerance = 1e-5;
 constexpr double kHalfTolerance = 2e-3;
+constexpr double kBfloat16Tolerance = 8 * kHalfTolerance;  // It has three bits fewer.
 // As if every code ahead of a product had flipped, where a typical code is 32.
 constexpr double kSpreadTolerance = 1.0 / 32;
 
@@ -22,13 +23,20 @@ constexpr double kSpreadTolerance = 1.0 / 32;
 // of kHalfTolerance takes a code of middling size, 64, across a tie.
 constexpr double kFlipShare = 1e-3;
 constexpr double kHalfFlipShare = kHalfTolerance * 64;
+// That rule would allow all of them, and so miss a constant offset of one code.
+constexpr double kBfloat16FlipShare = 0.5;
 
-bool has_low_precision(const plan::Layer& layer) {
-  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
-  bool low = conv && (conv->operand_type == DType::f16 || is_float8(conv->operand_type) ||
-                      (conv->operand_type == DType::f32 && conv->allow_tf32));
-  for_each_view(layer, [&](const plan::View& view) { low = low || view.type == DType::f16; });
-  return low;
+Precision coarsest_in(const plan::Layer& layer) {
+  Precision coarsest = Precision::single;
+  if (const auto* conv = std::get_if<plan::Convolution>(&layer.operation)) {
+    const DType type = conv->operand_type;
+    const bool is_reduced = is_float8(type) || (type == DType::f32 && conv->allow_tf32);
+    coarsest = is_reduced ? Precision::half : precision_of(type);
+  }
+  for_each_view(layer, [&](const plan::View& view) {
+    coarsest = std::max(coarsest, precision_of(view.type));
+  });
+  return coarsest;
 }
 
 std::pair<float, float> magnitude_range(const std::vector<float>& values) {
@@ -46,11 +54,11 @@ Bounds amplified(Bounds bounds, double gain) {
 
 /// Of a sum of both.
 Bounds joined(const Bounds& a, const Bounds& b) {
-  return {a.low_precision || b.low_precision, std::max(a.roundings, b.roundings), a.flip + b.flip};
+  return {std::max(a.precision, b.precision), std::max(a.roundings, b.roundings), a.flip + b.flip};
 }
 
 /// Of a function with steps, which a small error in `x` can move by `flip`.
-Bounds stepped(const Bounds& x, double flip) { return {x.low_precision, x.roundings + 1, flip}; }
+Bounds stepped(const Bounds& x, double flip) { return {x.precision, x.roundings + 1, flip}; }
 
 bool gives_indices(const plan::Layer& layer) {
   const auto* reduction = std::get_if<plan::Reduction>(&layer.operation);
@@ -96,10 +104,11 @@ std::vector<double> magnitudes(const plan::Layer& layer) {
 }
 
 std::int64_t most_flips_of_a_rounding(double elements, const Bounds& bounds) {
-  if (!bounds.low_precision)
+  if (bounds.precision == Precision::single)
     return std::max<std::int64_t>(1, static_cast<std::int64_t>(elements * kFlipShare));
   // These flips are chance events, so a small tensor needs room for three standard deviations.
-  const double expected = elements * kHalfFlipShare;
+  const double expected =
+      elements * (bounds.precision == Precision::half ? kHalfFlipShare : kBfloat16FlipShare);
   return static_cast<std::int64_t>(expected + 3 * std::sqrt(expected));
 }
 
@@ -115,7 +124,8 @@ bool quantizes(const plan::Step& step) {
 
 double tolerance_of(const Bounds& bounds) {
   if (bounds.spread) return kSpreadTolerance;
-  return bounds.low_precision ? kHalfTolerance : kFp32Tolerance;
+  if (bounds.precision == Precision::bfloat16) return kBfloat16Tolerance;
+  return bounds.precision == Precision::half ? kHalfTolerance : kFp32Tolerance;
 }
 
 /// Bounds::flip holds the widest step of an 8-bit float. A stored code shows which step applies.
@@ -135,12 +145,18 @@ double root_mean_square(const std::vector<float>& values) {
 
 }  // namespace
 
+Precision precision_of(DType type) {
+  if (type == DType::bf16) return Precision::bfloat16;
+  return type == DType::f16 ? Precision::half : Precision::single;
+}
+
 std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
                                   const std::vector<Bounds>& operands) {
   Bounds source = input;
-  source.low_precision = input.low_precision || has_low_precision(layer);
+  source.precision = std::max(input.precision, coarsest_in(layer));
   // Elements that the graph tells apart may be equal as halves.
-  if (gives_indices(layer) && source.low_precision) source = stepped(source, HUGE_VAL);
+  if (gives_indices(layer) && source.precision != Precision::single)
+    source = stepped(source, HUGE_VAL);
 
   const std::vector<double> most = magnitudes(layer);
   std::vector<Bounds> registers;
@@ -190,7 +206,8 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
       },
       [&](const plan::Round& step) {
         const Bounds& x = registers[step.x];
-        if (step.type == DType::f16) return Bounds{true, x.roundings, x.flip};
+        if (is_half(step.type))
+          return Bounds{std::max(x.precision, precision_of(step.type)), x.roundings, x.flip};
         if (is_float8(step.type)) return stepped(x, x.flip + float8_step(step.type, HUGE_VALF));
         return stepped(x, std::floor(x.flip) + 1);
       }};
@@ -208,7 +225,9 @@ std::vector<Bounds> bounds_against_parts(const plan::Layer& layer) {
   if (first_inexact == layer.parts.end()) return std::vector<Bounds>(layer.outputs.size());
 
   const plan::Layer& last = layer.parts.back();
-  const Bounds inner{.low_precision = std::ranges::any_of(layer.parts, has_low_precision)};
+  Bounds inner;
+  for (const plan::Layer& part : layer.parts)
+    inner.precision = std::max(inner.precision, coarsest_in(part));
   std::vector<Bounds> outputs =
       output_bounds(last, inner, std::vector(last.operands.size(), inner));
   const bool spread = std::any_of(
@@ -225,6 +244,8 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
   const bool codes = is_integer_code(actual.type()) || plan::is_long_integer(actual.type());
   const double tolerance = tolerance_of(bounds);
   const double typical = root_mean_square(wanted);
+  // The steps of bfloat16 are as wide as those of the larger codes, so its errors can span several.
+  const bool is_noisy = !codes || bounds.precision == Precision::bfloat16;
 
   OutputCheck result{.type = actual.type(), .elements = actual.size()};
   std::int64_t not_numbers = 0;
@@ -238,7 +259,8 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
       continue;
     }
     result.largest_difference = std::max(result.largest_difference, difference);
-    const double noise = codes ? 0 : 2 * tolerance * std::max<double>(typical, std::abs(wanted[i]));
+    const double noise =
+        is_noisy ? 2 * tolerance * std::max<double>(typical, std::abs(wanted[i])) : 0;
     const double flip =
         flip_at(std::max(std::abs(found[i]), std::abs(wanted[i])), actual.type(), bounds);
     if (bounds.spread)
@@ -269,7 +291,7 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
     result.fault = formatted("{} of {} elements are rounded to another code; the bound is {}",
                              result.flipped, result.elements, most_flips);
   else if (result.relative_error > tolerance)
-    result.fault = formatted("the relative L2 error is {:.2e}; the bound is {:.0e}",
+    result.fault = formatted("the relative L2 error is {:.2e}; the bound is {:.1e}",
                              result.relative_error, tolerance);
   return result;
 }

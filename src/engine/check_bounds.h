@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "engine/check.h"
@@ -7,10 +8,16 @@
 
 namespace qfuse::engine {
 
+/// From the finest to the coarsest. TF32 and the sums of 8-bit floats count as `half`.
+enum class Precision : std::uint8_t { single, half, bfloat16 };
+
+/// That of arithmetic which rounds to `type`. Codes have their own bounds, and count as `single`.
+Precision precision_of(DType type);
+
 /// How far a value of a fused layer may rightly be from the literal graph's.
 struct Bounds {
-  /// Whether halves or TF32 went into it.
-  bool low_precision = false;
+  /// The coarsest that went into it.
+  Precision precision = Precision::single;
   /// The quantizations on the way, each of which may send a few elements to the next code.
   int roundings = 0;
   /// The most by which such an element then differs.

@@ -60,7 +60,8 @@ std::string encode_description(std::string_view model, const Settings& settings,
   builder.Finish(schema::CreateDescription(
       builder, builder.CreateString(std::string(version())), add_bytes(builder, model),
       builder.CreateVector(shapes), settings.plan.fp16, settings.plan.tf32, settings.tensor_cores,
-      builder.CreateVectorOfStrings(settings.plan.disabled), builder.CreateVector(entries)));
+      builder.CreateVectorOfStrings(settings.plan.disabled), builder.CreateVector(entries),
+      settings.plan.bf16));
   return {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()};
 }
 
@@ -97,8 +98,9 @@ const schema::Description& verified_description(std::string_view bytes) {
 }
 
 Settings decode_settings(const schema::Description& description) {
-  Settings settings{.plan = {.fp16 = description.fp16(), .tf32 = description.tf32()},
-                    .tensor_cores = description.tensor_cores()};
+  Settings settings{
+      .plan = {.fp16 = description.fp16(), .bf16 = description.bf16(), .tf32 = description.tf32()},
+      .tensor_cores = description.tensor_cores()};
   for (const schema::InputShape* input : *description.shapes())
     settings.shapes[input->name()->str()] = {input->extents()->begin(), input->extents()->end()};
   for (const flatbuffers::String* name : *description.disabled_passes())

@@ -21,11 +21,7 @@ using Operands = std::vector<Operand>;
 Operands operands_of(const Graph& graph, const std::vector<ValueId>& inputs);
 
 /// Whether the back ends can hold tensors of this type.
-constexpr bool is_run_time_type(DType type) {
-  return type == DType::f32 || type == DType::f16 || type == DType::i8 || type == DType::u8 ||
-         type == DType::i32 || type == DType::i64 || type == DType::boolean ||
-         type == DType::f8e4m3 || type == DType::f8e5m2;
-}
+constexpr bool is_run_time_type(DType type) { return type != DType::f64; }
 
 constexpr bool is_float(DType type) {
   return type == DType::f32 || type == DType::f16 || type == DType::bf16 || type == DType::f64;

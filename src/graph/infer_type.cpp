@@ -9,14 +9,15 @@ namespace qfuse::graph {
 namespace {
 
 using Types = std::initializer_list<DType>;
-constexpr Types kFloats{DType::f32, DType::f16};
+constexpr Types kFloats{DType::f32, DType::f16, DType::bf16};
 constexpr Types kAllFloats{DType::f32, DType::f16, DType::bf16, DType::f64};
 constexpr Types kIndices{DType::i64, DType::i32};
-constexpr Types kFloatsAndCodes{DType::f32, DType::f16,    DType::i8,
+constexpr Types kFloatsAndCodes{DType::f32, DType::f16,    DType::bf16,  DType::i8,
                                 DType::u8,  DType::f8e4m3, DType::f8e5m2};
-constexpr Types kWideNumbers{DType::f32, DType::f16, DType::f64, DType::i32, DType::i64};
-constexpr Types kNumbers{DType::f32, DType::f16, DType::f64, DType::i8,
-                         DType::u8,  DType::i32, DType::i64};
+constexpr Types kWideNumbers{DType::f32, DType::f16, DType::bf16,
+                             DType::f64, DType::i32, DType::i64};
+constexpr Types kNumbers{DType::f32, DType::f16, DType::bf16, DType::f64,
+                         DType::i8,  DType::u8,  DType::i32,  DType::i64};
 constexpr Types kBooleans{DType::boolean};
 
 bool is_one_of(DType type, Types types) { return std::ranges::find(types, type) != types.end(); }
@@ -129,7 +130,7 @@ struct TypeRules {
   }
 
   DType operator()(const Pow&) const {
-    expect(in[1], {DType::f32, DType::f16, DType::f64, DType::i32, DType::i64});
+    expect(in[1], kWideNumbers);
     return expect(in[0], kFloats);
   }
 
@@ -155,7 +156,7 @@ struct TypeRules {
       return (is_run_time_type(type) && !is_float8(type)) || (is_float(type) && !in[0].run_time);
     };
     if (!is_known(in[0].type) || !is_known(cast.to))
-      fail("it converts {} to {}; expected float32, float16, integers or booleans",
+      fail("it converts {} to {}; expected float32, float16, bfloat16, integers or booleans",
            to_string(in[0].type), to_string(cast.to));
     return cast.to;
   }
@@ -177,7 +178,7 @@ struct TypeRules {
     if (in.size() > 2) expect_zero_point(in[0].type);
     const DType type = dequantize.output_type.value_or(in[1].type);
     if (!is_one_of(type, kFloats))
-      fail("it dequantizes to {}; expected float32 or float16", to_string(type));
+      fail("it dequantizes to {}; expected float32, float16 or bfloat16", to_string(type));
     return type;
   }
 

@@ -97,8 +97,9 @@ class Importer {
 
   static void check_port_type(DType type) {
     if (!graph::is_run_time_type(type) || is_float8(type))
-      unsupported("it is {}; expected float32, float16, int8, uint8, int32, int64 or bool",
-                  to_string(type));
+      unsupported(
+          "it is {}; expected float32, float16, bfloat16, int8, uint8, int32, int64 or bool",
+          to_string(type));
   }
 
   /// The graph knows this too, but not for what lies behind an unsupported node.

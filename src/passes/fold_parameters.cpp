@@ -15,7 +15,7 @@ namespace {
 bool no_back_end_runs(const Graph& graph, NodeId node) {
   const auto is_activation = [&](ValueId value) {
     const DType type = graph.type(value);
-    return type == DType::f32 || type == DType::f16 || is_quantized(type);
+    return is_half_or_single(type) || is_quantized(type);
   };
   const Op& op = graph.node(node).op;
   const bool runs = is_unary(op) || is_binary(op) || is_reshape(op) || has_weights(op) ||

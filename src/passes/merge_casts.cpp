@@ -1,5 +1,6 @@
 #include "passes/merge_casts.h"
 
+#include "core/elements.h"
 #include "graph/patch.h"
 
 namespace qfuse::passes {
@@ -8,9 +9,14 @@ using namespace graph;
 
 namespace {
 
-bool converts(const Graph& graph, NodeId node, DType from, DType to) {
-  return is<Cast>(graph.node(node).op) && graph.type(graph.input(node, 0)) == from &&
-         graph.type(graph.output(node)) == to;
+bool casts_to_halves(const Graph& graph, NodeId node) {
+  return is<Cast>(graph.node(node).op) && graph.type(graph.input(node, 0)) == DType::f32 &&
+         is_half(graph.type(graph.output(node)));
+}
+
+bool casts_from_halves(const Graph& graph, NodeId node) {
+  return is<Cast>(graph.node(node).op) && is_half(graph.type(graph.input(node, 0))) &&
+         graph.type(graph.output(node)) == DType::f32;
 }
 
 }  // namespace
@@ -23,12 +29,12 @@ void merge_casts(Graph& graph, Remarks& /*remarks*/) {
 
     Patch patch(graph, "merge_casts");
     ValueId merged{};
-    if (is<Dequantize>(graph.node(*first).op) && converts(graph, second, DType::f32, DType::f16)) {
-      const Dequantize to_halves{graph.op<Dequantize>(*first).axis, DType::f16};
+    if (is<Dequantize>(graph.node(*first).op) && casts_to_halves(graph, second)) {
+      const Dequantize to_halves{graph.op<Dequantize>(*first).axis,
+                                 graph.type(graph.output(second))};
       merged = patch.add(*first, to_halves, graph.node(*first).inputs);
       patch.absorb(second, merged);
-    } else if (converts(graph, *first, DType::f16, DType::f32) &&
-               is<Quantize>(graph.node(second).op)) {
+    } else if (casts_from_halves(graph, *first) && is<Quantize>(graph.node(second).op)) {
       merged = patch.add_copy(second, graph.input(*first, 0));
       patch.absorb(*first, merged);
     } else {

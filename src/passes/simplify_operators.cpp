@@ -83,9 +83,7 @@ class Simpler {
   }
 
  private:
-  bool is_activation(ValueId value) const {
-    return graph_.type(value) == DType::f32 || graph_.type(value) == DType::f16;
-  }
+  bool is_activation(ValueId value) const { return is_half_or_single(graph_.type(value)); }
 
   const Graph& graph_;
   NodeId id_;

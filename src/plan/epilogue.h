@@ -105,7 +105,7 @@ struct Power {
 };
 
 /// To i8 or u8: the code saturate(round_half_even(x) + zero_point), and code 0 for a NaN.
-/// To an 8-bit float: round_to_float8(). To f16: the nearest half.
+/// To an 8-bit float: round_to_float8(). To f16 or bf16: the nearest such half.
 /// The register holds the result as a float.
 struct Round {
   Register x;

@@ -38,7 +38,7 @@ struct Convolution {
   Window window;
   std::int64_t groups = 1;
 
-  /// What the input is multiplied as: i8, u8, an 8-bit float, f16 or f32.
+  /// What the input is multiplied as: i8, u8, an 8-bit float, f16, bf16 or f32.
   DType operand_type = DType::f32;
   std::int32_t input_zero_point = 0;
   bool allow_tf32 = false;
@@ -53,7 +53,7 @@ struct Convolution {
   /// Where Layer::input holds floats of another type than operand_type, the layer converts them:
   /// to 8 bits by Divide{input_scale} and Round, to a half by rounding.
   float input_scale = 1;
-  bool input_passes_through_half = false;  ///< It is rounded to a half before that Divide.
+  DType input_passes_through = DType::f32;  ///< It is rounded to this before that Divide.
   /// A max-pool over the epilogue's single result. The epilogue then has no operands, and the
   /// layer's output has the pool's size.
   std::optional<Window> max_pool;
@@ -133,7 +133,7 @@ using Operation =
     std::variant<Convolution, Pooling, Pyramid, Pointwise, Resampling, Separable, Parallel,
                  Excitation, Reduction, Ranking, Gather, MatrixProduct, Integers>;
 
-/// One kernel launch. Views are f32, f16, quantized or, but for convolutions, i32 or i64; none is
+/// One kernel launch. Views are floats, quantized or, but for convolutions, i32 or i64; none is
 /// empty. The input, operands and outputs have the same batch extent; operands and outputs have the
 /// same extents throughout, but for a MatrixProduct or Reduction's own operand, and the channels of
 /// parallel branches.

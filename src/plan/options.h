@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "qfuse/tensor.h"
+
 namespace qfuse::plan {
 
 /// The fusions that can be disabled, by the names that users give them.
@@ -28,9 +30,16 @@ inline constexpr std::array kAll{kBatchNorm, kAdd,       kActivation, kQuantize,
 struct Options {
   /// Stores and multiplies float32 tensors as halves. The model's ports keep their types.
   bool fp16 = false;
+  bool bf16 = false;  ///< Likewise. At most one of the two is set.
   bool tf32 = true;
   /// Names that are not in fusion::kAll are ignored.
   std::vector<std::string> disabled;
+
+  /// What layers store and multiply the graph's `type` as.
+  DType working_type(DType type) const {
+    if (type != DType::f32) return type;
+    return fp16 ? DType::f16 : bf16 ? DType::bf16 : type;
+  }
 
   bool allows(std::string_view fusion) const {
     return std::ranges::find(disabled, fusion) == disabled.end();

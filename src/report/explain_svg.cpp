@@ -39,7 +39,8 @@ struct Tint {
 };
 
 constexpr std::array kTints{Tint{"int8", "#1b7a43", "#eef8f1"}, Tint{"fp8", "#7a3fb0", "#f6f0fc"},
-                            Tint{"fp16", "#1f62b8", "#eef4fd"}, Tint{"fp32", "#b35a00", "#fff5e9"}};
+                            Tint{"fp16", "#1f62b8", "#eef4fd"}, Tint{"bf16", "#0b7285", "#ebf7f9"},
+                            Tint{"fp32", "#b35a00", "#fff5e9"}};
 constexpr Tint kGrey{"other", "#646c76", "#f3f4f6"};
 
 const Tint& tint_of(std::string_view precision) {
@@ -146,7 +147,7 @@ class Picture {
     int x = left_;
     for (const Tint& tint : kTints) {
       svg_ += box_at(x, y_ + 1, 12, 12, fill(tint.dark)) + text_at(x + 17, y_, tint.precision);
-      x += 9 * kLetter;
+      x += 8 * kLetter;
     }
     if (total > 0)
       svg_ += text_at(x, y_, timed ? "each layer timed alone" : "≈ estimated, not timed", "faint");

@@ -79,6 +79,7 @@ std::string_view precision_of(const plan::Layer& layer) {
 std::string_view precision_of(DType type) {
   if (is_integer_code(type)) return "int8";
   if (is_float8(type)) return "fp8";
+  if (type == DType::bf16) return "bf16";
   return type == DType::f16 ? "fp16" : "fp32";
 }
 

@@ -12,7 +12,7 @@ namespace qfuse::report {
 /// "convolution", "gemm", "separable", "excitation", "max_pool", "average_pool" or "pointwise".
 std::string_view kind_of(const plan::Layer& layer);
 
-/// What it computes on: "int8", "fp8", "fp16" or "fp32".
+/// What it computes on: "int8", "fp8", "fp16", "bf16" or "fp32".
 std::string_view precision_of(const plan::Layer& layer);
 std::string_view precision_of(DType type);
 

@@ -268,14 +268,14 @@ TEST_P(Api, BenchmarksTheGraphAndEachLayer) {
 
 TEST(Npy, KeepsEveryTypeThatNumpyHas) {
   const std::string file = testing::TempDir() + "qfuse-npy-" + std::to_string(getpid());
-  for (const DType type : {DType::f32, DType::f16, DType::f64, DType::i8, DType::u8, DType::i32,
-                           DType::i64, DType::boolean})
+  for (const DType type : {DType::f32, DType::f16, DType::bf16, DType::f64, DType::i8, DType::u8,
+                           DType::i32, DType::i64, DType::boolean})
     for (const Shape& shape : {Shape{}, Shape{7}, Shape{2, 0}, Shape{3, 1, 5}}) {
       const Tensor tensor = test::random_tensor(type, shape, Seed{5}, 0, 1);
       write_npy(file, tensor);
       EXPECT_EQ(read_npy(file), tensor);
     }
-  expect_error([&] { write_npy(file, {DType::bf16, {1}}); }, "no bfloat16 type");
+  expect_error([&] { write_npy(file, {DType::f8e5m2, {1}}); }, "no float8e5m2 type");
   std::filesystem::remove(file);
 }
 

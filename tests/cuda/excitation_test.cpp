@@ -46,6 +46,8 @@ std::vector<Case> cases() {
                    .epilogue = {.outputs = {{i8, 0, kUnaligned}, {f32, 0, kFirst}}, .divide = true}}},
     {"halves", {.batch = 5, .channels = 269, .hidden = 11, .size = {2, 9, 7}, .input = {f16}, .pooled = {f16}, .activated = {f16}, .gate = {f16},
                 .epilogue = {.outputs = {{f16}}}}, 80},
+    {"bf16", {.batch = 2, .channels = 37, .hidden = 11, .size = {1, 9, 7}, .input = {bf16}, .pooled = {bf16}, .activated = {bf16}, .gate = {bf16},
+              .epilogue = {.outputs = {{bf16}}}}},
     {"floats", {.channels = 4500, .hidden = 70, .size = {1, 2, 3}, .input = {f32}, .pooled = {f32}, .activated = {f32}, .epilogue = {.outputs = {{f32}}}}},
     {"one_channel", {.batch = 2, .channels = 1, .hidden = 3, .size = {1, 1, 301}, .pooled = {i8}, .activated = {f32}, .epilogue = {.outputs = {{f32}}}}},
   };
@@ -72,7 +74,7 @@ class Excitation : public testing::TestWithParam<Case> {
     if (is_integer_code(block.activated.type))
       EXPECT_EQ(test::difference(actual, expected), "");
     else
-      EXPECT_LE(test::relative_l2(actual, expected), block.activated.type == f16 ? 2e-3 : 1e-5);
+      EXPECT_LE(test::relative_l2(actual, expected), is_half(block.activated.type) ? 2e-3 : 1e-5);
   }
 
   const plan::Plan plan_ = with_dynamic_batch(GetParam().block);

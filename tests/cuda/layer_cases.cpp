@@ -95,7 +95,7 @@ std::vector<LayerCase> stem_cases() {
     {"pooled", "stem", conv({.batch = 3, .channels = 3, .filters = 64, .size = {1, 70, 92}, .window = k7x7Stride2, .input = {i8, 0, kFirst},
                              .converts_from = f32, .max_pool = k3x3Stride2}), 3},
     {"odd_zero_points", "stem", conv({.batch = 2, .channels = 3, .filters = 75, .size = {1, 45, 37}, .window = k7x7Stride2, .input = {u8, 114, kFirst},
-                                      .epilogue = {.outputs = {{u8, 9}}}, .converts_from = f32, .converts_through_half = true,
+                                      .epilogue = {.outputs = {{u8, 9}}}, .converts_from = f32, .converts_through = f16,
                                       .max_pool = WindowCase{.kernel = {1, 3, 2}, .stride = {1, 2, 2}, .ceil_mode = true}})},
     {"one_channel_3d", "stem", conv({.batch = 2, .channels = 1, .filters = 24, .size = {4, 19, 33}, .window = k3x3x3, .input = {i8, 0, kFirst},
                                      .epilogue = residual_of(i8), .converts_from = f16}), 3},
@@ -168,7 +168,7 @@ std::vector<LayerCase> planar_cases() {
                                         .input = {i8, -9, kFirst}, .weight_type = u8, .weight_zero_points = true,
                                         .epilogue = {.residual = TensorCase{u8, 7, kFirst}, .relu = true, .outputs = {{u8, 30, kFirst}, {i8}}}}), 4},
     {"quantizes", "planar", conv({.batch = 2, .channels = 7, .filters = 7, .groups = 7, .size = {1, 29, 13}, .window = k7x7Stride2, .input = {u8, 114, kFirst},
-                                  .extreme_weights = true, .epilogue = planes_of(i8, -3), .converts_from = f32, .converts_through_half = true})},
+                                  .extreme_weights = true, .epilogue = planes_of(i8, -3), .converts_from = f32, .converts_through = f16})},
     {"one_dimension", "planar", conv({.batch = 2, .channels = 6, .filters = 6, .groups = 6, .size = {1, 1, 2501},
                                       .window = {.kernel = {1, 1, 15}, .dilation = {1, 1, 20}, .padding = {0, 0, 700}, .pad_after = {{0, 0, 900}}},
                                       .input = {f16, 0, kFirst}, .epilogue = planes_of(f32), .converts_from = f32})},
@@ -222,6 +222,9 @@ std::vector<LayerCase> float8_cases() {
     {"fp8_promoted", "window", conv({.batch = 4, .channels = 640, .filters = 64, .size = {1, 13, 11}, .window = k3x3, .input = {e4m3}, .epilogue = {.outputs = {{f32}}}}), 2},
     {"e5m2_promoted", "implicit_gemm", conv({.batch = 3, .channels = 384, .filters = 96, .size = {1, 21, 19}, .window = k3x3Stride2, .input = {e5m2},
                                              .epilogue = {.residual = TensorCase{f16}, .outputs = {{e5m2}, {f16}}}}), 2},
+    {"fp8_groups_3d", "window", conv({.batch = 2, .channels = 128, .filters = 128, .groups = 32, .size = {4, 7, 9}, .window = k3x3x3, .input = {e4m3},
+                                      .epilogue = {.residual = TensorCase{f32}, .outputs = {{e4m3}, {f32}}}}), 4},
+    {"fp8_parallel", "implicit_gemm", parallel({.batch = 3, .channels = 64, .size = {1, 19, 17}, .input = {e4m3}}, {{72, {.outputs = {{f16}}}}, {24, relu_to(e4m3)}}), 4},
     {"fp8_pooled", "stem", conv({.batch = 2, .channels = 3, .filters = 64, .size = {1, 50, 64}, .window = k7x7Stride2, .input = {e4m3, 0, kFirst},
                                  .epilogue = {.outputs = {{e4m3}}}, .converts_from = f32, .max_pool = k3x3Stride2}), 3},
     {"fp8", "depthwise", conv({.batch = 3, .channels = 37, .filters = 37, .groups = 37, .size = {1, 13, 11}, .window = k3x3, .input = {e4m3}, .epilogue = residual_of(e4m3)}), 2},
@@ -233,6 +236,21 @@ std::vector<LayerCase> float8_cases() {
     {"fp8", "pyramid", pyramid({.channels = 21, .size = {1, 7, 6}, .input = {e4m3}, .epilogue = {.outputs = {{e4m3}, {e4m3}}}}, {{0, 1, 1}, {0, 2, 2}})},
   };
 }
+
+std::vector<LayerCase> bfloat16_cases() {
+  return {
+    {"bf16", "window", conv({.batch = 3, .channels = 40, .filters = 70, .size = {1, 15, 18}, .window = k3x3, .input = {bf16},
+                             .epilogue = {.residual = TensorCase{bf16}, .relu = true, .outputs = {{bf16}, {f32}}}}), 4},
+    {"bf16_pooled", "stem", conv({.batch = 2, .channels = 3, .filters = 40, .size = {1, 50, 64}, .window = k7x7Stride2, .input = {bf16, 0, kFirst},
+                                  .epilogue = {.outputs = {{bf16}}}, .converts_from = f32, .max_pool = k3x3Stride2}), 3},
+    {"bf16", "separable", separable({{.batch = 2, .channels = 45, .filters = 45, .groups = 45, .size = {1, 13, 11}, .window = k3x3, .input = {bf16}, .epilogue = relu_to(bf16)},
+                                     40, {.outputs = {{bf16}, {f32}}}}), 2},
+    {"bf16", "depthwise", conv({.batch = 3, .channels = 37, .filters = 37, .groups = 37, .size = {1, 13, 11}, .window = k3x3, .input = {bf16}, .epilogue = residual_of(bf16)}), 2},
+    {"through_bf16", "planar", conv({.batch = 2, .channels = 5, .filters = 5, .groups = 5, .size = {1, 19, 23}, .window = k3x3, .input = {i8, 0, kFirst},
+                                     .epilogue = {.outputs = {{bf16, 0, kFirst}}}, .converts_from = f32, .converts_through = bf16})},
+    {"bf16", "pyramid", pyramid({.channels = 21, .size = {1, 7, 6}, .input = {bf16}, .epilogue = {.outputs = {{bf16}, {bf16}}}}, {{0, 1, 1}, {0, 2, 2}})},
+  };
+}
 // clang-format on
 
 }  // namespace
@@ -241,7 +259,8 @@ std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
   for (const auto& cases :
        {window_cases(), implicit_gemm_cases(), stem_cases(), grouped_cases(), parallel_cases(),
-        depthwise_cases(), planar_cases(), resampling_cases(), general_cases(), float8_cases()})
+        depthwise_cases(), planar_cases(), resampling_cases(), general_cases(), float8_cases(),
+        bfloat16_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

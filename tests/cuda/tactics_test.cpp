@@ -77,7 +77,7 @@ void expect_agreement(const plan::Layer& layer, const Tensor& actual, const Tens
     EXPECT_EQ(test::difference(actual, expected), "");
   } else {
     const bool reduced =
-        operands == DType::f16 || (conv != nullptr && (conv->allow_tf32 || is_float8(operands)));
+        is_half(operands) || (conv != nullptr && (conv->allow_tf32 || is_float8(operands)));
     const double bound = reduced ? 2e-3 : 1e-5;
     // An error of `bound` moves the share bound / step of 8-bit floats by a whole step.
     EXPECT_LE(test::relative_l2(actual, expected),
@@ -128,12 +128,12 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
   }
 }
 
-TEST(Float8, CompilesForAGpuWithoutItsConversions) {
+TEST(Conversions, CompileForAGpuWithoutTheirInstructions) {
   const plan::Layer layer =
       test::random_convolution({.channels = 8,
                                 .filters = 8,
                                 .input = {DType::f8e4m3},
-                                .epilogue = {.outputs = {{DType::f8e4m3}, {DType::f8e5m2}}}})
+                                .epilogue = {.outputs = {{DType::f8e4m3}, {DType::f8e5m2}, {DType::bf16}}}})
           .layers.front();
   const Target target = Target::typical(75);
   EXPECT_THAT(compile_cubin(find_candidates(layer, target).tactics.at(0)->source(layer), target),

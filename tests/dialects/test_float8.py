@@ -18,6 +18,10 @@ from tests.dialects.sketch import Sketch
 E4M3, E5M2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 each_format = pytest.mark.parametrize("dtype", [E4M3, E5M2])
 each_device = pytest.mark.parametrize("device", DEVICES)
+# Older GPUs convert in plain arithmetic.
+each_converter = pytest.mark.parametrize(
+    "device", [*DEVICES, pytest.param("cuda --restrict-to sm_75", marks=pytest.mark.gpu)]
+)
 
 # The tensor cores' sums are within 2e-3, which moves that share of the codes by a step of up to
 # a quarter.
@@ -50,7 +54,7 @@ def hard_inputs(dtype):
 
 
 def qfuse_on(model, device="cpu"):
-    return Qfuse(model, ["--device", device], limit_seconds=120)
+    return Qfuse(model, ["--device", *device.split()], limit_seconds=120)
 
 
 def single_input(g, *shape):
@@ -59,7 +63,7 @@ def single_input(g, *shape):
     return "input"
 
 
-@each_device
+@each_converter
 @each_format
 @pytest.mark.parametrize("saturate", [0, 1])
 def test_conversions_agree_with_ml_dtypes(device, dtype, saturate, tmp_path):

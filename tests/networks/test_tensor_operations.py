@@ -325,10 +325,11 @@ def test_passes_check_and_agrees_with_onnx_runtime(device, case, tmp_path):
 
 @pytest.mark.parametrize("case", ["network", "normalization", "products"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_passes_check_in_halves(device, case, tmp_path):
+@pytest.mark.parametrize("flag", ["--fp16", "--bf16"])
+def test_passes_check_in_halves(flag, device, case, tmp_path):
     target = ["--target", gpu_target()] if device == "cuda" else []
     program = Qfuse(
-        save_model(case, tmp_path / "model.onnx"), ["--device", device, "--fp16", *target], 600
+        save_model(case, tmp_path / "model.onnx"), ["--device", device, flag, *target], 600
     )
     program.check(sample_input((2, *CASES[case][0][1:]), seed=1))
 

@@ -86,13 +86,24 @@ TEST(Check, AllowsOneCodeOnATenthOfAPercentOrOneElement) {
 TEST(Check, BoundsFloatsByTheirPrecisionAndByInnerRoundings) {
   EXPECT_EQ(fault_of(DType::f32, 100, 100, 0.9e-4F, {}), "");
   EXPECT_NE(fault_of(DType::f32, 100, 100, 1.1e-4F, {}), "");
-  EXPECT_EQ(fault_of(DType::f32, 100, 100, 0.019F, {.low_precision = true}), "");
-  EXPECT_NE(fault_of(DType::f32, 100, 100, 0.021F, {.low_precision = true}), "");
+  EXPECT_EQ(fault_of(DType::f32, 100, 100, 0.019F, {.precision = engine::Precision::half}), "");
+  EXPECT_NE(fault_of(DType::f32, 100, 100, 0.021F, {.precision = engine::Precision::half}), "");
 
   const engine::Bounds dequantized{.roundings = 1, .flip = 0.25};
   EXPECT_EQ(fault_of(DType::f32, 100, 1, 0.25F, dequantized), "");
   EXPECT_NE(fault_of(DType::f32, 100, 2, 0.25F, dequantized), "");
   EXPECT_NE(fault_of(DType::f32, 100, 1, 0.5F, dequantized), "");
+}
+
+TEST(Check, GivesBfloat16EightTimesTheErrorButNoConstantOffset) {
+  const engine::Bounds floats{.precision = engine::Precision::bfloat16};
+  EXPECT_EQ(fault_of(DType::f32, 100, 100, 0.15F, floats), "");
+  EXPECT_NE(fault_of(DType::f32, 100, 100, 0.17F, floats), "");
+
+  const engine::Bounds codes{.precision = engine::Precision::bfloat16, .roundings = 1, .flip = 1};
+  EXPECT_EQ(fault_of(DType::i8, 5000, 2500, 1, codes), "");
+  EXPECT_NE(fault_of(DType::i8, 5000, 5000, 1, codes), "");
+  EXPECT_NE(fault_of(DType::i8, 5000, 1, 2, codes), "");
 }
 
 TEST(SampleInput, IsSeededAndKeepsItsStructureThroughGlobalPooling) {

@@ -251,7 +251,7 @@ plan::Plan random_convolution(const ConvCase& description) {
   Spread input = spread_of(conv.operand_type, conv.input_zero_point);
   if (description.converts_from && is_quantized(conv.operand_type)) {
     conv.input_scale = 1 / kOutputGain;
-    conv.input_passes_through_half = description.converts_through_half;
+    conv.input_passes_through = description.converts_through;
     input = {0, kOutputGain};
   }
   if (description.max_pool) conv.max_pool = make_window(conv.window.output, *description.max_pool);
@@ -454,8 +454,9 @@ plan::Plan without_optional_fusions(plan::Plan plan) {
   if (layer.input.type != conv.operand_type) {
     plan::Layer convert{.name = "convert", .operation = plan::Pointwise{}, .input = layer.input};
     Register x = 0;
-    if (std::exchange(conv.input_passes_through_half, false))
-      x = convert.epilogue.add(plan::Round{x, DType::f16});
+    if (is_half(conv.input_passes_through))
+      x = convert.epilogue.add(
+          plan::Round{x, std::exchange(conv.input_passes_through, DType::f32)});
     if (is_quantized(conv.operand_type)) {
       x = convert.epilogue.add(plan::Divide{x, {std::exchange(conv.input_scale, 1)}});
       x = convert.epilogue.add(plan::Round{x, conv.operand_type, conv.input_zero_point});

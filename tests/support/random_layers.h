@@ -59,7 +59,7 @@ struct ConvCase {
   bool allow_tf32 = false;
   EpilogueCase epilogue;
   std::optional<DType> converts_from;  ///< The float type that the input is stored as.
-  bool converts_through_half = false;
+  DType converts_through = DType::f32;
   std::optional<WindowCase> max_pool;
   bool dynamic_batch = false;
   std::uint32_t seed = 1;

@@ -129,7 +129,8 @@ struct Steps {
   }
 
   static void round(Tile tile, const float* x, DType type, std::int32_t zero_point, float* out) {
-    if (type == DType::f16) return round_to_half(tile, x, out);
+    if (type == DType::f16) return round_to<std::uint16_t>(tile, x, out);
+    if (type == DType::bf16) return round_to<Bfloat16>(tile, x, out);
     // Floats of this size have no fraction, so adding it rounds half to even.
     constexpr float kRounder = 0x1.8p23F;
     const std::int32_t lowest_code = type == DType::u8 ? 0 : -128;
@@ -158,9 +159,10 @@ struct Steps {
     map(tile, out, [=](std::int64_t at) { return compute(V::read(x + at)); });
   }
 
-  static void round_to_half(Tile tile, const float* x, float* out) {
+  template <class Half>
+  static void round_to(Tile tile, const float* x, float* out) {
     map(tile, out, [=](std::int64_t at) {
-      std::uint16_t halves[kLanes];
+      Half halves[kLanes];
       V::store(V::read(x + at), halves);
       return V::load(halves);
     });

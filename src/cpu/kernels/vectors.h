@@ -14,15 +14,17 @@
 
 namespace qfuse::cpu {
 
+enum class Bfloat16 : std::uint16_t {};
 enum class E4m3 : std::uint8_t {};
 enum class E5m2 : std::uint8_t {};
 
 /// Moves vectors between registers and memory. Elements are float, uint16_t (the bits of a half),
-/// int8_t, uint8_t, E4m3 or E5m2.
+/// Bfloat16, int8_t, uint8_t, E4m3 or E5m2.
 template <class Simd>
 struct Vectors {
   using Floats = typename Simd::Floats;
   using Ints = typename Simd::Ints;
+  using Words = typename Simd::Words;
   static constexpr std::int64_t kLanes = Simd::kLanes;
 
   template <class Vector = Floats>
@@ -66,6 +68,21 @@ struct Vectors {
     if constexpr (sizeof(Element) == 1) Simd::narrow(__builtin_convertvector(vector, Ints), to);
   }
 
+  static Floats load(const Bfloat16* from) {
+    Words words{};
+    for (int lane = 0; lane < kLanes; ++lane) words[lane] = static_cast<std::uint16_t>(from[lane]);
+    words <<= 16;
+    return read(&words);
+  }
+
+  static void store(Floats vector, Bfloat16* to) {
+    const auto bits = read<Words>(&vector);
+    // Just under half a step, and the rest of it for an odd mantissa. A NaN might carry to zero.
+    const Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    const Words kept = (bits & 0x7fffffff) > 0x7f800000 ? Words{} + 0x7fff : rounded;
+    for (int lane = 0; lane < kLanes; ++lane) to[lane] = static_cast<Bfloat16>(kept[lane]);
+  }
+
   static Floats load(const E4m3* from) { return load_float8(DType::f8e4m3, from); }
   static Floats load(const E5m2* from) { return load_float8(DType::f8e5m2, from); }
   static void store(Floats vector, E4m3* to) { store_float8(DType::f8e4m3, vector, to); }
@@ -80,6 +97,7 @@ struct Vectors {
       case DType::f8e4m3: return use(static_cast<E4m3*>(address.data));
       case DType::f8e5m2: return use(static_cast<E5m2*>(address.data));
       case DType::f16: return use(static_cast<std::uint16_t*>(address.data));
+      case DType::bf16: return use(static_cast<Bfloat16*>(address.data));
       default: return use(static_cast<float*>(address.data));
     }
   }

@@ -125,7 +125,8 @@ class Translator {
   }
 
   std::string operator()(const plan::Round& step) {
-    if (step.type == DType::f16) return formatted("half_to_float(float_to_half(r{}))", step.x);
+    if (is_half(step.type))
+      return formatted("round_to_half<{}>(r{})", kernel_type(step.type), step.x);
     if (is_float8(step.type))
       return formatted("round_to_float8<{}>(r{})", kernel_type(step.type), step.x);
     return formatted("saturate_code<{}>({})", kernel_type(step.type), shifted(step));
@@ -206,6 +207,7 @@ std::string_view kernel_type(DType type) {
   switch (type) {
     case DType::f32: return "Type::f32";
     case DType::f16: return "Type::f16";
+    case DType::bf16: return "Type::bf16";
     case DType::f8e4m3: return "Type::e4m3";
     case DType::f8e5m2: return "Type::e5m2";
     case DType::i8: return "Type::i8";

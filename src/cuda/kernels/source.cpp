@@ -180,7 +180,7 @@ std::string describe_shape(const plan::Layer& layer) {
         .flag("tf32", conv.allow_tf32)
         .flag("input_zero_point", conv.input_zero_point != 0)
         .flag("weight_zero_points", !conv.weight_zero_points.empty())
-        .flag("through_half", conv.input_passes_through_half)
+        .type("passes_through", conv.input_passes_through)
         .real("input_scale", conv.input_scale);
   };
   std::visit(Overloaded{convolution,

@@ -136,7 +136,7 @@ struct Evaluator {
   }
 
   Tensor operator()(const Clip& op) const {
-    if (is_half_or_single()) return operator()<Clip>(op);
+    if (is_half_or_single(type)) return operator()<Clip>(op);
     Tensor x = tensor(0);
     for (std::size_t i = 1; i < in.size(); ++i)
       x = combine_numbers(Combine{i == 1 ? Combine::Kind::max : Combine::Kind::min}, x,
@@ -151,7 +151,7 @@ struct Evaluator {
   }
 
   Tensor operator()(const Binary auto& op) const {
-    if (!is_half_or_single()) return combine_numbers(op, spread(0), spread(1), type);
+    if (!is_half_or_single(type)) return combine_numbers(op, spread(0), spread(1), type);
     return combine_elements(op, broadcast(floats(0), shape), broadcast(floats(1), shape));
   }
 
@@ -199,7 +199,6 @@ struct Evaluator {
   Tensor floats(std::size_t input) const { return converted(tensor(input), DType::f32); }
 
   Tensor spread(std::size_t input) const { return broadcast(tensor(input), shape); }
-  bool is_half_or_single() const { return type == DType::f32 || type == DType::f16; }
 
   double number(std::size_t input) const {
     return read_element(tensor(input).bytes().data(), in[input].type, 0);

@@ -18,11 +18,11 @@ std::optional<Convolution> converting(const Layer& layer, Convolution conv) {
   if (is_quantized(layer.input.type) && (steps.size() > 1 || layer.input.type != conv.operand_type))
     return std::nullopt;
   if (steps.size() == 1) return conv;
-  if (const auto* cast = std::get_if<Round>(&steps[1]); cast && cast->type == DType::f16) {
+  if (const auto* cast = std::get_if<Round>(&steps[1]); cast && is_half(cast->type)) {
+    if (steps.size() == 2)
+      return conv.operand_type == cast->type ? std::optional(conv) : std::nullopt;
+    conv.input_passes_through = cast->type;
     steps.erase(steps.begin() + 1);
-    if (steps.size() == 1)
-      return conv.operand_type == DType::f16 ? std::optional(conv) : std::nullopt;
-    conv.input_passes_through_half = true;
   }
   if (steps.size() != 3) return std::nullopt;
   const auto* divide = std::get_if<Divide>(&steps[1]);

@@ -170,7 +170,7 @@ std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
 void use_floats(const graph::Graph& graph, NodeId node, const WeightLayout& layout,
                 const Options& options, Head& head) {
   auto& conv = std::get<Convolution>(head.operation);
-  conv.operand_type = options.fp16 ? DType::f16 : graph.type(head.input);
+  conv.operand_type = options.working_type(graph.type(head.input));
   conv.allow_tf32 = options.tf32 && conv.operand_type == DType::f32;
   Tensor weights = constant_value(graph, graph.input(node, 1));
   if (weights.type() != conv.operand_type)

@@ -24,9 +24,7 @@ View named(View view, std::string value) {
   return view;
 }
 
-bool layers_can_hold(DType type) {
-  return type == DType::f32 || type == DType::f16 || is_quantized(type);
-}
+bool layers_can_hold(DType type) { return is_half_or_single(type) || is_quantized(type); }
 
 bool has_exact_source(const Layer& layer) {
   if (const auto* pooling = std::get_if<Pooling>(&layer.operation))
@@ -46,7 +44,7 @@ Drafts::Drafts(const graph::Graph& graph, const graph::Graph& imported, std::vec
     : graph_(graph),
       imported_(imported),
       order_(std::move(order)),
-      fp16_(options.fp16),
+      options_(options),
       remarks_(remarks),
       roots_(graph.value_limit()),
       ranks_(graph.node_limit()),
@@ -183,9 +181,7 @@ std::string Drafts::checkable_name(ValueId value) const {
   return graph_.name(value);
 }
 
-DType Drafts::arena_type(ValueId value) const {
-  return fp16_ && graph_.type(value) == DType::f32 ? DType::f16 : graph_.type(value);
-}
+DType Drafts::arena_type(ValueId value) const { return options_.working_type(graph_.type(value)); }
 
 BufferId Drafts::add_buffer(Buffer::Role role, std::int64_t bytes) {
   plan_.buffers.push_back({role, bytes});

@@ -186,7 +186,7 @@ class Drafts {
   const graph::Graph& graph_;
   const graph::Graph& imported_;
   std::vector<graph::NodeId> order_;
-  bool fp16_;
+  Options options_;
   graph::Remarks& remarks_;
 
   std::vector<graph::ValueId> roots_;  ///< By value: what it is a reshape of, or itself.

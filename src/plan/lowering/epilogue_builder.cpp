@@ -242,8 +242,8 @@ Formula EpilogueBuilder::to_integer(const Formula& x, DType type) {
   return exactly(epilogue_.add(Round{wrapped, type}), Spread::codes);
 }
 
-Formula EpilogueBuilder::round_to_half(const Formula& x) {
-  return exactly(epilogue_.add(Round{emit(x), DType::f16}));
+Formula EpilogueBuilder::round_to_half(const Formula& x, DType type) {
+  return exactly(epilogue_.add(Round{emit(x), type}));
 }
 
 Formula EpilogueBuilder::quantize(const Formula& x, const graph::Quantization& parameters) {

@@ -93,7 +93,7 @@ class EpilogueBuilder {
   Formula binary(const Formula& x, const Formula& y, Binary::Function function);
   Formula select(const Formula& condition, const Formula& x, const Formula& y);
 
-  Formula round_to_half(const Formula& x);
+  Formula round_to_half(const Formula& x, DType type);
   /// Truncates. An i8 or u8 wraps around.
   Formula to_integer(const Formula& x, DType type);
 

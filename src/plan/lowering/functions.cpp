@@ -1,5 +1,6 @@
 #include "plan/lowering/functions.h"
 
+#include "core/elements.h"
 #include "core/error.h"
 #include "graph/infer.h"
 
@@ -23,7 +24,7 @@ struct Functions {
 
   Formula operator()(const graph::Cast& cast) const {
     if (cast.to == DType::boolean) return negated(negated(sides[0]));
-    return cast.to == DType::f16 ? epilogue.round_to_half(sides[0]) : typed(sides[0]);
+    return is_half(cast.to) ? epilogue.round_to_half(sides[0], cast.to) : typed(sides[0]);
   }
 
   Formula operator()(const graph::Math& op) const {

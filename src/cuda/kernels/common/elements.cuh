@@ -51,8 +51,9 @@ template <View kView>
 INLINE float load_float(const void* tensor, const Element& at) {
   if constexpr (kView.type == Type::f32)
     return static_cast<const float*>(tensor)[offset_of<kView>(at)];
-  else if constexpr (kView.type == Type::f16)
-    return half_to_float(static_cast<const unsigned short*>(tensor)[offset_of<kView>(at)]);
+  else if constexpr (is_half(kView.type))
+    return half_to_float<kView.type>(
+        static_cast<const unsigned short*>(tensor)[offset_of<kView>(at)]);
   else if constexpr (is_float8(kView.type))
     return float8_to_float<kView.type>(
         static_cast<const unsigned char*>(tensor)[offset_of<kView>(at)], 0);
@@ -64,8 +65,8 @@ template <View kView>
 INLINE void store_float(void* tensor, const Element& at, float value) {
   if constexpr (kView.type == Type::f32)
     static_cast<float*>(tensor)[offset_of<kView>(at)] = value;
-  else if constexpr (kView.type == Type::f16)
-    static_cast<unsigned short*>(tensor)[offset_of<kView>(at)] = float_to_half(value);
+  else if constexpr (is_half(kView.type))
+    static_cast<unsigned short*>(tensor)[offset_of<kView>(at)] = float_to_half<kView.type>(value);
   else if constexpr (is_float8(kView.type))
     static_cast<unsigned char*>(tensor)[offset_of<kView>(at)] =
         pack_float8<kView.type>({value, 0, 0, 0});

@@ -6,20 +6,33 @@
 template <Type kType>
 constexpr float kLargestFloat8 = kType == Type::e4m3 ? 448.0f : 57344.0f;
 
-/// The value of byte `index`.
+/// Bytes 2 * `pair` and 2 * `pair` + 1 as two f16, which hold them exactly.
+template <Type kType>
+INLINE unsigned float8_pair_to_halves(unsigned word, int pair) {
+  unsigned halves = __byte_perm(word, 0, pair == 0 ? 0x1404 : 0x3424);
+  if constexpr (kType == Type::e5m2) return halves;
+#if QFUSE_SM >= 89
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((unsigned short)(word >> pair * 16)));
+#else
+  // A half's exponent has one more bit, which only the NaN sets, and a bias larger by 8.
+  constexpr unsigned kTwoTimes256 = 0x5c005c00;
+  const unsigned magnitudes = halves >> 1 & 0x3f803f80;
+  halves = (halves & 0x80008000) | ((magnitudes + 0x00800080) & 0x40004000) | magnitudes;
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(halves) : "r"(kTwoTimes256));
+#endif
+  return halves;
+}
+
+/// All four bytes, for the tensor cores of GPUs that multiply no 8-bit floats.
+template <Type kType>
+INLINE uint2 float8_to_halves(unsigned word) {
+  return {float8_pair_to_halves<kType>(word, 0), float8_pair_to_halves<kType>(word, 1)};
+}
+
+/// The value of byte `index`. The compiler shares the conversion between both bytes of a pair.
 template <Type kType>
 INLINE float float8_to_float(unsigned word, int index) {
-  const unsigned code = word >> 8 * index & 0xff;
-  if constexpr (kType == Type::e5m2) return half_to_float(code << 8);
-#if QFUSE_SM >= 89
-  unsigned halves;  // The compiler shares this between both bytes of a pair.
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((unsigned short)(word >> index / 2 * 16)));
-  return half_to_float(halves >> index % 2 * 16);
-#else
-  // A half's exponent has one more bit, and a bias larger by 8.
-  const unsigned magnitude = code & 0x7f;
-  return 256.0f * half_to_float(magnitude == 0x7f ? 0x7fff : (code & 0x80) << 8 | magnitude << 7);
-#endif
+  return half_to_float(float8_pair_to_halves<kType>(word, index / 2) >> index % 2 * 16);
 }
 
 /// Rounds to nearest even and saturates, in plain arithmetic.

@@ -24,8 +24,8 @@ struct Run {
   INLINE float value(int index) const {
     if constexpr (size_of(kType) >= 4) {
       return __uint_as_float(words[index]);
-    } else if constexpr (kType == Type::f16) {
-      return half_to_float(bits<kType>(index));
+    } else if constexpr (is_half(kType)) {
+      return half_to_float<kType>(bits<kType>(index));
     } else if constexpr (is_float8(kType)) {
       return float8_to_float<kType>(words[index / 4], index % 4);
     } else {
@@ -43,9 +43,9 @@ struct Run {
     if constexpr (size_of(kType) >= 4) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) words[first + i] = __float_as_uint(values[i]);
-    } else if constexpr (kType == Type::f16) {
-      words[first / 2] = pack_halves(values[0], values[1]);
-      words[first / 2 + 1] = pack_halves(values[2], values[3]);
+    } else if constexpr (is_half(kType)) {
+      words[first / 2] = pack_halves<kType>(values[0], values[1]);
+      words[first / 2 + 1] = pack_halves<kType>(values[2], values[3]);
     } else if constexpr (is_float8(kType)) {
       words[first / 4] = pack_float8<kType>(values);
     } else {
@@ -55,9 +55,9 @@ struct Run {
 };
 
 template <Type kType>
-using BitsOf = typename Choose<
-    kType == Type::f32, unsigned,
-    typename Choose<kType == Type::f16, unsigned short, unsigned char>::Result>::Result;
+using BitsOf =
+    typename Choose<kType == Type::f32, unsigned,
+                    typename Choose<is_half(kType), unsigned short, unsigned char>::Result>::Result;
 
 template <Type kType>
 using IntegerOf =

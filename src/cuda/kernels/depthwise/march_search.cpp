@@ -81,7 +81,8 @@ class Search {
   double instructions_per_pixel(const March& march) const {
     if (product_ == Product::quads) return 1 + 6 / real(march.phases);
     if (product_ == Product::group_words || conv_.operand_type == DType::f32) return 1;
-    return conv_.operand_type == DType::f16 ? 5 : 10;
+    if (is_float8(conv_.operand_type)) return 7;
+    return is_half(conv_.operand_type) ? 5 : 10;
   }
 
   /// Of one thread for one output plane.

@@ -13,9 +13,9 @@ INLINE SumOf<kType> dot_word(unsigned x, unsigned weights, SumOf<kType> sum) {
     for (int i = 0; i < 4; ++i)
       sum = fmaf(float8_to_float<kType>(x, i), float8_to_float<kType>(weights, i), sum);
     return sum;
-  } else if constexpr (kType == Type::f16) {
-    return fmaf(half_to_float(x >> 16), half_to_float(weights >> 16),
-                fmaf(half_to_float(x), half_to_float(weights), sum));
+  } else if constexpr (is_half(kType)) {
+    return fmaf(half_to_float<kType>(x >> 16), half_to_float<kType>(weights >> 16),
+                fmaf(half_to_float<kType>(x), half_to_float<kType>(weights), sum));
   } else {
     return fmaf(__uint_as_float(x), __uint_as_float(weights), sum);
   }
@@ -34,7 +34,7 @@ struct alignas(16) Vector {
 #pragma unroll
     for (int i = 0; i < kQuadWords; ++i) {
       const int left = valid - i * 4 / kQuadWords;
-      unsigned mask = left <= 0 ? 0 : kType == Type::f16 && left == 1 ? 0xffff : ~0u;
+      unsigned mask = left <= 0 ? 0 : is_half(kType) && left == 1 ? 0xffff : ~0u;
       if (is_float8(kType) && left > 0 && left < 4) mask >>= 32 - 8 * left;
       words[quad * kQuadWords + i] = is_code(kType) ? run.words[i] : run.words[i] & mask;
     }

@@ -25,10 +25,11 @@ std::string wgmma_function(DType type, std::int64_t width) {
                                  : type == DType::f8e4m3 ? "k32.f32.e4m3.e4m3"
                                  : type == DType::f8e5m2 ? "k32.f32.e5m2.e5m2"
                                  : type == DType::f16    ? "k16.f32.f16.f16"
+                                 : type == DType::bf16   ? "k16.f32.bf16.bf16"
                                                          : "k8.f32.tf32.tf32";
-  const std::string_view signs_and_transposes = codes                ? ""
-                                                : type == DType::f16 ? ", 1, 1, 0, 0"
-                                                                     : ", 1, 1";
+  const std::string_view signs_and_transposes = codes           ? ""
+                                                : is_half(type) ? ", 1, 1, 0, 0"
+                                                                : ", 1, 1";
   return formatted(
       "INLINE void wgmma({}* sums, u64 pixels, u64 filters, int accumulate) {{\n"
       "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"

@@ -34,7 +34,7 @@ class PlanarTactic final : public Tactic {
         .window("kWindow", conv.window)
         .type("kOperandType", conv.operand_type)
         .real("kInputScale", conv.input_scale)
-        .flag("kInputPassesThroughHalf", conv.input_passes_through_half)
+        .type("kInputPassesThrough", conv.input_passes_through)
         .integer("kInputZeroPoint", conv.input_zero_point)
         .integer("kDepth", tile_.depth)
         .integer("kBands", tile_.bands)

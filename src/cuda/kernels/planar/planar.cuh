@@ -35,8 +35,8 @@ INLINE float value_of(BitsOf<kType> bits) {
 /// An element of the input as it is multiplied.
 INLINE float operand_of(Element bits) {
   float x = value_of<kInput.type>(bits);
-  if constexpr ((kOperandType == Type::f16 || kInputPassesThroughHalf) && kInput.type == Type::f32)
-    x = half_to_float(float_to_half(x));
+  constexpr Type kRounding = is_half(kOperandType) ? kOperandType : kInputPassesThrough;
+  if constexpr (kRounding != kInput.type) x = round_to_half<kRounding>(x);
   if constexpr (is_code(kOperandType) && !is_code(kInput.type))
     x = saturate_code<kOperandType>(round_and_shift(__fdiv_rn(x, kInputScale), kInputZeroPoint));
   if constexpr (is_float8(kOperandType) && !is_float8(kInput.type))

@@ -138,7 +138,7 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
     return Verdict::no("needs sm_80 or newer; the target is sm_{}", target.sm)
         .unless("use an Ampere GPU or a newer one");
   if (pair.pointwise.operand_type == DType::f32)
-    return Verdict::no("needs INT8, FP8 or FP16 between the convolutions")
+    return Verdict::no("needs INT8, FP8, FP16 or BF16 between the convolutions")
         .unless("quantize the tensor between them and the 1x1 weights, or add --fp16");
   if (is_float8(pair.pointwise.operand_type) && target.sm < 89)
     return Verdict::no("needs sm_89 or newer for FP8; the target is sm_{}", target.sm)

@@ -60,6 +60,8 @@ INLINE void multiply(float* sums, uint4 pixels, unsigned low, unsigned high) {
     MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
   else if constexpr (kOperandType == Type::e5m2)
     MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
+  else if constexpr (kOperandType == Type::bf16)
+    MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   else
     MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
 }

@@ -29,7 +29,7 @@ INLINE float to_operand(float x) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
     return __uint_as_float(rounded);
   } else if constexpr (is_quantized(kOperandType) && !is_quantized(kInput.type)) {
-    if constexpr (kInputPassesThroughHalf) x = half_to_float(float_to_half(x));
+    x = round_to_half<kInputPassesThrough>(x);
     return kInputZeroPoint == 0 ? divide_by_scale(x)
                                 : round_and_shift(divide_by_scale(x), kInputZeroPoint);
   } else {

@@ -98,7 +98,7 @@ class StemTactic final : public Tactic {
     const Cells cells(conv);
     return wgmma_source(layer, FilterTiles(layer, tile_.filters))
         .real("kInputScale", conv.input_scale)
-        .flag("kInputPassesThroughHalf", conv.input_passes_through_half)
+        .type("kInputPassesThrough", conv.input_passes_through)
         .integer("kInputZeroPoint", conv.input_zero_point)
         .flag("kPooled", conv.max_pool.has_value())
         .window("kPool", pool_of(conv))

@@ -130,6 +130,8 @@ struct PackedMaximum {
       return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
     else if constexpr (kOutput.type == Type::f16)
       asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else if constexpr (kOutput.type == Type::bf16)
+      asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     else if constexpr (kOutput.type == Type::i8 || is_float8(kOutput.type))
       asm("max.s16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     else
