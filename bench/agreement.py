@@ -28,7 +28,12 @@ _DRIFT = {
     "mobilenet_v2_int8": 0.111,
     "mobilenet_v3_large_int8": 0.067,
     "efficientnet_b0_int8": 0.059,
+    "ir_csn50_int8": 0.032,
     "ir_csn50_small_int8": 0.116,
+    "r2plus1d_18_int8": 0.013,
+    "r2plus1d_18_small_int8": 0.058,
+    "unet3d_int8": 0.058,
+    "unet3d_small_int8": 0.055,
     "resnet18_fp8": 0.117,
     "resnet50_fp8": 0.179,
     "resnet50_ort": 0.050,
@@ -52,7 +57,7 @@ _PATTERN_BOUNDS = {
 _BOXES_AND_SCORES = (slice(4), slice(4, None))
 _COLUMN_GROUPS = {"yolov5s": _BOXES_AND_SCORES, "yolov5s_small": _BOXES_AND_SCORES}
 
-_NETWORKS_IN_3D = {"ir_csn50", "ir_csn50_small", "depsep3d", "dwconv3d"}
+_NETWORKS_IN_3D = {"ir_csn50", "r2plus1d_18", "unet3d", "depsep3d", "dwconv3d"}
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ def _relative_l2(actual: Array, expected: Array) -> float:
 
 def reference_batch(workload: str) -> int:
     """The batch size at which the drift was measured."""
-    return 1 if split_name(workload)[0] in _NETWORKS_IN_3D else 2
+    return 1 if split_name(workload)[0].removesuffix("_small") in _NETWORKS_IN_3D else 2
 
 
 def _float_twin(workload: str) -> str:

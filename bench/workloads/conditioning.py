@@ -14,7 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from bench.workloads.structure import Norm, WeightedLayer, layer_of, residual_sums
+from bench.workloads.structure import (
+    BatchNorm,
+    Norm,
+    WeightedLayer,
+    filter_axis,
+    layer_of,
+    residual_sums,
+)
 
 # A random network magnifies rounding errors layer by layer, and a trained one does not.
 # These four damp that.
@@ -36,11 +43,12 @@ class _Draws:
 
 
 def _draw_weights(layer: WeightedLayer, draws: _Draws) -> None:
-    filters, channels, *taps = layer.weight.shape
+    weight = layer.weight.transpose(0, filter_axis(layer))
+    filters, channels, *taps = weight.shape
     each_tap = [1] * len(taps)
     box = draws.normal([filters, channels, *each_tap]).sign() / math.sqrt(math.prod(taps))
     gain = draws.log_normal([filters, 1, *each_tap], 0.25)  # exposes mixed-up per-channel scales
-    layer.weight.copy_((draws.normal(layer.weight.shape) + _SMOOTHING * box) * gain)
+    weight.copy_((draws.normal(weight.shape) + _SMOOTHING * box) * gain)
     if layer.bias is not None:
         layer.bias.copy_(0.2 + 0.3 * draws.normal(layer.bias.shape))
 
@@ -82,7 +90,7 @@ def _fit_weights(layer: WeightedLayer, data: Tensor, is_last: bool) -> None:
     layer.bias.sub_((mean - layer.bias) / spread)
 
 
-def _fit_norm(norm: Norm, data: Tensor) -> None:
+def _fit_norm(norm: BatchNorm, data: Tensor) -> None:
     values = _by_channel(data)
     norm.running_mean = values.mean(1)
     norm.running_var = values.var(1) + _VARIANCE_FLOOR * values.square().mean()
@@ -100,7 +108,7 @@ class _Fitter(fx.Interpreter):
         layer = self.fetch_attr(target)
         if isinstance(layer, WeightedLayer):
             _fit_weights(layer, args[0], layer is self._last)
-        elif isinstance(layer, Norm):
+        elif isinstance(layer, BatchNorm):
             _fit_norm(layer, args[0])
         return super().call_module(target, args, kwargs)
 

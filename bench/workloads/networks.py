@@ -8,6 +8,7 @@ from torch import nn
 from torchvision import models
 
 from bench.workloads.csn import ir_csn50
+from bench.workloads.unet import unet3d
 from bench.workloads.yolo import C3, YoloV5s
 
 
@@ -39,6 +40,8 @@ def _yolov5s(side: int) -> Network:
 
 
 _CLIPS = (2, 3, 16, 112, 112)
+_SMALL_CLIPS = (2, 3, 16, 64, 64)
+_SCAN = (1, 1, 64, 64, 64)
 
 NETWORKS = {
     "resnet18": Network(models.resnet18),
@@ -49,6 +52,10 @@ NETWORKS = {
     "efficientnet_b0": Network(models.efficientnet_b0),
     "ir_csn50": Network(ir_csn50, (3, 32, 224, 224), _CLIPS),
     "ir_csn50_small": Network(ir_csn50, (3, 16, 64, 64), _CLIPS),
+    "r2plus1d_18": Network(models.video.r2plus1d_18, (3, 35, 224, 224), _SMALL_CLIPS),
+    "r2plus1d_18_small": Network(models.video.r2plus1d_18, (3, 16, 64, 64), _SMALL_CLIPS),
+    "unet3d": Network(unet3d, (1, 128, 128, 128), _SCAN),
+    "unet3d_small": Network(unet3d, (1, 64, 64, 64), _SCAN),
     "yolov5s": _yolov5s(640),
     "yolov5s_small": _yolov5s(96),
     "parallel_conv": Network(

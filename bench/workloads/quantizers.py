@@ -1,7 +1,9 @@
 """Symmetric Q/DQ pairs, placed where NVIDIA's PyTorch quantization recipes put them."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from bench.workloads.structure import (
     Convolution,
     GlobalPool,
     WeightedLayer,
+    filter_axis,
     layer_of,
     residual_sums,
 )
@@ -40,20 +43,31 @@ class _ExportedPair(torch.autograd.Function):
     def symbolic(graph: Any, value: torch.Value, pair: "_Pair") -> Any:
         scale = graph.op("Constant", value_t=pair.scale)
         zero_point = graph.op("Constant", value_t=torch.zeros_like(pair.scale, dtype=torch.int8))
-        axis = {"axis_i": 0} if pair.scale.ndim else {}
+        axis = {"axis_i": pair.axis} if pair.scale.ndim else {}
         codes = graph.op("QuantizeLinear", value, scale, zero_point, **axis)
         return graph.op("DequantizeLinear", codes, scale, zero_point, **axis)
 
 
 class _Pair(nn.Module):
-    """Covers magnitudes up to `largest`: one number, or one for each index of axis 0."""
+    """Covers magnitudes up to `largest`: one number, or one for each index of the axis."""
 
-    def __init__(self, largest: Tensor, recipe: Recipe) -> None:
+    def __init__(self, largest: Tensor, recipe: Recipe, axis: int = 0) -> None:
         super().__init__()
+        self.axis = axis
         self.scale = largest / recipe.largest_code
 
     def forward(self, tensor: Tensor) -> Any:
         return _ExportedPair.apply(tensor, self)
+
+
+def _product_of(layer: WeightedLayer) -> Callable[..., Tensor]:
+    """The layer as a function of its input, weights and bias."""
+    if not isinstance(layer, Convolution):
+        return functional.linear
+    geometry = {name: getattr(layer, name) for name in ("stride", "padding", "dilation", "groups")}
+    if isinstance(layer, nn.ConvTranspose3d):
+        return partial(functional.conv_transpose3d, output_padding=layer.output_padding, **geometry)
+    return partial(functional.conv2d if layer.weight.ndim == 4 else functional.conv3d, **geometry)
 
 
 class _QuantizedLayer(nn.Module):
@@ -63,20 +77,16 @@ class _QuantizedLayer(nn.Module):
         super().__init__()
         self.weight, self.bias = layer.weight, layer.bias
         self.input_quantizer = _Pair(largest_input, recipe)
-        largest = layer.weight.abs().flatten(1).amax(1)
+        axis = filter_axis(layer)
+        largest = layer.weight.abs().transpose(0, axis).flatten(1).amax(1)
         self.weight_quantizer = _Pair(
-            largest if recipe.scale_for_each_filter else largest.max(), recipe
+            largest if recipe.scale_for_each_filter else largest.max(), recipe, axis
         )
-        self.geometry: tuple[Any, ...] | None = None
-        if isinstance(layer, Convolution):
-            self.geometry = (layer.stride, layer.padding, layer.dilation, layer.groups)
+        self.product = _product_of(layer)
 
     def forward(self, tensor: Tensor) -> Tensor:
         operands = (self.input_quantizer(tensor), self.weight_quantizer(self.weight), self.bias)
-        if self.geometry is None:
-            return functional.linear(*operands)
-        convolve = functional.conv2d if self.weight.ndim == 4 else functional.conv3d
-        return convolve(*operands, *self.geometry)
+        return self.product(*operands)
 
 
 class _Ranges(fx.Interpreter):

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from torch import fx, nn
 
-Convolution = nn.Conv2d | nn.Conv3d
+Convolution = nn.Conv2d | nn.Conv3d | nn.ConvTranspose3d
 WeightedLayer = Convolution | nn.Linear
-Norm = nn.BatchNorm2d | nn.BatchNorm3d
+BatchNorm = nn.BatchNorm2d | nn.BatchNorm3d
+Norm = BatchNorm | nn.InstanceNorm3d
 GlobalPool = nn.AdaptiveAvgPool2d | nn.AdaptiveAvgPool3d
 
 
@@ -15,6 +16,11 @@ class ResidualSum(NamedTuple):
     add: fx.Node
     branch: fx.Node
     skip: fx.Node
+
+
+def filter_axis(layer: WeightedLayer) -> int:
+    """The axis of the weights that runs over the layer's output channels."""
+    return 1 if isinstance(layer, nn.ConvTranspose3d) else 0
 
 
 def layer_of(network: fx.GraphModule, node: fx.Node) -> nn.Module | None:
