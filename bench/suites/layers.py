@@ -43,12 +43,15 @@ PRECISIONS = {
 }
 
 _DEPTHWISE_ROWS = re.compile("dw_")
+_VIDEO_ROWS = re.compile("r21d_")
+_MOST_VIDEO_FLOORS = 1.35
 _PAIRS = [("dw_112_32", "pw_112_32"), ("dw_56_144", "pw_56_144")]
 _SIBLINGS = [("c3_branch", "c3_branch")]
 _LEAST_GAIN_OF_MERGING = 1.4
 _TARGETS_US = {
     ("stem7x7", "int8"): 18.0,
     ("stem7x7", "fp8"): 18.0,
+    ("conv3d_64", "int8"): 60.0,
     ("dw3d_64", "int8"): 36.0,
     ("dw3d_64", "fp16"): 45.0,
     ("resnext_g32", "int8"): 13.0,
@@ -86,6 +89,12 @@ class Case(NamedTuple):
             elements * precision.element_bytes / _BYTES_PER_US,
         )
 
+    def target_us(self) -> float | None:
+        """The target, unless it depends on another time."""
+        if self.precision == "int8" and _VIDEO_ROWS.match(self.name):
+            return _MOST_VIDEO_FLOORS * self.floor_us()
+        return _TARGETS_US.get((self.name, self.precision))
+
     def peer_precision(self) -> str:
         """With groups, cuDNN's 8-bit plans are mostly ten times slower than FP16, or missing."""
         return "fp16" if self.layers[0].groups > 1 else self.precision
@@ -116,6 +125,8 @@ def _add_peers(rows: dict[Case, Row]) -> None:
         speedup = PRECISIONS[case.precision].least_depthwise_speedup
         if speedup and row.peer_us and len(case.layers) == 1 and _DEPTHWISE_ROWS.match(case.name):
             row.target_us = row.peer_us / speedup
+        if case.precision == "fp16" and _VIDEO_ROWS.match(case.name):
+            row.target_us = row.peer_us
 
 
 def _hold_to_int8(row: Row, case: Case, rows: dict[Case, Row]) -> None:
@@ -200,7 +211,7 @@ def run(layers: list[Layer], settings: Settings, report: Report) -> None:
         case: Row(
             f"{case.name} {precision}",
             floor_us=case.floor_us(),
-            target_us=_TARGETS_US.get((case.name, precision)),
+            target_us=case.target_us(),
         )
         for precision in settings.precisions
         for case in cases[precision]

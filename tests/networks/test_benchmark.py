@@ -124,6 +124,19 @@ def test_merged_siblings_read_their_input_once_and_are_held_to_their_two_launche
 
 
 @pytest.mark.usefixtures("layer_program")
+def test_a_video_layer_is_held_to_its_floor_in_int8_and_to_cudnn_in_fp16(tmp_path, monkeypatch):
+    monkeypatch.setattr(cudnn, "time_layers", lambda parts: [PeerTime(700) for _ in parts])
+    listed = REPOSITORY / "bench" / "layers.txt"
+    entries = lists.read_list(listed, lists.Layer.parse, re.compile("r21d_1t"))
+    report = Report(tmp_path / "results.json")
+    report.begin("layers")
+    layers.run(entries, Settings(listed, True, ["int8", "fp16"], limit_seconds=60), report)
+
+    targets = [row["target_us"] for row in saved_suite(tmp_path)["rows"]]
+    assert targets == [pytest.approx(1.35 * 241, abs=1), 700]
+
+
+@pytest.mark.usefixtures("layer_program")
 def test_fp8_is_held_to_int8_and_to_cudnns_fp8(tmp_path, monkeypatch):
     times = {"int8": 60, "fp8": 46, "fp16": 30}
     monkeypatch.setattr(cudnn, "time_layers", lambda parts: [PeerTime(times[t]) for _, t in parts])
