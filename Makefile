@@ -46,8 +46,9 @@ gpu-test: everything $(PYTHON_TOOLS)
 	build/api_tests --gtest_filter='*/cuda'
 	$(PYTHON) -m pytest -m 'gpu and not slow'
 
-slow-test: program $(PYTHON_TOOLS)
-	$(PYTHON) -m pytest -m slow
+slow-test: program $(PYTHON_TOOLS) build/nvrtc12
+	LD_LIBRARY_PATH=$(CURDIR)/build/nvrtc12/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
+	  $(PYTHON) -m pytest -m slow
 
 # clang-tidy reads generated headers, so the build comes first.
 lint: everything lint-packages $(PYTHON_TOOLS)
@@ -75,6 +76,10 @@ lint-packages: build-packages
 
 build/build.ninja: | build-packages
 	cmake -B build -G Ninja
+
+# Only NVRTC 12 compiles for Pascal. It stays apart from PyTorch, which brings NVRTC 13.
+build/nvrtc12: | $(PYTHON_TOOLS)
+	$(PYTHON) -m pip install --quiet --target $@ nvidia-cuda-nvrtc-cu12==12.9.86
 
 build/venv/installed: requirements/dev.txt | build-packages
 	python3 -m venv build/venv

@@ -85,9 +85,6 @@ def test_each_float_convolution_of_a_quantized_graph_has_its_own_reason(explain)
 @pytest.mark.parametrize(
     ("options", "flags", "reason", "remedy"),
     [
-        ({}, ["--target", "sm_86"], "needs sm_90; the target is sm_86", "use an sm_90 GPU"),
-        ({}, [*HOPPER, "--no-tensor-cores"], "needs tensor cores", "leave out --no-tensor-cores"),
-        ({"pairs": []}, [*HOPPER, "--no-tf32"], "as TF32", "leave out --no-tf32"),
         ({"strides": [9, 9]}, HOPPER, "strides of at most 8; got 9", "use a smaller stride"),
         ({"pads": [200] * 4}, HOPPER, "reaches at most", "use a smaller kernel"),
     ],
@@ -111,7 +108,6 @@ def test_a_refused_separable_pair_names_what_would_let_it_fuse(explain):
     model.conv("pointwise", y, pairs=[])
     refused = "is not fused with 'pointwise'"
     assert "use a GPU" in remedy_for(explain(model, "--device", "cpu"), refused)
-    assert "Ampere" in remedy_for(explain(model, "--target", "sm_75"), refused)
     assert "--fp16" in remedy_for(explain(model, *HOPPER), refused)
     assert "separable" in [layer["kind"] for layer in explain(model, *HOPPER, "--fp16")["layers"]]
 

@@ -90,6 +90,20 @@ std::vector<LayerCase> implicit_gemm_cases() {
   };
 }
 
+/// What the cases above, which these families also run, leave out.
+std::vector<LayerCase> tiled_cases() {
+  constexpr Layout kWordAligned{.channel_offset = 4, .extra_pitch = 4, .pitch_alignment = 4};
+  return {
+    {"three_channels", "mma", conv({.batch = 2, .channels = 3, .filters = 45, .size = {2, 33, 29}, .window = k7x7Stride2, .input = {u8, 114}}), 3, 80},
+    {"three_halves", "mma", conv({.batch = 2, .channels = 3, .filters = 24, .size = {3, 9, 14}, .window = k3x3x3, .input = {f16}, .epilogue = relu_to(f16)}), 2, 75},
+    {"long_window", "mma", conv({.batch = 3, .channels = 20, .filters = 24, .groups = 2, .size = {1, 1, 150}, .window = {.kernel = {1, 1, 41}, .padding = {0, 0, 20}},
+                                 .input = {i8, 9, kWordAligned}}), 2, 86},
+    {"temporal", "cuda_cores", conv({.batch = 2, .channels = 144, .filters = 230, .size = {7, 5, 6}, .window = {.kernel = {3, 1, 1}, .padding = {1, 0, 0}},
+                                     .extreme_weights = true, .epilogue = residual_of(i8)}), 4, std::nullopt, false},
+    {"fp32", "cuda_cores", conv({.batch = 2, .channels = 130, .filters = 21, .size = {1, 6, 7}, .window = k3x3, .input = {f32}, .epilogue = residual_of(f32)})},
+  };
+}
+
 std::vector<LayerCase> stem_cases() {
   return {
     {"pooled", "stem", conv({.batch = 3, .channels = 3, .filters = 64, .size = {1, 70, 92}, .window = k7x7Stride2, .input = {i8, 0, kFirst},
@@ -195,7 +209,7 @@ std::vector<LayerCase> general_cases() {
     {"weight_zero_points", "general", conv({.batch = 2, .channels = 9, .filters = 7, .size = {1, 11, 8}, .window = k3x3Stride2, .input = {i8, 3, kUnaligned},
                                             .weight_type = u8, .weight_zero_points = true, .epilogue = {.outputs = {{u8, 77, kFirst}}, .divide = true}})},
     {"long_stride", "general", conv({.channels = 16, .filters = 8, .size = {1, 40, 41}, .window = {.kernel = {1, 2, 2}, .stride = {1, 9, 11}}})},
-    {"fp32", "general", conv({.batch = 2, .channels = 130, .filters = 21, .size = {1, 6, 7}, .window = k3x3, .input = {f32}, .epilogue = residual_of(f32)})},
+    {"fp32", "general", conv({.batch = 2, .channels = 130, .filters = 21, .size = {1, 6, 7}, .window = k3x3, .input = {f32, 0, kFirst}, .epilogue = residual_of(f32)})},
     {"grouped_halves", "general", conv({.channels = 10, .filters = 20, .groups = 5, .size = {1, 9, 9}, .window = k3x3, .input = {f16, 0, kUnaligned}, .epilogue = relu_to(f16)})},
     {"chain", "pyramid", pyramid({.batch = 2, .channels = 37, .size = {1, 23, 27}, .input = {i8, 0, kSlice}, .epilogue = {.outputs = {{i8}, {i8, 0, kUnaligned}, {i8}}}},
                                  {{0, 2, 2}, {0, 4, 4}, {0, 6, 6}})},
@@ -257,10 +271,9 @@ std::vector<LayerCase> bfloat16_cases() {
 
 std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
-  for (const auto& cases :
-       {window_cases(), implicit_gemm_cases(), stem_cases(), grouped_cases(), parallel_cases(),
-        depthwise_cases(), planar_cases(), resampling_cases(), general_cases(), float8_cases(),
-        bfloat16_cases()})
+  for (const auto& cases : {window_cases(), implicit_gemm_cases(), tiled_cases(), stem_cases(),
+                            grouped_cases(), parallel_cases(), depthwise_cases(), planar_cases(),
+                            resampling_cases(), general_cases(), float8_cases(), bfloat16_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -17,6 +18,9 @@ struct LayerCase {
   std::function<plan::Plan()> make;
   /// Pretending that the GPU has few makes a small layer take many rounds through every ring.
   std::int64_t multiprocessors = 132;
+  /// How the GPU is restricted, for a family that a whole sm_90 does not use.
+  std::optional<int> restrict_to_sm;
+  bool tensor_cores = true;
 
   friend std::ostream& operator<<(std::ostream& out, const LayerCase& each) {
     return out << each.name;

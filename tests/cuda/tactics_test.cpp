@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <iterator>
 #include <set>
 #include <sstream>
@@ -27,6 +28,13 @@ class EveryTactic : public testing::TestWithParam<test::LayerCase> {
     target.multiprocessors = std::min(target.multiprocessors, GetParam().multiprocessors);
     return find_candidates(layer_, target);
   }
+
+  static Target restricted(const Target& whole) {
+    return whole.restricted(GetParam().restrict_to_sm, GetParam().tensor_cores);
+  }
+
+  /// A tactic also serves other batch sizes than the one that it was made for.
+  void expect_agreement_with_the_cpu(const Toolchain& toolchain, const Tactics& tactics) const;
 
   const plan::Plan plan_ = GetParam().make();
   const plan::Layer& layer_ = plan_.layers.front();
@@ -85,41 +93,34 @@ void expect_agreement(const plan::Layer& layer, const Tensor& actual, const Tens
   }
 }
 
-TEST_P(EveryTactic, HasAUniqueNameAndTheFamilysBestCompiles) {
-  const Tactics tactics = candidates_on(Target::typical(90)).tactics;
-  std::set<std::string> names;
-  for (const auto& tactic : tactics)
-    EXPECT_TRUE(names.insert(tactic->name()).second) << tactic->name();
-
-  const auto best = std::ranges::find(tactics, GetParam().family, &Tactic::family);
-  ASSERT_NE(best, tactics.end());
-  EXPECT_THAT(compile_cubin((*best)->source(layer_), Target::typical(90)),
-              testing::StartsWith("\177ELF"));
+/// The cost model's favourite, and others at even distances down its list.
+Tactics spread_of(const Tactics& all, std::size_t count) {
+  Tactics found;
+  count = std::min(count, all.size());
+  for (std::size_t i = 0; i < count; ++i) found.push_back(all[i * all.size() / count]);
+  return found;
 }
 
-TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
-  if (const auto reason = why_unavailable(0)) GTEST_SKIP() << *reason;
-  const Target target = Device(0).target();
-  const Candidates candidates = candidates_on(target);
-  if (candidates.tactics.empty() && target.sm != 90) GTEST_SKIP() << candidates.note;
-  ASSERT_FALSE(candidates.tactics.empty()) << candidates.note;
-  const Tactics tactics =
-      plan::is_parallel(layer_) ? one_of_each_width(candidates.tactics) : worth_testing(candidates);
-
-  const Toolchain toolchain{.target = target,
-                            .cache = std::make_shared<Cache>("", plan::KernelArchive{}, nullptr)};
+Toolchain with_compiled(const Tactics& tactics, const plan::Layer& layer, const Target& target) {
+  Toolchain toolchain{.target = target,
+                      .cache = std::make_shared<Cache>("", plan::KernelArchive{}, nullptr)};
   std::vector<std::string> sources;
-  for (const auto& tactic : tactics) sources.push_back(tactic->source(layer_));
+  for (const auto& tactic : tactics) sources.push_back(tactic->source(layer));
   compile_all(sources, target, *toolchain.cache, nullptr);
+  return toolchain;
+}
 
+void EveryTactic::expect_agreement_with_the_cpu(const Toolchain& toolchain,
+                                                const Tactics& tactics) const {
+  if (tactics.empty()) return;
   const auto gpu = make_backend({});
-  // A tactic also serves other batch sizes than the one that it was made for.
   for (const std::int64_t batch : {plan_.batch, 2 * plan_.batch + 1}) {
     const std::vector<Tensor> inputs = test::random_inputs(plan_, batch);
     const std::vector<Tensor> expected =
         test::run_plan(*cpu::make_backend(), test::without_optional_fusions(plan_), inputs);
     for (const auto& tactic : tactics) {
-      SCOPED_TRACE(formatted("{} at batch {}", tactic->name(), batch));
+      SCOPED_TRACE(
+          formatted("{} as sm_{} at batch {}", tactic->name(), toolchain.target.sm, batch));
       const std::vector<Tensor> actual =
           test::run_program(*gpu, *make_program(toolchain, plan_, {{tactic}}), inputs);
       for (std::size_t i = 0; i < actual.size(); ++i)
@@ -128,12 +129,54 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
   }
 }
 
+TEST_P(EveryTactic, HasAUniqueNameAndTheFamilysBestCompiles) {
+  const Target target = restricted(Target::typical(90));
+  const Tactics tactics = candidates_on(target).tactics;
+  std::set<std::string> names;
+  for (const auto& tactic : tactics)
+    EXPECT_TRUE(names.insert(tactic->name()).second) << tactic->name();
+
+  const auto best = std::ranges::find(tactics, GetParam().family, &Tactic::family);
+  ASSERT_NE(best, tactics.end());
+  EXPECT_THAT(compile_cubin((*best)->source(layer_), target), testing::StartsWith("\177ELF"));
+}
+
+TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
+  if (const auto reason = why_unavailable(0)) GTEST_SKIP() << *reason;
+  const Target whole = Device(0).target();
+  if (whole.sm < GetParam().restrict_to_sm) GTEST_SKIP() << "the GPU is older than the case's";
+  const Target target = restricted(whole);
+  const Candidates candidates = candidates_on(target);
+  if (candidates.tactics.empty() && target.sm != 90) GTEST_SKIP() << candidates.note;
+  ASSERT_FALSE(candidates.tactics.empty()) << candidates.note;
+  const Tactics tactics =
+      plan::is_parallel(layer_) ? one_of_each_width(candidates.tactics) : worth_testing(candidates);
+  expect_agreement_with_the_cpu(with_compiled(tactics, layer_, target), tactics);
+}
+
+TEST_P(EveryTactic, AgreesWithTheCpuAsEachOlderGpu) {
+  if (const auto reason = why_unavailable(0)) GTEST_SKIP() << *reason;
+  const Target whole = Device(0).target();
+  std::vector<std::pair<Tactics, std::future<Toolchain>>> trials;
+  const std::vector<std::pair<int, bool>> restrictions{
+      {61, false}, {75, true}, {80, true}, {80, false}, {89, true}};
+  for (const auto& [sm, tensor_cores] : restrictions) {
+    if (sm > whole.sm) continue;
+    const Target target = whole.restricted(sm, tensor_cores);
+    const Tactics tactics = spread_of(candidates_on(target).tactics, 4);
+    trials.emplace_back(
+        tactics, std::async(std::launch::async, with_compiled, tactics, std::cref(layer_), target));
+  }
+  for (auto& [tactics, compiled] : trials) expect_agreement_with_the_cpu(compiled.get(), tactics);
+}
+
 TEST(Conversions, CompileForAGpuWithoutTheirInstructions) {
   const plan::Layer layer =
-      test::random_convolution({.channels = 8,
-                                .filters = 8,
-                                .input = {DType::f8e4m3},
-                                .epilogue = {.outputs = {{DType::f8e4m3}, {DType::f8e5m2}, {DType::bf16}}}})
+      test::random_convolution(
+          {.channels = 8,
+           .filters = 8,
+           .input = {DType::f8e4m3},
+           .epilogue = {.outputs = {{DType::f8e4m3}, {DType::f8e5m2}, {DType::bf16}}}})
           .layers.front();
   const Target target = Target::typical(75);
   EXPECT_THAT(compile_cubin(find_candidates(layer, target).tactics.at(0)->source(layer), target),

@@ -103,18 +103,38 @@ TEST(Tuner, TimesDepthwiseLayersOnBothKindsOfCores) {
 
 TEST(Tuner, SaysWhyALayerFallsToTheGeneralKernel) {
   const plan::Layer layer =
-      convolution({.channels = 64, .filters = 64, .size = {1, 20, 20}, .window = k3x3});
+      convolution({.channels = 64, .filters = 64, .input = {.layout = {.channel_offset = 1}}});
   const Choice choice = choose(layer, Target::typical(86));
   EXPECT_EQ(choice.tactic->family(), "general");
-  EXPECT_THAT(choice.note, HasSubstr("needs sm_90; the target is sm_86"));
+  EXPECT_THAT(choice.note, HasSubstr("mma needs a channels-last input whose pixels are aligned"));
+}
+
+TEST(OtherGpus, GetAFastFamilyForEachLayerThatHopperMultiplies) {
+  for (const test::LayerCase& each : test::layer_cases()) {
+    if (each.family != "window" && each.family != "implicit_gemm") continue;
+    const plan::Layer layer = each.make().layers.front();
+    for (const auto& [sm, family] : {std::pair{61, "cuda_cores"}, {86, "mma"}}) {
+      SCOPED_TRACE(formatted("{} on sm_{}", each.name, sm));
+      const Target target = Target::typical(sm);
+      const Tactics tactics = find_candidates(layer, target).tactics;
+      const auto best = std::ranges::find(tactics, family, &Tactic::family);
+      ASSERT_NE(best, tactics.end());
+      EXPECT_LE((*best)->grid(layer, 1).shared_bytes, target.shared_bytes_per_block(1));
+    }
+  }
 }
 
 TEST(OtherGpus, GetAKernelThatCompilesFromEachPortableFamily) {
   const std::vector<test::LayerCase> cases = test::layer_cases();
-  const std::vector<std::pair<std::string, int>> trials{
-      {"general_weight_zero_points", 75}, {"depthwise_plain", 75},    {"depthwise_halves_3d", 75},
-      {"planar_quantizes", 75},           {"pooling_maximum", 75},    {"separable_plain", 86},
-      {"separable_halves_3d", 120},       {"pointwise_quantize", 100}};
+  const std::vector<std::pair<std::string, int>> trials{{"general_weight_zero_points", 75},
+                                                        {"depthwise_plain", 75},
+                                                        {"depthwise_halves_3d", 75},
+                                                        {"planar_quantizes", 75},
+                                                        {"pooling_maximum", 75},
+                                                        {"separable_plain", 86},
+                                                        {"separable_halves_3d", 120},
+                                                        {"pointwise_quantize", 100},
+                                                        {"separable_zero_points_3d", 75}};
   for (const auto& [name, sm] : trials) {
     SCOPED_TRACE(name);
     const auto found = std::ranges::find(cases, name, &test::LayerCase::name);

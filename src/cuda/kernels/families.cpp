@@ -1,8 +1,11 @@
 #include "cuda/kernels/families.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/overloaded.h"
+#include "cuda/kernels/fragments/multiplier.h"
+#include "plan/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -12,55 +15,67 @@ struct Lineup {
   const Family* general;  ///< Null where the plan has another form to fall back on.
 };
 
-Lineup lineup_for(const plan::Layer& layer) {
+/// The families for dense and grouped convolutions on the best cores that multiply this one, then
+/// `others`.
+Lineup convolution_lineup(const plan::Convolution& conv, const Target& target,
+                          std::vector<const Family*> others) {
+  if (!runs_on_tensor_cores(conv, target))
+    others.insert(others.begin(), &kCudaCores);
+  else if (target.sm == 90)
+    others.insert(others.begin(), {&kImplicitGemm, &kWindow});
+  else
+    others.insert(others.begin(), &kMma);
+  return {std::move(others), &kGeneral};
+}
+
+Lineup lineup_for(const plan::Layer& layer, const Target& target) {
   return std::visit(
-      Overloaded{
-          [](const plan::Convolution&) {
-            return Lineup{{&kImplicitGemm, &kWindow, &kStem, &kDepthwise, &kPlanar}, &kGeneral};
-          },
-          [](const plan::Parallel&) {
-            return Lineup{{&kImplicitGemm, &kWindow}, &kGeneral};
-          },
-          [](const plan::Pooling&) {
-            return Lineup{{&kGlobalPool, &kPooling}, nullptr};
-          },
-          [](const plan::Excitation&) {
-            return Lineup{{&kExcitation}, nullptr};
-          },
-          [](const plan::Pointwise&) {
-            return Lineup{{}, &kPointwise};
-          },
-          [](const plan::Reduction&) {
-            return Lineup{{&kReduction}, nullptr};
-          },
-          [](const plan::Ranking&) {
-            return Lineup{{&kRanking}, nullptr};
-          },
-          [](const plan::Gather&) {
-            return Lineup{{&kGather}, nullptr};
-          },
-          [](const plan::MatrixProduct&) {
-            return Lineup{{&kMatrixProduct}, nullptr};
-          },
-          [](const plan::Integers&) {
-            return Lineup{{&kIntegers}, nullptr};
-          },
-          [](const plan::Pyramid&) {
-            return Lineup{{&kPyramid}, nullptr};
-          },
-          [](const plan::Resampling&) {
-            return Lineup{{&kResampling}, nullptr};
-          },
-          [](const plan::Separable&) {
-            return Lineup{{&kSeparable}, nullptr};
-          }},
+      Overloaded{[&](const plan::Convolution& conv) {
+                   return convolution_lineup(conv, target, {&kStem, &kDepthwise, &kPlanar});
+                 },
+                 [&](const plan::Parallel&) {
+                   return convolution_lineup(plan::geometry_of(layer), target, {});
+                 },
+                 [](const plan::Pooling&) {
+                   return Lineup{{&kGlobalPool, &kPooling}, nullptr};
+                 },
+                 [](const plan::Excitation&) {
+                   return Lineup{{&kExcitation}, nullptr};
+                 },
+                 [](const plan::Pointwise&) {
+                   return Lineup{{}, &kPointwise};
+                 },
+                 [](const plan::Reduction&) {
+                   return Lineup{{&kReduction}, nullptr};
+                 },
+                 [](const plan::Ranking&) {
+                   return Lineup{{&kRanking}, nullptr};
+                 },
+                 [](const plan::Gather&) {
+                   return Lineup{{&kGather}, nullptr};
+                 },
+                 [](const plan::MatrixProduct&) {
+                   return Lineup{{&kMatrixProduct}, nullptr};
+                 },
+                 [](const plan::Integers&) {
+                   return Lineup{{&kIntegers}, nullptr};
+                 },
+                 [](const plan::Pyramid&) {
+                   return Lineup{{&kPyramid}, nullptr};
+                 },
+                 [](const plan::Resampling&) {
+                   return Lineup{{&kResampling}, nullptr};
+                 },
+                 [](const plan::Separable&) {
+                   return Lineup{{&kSeparable}, nullptr};
+                 }},
       layer.operation);
 }
 
 }  // namespace
 
 Candidates find_candidates(const plan::Layer& layer, const Target& target) {
-  const Lineup lineup = lineup_for(layer);
+  const Lineup lineup = lineup_for(layer, target);
   Candidates found;
   for (const Family* family : lineup.fast) {
     const Verdict verdict = family->applies(layer, target);

@@ -22,6 +22,10 @@ extern const Family kResampling;
 extern const Family kPointwise;
 extern const Family kReduction;
 
+// These share a host side, tiled/tiled.cpp.
+extern const Family kMma;
+extern const Family kCudaCores;
+
 // These share a host side, common/elements.cpp.
 extern const Family kRanking;
 extern const Family kGather;

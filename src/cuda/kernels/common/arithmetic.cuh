@@ -38,6 +38,16 @@ INLINE float saturate_code(float x) {
   return x == x ? fminf(fmaxf(x, -128.0f), 127.0f) : 0;
 }
 
+/// Adds the products of four codes and four int8 weights.
+template <Type kType>
+INLINE int dot_product(unsigned codes, unsigned weights, int sum) {
+  if constexpr (kType == Type::u8)
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
+  else
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
+  return sum;
+}
+
 INLINE float sign_of(float x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 INLINE float minimum_or_nan(float x, float y) { return x != x || x < y ? x : y; }
 INLINE float maximum_or_nan(float x, float y) { return x != x || x > y ? x : y; }

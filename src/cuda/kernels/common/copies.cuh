@@ -32,6 +32,27 @@ INLINE void copy_piece_or_zeros(char* to, const char* from, unsigned wanted) {
 #endif
 }
 
+/// Starts to copy the first `bytes` of an aligned piece of 4, 8 or 16, and to fill the rest with
+/// zeros. From sm_80 on only.
+template <int kBytes>
+INLINE void copy_with_zeros(char* to, const char* from, int bytes) {
+  if constexpr (kBytes == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes)
+                 : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "n"(kBytes)
+                 : "memory");
+}
+
+/// Starts this thread's share of a block's copy of whole pieces.
+template <int kThreads>
+INLINE void copy_together(void* to, const void* from, int bytes) {
+  for (int i = 16 * threadIdx.x; i < bytes; i += 16 * kThreads)
+    copy_piece(static_cast<char*>(to) + i, static_cast<const char*>(from) + i, 16);
+}
+
 INLINE void commit_copies() {
 #if QFUSE_SM >= 80
   asm volatile("cp.async.commit_group;" ::: "memory");

@@ -31,7 +31,7 @@ struct Arguments {
 /// the next kernel start, up to its own call. Doing so earlier is slower: kernels then queue up
 /// several deep, and their blocks land unevenly on the multiprocessors.
 INLINE void await_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900  // Launches overlap on a restricted GPU too.
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }

@@ -53,14 +53,6 @@ struct Weights {
   }
 };
 
-INLINE int dot_product(unsigned codes, unsigned weights, int sum) {
-  if constexpr (kInput.type == Type::u8)
-    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
-  else
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(weights));
-  return sum;
-}
-
 /// The pixels of one row under a thread's columns. The compiler shares what several taps compute
 /// from them.
 struct InputRow {
@@ -94,9 +86,10 @@ struct InputRow {
           if constexpr (kQuads) {
             const int phase = slot / kRowQuads, ahead = slot % kRowQuads * kQuadStep;
             if (start % kPhases == phase && ahead <= phase + kReach)
-              sum = dot_product(quad(start - phase + ahead, i), weight.words[i], sum);
+              sum = dot_product<kInput.type>(quad(start - phase + ahead, i), weight.words[i], sum);
           } else if constexpr (kGroupWords) {
-            sum = dot_product(pixels[start + slot * kDilation.w].words[0], weight.words[i], sum);
+            sum = dot_product<kInput.type>(pixels[start + slot * kDilation.w].words[0],
+                                           weight.words[i], sum);
           } else {
             sum = fmaf(pixels[start + slot * kDilation.w].value<kInput.type>(i),
                        weight.value<Type::f32>(i), sum);

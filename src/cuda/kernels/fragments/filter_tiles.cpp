@@ -1,6 +1,8 @@
 #include "cuda/kernels/fragments/filter_tiles.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <utility>
 
 #include "core/math.h"
@@ -10,14 +12,22 @@
 
 namespace qfuse::cuda {
 
-Verdict tensor_cores_apply(const plan::Convolution& conv, const Target& target) {
-  if (!target.tensor_cores)
-    return Verdict::no("needs tensor cores, which --no-tensor-cores forbids")
-        .unless("leave out --no-tensor-cores");
+Verdict weights_apply(const plan::Convolution& conv) {
   if (conv.weights.type() == DType::u8 || !conv.weight_zero_points.empty())
     return Verdict::no("needs weights that fit int8 once their zero point is taken off")
         .unless("quantize the weights symmetrically, to int8 with zero point 0");
   return Verdict::yes();
+}
+
+Tensor as_multiplied(const Tensor& weights) {
+  if (weights.type() != DType::f32) return weights;
+  Tensor rounded(DType::f32, weights.shape());
+  std::ranges::transform(
+      weights.values<float>(), rounded.values<float>().begin(), [](float weight) {
+        const auto bits = std::bit_cast<std::uint32_t>(weight);
+        return std::isfinite(weight) ? std::bit_cast<float>((bits + 0x1000U) & ~0x1fffU) : weight;
+      });
+  return rounded;
 }
 
 FilterTiles::FilterTiles(const plan::Layer& layer, std::int64_t width, std::int64_t product_width)

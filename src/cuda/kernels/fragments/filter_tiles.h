@@ -8,8 +8,15 @@
 
 namespace qfuse::cuda {
 
-/// What all tensor-core kernels ask of a convolution's weights and of the options.
-Verdict tensor_cores_apply(const plan::Convolution& conv, const Target& target);
+/// The tensor cores keep fewer bits of a sum of FP8 products than FP32 has. Twice this many terms
+/// would bring its relative error to 1e-3.
+constexpr std::int64_t kMostFloat8Terms = 2304;
+
+/// What all kernels with fragments ask of a convolution's weights.
+Verdict weights_apply(const plan::Convolution& conv);
+
+/// Rounds float32 weights to TF32, which the tensor cores would do by truncation.
+Tensor as_multiplied(const Tensor& weights);
 
 /// The host side of fragments.cuh: a layer's filters in tiles of the tensor cores' columns.
 ///

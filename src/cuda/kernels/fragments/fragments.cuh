@@ -32,6 +32,18 @@ INLINE void with_branch(int filter_tile, int span, Body body) {
     with_branch<kIndex + 1>(filter_tile, span, body);
 }
 
+/// Where a tile of filters starts to read a pixel: see fragments/groups.h.
+template <int kGroups, int kAlignedBytes>
+INLINE int first_channel_of_tile(unsigned filter_tile) {
+  constexpr unsigned kAlignment = kAlignedBytes / size_of(kOperandType);
+  unsigned group = 0;
+  if constexpr (kGroups > 1)
+    with_branch(filter_tile, 0, [&]<class Own>(int first_column) {
+      group = (filter_tile * kTileFilters - first_column) / (Own::kChannels / kGroups);
+    });
+  return group * (kInput.channels / kGroups) / kAlignment * kAlignment;
+}
+
 /// One filter tile's tables, in the order in which the four lanes of a row read them.
 struct TileTables {
   static constexpr int kBytes = kTableCount * kTileFilters * 4;

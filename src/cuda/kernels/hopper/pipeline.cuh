@@ -283,13 +283,7 @@ INLINE void run_pipeline(const Arguments& arguments) {
 /// The first channel that a tile's load number `index` brings. kChunks loads cover the groups of
 /// the block's filters: see hopper/reduction.h.
 INLINE int channel_of_load(unsigned index) {
-  constexpr unsigned kAlignment = 16 / size_of(kOperandType);
-  unsigned group = 0;
-  if constexpr (kGroups > 1)
-    with_branch(blockIdx.y, 0, [&]<class Own>(int first_column) {
-      group = (blockIdx.y * kTileFilters - first_column) / (Own::kChannels / kGroups);
-    });
-  return group * (kInput.channels / kGroups) / kAlignment * kAlignment +
+  return first_channel_of_tile<kGroups, 16>(blockIdx.y) +
          index % kChunks * (kChunkBytes / size_of(kOperandType));
 }
 

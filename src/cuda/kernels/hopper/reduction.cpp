@@ -4,35 +4,14 @@
 #include <cstring>
 
 #include "core/math.h"
-#include "cuda/kernels/hopper/wgmma.h"
+#include "cuda/kernels/fragments/groups.h"
 #include "plan/branches.h"
 
 namespace qfuse::cuda {
 namespace {
 
-std::int64_t group_bytes(const plan::Convolution& conv) {
-  return conv.channels_per_group() * size_of(conv.operand_type);
-}
-
-/// Where in a pixel the channels of a filter's group start.
-std::int64_t group_start(const plan::Convolution& conv, std::int64_t filter) {
-  return filter / (conv.filters() / conv.groups) * group_bytes(conv);
-}
-
-/// The copy engine starts only at multiples of 16 bytes.
-std::int64_t load_start(const plan::Convolution& conv, std::int64_t first_filter) {
-  return group_start(conv, first_filter) / 16 * 16;
-}
-
-/// The most bytes of a pixel that a tile of filters reads.
-std::int64_t bytes_read(const plan::Convolution& conv, std::int64_t tile_filters) {
-  std::int64_t most = 0;
-  for (std::int64_t first = 0; first < conv.filters(); first += tile_filters) {
-    const std::int64_t last = std::min(first + tile_filters, conv.filters()) - 1;
-    most = std::max(most, group_start(conv, last) + group_bytes(conv) - load_start(conv, first));
-  }
-  return most;
-}
+/// The copy engine starts only at multiples of these bytes.
+constexpr std::int64_t kLoadAlignment = 16;
 
 /// The widest chunk that does not pad the channels by much.
 std::int64_t chunk_bytes_for(std::int64_t bytes) {
@@ -69,7 +48,8 @@ void pack_branch(const plan::Convolution& conv, std::int64_t first_column, const
     if (filter >= conv.filters()) continue;
     const std::int64_t column = first_column + own;
     const std::int64_t start =
-        group_start(conv, filter) - load_start(conv, own / tiles.width() * tiles.width());
+        group_start(conv, filter) -
+        load_start(conv, own / tiles.width() * tiles.width(), kLoadAlignment);
     const std::int64_t row = column % reduction.product_filters * reduction.chunk_bytes;
     const std::int64_t swizzle = row / 128 * 16 % reduction.chunk_bytes;
     std::byte* to = packed.bytes().data() + column / tiles.width() * tile_bytes + row;
@@ -104,7 +84,7 @@ std::vector<Reduction> reductions(const plan::Layer& layer) {
     if (!pads_little(columns, filters, width)) continue;
     std::int64_t bytes = 0;
     for (const plan::Layer& branch : plan::branches_of(layer))
-      bytes = std::max(bytes, bytes_read(plan::geometry_of(branch), width));
+      bytes = std::max(bytes, bytes_read(plan::geometry_of(branch), width, kLoadAlignment));
     const std::int64_t chunk_bytes = chunk_bytes_for(bytes);
     if (width <= std::max<std::int64_t>(64, 2 * (columns / groups)))
       found.push_back({width, width, chunk_bytes, ceil_div(bytes, chunk_bytes)});

@@ -11,9 +11,6 @@ namespace {
 
 constexpr std::int64_t kMostStages = 16;
 constexpr std::int64_t kSpareRegisters = 28;
-/// The tensor cores keep fewer bits of a sum of FP8 products than FP32 has. Twice this many terms
-/// would bring its relative error to 1e-3.
-constexpr std::int64_t kMostFloat8Terms = 2304;
 
 std::int64_t registers_for(const plan::Layer& layer, const Schedule& schedule) {
   std::int64_t bytes_per_element = 0;

@@ -1,9 +1,5 @@
 #include "cuda/kernels/hopper/wgmma.h"
 
-#include <algorithm>
-#include <bit>
-#include <cmath>
-
 #include "core/elements.h"
 #include "plan/branches.h"
 
@@ -49,9 +45,11 @@ Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
   if (conv.operand_type == DType::f32 && !conv.allow_tf32)
     return Verdict::no("multiplies float32 as TF32, which --no-tf32 forbids")
         .unless("leave out --no-tf32, or add --fp16");
+  if (!target.tensor_cores)
+    return Verdict::no("needs tensor cores, which --no-tensor-cores forbids")
+        .unless("leave out --no-tensor-cores");
   for (const plan::Layer& branch : plan::branches_of(layer))
-    if (Verdict verdict = tensor_cores_apply(plan::geometry_of(branch), target); !verdict)
-      return verdict;
+    if (Verdict verdict = weights_apply(plan::geometry_of(branch)); !verdict) return verdict;
   return Verdict::yes();
 }
 
@@ -60,17 +58,6 @@ KernelSource wgmma_source(const plan::Layer& layer, const FilterTiles& tiles) {
   return tiles.source(layer, conv)
       .window("kWindow", conv.window)
       .function(wgmma_function(conv.operand_type, tiles.product_width()));
-}
-
-Tensor as_multiplied(const Tensor& weights) {
-  if (weights.type() != DType::f32) return weights;
-  Tensor rounded(DType::f32, weights.shape());
-  std::ranges::transform(
-      weights.values<float>(), rounded.values<float>().begin(), [](float weight) {
-        const auto bits = std::bit_cast<std::uint32_t>(weight);
-        return std::isfinite(weight) ? std::bit_cast<float>((bits + 0x1000U) & ~0x1fffU) : weight;
-      });
-  return rounded;
 }
 
 }  // namespace qfuse::cuda

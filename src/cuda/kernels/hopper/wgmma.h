@@ -12,9 +12,6 @@ Verdict wgmma_applies(const plan::Layer& layer, const Target& target);
 /// The constants of the tiles, the layer's window, and wgmma() for the tiles' product width.
 KernelSource wgmma_source(const plan::Layer& layer, const FilterTiles& tiles);
 
-/// Rounds float32 weights to TF32, which the tensor cores would do by truncation.
-Tensor as_multiplied(const Tensor& weights);
-
 /// Cycles of the tensor cores for one wgmma of `width` columns. Below 64 columns, reading the
 /// operands from shared memory takes longer than multiplying them.
 constexpr double wgmma_cycles(std::int64_t width) {

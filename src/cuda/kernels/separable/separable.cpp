@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <set>
 
@@ -9,6 +8,7 @@
 #include "cuda/kernels/epilogue_code.h"
 #include "cuda/kernels/families.h"
 #include "cuda/kernels/fragments/filter_tiles.h"
+#include "cuda/kernels/fragments/multiplier.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -21,14 +21,18 @@ const plan::Separable& pair_of(const plan::Layer& layer) {
 
 /// How the 1x1 convolution's filters are shared out.
 struct Projection {
+  Multiplier multiplier;
   std::int64_t tile_filters;
   std::int64_t block_tiles;
   std::int64_t copies;  ///< Blocks for each tile of pixels.
   std::int64_t steps;   ///< Of 32 bytes, through a pixel's channels.
   std::int64_t table_bytes;
 
-  Projection(const plan::Layer& layer, std::int64_t width, std::int64_t most_copies)
-      : tile_filters(width), table_bytes(table_bytes_per_filter(layer)) {
+  Projection(const plan::Layer& layer, const Target& target, std::int64_t width,
+             std::int64_t most_copies)
+      : multiplier(pair_of(layer).pointwise, target),
+        tile_filters(width),
+        table_bytes(table_bytes_per_filter(layer)) {
     const plan::Convolution& conv = pair_of(layer).pointwise;
     const std::int64_t tiles = ceil_div(conv.filters(), width);
     block_tiles = ceil_div(tiles, most_copies);
@@ -36,8 +40,11 @@ struct Projection {
     steps = ceil_div(conv.channels_per_group() * size_of(conv.operand_type), 32);
   }
 
+  /// Of one filter's weights.
+  std::int64_t column_bytes() const { return 32 * steps * multiplier.expansion(); }
+
   std::int64_t constant_bytes() const {
-    return block_tiles * tile_filters * (32 * steps + table_bytes);
+    return block_tiles * tile_filters * (column_bytes() + table_bytes);
   }
 
   std::int64_t shared_bytes(const March& march) const {
@@ -48,33 +55,34 @@ struct Projection {
     const auto real = [](std::int64_t value) { return static_cast<double>(value); };
     const std::int64_t tasks = ceil_div(march.height() * march.width(), 16) * block_tiles;
     // A product takes four issue slots, and 512 bytes of shared memory take 16 of the SM's four.
-    const double multiplying = real(steps * (8 + tile_filters));
+    const Multiplier::Cost step = multiplier.cost(1, tile_filters);
+    const double multiplying =
+        real(steps) * std::max({real(8 + tile_filters), step.product_cycles, step.instructions});
     const double per_task = multiplying + real(tile_filters) / 2 * (epilogue_instructions + 1) + 45;
     return {.instructions = real(tasks) * per_task,
             .cycles = real(ceil_div(tasks, march.threads / 32)) *
                       (2 * per_task + (layer.operands.empty() ? 100 : 500)),
             .shared_bytes = shared_bytes(march),
             .constant_bytes = constant_bytes(),
-            .registers = std::max<std::int64_t>(tile_filters - 4 * march.columns, 8),
+            .registers = std::max<std::int64_t>(tile_filters - 4 * march.columns, 8) +
+                         (multiplier.on_tensor_cores() ? 0 : 16),
             .copies = copies};
   }
 };
 
-/// The layout of TileWeights in separable.cuh, for all tiles of all copies.
-void pack_projection(const plan::Convolution& conv, const FilterTiles& tiles, std::int64_t steps,
-                     std::byte* packed) {
-  const std::int64_t row_bytes = conv.channels_per_group() * size_of(conv.operand_type);
+/// The layout of Shared::weights in separable.cuh, for all tiles of all copies.
+void pack_projection(const plan::Convolution& conv, const FilterTiles& tiles,
+                     const Projection& projection, std::byte* packed) {
+  const Tensor weights = projection.multiplier.weights_of(conv);
+  const std::int64_t row_bytes = std::ssize(weights.bytes()) / conv.filters();
+  std::vector<std::byte> padded(projection.column_bytes());
   for (std::int64_t column = 0; column < tiles.count() * tiles.width(); ++column) {
     const std::int64_t filter = tiles.filter_in_column(column);
     if (filter >= conv.filters()) continue;
-    for (std::int64_t byte = 0; byte < row_bytes; byte += 4) {
-      const std::int64_t step = column / tiles.width() * steps + byte / 32;
-      const std::int64_t pair = (step * tiles.width() + column % tiles.width()) / 16;
-      const std::int64_t lane = column % 8 * 4 + byte % 16 / 4;
-      std::memcpy(packed + (pair * 32 + lane) * 16 + column % 16 / 8 * 8 + byte % 32 / 16 * 4,
-                  conv.weights.bytes().data() + filter * row_bytes + byte,
-                  std::min<std::int64_t>(4, row_bytes - byte));
-    }
+    std::copy_n(&weights.bytes()[filter * row_bytes], row_bytes, padded.begin());
+    const std::int64_t in_tile = column % tiles.width();
+    projection.multiplier.pack_column(padded, in_tile, tiles.width(),
+                                      packed + (column - in_tile) * projection.column_bytes());
   }
 }
 
@@ -82,8 +90,8 @@ class SeparableTactic final : public Tactic {
  public:
   SeparableTactic(const PricedMarch& priced, const Projection& projection)
       : Tactic(kSeparable.name,
-               formatted("{} filters={}x{}", priced.march.name(), projection.block_tiles,
-                         projection.tile_filters),
+               formatted("{} filters={}x{}{}", priced.march.name(), projection.block_tiles,
+                         projection.tile_filters, projection.multiplier.settings()),
                priced.microseconds),
         march_(priced.march),
         projection_(projection) {}
@@ -93,6 +101,7 @@ class SeparableTactic final : public Tactic {
     KernelSource source =
         FilterTiles(layer, projection_.tile_filters).source(layer, pair.pointwise);
     march_.add_constants(source, layer.input, pair.depthwise);
+    projection_.multiplier.add_constants(source);
     return source.inner_epilogue("Middle", pair.middle, pair.pointwise.operand_type)
         .integer("kBlockTiles", projection_.block_tiles)
         .integer("kSharedBytes", grid(layer, 1).shared_bytes)
@@ -112,9 +121,9 @@ class SeparableTactic final : public Tactic {
     const Tensor first = march_.pack(pair.depthwise, middle.tables);
     const std::int64_t first_bytes = std::ssize(first.bytes());
     constants.weights =
-        Tensor(DType::u8, {first_bytes + all_tiles * tiles.width() * projection_.steps * 32});
+        Tensor(DType::u8, {first_bytes + all_tiles * tiles.width() * projection_.column_bytes()});
     std::ranges::copy(first.bytes(), constants.weights.bytes().begin());
-    pack_projection(pair.pointwise, tiles, projection_.steps,
+    pack_projection(pair.pointwise, tiles, projection_,
                     constants.weights.bytes().data() + first_bytes);
     return constants;
   }
@@ -132,21 +141,15 @@ class SeparableTactic final : public Tactic {
   Projection projection_;
 };
 
-Verdict applies(const plan::Layer& layer, const Target& target) {
+Verdict applies(const plan::Layer& layer, const Target&) {
   const plan::Separable& pair = pair_of(layer);
-  if (target.sm < 80)
-    return Verdict::no("needs sm_80 or newer; the target is sm_{}", target.sm)
-        .unless("use an Ampere GPU or a newer one");
   if (pair.pointwise.operand_type == DType::f32)
     return Verdict::no("needs INT8, FP8, FP16 or BF16 between the convolutions")
         .unless("quantize the tensor between them and the 1x1 weights, or add --fp16");
-  if (is_float8(pair.pointwise.operand_type) && target.sm < 89)
-    return Verdict::no("needs sm_89 or newer for FP8; the target is sm_{}", target.sm)
-        .unless("use an Ada GPU or a newer one, or quantize to INT8");
   if (pair.depthwise.filters() > kMostChannels)
     return Verdict::no("needs at most {} channels between the convolutions; got {}", kMostChannels,
                        pair.depthwise.filters());
-  if (Verdict verdict = tensor_cores_apply(pair.pointwise, target); !verdict) return verdict;
+  if (Verdict verdict = weights_apply(pair.pointwise); !verdict) return verdict;
   return march_applies(layer.input, pair.depthwise);
 }
 
@@ -162,7 +165,7 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
     if (3 * round_up(filters, width) > 4 * round_up(filters, 16)) continue;
     std::set<std::int64_t> tried;
     for (const std::int64_t most_copies : {1, 2, 4, 8}) {
-      const Projection projection(layer, width, most_copies);
+      const Projection projection(layer, target, width, most_copies);
       if (!tried.insert(projection.copies).second) continue;
       const auto sequel = [&](const March& march) {
         return projection.sequel(layer, march, epilogue_instructions);

@@ -1,11 +1,12 @@
-// A depthwise convolution and the 1x1 convolution after it, for sm_80 and later.
+// A depthwise convolution and the 1x1 convolution after it.
 //
 // The march (depthwise/march.cuh) takes all channels of its tile, and leaves each plane's results
 // in shared memory, rounded as the tensor between the two layers would be. The warps then multiply
-// them on the tensor cores, 16 pixels by one tile of filters at a time. A block has kBlockTiles of
-// those tiles; where there are more, further blocks (blockIdx.y) repeat the depthwise work.
+// them, on either kind of cores, 16 pixels by one tile of filters at a time. A block has
+// kBlockTiles of those tiles; where there are more, further blocks (blockIdx.y) repeat the
+// depthwise work.
 #include "depthwise/march.cuh"
-#include "fragments/fragments.cuh"
+#include "fragments/products.cuh"
 
 constexpr int kTilePixels = kTileHeight * kTileWidth, kPixelGroups = ceil_div(kTilePixels, 16);
 constexpr int kMiddleElementBytes = size_of(Middle::kType);
@@ -13,65 +14,21 @@ constexpr int kSteps = ceil_div(kDepthwiseFilters * kMiddleElementBytes, 32);
 /// An odd multiple of 16, so that the eight rows of a matrix lie in different banks.
 constexpr int kMiddlePitch = 32 * kSteps + 16;
 
-/// One tile of the 1x1 weights: for each lane, its operands of two products of 8 filters.
-struct TileWeights {
-  uint4 of[kSteps][kTileFilters / 16][32];
-};
-
 struct Shared {
   char march[kMarchSharedBytes];
   char middle[16 * kPixelGroups][kMiddlePitch];
-  TileWeights weights[kBlockTiles];
+  Products::Weights weights[kBlockTiles][kSteps];
   TileTables tables[kBlockTiles];
 };
 static_assert(sizeof(Shared) <= kSharedBytes);
-
-INLINE void copy_together(void* to, const void* from, int bytes) {
-  for (int i = 16 * threadIdx.x; i < bytes; i += 16 * kThreads)
-    copy_piece(static_cast<char*>(to) + i, static_cast<const char*>(from) + i, 16);
-}
-
-/// 16 pixels by 32 bytes, of which each lane names one row of 16 bytes.
-INLINE uint4 load_pixels(const char* row) {
-  uint4 x;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-               : "r"(shared_address(row))
-               : "memory");
-  return x;
-}
-
-#define MMA(shape_and_types, kind)                                 \
-  asm("mma.sync.aligned." shape_and_types                          \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "            \
-      "{%0, %1, %2, %3};"                                          \
-      : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3]) \
-      : "r"(pixels.x), "r"(pixels.y), "r"(pixels.z), "r"(pixels.w), "r"(low), "r"(high))
-
-INLINE void multiply(int* sums, uint4 pixels, unsigned low, unsigned high) {
-  if constexpr (kOperandType == Type::u8)
-    MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
-  else
-    MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
-}
-
-INLINE void multiply(float* sums, uint4 pixels, unsigned low, unsigned high) {
-  if constexpr (kOperandType == Type::e4m3)
-    MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
-  else if constexpr (kOperandType == Type::e5m2)
-    MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
-  else if constexpr (kOperandType == Type::bf16)
-    MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
-  else
-    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
-}
 
 /// A warp's 16 pixels of the plane at `corner`, through one of the block's tiles of filters.
 INLINE void project(const Arguments& arguments, const Shared& shared, Position corner, int group,
                     int block_tile) {
   const int lane = threadIdx.x % 32, filter_tile = blockIdx.y * kBlockTiles + block_tile;
   if (filter_tile * kTileFilters >= kFilters) return;
-  Fragments<1> mine{};
+  Fragments<1> fragments[1] = {};
+  Fragments<1>& mine = fragments[0];
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const unsigned place = 16 * group + 8 * row + lane / 4;
@@ -86,16 +43,13 @@ INLINE void project(const Arguments& arguments, const Shared& shared, Position c
   }
   mine.load_operands(arguments, filter_tile);
 
-  const char* row = &shared.middle[16 * group + lane % 16][lane / 16 * 16];
-#pragma unroll 6
+  const char* row = shared.middle[16 * group + Products::first_row()];
+#pragma unroll(kOnTensorCores ? 6 : 2)
   for (int step = 0; step < kSteps; ++step) {
-    const uint4 pixels = load_pixels(row + 32 * step);
-#pragma unroll
-    for (int i = 0; i < kTileFilters / 16; ++i) {
-      const uint4 weights = shared.weights[block_tile].of[step][i][lane];
-      multiply(&mine.sums[0][8 * i], pixels, weights.x, weights.y);
-      multiply(&mine.sums[0][8 * i + 4], pixels, weights.z, weights.w);
-    }
+    const auto address = [&](int i, int byte) {
+      return row + byte + (i * Products::kRowStep * kMiddlePitch + 32 * step);
+    };
+    Products::add(fragments, address, shared.weights[block_tile][step]);
   }
   mine.finish(arguments, shared.tables[block_tile], filter_tile);
 }
@@ -112,11 +66,12 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void separable(
 
   // These copies complete with the first plane's.
   constexpr i64 kMarchConstantBytes = i64(kFirstTableRow + Middle::kTables) * kPaddedFilters * 4;
-  copy_together(shared.weights,
-                arguments.weights + kMarchConstantBytes + blockIdx.y * sizeof(shared.weights),
-                sizeof(shared.weights));
-  copy_together(shared.tables, arguments.tables + blockIdx.y * kBlockTiles * TileTables::kBytes / 4,
-                kBlockTiles * TileTables::kBytes);
+  copy_together<kThreads>(
+      shared.weights, arguments.weights + kMarchConstantBytes + blockIdx.y * sizeof(shared.weights),
+      sizeof(shared.weights));
+  copy_together<kThreads>(shared.tables,
+                          arguments.tables + blockIdx.y * kBlockTiles * TileTables::kBytes / 4,
+                          kBlockTiles * TileTables::kBytes);
   // Channels past the last have zero weights, but a stray NaN would survive that.
   constexpr bool kZeroesTail =
       !is_code(Middle::kType) && kDepthwiseFilters * kMiddleElementBytes % 32 != 0;
