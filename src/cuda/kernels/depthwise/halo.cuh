@@ -103,7 +103,7 @@ class Loader {
   }
 
   /// Starts to bring a plane into the stage that lies `stage_offset` bytes after the first.
-  INLINE void load(unsigned stage_offset, const void* input, Position plane) const {
+  INLINE void load(unsigned stage_offset, const void* input, Position plane) {
     const Element* origin = static_cast<const Element*>(input) +
                             offset_of<kInput>(Position{plane.sample, plane.d, 0, 0});
     const bool plane_inside = kThroughSamples || unsigned(plane.d) < kWindow.input.d;
@@ -113,18 +113,39 @@ class Loader {
       const unsigned inside = plane_inside ? share.inside : 0;
 #pragma unroll(kCopiesPieces ? kShareRows : 1)
       for (int row = 0; row < kShareRows; ++row) {
-        const int shares_with_row = ceil_div(kStageRows - row, kShareRows) * kRowPieces;
-        if ((i + 1) * kThreads <= shares_with_row || i * kThreads + threadIdx.x < shares_with_row)
-          load_piece(shared_pointer(share.to + stage_offset + row * kRowBytes),
-                     origin + share.from + row * kInput.height_stride, share.filter,
-                     inside & 1u << row);
+        const auto from = [&] { return origin + share.from + row * kInput.height_stride; };
+        if constexpr (kHoldsPieces) {
+          held_[i][row] = {kPadding, kPadding, kPadding, kPadding};
+          if (has_row(i, row) && inside & 1u << row)
+            held_[i][row] = *reinterpret_cast<const uint4*>(from());
+        } else if (has_row(i, row)) {
+          load_piece(shared_pointer(share.to + stage_offset + row * kRowBytes), from(),
+                     share.filter, inside & 1u << row);
+        }
       }
+    }
+  }
+
+  /// Stores the plane of the last load(), if that waits in registers.
+  INLINE void land(unsigned stage_offset) const {
+    if constexpr (kHoldsPieces) {
+#pragma unroll
+      for (int i = 0; i < kThreadShares; ++i)
+#pragma unroll
+        for (int row = 0; row < kShareRows; ++row)
+          if (has_row(i, row))
+            *reinterpret_cast<uint4*>(
+                shared_pointer(shares_[i].to + stage_offset + row * kRowBytes)) = held_[i][row];
     }
   }
 
  private:
   static constexpr int kShareRows = best_share_rows();
   static constexpr int kThreadShares = ceil_div(shares_of(kShareRows), kThreads);
+
+  /// Without asynchronous copies, a few pieces can wait in registers while a plane is summed.
+  static constexpr bool kHoldsPieces =
+      QFUSE_SM < 80 && kCopiesPieces && kStages == 2 && kThreadShares * kShareRows <= 8;
 
   struct Share {
     i64 from;  ///< Elements after the start of a plane.
@@ -135,5 +156,12 @@ class Loader {
 
   static INLINE unsigned first_rows(int count) { return __funnelshift_lc(~0u, 0, max(count, 0)); }
 
+  static INLINE bool has_row(int share, int row) {
+    const int shares_with_row = ceil_div(kStageRows - row, kShareRows) * kRowPieces;
+    return (share + 1) * kThreads <= shares_with_row ||
+           share * kThreads + threadIdx.x < shares_with_row;
+  }
+
   Share shares_[kThreadShares];
+  uint4 held_[kHoldsPieces ? kThreadShares : 1][kHoldsPieces ? kShareRows : 1];
 };

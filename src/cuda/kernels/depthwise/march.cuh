@@ -107,7 +107,7 @@ struct March {
     const int input_planes =
         min(busy_rounds * kStride.d, (course.planes - 1) * kStride.d + kDepthReach + 1);
 
-    const Loader loader(stages, corner, course.first_filter);
+    Loader loader(stages, corner, course.first_filter);
     const auto start_loading = [&](unsigned plane) {
       if (plane < input_planes)
         loader.load(plane % kStages * kStageBytes, arguments.input, course.input_corner(plane));
@@ -136,6 +136,7 @@ struct March {
         constexpr int kLastPhase = kDepthReach % kStride.d;
         if (kPhase > kLastPhase && plane >= input_planes) return;
         await_copies<kAhead - 1>();
+        loader.land(plane % kStages * kStageBytes);
         __syncthreads();  // This plane has arrived, and the stage of the one before it is free.
         if constexpr (kStages > 1) start_loading(plane + kAhead);
         if (!works) return;

@@ -77,6 +77,20 @@ class Search {
            pixels * (product_ == Product::floats ? 4 : 2) + 4 * tables_ + kSpareRegisters;
   }
 
+  /// Of 16 bytes, that one thread brings for one input plane.
+  std::int64_t pieces(const March& march) const {
+    const std::int64_t all = inputs_under(window_, 1, march.height()) *
+                             inputs_under(window_, 2, march.width()) * march.slice *
+                             size_of(conv_.operand_type) / 16;
+    return ceil_div(all, march.threads);
+  }
+
+  /// Before sm_80, the next plane waits in registers: see Loader in halo.cuh.
+  std::int64_t held_registers(const March& march) const {
+    const bool holds = problem_.target.sm < 80 && march.stages == 2;
+    return holds ? 4 * std::min<std::int64_t>(pieces(march), 8) : 0;
+  }
+
   /// To read four channels, and to transpose or convert them.
   double instructions_per_pixel(const March& march) const {
     if (product_ == Product::quads) return 1 + 6 / real(march.phases);
@@ -90,10 +104,7 @@ class Search {
     const std::int64_t columns = inputs_under(window_, 2, march.columns);
     const std::int64_t rows =
         std::min(inputs_under(window_, 1, march.rows), march.rows * window_.kernel[1]);
-    const std::int64_t pieces = inputs_under(window_, 1, march.height()) *
-                                inputs_under(window_, 2, march.width()) * march.slice *
-                                size_of(conv_.operand_type) / 16;
-    const double loading = 4 * real(ceil_div(pieces, march.threads)) + 45;
+    const double loading = 4 * real(pieces(march)) + 45;
     const double weight_reads =
         march.weights_in_registers ? 0 : real(march.rows * march.slots(conv_));
     // dp4a issues at half the rate, but overlaps with the rest.
@@ -107,7 +118,8 @@ class Search {
   std::optional<PricedMarch> price(March march) const {
     const Target& target = problem_.target;
     const Sequel sequel = problem_.sequel(march);
-    const std::int64_t thread_registers = round_up(registers(march) + sequel.registers, 8);
+    const std::int64_t thread_registers =
+        round_up(registers(march) + held_registers(march) + sequel.registers, 8);
     const std::int64_t blocks =
         march.blocks(conv_, problem_.layer.input.extent.batch) * sequel.copies;
     const std::int64_t sm_blocks = ceil_div(blocks, target.multiprocessors);
@@ -171,6 +183,7 @@ class Search {
         (marches_through_samples(window_) ? problem_.layer.input.extent.batch : 1);
     const std::set<std::int64_t> depths = even_parts(planes, {1, 2, 3, 4, 6, 8, 16, 32});
     const auto all_bands = even_parts(ceil_div(window_.output[1], march.rows), {1, 2, 4, 8, 16});
+    const std::int64_t most_stages = problem_.target.sm < 80 ? 2 : 4;
     std::array<std::optional<PricedMarch>, 2> best;
     for (const std::int64_t across :
          even_parts(ceil_div(window_.output[2], march.columns), {1, 2, 4, 8, 16, 32, 64}))
@@ -182,8 +195,7 @@ class Search {
           march.threads = std::max(round_up(march.workers(), 32), problem_.least_threads);
           const std::int64_t input_planes = inputs_under(window_, 0, depth);
           for (march.stages = std::min<std::int64_t>(input_planes, 2);
-               march.threads <= kMostThreads &&
-               march.stages <= std::min<std::int64_t>(input_planes, 4);
+               march.threads <= kMostThreads && march.stages <= std::min(input_planes, most_stages);
                ++march.stages) {
             const std::optional<PricedMarch> priced = price(march);
             std::optional<PricedMarch>& rival = best.at(depth > 1 ? 1 : 0);
