@@ -115,11 +115,17 @@ Card layer_card(const plan::Program& program, std::size_t index, const Quantizer
             .nodes = layer.nodes};
   if (const std::string window = describe_window(layer); window != "-")
     card.heading += " " + window;
-  if (plan::is_parallel(layer)) card.heading += formatted(", {} merged", layer.parts.size());
+  if (plan::is_phase(layer))
+    card.heading += ", " + describe_phases(layer);
+  else if (plan::is_parallel(layer))
+    card.heading += formatted(", {} merged", layer.parts.size());
   const std::string family = card.kernel.name.substr(0, card.kernel.name.find(' '));
   if (family != kind_of(layer)) card.heading += formatted(" ({})", family);
   for (const plan::Layer& branch : plan::branches_of(layer))
     card.sections.push_back(section_of(program.plan(), branch, quantizers, concats));
+  if (plan::is_phase(layer))  // They would all read the same.
+    card.sections = {
+        {.lines = card.sections.front().lines, .reads = layer.operands, .writes = layer.outputs}};
   std::vector<plan::View>& reads = card.sections.front().reads;
   reads.insert(reads.begin(), layer.input);
   if (!card.kernel.note.empty())

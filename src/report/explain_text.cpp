@@ -37,9 +37,7 @@ std::string describe_outputs(const plan::Layer& layer) {
     branches.push_back(
         formatted("{} {}", to_string(shape_of(branch.outputs.front())), join(types, ", ")));
   }
-  if (plan::is_phase(layer))
-    return formatted("{}, {} of {} phases", branches.front(), branches.size(),
-                     plan::volume(layer.outputs.front().phase->step));
+  if (plan::is_phase(layer)) return formatted("{}, {}", branches.front(), describe_phases(layer));
   return join(branches, " || ");
 }
 

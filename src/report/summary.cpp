@@ -89,6 +89,11 @@ Shape shape_of(const plan::View& view) {
   return shape;
 }
 
+std::string describe_phases(const plan::Layer& layer) {
+  return formatted("{} of {} phases", plan::branches_of(layer).size(),
+                   plan::volume(layer.outputs.front().phase->step));
+}
+
 std::string describe_window(const plan::Layer& layer) {
   if (plan::is_parallel(layer)) return describe_window(layer.parts.front());
   if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))

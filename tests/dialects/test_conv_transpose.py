@@ -176,6 +176,7 @@ def test_the_node_cases_of_onnx(tmp_path):
         ((6, 4, 3, 3), {"pads": [4, 0, 3, 0]}, "its pads take 7 elements"),
         ((6, 4, 3, 3), {"output_padding": [-1, 0]}, "output_padding is"),
         ((6, 4, 3, 3), {"output_shape": [9]}, "output_shape is"),
+        ((6, 4, 3, 3), {"strides": [999, 999]}, "multiply to 998001; expected at most"),
     ],
 )
 def test_a_bad_attribute_is_named(weights, attributes, message, tmp_path):

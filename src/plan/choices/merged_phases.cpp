@@ -1,6 +1,7 @@
 #include "plan/choices/merged_phases.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <span>
 
@@ -17,39 +18,46 @@ const Window& phase_window(const Layer& phase) { return geometry_of(phase).windo
 std::vector<Layer> merged_by_window(std::span<const Layer> phases) {
   std::vector<std::vector<Layer>> sets;
   for (const Layer& phase : phases) {
-    const auto set = std::ranges::find_if(sets, [&](const std::vector<Layer>& others) {
-      return others.size() < kMostBranches && phase_window(others.front()) == phase_window(phase);
-    });
+    const auto set = std::ranges::find(
+        sets, phase_window(phase), [](const auto& others) { return phase_window(others.front()); });
     (set == sets.end() ? sets.emplace_back() : *set).push_back(phase);
   }
   std::vector<Layer> layers;
-  for (const std::vector<Layer>& set : sets) {
-    layers.push_back(set.size() == 1 ? set.front() : in_parallel(set));
-    layers.back().name = set.front().name;
-  }
+  for (const std::span<const Layer> set : sets)
+    for (std::size_t first = 0; first < set.size(); first += kMostBranches) {
+      const auto some = set.subspan(first, std::min(kMostBranches, set.size() - first));
+      layers.push_back(some.size() == 1 ? some.front() : in_parallel({some.begin(), some.end()}));
+      layers.back().name = some.front().name;
+    }
   return layers;
 }
 
-/// Over the least window that holds those of all the phases of its size.
-Layer widened_phase(Layer phase, std::span<const Layer> phases) {
-  const Window own = phase_window(phase);
-  Window window{.input = own.input, .output = own.output};
-  std::array<TapSources, 3> sources;
-  for (std::size_t axis = 0; axis < sources.size(); ++axis) {
-    std::int64_t& before = window.pad_before[axis];
-    std::int64_t& after = window.pad_after[axis];
-    for (const Layer& other : phases) {
-      if (phase_window(other).output != own.output) continue;
-      before = std::max(before, phase_window(other).pad_before[axis]);
-      after = std::max(after, phase_window(other).pad_after[axis]);
+/// Each phase over the least window that holds those of all phases of its size. None is dilated.
+std::vector<Layer> widened_phases(std::span<const Layer> phases) {
+  std::map<Spatial, Window> windows;
+  for (const Layer& phase : phases) {
+    const Window& own = phase_window(phase);
+    Window& wide = windows.try_emplace(own.output, own).first->second;
+    for (std::size_t axis = 0; axis < own.kernel.size(); ++axis) {
+      wide.pad_before[axis] = std::max(wide.pad_before[axis], own.pad_before[axis]);
+      wide.pad_after[axis] = std::max(wide.pad_after[axis], own.pad_after[axis]);
+      wide.kernel[axis] =
+          wide.pad_before[axis] + own.input[axis] + wide.pad_after[axis] - own.output[axis] + 1;
     }
-    window.kernel[axis] = before + own.input[axis] + after - own.output[axis] + 1;
-    sources[axis].resize(window.kernel[axis]);
-    for (std::int64_t tap = 0; tap < own.kernel[axis]; ++tap)
-      sources[axis][before - own.pad_before[axis] + tap * own.dilation[axis]] = tap;
   }
-  phase.operation = with_taps(geometry_of(phase), window, sources);
-  return phase;
+  std::vector<Layer> widened;
+  for (const Layer& phase : phases) {
+    const Window& own = phase_window(phase);
+    const Window& wide = windows.at(own.output);
+    std::array<TapSources, 3> sources;
+    for (std::size_t axis = 0; axis < sources.size(); ++axis) {
+      sources[axis].resize(wide.kernel[axis]);
+      for (std::int64_t tap = 0; tap < own.kernel[axis]; ++tap)
+        sources[axis][wide.pad_before[axis] - own.pad_before[axis] + tap] = tap;
+    }
+    widened.emplace_back(phase).operation = with_taps(geometry_of(phase), wide, sources);
+  }
+  return widened;
 }
 
 std::vector<Form> forms_of_phases(std::span<const Layer> phases) {
@@ -63,10 +71,7 @@ std::vector<Form> forms_of_phases(std::span<const Layer> phases) {
   const auto is_dilated = [](const Layer& phase) {
     return volume(phase_window(phase).dilation) > 1;
   };
-  if (std::ranges::any_of(phases, is_dilated)) return forms;
-  std::vector<Layer> widened;
-  for (const Layer& phase : phases) widened.push_back(widened_phase(phase, phases));
-  offer(merged_by_window(widened));
+  if (std::ranges::none_of(phases, is_dilated)) offer(merged_by_window(widened_phases(phases)));
   return forms;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "core/error.h"
 #include "core/math.h"
 #include "plan/taps.h"
 
@@ -68,6 +69,12 @@ std::vector<Layer> phases_of(const Layer& transposed) {
   Spatial step{};
   for (std::size_t axis = 0; axis < step.size(); ++axis)
     step[axis] = std::min(window.stride[axis], window.input[axis]);
+
+  // Each phase is a layer, so this bounds the plan's size. It is far above any real model.
+  constexpr std::int64_t kMostPhases = 1 << 14;
+  if (volume(step) > kMostPhases)
+    fail("the strides of the ConvTranspose in '{}' multiply to {}; expected at most {}",
+         transposed.name, volume(step), kMostPhases);
 
   std::vector<Layer> phases;
   for (std::int64_t z = 0; z < step[0]; ++z)
