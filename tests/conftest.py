@@ -1,3 +1,4 @@
+import ctypes
 import os
 
 import pytest
@@ -11,3 +12,14 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and gpu_name() is None:
         pytest.skip("no GPU")
+
+
+@pytest.fixture(params=[61, 75, 80, 86, 89, 90, 100, 120])
+def each_target(request):
+    """The flag that builds for one kind of GPU."""
+    if request.param < 75:
+        try:
+            ctypes.CDLL("libnvrtc.so.12")
+        except OSError:
+            pytest.skip("NVRTC 12 is not on the library path")
+    return f"--target=sm_{request.param}"

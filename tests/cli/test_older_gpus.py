@@ -1,6 +1,5 @@
 """Each kind of GPU gets the families that it can run, and their code has the right instructions."""
 
-import ctypes
 import json
 import re
 import subprocess
@@ -86,7 +85,6 @@ def test_a_restricted_gpu_runs_the_older_instructions(qfuse):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sm", [61, 75, 80, 86, 89, 90, 100, 120])
 @pytest.mark.parametrize(
     ("workload", "flags"),
     [
@@ -98,11 +96,6 @@ def test_a_restricted_gpu_runs_the_older_instructions(qfuse):
         ("dwconv3d_fp16", ()),
     ],
 )
-def test_networks_compile_for_every_target(qfuse, workload, flags, sm):
-    if sm < 75:
-        try:
-            ctypes.CDLL("libnvrtc.so.12")
-        except OSError:
-            pytest.skip("NVRTC 12 is not on the library path")
-    qfuse("build", workloads.model_file(workload, 1), "-o", "x.qfe", f"--target=sm_{sm}", *flags)
-    assert "general" not in {words[0] for words in kernels(qfuse, "x.qfe", f"--target=sm_{sm}")}
+def test_networks_compile_for_every_target(qfuse, workload, flags, each_target):
+    qfuse("build", workloads.model_file(workload, 1), "-o", "x.qfe", each_target, *flags)
+    assert "general" not in {words[0] for words in kernels(qfuse, "x.qfe", each_target)}

@@ -352,6 +352,14 @@ def test_builds_for_hopper(case, tmp_path):
     assert b"\x7fELF" in engine.read_bytes()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["network", "softmax", "indexing"])
+def test_builds_for_every_target(case, each_target, tmp_path):
+    model, engine = save_model(case, tmp_path / "model.onnx"), tmp_path / "model.qfe"
+    Qfuse(model, [each_target, *shape_flags(case)], 600).build(engine)
+    assert b"\x7fELF" in engine.read_bytes()
+
+
 def test_elementwise_nodes_join_the_layers_before_them(tmp_path):
     model = save_model("network", tmp_path / "model.onnx")
     layers = Qfuse(model, ["--device", "cpu", *shape_flags("network")], 600).explain()["layers"]
