@@ -100,6 +100,20 @@ void linear_concat(Translation& node) {
   define_codes(node, node.add(read_attributes<Concat>(node.attributes()), parts), 0, 2);
 }
 
+/// The operator form leaves a Resize on the codes themselves. ONNX does not say how it rounds.
+void resize(Translation& node) {
+  const Resize op = read_attributes<Resize>(node.attributes());
+  const DType type = node.type(node.input(0));
+  std::vector<ValueId> inputs = node.inputs_for(op);
+  if (op.mode == Resize::Mode::nearest || (type != DType::i8 && type != DType::u8)) {
+    node.define(op, inputs);
+    return;
+  }
+  const ValueId one = node.number(1, DType::f32);
+  inputs.front() = node.add(Dequantize{}, {inputs.front(), one});
+  node.define(Quantize{.output_type = type}, {node.add(op, inputs), one});
+}
+
 /// Input number `codes` less its zero points, which are two inputs further on.
 ValueId centred(Translation& node, std::size_t codes, std::int64_t axis) {
   const ValueId x = node.input(codes);
@@ -196,7 +210,7 @@ Translator find_quantized_operator(const proto::NodeProto& node) {
   static const Translators kStandard{
       {"ConvInteger", integer_conv},     {"DynamicQuantizeLinear", dynamic_quantize},
       {"MatMulInteger", integer_matmul}, {"QLinearConv", linear_conv},
-      {"QLinearMatMul", linear_matmul},
+      {"QLinearMatMul", linear_matmul},  {"Resize", resize},
   };
   static const Translators kMicrosoft{
       {"DequantizeLinear", as_standard<Dequantize>},

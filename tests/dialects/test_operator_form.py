@@ -47,7 +47,17 @@ def where(g):
     return g.node("QLinearWhere", g.node("Less", x, 0.3), *sides, *RESULT, **MICROSOFT)
 
 
-@pytest.mark.parametrize("operator", [matmul, matmul_of_two_tensors, gemm, softmax, where])
+def resize(g, like=SOURCE):
+    return g.node("Resize", codes(g, 2, 4, 5, 6, like=like), "", [1, 1, 2, 1.5], mode="linear")
+
+
+def signed_resize(g):
+    return resize(g, like=(0.031, np.int8(-9)))
+
+
+@pytest.mark.parametrize(
+    "operator", [matmul, matmul_of_two_tensors, gemm, softmax, where, resize, signed_resize]
+)
 def test_a_linear_operator_is_within_one_code(operator, tmp_path):
     g = Sketch()
     model = g.save(tmp_path / "model.onnx", operator(g))
