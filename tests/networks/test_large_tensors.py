@@ -84,6 +84,7 @@ AXES = pytest.mark.parametrize("axis", [0, 2], ids=["batch", "depth"])
         (convolutions, []),
         (convolutions, APART),
         (convolutions, ["--no-tensor-cores"]),
+        (convolutions, ["--restrict-to=sm_80"]),
         (other_operations, []),
     ],
 )
