@@ -353,6 +353,8 @@ Graph varied_graph() {
   const ValueId x = b.batched_input("in put\xff", DType::f16, {2, 4, 13, 11});
   ValueId v = b.qdq("x", b.node("cast", Cast{DType::f32}, {x}), {0.03F, 7, DType::u8});
   v = b.conv("conv", v, {18, {3, 2}, {1, 2}, {2, 1}, {1, 0, 2, 1}, 2, true, true});
+  v = b.node("up", ConvTranspose{{.strides = {1, 2}, .dilations = {2, 1}}, 3, {0, 1}, {13, 11}},
+             {v, b.random(DType::f32, {18, 6, 2, 3}, -0.3F, 0.3F)});
   const auto statistic = [&] { return b.random(DType::f32, {18}, 0.5F, 1); };
   v = b.node("norm", BatchNorm{0.3F}, {v, statistic(), statistic(), statistic(), statistic()});
   for (const Op& op :
