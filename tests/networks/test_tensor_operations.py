@@ -239,6 +239,19 @@ CASES["integers"] = (
     """,
 )
 
+CASES["indices"] = (
+    ("N", 5, 40),
+    {},
+    """
+    best, places = TopK(input, {6})
+    out_padded = Pad(places, {0, 0, 1, 0, 0, 2}, {int64 {-1}})
+    out_reversed = Slice(places, {-1}, {-99}, {2}, {-1})
+    real = Cast<to = 1>(out_reversed)
+    rows = Div(real, {float {8.0}})
+    out_rows = Cast<to = 7>(rows)
+    """,
+)
+
 POOLS = {
     "ceil": "kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1",
     "ceil_padded": "kernel_shape = [3, 2], strides = [2, 3], pads = [1, 1, 1, 1], ceil_mode = 1",
@@ -358,6 +371,13 @@ def test_builds_for_every_target(case, each_target, tmp_path):
     model, engine = save_model(case, tmp_path / "model.onnx"), tmp_path / "model.qfe"
     Qfuse(model, [each_target, *shape_flags(case)], 600).build(engine)
     assert b"\x7fELF" in engine.read_bytes()
+
+
+def test_threads_take_whole_runs_of_int64(tmp_path):
+    model = save_model("indices", tmp_path / "model.onnx")
+    layers = Qfuse(model, ["--target", "sm_90", *shape_flags("indices")], 600).explain()["layers"]
+    kernels = {layer["kernel"] for layer in layers if layer["kind"] in {"pointwise", "resampling"}}
+    assert kernels == {"pointwise run=4", "resampling run=4"}
 
 
 def test_elementwise_nodes_join_the_layers_before_them(tmp_path):

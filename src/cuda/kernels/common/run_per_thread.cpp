@@ -66,7 +66,7 @@ std::int64_t widest_run(const plan::Layer& layer) {
     narrowest = std::min(narrowest, size_of(output.type));
   const auto all = static_cast<std::int64_t>(
       std::bit_ceil<std::uint64_t>(layer.outputs.front().extent.channels));
-  return std::clamp<std::int64_t>(all, 4, 16 / narrowest);
+  return std::max<std::int64_t>(std::min(all, 16 / narrowest), 4);
 }
 
 }  // namespace qfuse::cuda
