@@ -145,14 +145,23 @@ Card port_card(const plan::Port& port, bool is_input) {
   return {.sections = {section}};
 }
 
+/// As the name does in "Transpose 'a'". Only operators are capitalised in a reason.
+bool follows_operator(std::string_view reason, std::size_t at) {
+  if (at < 2) return false;
+  const char initial = reason[reason.rfind(' ', at - 2) + 1];
+  return initial >= 'A' && initial <= 'Z';
+}
+
 /// Layers have long names and the picture has their numbers, so the reason uses those.
 std::string with_numbers(std::string reason, const plan::Plan& plan) {
   for (std::size_t index = 0; index < plan.layers.size(); ++index) {
     const std::string quoted = "'" + plan.layers[index].name + "'";
     const std::string number = formatted("layer {}", index + 1);
     for (std::size_t at = reason.find(quoted); at != std::string::npos;
-         at = reason.find(quoted, at))
-      reason.replace(at, quoted.size(), number);
+         at = reason.find(quoted, at)) {
+      const std::string phrase = follows_operator(reason, at) ? "in " + number : number;
+      reason.replace(at, quoted.size(), phrase);
+    }
   }
   return reason;
 }

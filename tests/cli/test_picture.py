@@ -88,6 +88,7 @@ def test_each_remark_stands_beside_a_layer_and_nothing_overlaps(qfuse):
     note = next(note for note in notes if "fuse_add is disabled" in words(note))
     (card,) = (card for card in cards if box(card)[1] == box(note)[1])
     assert "block1/add" in words(card)
+    assert re.search(r"Add in layer \d+ is not fused into layer \d+:", words(note))
 
     for column in notes, cards:
         boxes = [box(group) for group in column]

@@ -124,3 +124,22 @@ def test_another_gpu_is_the_remedy_only_where_it_fuses_the_pool(explain, channel
     model.node("Add", "second_reader", "next", model.node("GlobalAveragePool", "mean", y))
     remedies = [each["remedy"] for each in explain(model, *HOPPER)["missed"]]
     assert ("let only the pool read it" in remedies) == (remedy != "none")
+
+
+def test_the_parts_of_a_split_are_no_missed_siblings(explain):
+    m = Model()
+    whole = m.conv("whole", "x", (32, 16, 1, 1))
+    for name, start, scale in ("low", 0, 0.05), ("high", 16, 0.07):
+        part = m.node("Slice", f"{name}_part", whole, *np.array([[start], [start + 16], [1]]))
+        m.conv(name, m.pair(name, part, scale), pairs=["weights"])
+    m.node("Concat", "y", "low", "high", axis=1)
+    assert not [each for each in explain(m, *HOPPER)["missed"] if "not merged" in each["reason"]]
+
+
+def test_a_transpose_that_splits_an_axis_says_so_whatever_reads_it(explain):
+    m = Model()
+    cells = m.node("Reshape", "cells", m.conv("head", "x"), np.array([1, 2, 8, 32, 32]))
+    rows = m.node("Transpose", "rows", cells, perm=[0, 1, 3, 4, 2])
+    m.node("Add", "y", rows, np.arange(32 * 8, dtype=np.float32).reshape(32, 8))
+    plan = explain(m, *HOPPER, "--disable-pass", "cancel_transposes")  # or the Add moves up
+    assert "reshape" in remedy_for(plan, "it splits one of that layer's axes")

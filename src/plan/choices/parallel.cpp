@@ -192,22 +192,24 @@ Choice choice_for(const Plan& plan, const Siblings& set) {
 }
 
 /// Equal for the forms that one tensor is stored in: the layers that write the view, or the model
-/// input that it is, or is converted from.
-using Provenance = std::pair<std::set<std::size_t>, std::set<std::pair<BufferId, std::int64_t>>>;
+/// input that it is, or is converted from. Each comes with the place where the view starts in it.
+using Provenance = std::pair<std::set<std::pair<std::size_t, std::int64_t>>,
+                             std::set<std::pair<BufferId, std::int64_t>>>;
 
 Provenance provenance_of(const Survey& survey, const View& view) {
   const Plan& plan = survey.plan;
   Provenance found;
   for (const std::size_t index : survey.traffic[view.buffer].writers) {
     const Layer& writer = plan.layers[index];
-    if (std::ranges::none_of(writer.outputs,
-                             [&](const View& out) { return may_overlap(out, view); }))
-      continue;
+    const auto written = std::ranges::find_if(
+        writer.outputs, [&](const View& out) { return may_overlap(out, view); });
+    if (written == writer.outputs.end()) continue;
+    const std::int64_t start = std::max<std::int64_t>(view.offset - written->offset, 0);
     if (std::holds_alternative<Pointwise>(writer.operation) && writer.operands.empty() &&
         plan.buffers[writer.input.buffer].role == Buffer::Role::input)
-      found.second.emplace(writer.input.buffer, writer.input.offset);
+      found.second.emplace(writer.input.buffer, writer.input.offset + start);
     else
-      found.first.insert(index);
+      found.first.emplace(index, start);
   }
   if (found == Provenance{}) found.second.emplace(view.buffer, view.offset);
   return found;

@@ -35,20 +35,21 @@ std::optional<Axes> frame_after_reshape(const graph::Graph& graph, ValueId resul
 void Drafts::transpose(NodeId node) {
   const ValueId result = graph_.output(node);
   if (const Draft* writer = home(graph_.input(node, 0))) {
-    const auto decline = [&](std::string_view reason) {
+    const auto decline = [&](std::string_view reason, std::string_view remedy) {
       remarks_.missed({{graph_.node(node).name},
                        formatted("{} is not fused into '{}': {}", graph_.describe(node),
                                  writer->layer.name, reason),
-                       "none, unless the weights of the next layer can be reordered instead"});
+                       std::string(remedy)});
     };
     const Layout stored = Layout::dense(0, graph_.type(result), graph_.shape(result));
     // A layer that such an operator joins may well run before the one that would do the store.
     const auto joins = [&](NodeId reader) { return has_several_sides(graph_.node(reader).op); };
-    if (std::ranges::any_of(graph::readers_past_reshapes(graph_, result), joins))
-      decline("an operator with two inputs reads its result");
-    else if (!stored.permuted(graph::inverse(graph::permutation_of(graph_, node)))
-                  .under(writer->frame))
-      decline("it splits one of that layer's axes");
+    if (!stored.permuted(graph::inverse(graph::permutation_of(graph_, node))).under(writer->frame))
+      decline("it splits one of that layer's axes",
+              "none, unless the model can do without the reshape that splits it");
+    else if (std::ranges::any_of(graph::readers_past_reshapes(graph_, result), joins))
+      decline("an operator with two inputs reads its result",
+              "apply that operator before the Transpose");
     else
       return;
   }
