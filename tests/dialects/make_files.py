@@ -1,6 +1,7 @@
 """Writes files/, the small network of network.py as each tool outside the tests' needs exports it.
 
-Needs nvidia-modelopt with its ONNX packages, and onnxscript. From the repository's root:
+Needs nvidia-modelopt with its ONNX packages, and onnxscript. ModelOpt 0.49 needs an older PyTorch
+than the tests do: one that still has torch.jit.script. From the repository's root:
 
     python -m tests.dialects.make_files
 """
