@@ -101,6 +101,14 @@ def test_every_layer_of_a_network_is_a_fast_bf16_layer(device, flags, tmp_path):
     assert "general" not in {layer.family for layer in layers}
 
 
+@pytest.mark.parametrize(("target", "family"), [("sm_75", "cuda_cores"), ("sm_80", "mma")])
+def test_tensor_cores_take_bf16_from_sm_80_on(target, family, tmp_path):
+    g = FloatSketch()
+    model, _ = save_twins(g, tmp_path, g.conv(g.input(8, 64, 28, 28), 64, 64, 3, 3))
+    layer = Qfuse(model, ["--target", target], limit_seconds=60).explain()["layers"][-1]
+    assert (layer["precision"], layer["kernel"].split()[0]) == ("bf16", family)
+
+
 @each_device
 @pytest.mark.parametrize(
     ("sketch", "precision", "step"), [(Sketch, "int8", 1 / 32), (Float8Sketch, "fp8", 1 / 8)]

@@ -120,6 +120,15 @@ def test_every_product_of_a_network_is_a_fast_fp8_layer(device, dtype, tmp_path)
         assert layer.family != "general", layer
 
 
+@pytest.mark.parametrize(("target", "widens"), [("sm_75", True), ("sm_86", True), ("sm_89", False)])
+def test_explain_says_where_tensor_cores_take_the_codes_as_fp16(target, widens, tmp_path):
+    g = Float8Sketch()
+    model = g.save(tmp_path / "model.onnx", g.conv(g.pair(g.input(8, 64, 28, 28)), 64, 64, 3, 3))
+    layer = Qfuse(model, ["--target", target], limit_seconds=60).explain()["layers"][-1]
+    words = layer["kernel"].split()
+    assert (layer["precision"], words[0], "as_fp16" in words) == ("fp8", "mma", widens)
+
+
 @each_device
 @each_format
 def test_parts_pools_and_reductions_read_fp8(device, dtype, tmp_path):
