@@ -103,9 +103,11 @@ def assert_fused_and_right(model, device, most_conversions):
     program = Qfuse(model, ["--device", device, "--no-tf32", *target], limit_seconds=600)
     images, expected = evaluate_all_literally(model, seed=1)
 
-    kinds = [layer["kind"] for layer in program.explain()["layers"]]
-    assert kinds.count("convolution") == len(expected)
-    assert len(kinds) <= len(expected) + most_conversions
+    layers = program.explain()["layers"]
+    convolutions = [layer["name"] for layer in layers if layer["kind"] == "convolution"]
+    # On a GPU, the branches also merge.
+    assert sum(len(name.split(" || ")) for name in convolutions) == len(expected)
+    assert len(layers) <= len(convolutions) + most_conversions
     program.check(images)
     for name, output in program.run_all(images, list(expected)).items():
         # Both sides add up 72 products, of about 3 in all, in FP32 and in orders of their own.

@@ -218,19 +218,21 @@ CASES["functions"] = (
     """,
 )
 
+# The upper bound is 2^32 or more from every value: ONNX Runtime 1.30's Clip was seen to misorder
+# int64 numbers that differ only in their low words.
 CASES["integers"] = (
     ("N", 3, 11),
     {},
     """
     scaled = Mul(input, {float {40.0}})
     small = Cast<to = 7>(scaled)
-    x = Mul(small, {int64 {1000000007}})
+    x = Mul(small, {int64 {10000000019}})
     out_difference = Sub(x, small)
     out_quotient = Div(x, {int64[3, 1] {7, -13, 1}})
     out_modulo = Mod(x, {int64[3, 1] {7, -13, 1}})
     out_square = Pow(small, {int64 {2}})
     size = Abs(x)
-    out_clipped = Clip(size, {int64 {5}}, {int64 {30000000211}})
+    out_clipped = Clip(size, {int64 {5}}, {int64 {305000000211}})
     is_larger = Greater(x, small)
     out_chosen = Where(is_larger, x, small)
     out_not = Not(is_larger)
