@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx import numpy_helper
 
 from bench import processes
 from bench.machine import KERNEL_CACHE, gpu_target, qfuse_program
@@ -45,14 +46,32 @@ def fast_int8_layers(layers):
     return found
 
 
+def with_unsigned_weights(file):
+    """The same numbers. Without VNNI, ONNX Runtime saturates its sums of UINT8 times INT8."""
+    model = onnx.load(file)
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for number, node in enumerate(model.graph.node):
+        if node.op_type not in {"QLinearConv", "QLinearMatMul", "QGemm"}:
+            continue
+        input_zero, weights = (constants.get(node.input[slot]) for slot in (2, 3))
+        types = [tensor.data_type for tensor in (input_zero, weights) if tensor]
+        if types != [onnx.TensorProto.UINT8, onnx.TensorProto.INT8]:
+            continue
+        for slot in (3, 5):
+            codes = numpy_helper.to_array(constants[node.input[slot]]).astype(int) + 128
+            node.input[slot] += f"_unsigned_{number}"
+            model.graph.initializer.append(
+                numpy_helper.from_array(np.array(codes, np.uint8), node.input[slot])
+            )
+    return model.SerializeToString()
+
+
 def checked_outputs(model, device, folder, flags=(), inputs=None):
     """Each output as qfuse and as ONNX Runtime compute it, once `check` has passed."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    # Without it, the integer operators saturate their sums on processors without VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(model, options)
+    session = onnxruntime.InferenceSession(with_unsigned_weights(model), options)
 
     inputs = dict(inputs or {})
     arguments = [model, "--device", device, "--no-tf32", "--cache-dir", KERNEL_CACHE, *flags]
