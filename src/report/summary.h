@@ -9,7 +9,7 @@
 
 namespace qfuse::report {
 
-/// "convolution", "gemm", "separable", "excitation", "max_pool", "average_pool" or "pointwise".
+/// Such as "convolution", "gemm", "separable", "max_pool" or "pointwise".
 std::string_view kind_of(const plan::Layer& layer);
 
 /// What it computes on: "int8", "fp8", "fp16", "bf16" or "fp32".

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from ml_dtypes import bfloat16, float8_e4m3fn
+from ml_dtypes import bfloat16
 from onnx import TensorProto, numpy_helper
 
 from bench import processes
@@ -12,6 +12,7 @@ from bench.workloads import sample_input
 from tests.dialects.judge import PRODUCTS, checked_outputs, hopper_layers, relative_l2
 from tests.dialects.sketch import Sketch
 from tests.dialects.test_float8 import (
+    Float8Sketch,
     each_converter,
     each_device,
     qfuse_on,
@@ -26,11 +27,6 @@ SHAPE = (2, 3, 40, 40)
 class FloatSketch(Sketch):
     def pair(self, x, *_, **__):
         return x
-
-
-class Float8Sketch(Sketch):
-    def pair(self, x, scale=0.012, **axis):
-        return super().pair(x, scale, np.zeros(np.shape(scale), float8_e4m3fn), **axis)
 
 
 def save_twins(g, folder, *outputs):

@@ -4,7 +4,11 @@
 
 // The cost model's view of a GPU. It only has to rank tactics, so an H100's figures serve for all.
 
-namespace qfuse::cuda::cost {
+namespace qfuse::cuda {
+
+constexpr double real(std::int64_t count) { return static_cast<double>(count); }
+
+namespace cost {
 
 constexpr double kCyclesPerMicrosecond = 1755;
 constexpr double kMemoryBytesPerMicrosecond = 3.0e6;
@@ -29,4 +33,5 @@ inline double microseconds(const plan::Layer& layer, double cycles) {
   return kLaunchMicroseconds + (memory > work ? memory + 0.2 * work : work + 0.2 * memory);
 }
 
-}  // namespace qfuse::cuda::cost
+}  // namespace cost
+}  // namespace qfuse::cuda

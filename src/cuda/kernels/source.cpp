@@ -46,10 +46,12 @@ std::int64_t row_alignment(const plan::View& view) {
   return std::gcd(elements * size_of(view.type), std::int64_t{16});
 }
 
+std::int64_t pixel_alignment(const plan::View& view) {
+  return std::gcd(std::gcd(view.offset, view.pixel_pitch()) * size_of(view.type), std::int64_t{16});
+}
+
 bool has_aligned_pixels(const plan::View& view) {
-  const std::int64_t element = size_of(view.type);
-  return view.has_pixel_pitch() && view.pixel_pitch() * element % 16 == 0 &&
-         view.offset * element % 16 == 0;
+  return view.has_pixel_pitch() && pixel_alignment(view) == 16;
 }
 
 KernelSource::KernelSource(const plan::Layer& layer)

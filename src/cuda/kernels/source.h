@@ -58,6 +58,9 @@ std::string describe_shape(const plan::Layer& layer);
 /// Bytes, up to 16, to which the start of every innermost row of the view is aligned.
 std::int64_t row_alignment(const plan::View& view);
 
+/// Bytes, up to 16, to which every pixel of a channels-last view is aligned.
+std::int64_t pixel_alignment(const plan::View& view);
+
 /// Whether the view is channels last, with every pixel aligned to 16 bytes.
 bool has_aligned_pixels(const plan::View& view);
 

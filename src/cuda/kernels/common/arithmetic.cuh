@@ -38,6 +38,12 @@ INLINE float saturate_code(float x) {
   return x == x ? fminf(fmaxf(x, -128.0f), 127.0f) : 0;
 }
 
+/// The tensor cores would truncate. From sm_80 on only.
+INLINE unsigned round_to_tf32(unsigned bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+
 /// Adds the products of four codes and four int8 weights.
 template <Type kType>
 INLINE int dot_product(unsigned codes, unsigned weights, int sum) {

@@ -37,9 +37,7 @@ INLINE void copy_piece_or_zeros(char* to, const char* from, unsigned wanted) {
 template <int kBytes>
 INLINE void copy_with_zeros(char* to, const char* from, int bytes) {
   if constexpr (kBytes == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(bytes)
-                 : "memory");
+    copy_piece(to, from, bytes);
   else
     asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(to)),
                  "l"(from), "r"(bytes), "n"(kBytes)

@@ -16,8 +16,6 @@ constexpr std::int64_t kMostThreads = 512;
 constexpr std::int64_t kMostWeightRegisters = 112;
 constexpr std::int64_t kSpareRegisters = 34;
 
-double real(std::int64_t value) { return static_cast<double>(value); }
-
 /// The sizes of the fewest equal parts that cover `extent`, for each of some limits.
 std::set<std::int64_t> even_parts(std::int64_t extent, std::initializer_list<std::int64_t> limits) {
   std::set<std::int64_t> sizes;

@@ -7,7 +7,7 @@
 template <Type kType>
 INLINE SumOf<kType> dot_word(unsigned x, unsigned weights, SumOf<kType> sum) {
   if constexpr (is_code(kType)) {
-    return dot_four_codes<kType>(x, weights, sum);
+    return dot_product<kType>(x, weights, sum);
   } else if constexpr (is_float8(kType)) {
 #pragma unroll
     for (int i = 0; i < 4; ++i)

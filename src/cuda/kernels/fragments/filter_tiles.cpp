@@ -111,4 +111,14 @@ std::int64_t table_bytes_per_filter(const plan::Layer& layer) {
   return 4 * std::max<std::int64_t>(1, most_tables(layer));
 }
 
+std::int64_t operand_bytes_per_element(const plan::Layer& layer) {
+  std::int64_t most = 0;
+  for (const plan::Layer& branch : plan::branches_of(layer)) {
+    std::int64_t bytes = 0;
+    for (const plan::View& operand : branch.operands) bytes += size_of(operand.type);
+    most = std::max(most, bytes);
+  }
+  return most;
+}
+
 }  // namespace qfuse::cuda

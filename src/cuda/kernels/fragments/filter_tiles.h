@@ -64,4 +64,7 @@ class FilterTiles {
 /// Shared memory that fragments.cuh needs for the tables of each filter.
 std::int64_t table_bytes_per_filter(const plan::Layer& layer);
 
+/// The most bytes of operands that any branch's epilogue reads for one element.
+std::int64_t operand_bytes_per_element(const plan::Layer& layer);
+
 }  // namespace qfuse::cuda

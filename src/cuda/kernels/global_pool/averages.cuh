@@ -4,15 +4,6 @@
 
 #include "global_pool/teams.cuh"
 
-template <Type kType>
-INLINE int dot_four_codes(unsigned codes, unsigned signed_factors, int sum) {
-  if constexpr (kType == Type::i8)
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(signed_factors));
-  else
-    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(signed_factors));
-  return sum;
-}
-
 /// In shared memory.
 struct Averages {
   static constexpr int kPixels = volume(kInput.size);
@@ -81,7 +72,7 @@ struct Averages {
     for (int i = 0; i < kPoolRun; ++i) {
       Sum& sum = sums[i / 4].of[i % 4];
       if constexpr (is_code(kInput.type))  // One instruction picks, widens and adds a byte.
-        sum = dot_four_codes<kInput.type>(run.words[i / 4], 1 << i % 4 * 8, sum);
+        sum = dot_product<kInput.type>(run.words[i / 4], 1 << i % 4 * 8, sum);
       else
         sum += run.value<kInput.type>(i);
     }

@@ -13,12 +13,8 @@ constexpr std::int64_t kMostStages = 16;
 constexpr std::int64_t kSpareRegisters = 28;
 
 std::int64_t registers_for(const plan::Layer& layer, const Schedule& schedule) {
-  std::int64_t bytes_per_element = 0;
-  for (const plan::Layer& branch : plan::branches_of(layer)) {
-    std::int64_t bytes = schedule.promotes() ? 8 : 4;
-    for (const plan::View& operand : branch.operands) bytes += size_of(operand.type);
-    bytes_per_element = std::max(bytes_per_element, bytes);
-  }
+  const std::int64_t bytes_per_element =
+      (schedule.promotes() ? 8 : 4) + operand_bytes_per_element(layer);
   return schedule.crew.fragments * (schedule.tile_filters / 2 * bytes_per_element / 4 + 4) +
          kSpareRegisters;
 }

@@ -29,7 +29,6 @@ double epilogue_instructions(const plan::Layer& layer, const FilterTiles& tiles)
 
 double estimate_us(const plan::Layer& layer, const Target& target, const Schedule& schedule,
                    const Tiling& tiling) {
-  const auto real = [](std::int64_t value) { return static_cast<double>(value); };
   const Crew& crew = schedule.crew;
   const std::int64_t tiles = tiling.count(layer.input.extent.batch);
   const std::int64_t workers = schedule.workers(tiles, target);

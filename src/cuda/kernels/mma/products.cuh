@@ -46,12 +46,6 @@ INLINE void multiply_half(float* sums, unsigned upper, unsigned lower, unsigned 
       : "r"(upper), "r"(lower), "r"(filters));
 }
 
-/// The tensor cores would truncate.
-INLINE unsigned round_to_tf32(unsigned bits) {
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-  return bits;
-}
-
 template <Type kType>
 INLINE void multiply_matrices(int* sums, uint4 pixels, uint2 filters) {
   if constexpr (QFUSE_SM < 80) {

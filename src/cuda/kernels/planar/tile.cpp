@@ -67,7 +67,6 @@ PlanarLayout::PlanarLayout(const plan::Layer& layer, const Target& target, const
 }
 
 double estimate_us(const plan::Layer& layer, const Target& target, const PlanarTile& tile) {
-  const auto real = [](std::int64_t value) { return static_cast<double>(value); };
   const auto& conv = std::get<plan::Convolution>(layer.operation);
   const plan::Window& window = conv.window;
   const PlanarLayout layout(layer, target, tile);

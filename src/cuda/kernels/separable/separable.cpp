@@ -52,7 +52,6 @@ struct Projection {
   }
 
   Sequel sequel(const plan::Layer& layer, const March& march, double epilogue_instructions) const {
-    const auto real = [](std::int64_t value) { return static_cast<double>(value); };
     const std::int64_t tasks = ceil_div(march.height() * march.width(), 16) * block_tiles;
     // A product takes four issue slots, and 512 bytes of shared memory take 16 of the SM's four.
     const Multiplier::Cost step = multiplier.cost(1, tile_filters);

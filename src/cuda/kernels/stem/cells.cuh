@@ -25,9 +25,7 @@ INLINE float divide_by_scale(float x) {
 /// A value that Run::set_four turns into the operand.
 INLINE float to_operand(float x) {
   if constexpr (kOperandType == Type::f32) {
-    unsigned rounded;  // the tensor cores would truncate
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
-    return __uint_as_float(rounded);
+    return __uint_as_float(round_to_tf32(__float_as_uint(x)));
   } else if constexpr (is_quantized(kOperandType) && !is_quantized(kInput.type)) {
     x = round_to_half<kInputPassesThrough>(x);
     return kInputZeroPoint == 0 ? divide_by_scale(x)

@@ -61,7 +61,6 @@ struct StemTile {
 double estimate(const plan::Layer& layer, const Target& target, const StemTile& tile) {
   const auto& conv = std::get<plan::Convolution>(layer.operation);
   const Cells cells(conv);
-  const auto real = [](std::int64_t value) { return static_cast<double>(value); };
   const std::int64_t tiles =
       layer.input.extent.batch * tile.per_sample * ceil_div(conv.filters(), tile.filters);
   const std::int64_t sm_tiles = ceil_div(tiles, target.multiprocessors);

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <iterator>
 #include <map>
-#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -21,8 +20,6 @@ constexpr std::int64_t kMostShiftedTaps = 16;  // The kernel unrolls them.
 // The tuner times the first few, which should not all be alike.
 constexpr std::size_t kVariantsPerShape = 2;
 constexpr int kTilesPerWarpShape = 5;
-
-double real(std::int64_t value) { return static_cast<double>(value); }
 
 std::vector<SplitWindow> splits_of(const plan::Window& window) {
   std::vector<SplitWindow> found{{window, 0}};
@@ -42,14 +39,11 @@ class TileSearch {
         conv_(plan::geometry_of(layer)),
         target_(target),
         multiplier_(conv_, target),
-        table_bytes_(table_bytes_per_filter(layer)) {
-    for (const plan::Layer& branch : plan::branches_of(layer)) {
-      std::int64_t operand_bytes = 0;
-      for (const plan::View& operand : branch.operands) operand_bytes += size_of(operand.type);
-      operand_bytes_ = std::max(operand_bytes_, operand_bytes);
+        table_bytes_(table_bytes_per_filter(layer)),
+        operand_bytes_(operand_bytes_per_element(layer)) {
+    for (const plan::Layer& branch : plan::branches_of(layer))
       epilogue_instructions_ =
           std::max(epilogue_instructions_, cost::instructions(branch.epilogue));
-    }
   }
 
   std::vector<BlockTile> run() const {
@@ -193,7 +187,7 @@ class TileSearch {
   const Target& target_;
   Multiplier multiplier_;
   std::int64_t table_bytes_;
-  std::int64_t operand_bytes_ = 0;  ///< For one element.
+  std::int64_t operand_bytes_;
   double epilogue_instructions_ = 0;
 };
 
@@ -214,10 +208,6 @@ std::string BlockTile::name() const {
   return formatted("{}x{} warps={}x{} shifts={} chunk={} stages={}", rows(),
                    block_tiles * tile_filters, warp_rows, block_tiles, window.shifted_taps(),
                    chunk_bytes, stages);
-}
-
-std::int64_t pixel_alignment(const plan::View& view) {
-  return std::gcd(std::gcd(view.offset, view.pixel_pitch()) * size_of(view.type), std::int64_t{16});
 }
 
 std::vector<BlockTile> search_block_tiles(const plan::Layer& layer, const Target& target) {

@@ -61,9 +61,6 @@ struct BlockTile {
   std::string name() const;
 };
 
-/// Bytes, up to 16, to which every pixel of a channels-last view is aligned.
-std::int64_t pixel_alignment(const plan::View& view);
-
 /// The cost model's favourite tiles for each shape of a warp's share.
 std::vector<BlockTile> search_block_tiles(const plan::Layer& layer, const Target& target);
 
