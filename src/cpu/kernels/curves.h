@@ -80,10 +80,10 @@ struct Curves {
                                                       0.0013398879F, 0.000153533746F);
   }
 
-  /// The chance that a standard normal number exceeds |x|, right to 1.2e-7.
+  /// The chance that a standard normal number exceeds |x|, right to 1.6e-7.
   static Floats normal_tail(Floats x) {
-    return exp2(polynomial(at_most(abs(x), 16), -1.0F, -1.15111686F, -0.459082737F, -0.052926738F,
-                           0.00772404364F, -0.000647757914F, 1.77552075e-05F));
+    return exp2(polynomial(at_most(abs(x), 16), -1.0F, -1.15112031F, -0.459052444F, -0.0530068502F,
+                           0.00781056564F, -0.000687746156F, 2.42739152e-05F));
   }
 };
 

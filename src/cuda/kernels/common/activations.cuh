@@ -41,10 +41,10 @@ INLINE float curve_tanh(float x, float gain) {
 INLINE float curve_erf(float x, float gain) { return gain * erff(x); }
 
 INLINE float curve_gelu(float x, float gain) {
-  // The logarithm of the normal distribution's tail, which is then right to 1.2e-7.
+  // The logarithm of the normal distribution's tail, which is then right to 1.6e-7.
   const float tail =
-      fast_exp2(polynomial(fminf(fabsf(x), 16.0f), -1.0f, -1.15111686f, -0.459082737f,
-                           -0.052926738f, 0.00772404364f, -0.000647757914f, 1.77552075e-05f));
+      fast_exp2(polynomial(fminf(fabsf(x), 16.0f), -1.0f, -1.15112031f, -0.459052444f,
+                           -0.0530068502f, 0.00781056564f, -0.000687746156f, 2.42739152e-05f));
   return x * (x < 0 ? tail * gain : fmaf(-tail, gain, gain));
 }
 

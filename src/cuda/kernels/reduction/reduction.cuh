@@ -266,9 +266,19 @@ INLINE void exponentiate(const Team& team) {
   const Totals most = team.fold<Maximum>(Itself{});
   const auto shift = [&](int i) { return isinf(most[i]) ? 0 : most[i]; };
   const auto power = [&](const Term& term) { return fast_exp2((term.x - shift(term.i)) * kLog2E); };
-  Totals sums = team.fold<Sum>(power);
+  Totals sums;
+  if constexpr (kWanted == Kind::log_softmax) {
+    // The largest terms are 1, and would swallow small ones that make all of their logarithm.
+    const auto is_one = [&](const Term& term) { return term.x == shift(term.i); };
+    const Totals ones = team.fold<Sum>([&](const Term& term) { return float(is_one(term)); });
+    sums = team.fold<Sum>([&](const Term& term) { return is_one(term) ? 0 : power(term); });
 #pragma unroll
-  for (float& sum : sums.of) sum = kWanted == Kind::softmax ? __frcp_rn(sum) : logf(sum);
+    for (int i = 0; i < Totals::kCount; ++i) sums.of[i] = log1pf(sums[i] + (ones[i] - 1));
+  } else {
+    sums = team.fold<Sum>(power);
+#pragma unroll
+    for (float& sum : sums.of) sum = kWanted == Kind::softmax ? __frcp_rn(sum) : logf(sum);
+  }
   if constexpr (kWanted == Kind::softmax)
     team.finish_elements([&](const Term& term) { return power(term) * sums[term.i]; });
   else if constexpr (kWanted == Kind::log_softmax)
