@@ -257,6 +257,14 @@ class Rig {
       backend_.upload(address(buffer), from.download(buffer));
   }
 
+  bool overwrites_an_operand(const Layer& layer, const View& output) const {
+    return std::ranges::any_of(layer.operands, [&](const View& operand) {
+      return operand.buffer != output.buffer &&
+             plan_.buffers[operand.buffer].role == plan::Buffer::Role::arena &&
+             address(operand.buffer) == address(output.buffer);
+    });
+  }
+
   std::int64_t size(const View& view) const {
     const plan::Axes extent = distinct_elements(view).extent;
     return extent.batch * extent.channels * plan::volume(extent.spatial);
@@ -347,7 +355,8 @@ class Checker {
     std::vector<Bounds> operands;
     for (const View& operand : layer.operands) operands.push_back(supply(rig, operand));
     for (const View& output : layer.outputs)
-      rig.write(output, poison(output.type, rig.size(output), reference_.find(output)));
+      if (!rig.overwrites_an_operand(layer, output))
+        rig.write(output, poison(output.type, rig.size(output), reference_.find(output)));
     return output_bounds(layer, input, operands);
   }
 

@@ -5,14 +5,15 @@
 #include <numeric>
 
 #include "core/math.h"
+#include "plan/in_place.h"
 #include "plan/walk.h"
 
 namespace qfuse::plan {
 namespace {
 
-/// An arena buffer, alive from layer `first` to layer `last`.
+/// An arena buffer and those that overwrite it in turn, alive from layer `first` to layer `last`.
 struct Block {
-  BufferId buffer = 0;
+  std::vector<BufferId> buffers;
   std::int64_t bytes = 0;
   std::size_t first = 0;
   std::size_t last = 0;
@@ -22,6 +23,7 @@ struct Block {
 /// In order of first use.
 std::vector<Block> find_blocks(const Plan& plan, std::int64_t batch) {
   constexpr std::size_t kUnseen = SIZE_MAX;
+  const std::vector<BufferId> overwritten = find_overwritten_operands(plan);
   std::vector<Block> blocks;
   std::vector<std::size_t> block_of(plan.buffers.size(), kUnseen);
   for (std::size_t layer = 0; layer < plan.layers.size(); ++layer) {
@@ -29,8 +31,12 @@ std::vector<Block> find_blocks(const Plan& plan, std::int64_t batch) {
       if (plan.buffers[view.buffer].role != Buffer::Role::arena) return;
       std::size_t& block = block_of[view.buffer];
       if (block == kUnseen) {
-        block = blocks.size();
-        blocks.push_back({view.buffer, plan.bytes(view.buffer, batch), layer});
+        block = block_of[overwritten[view.buffer]];
+        if (block == kUnseen) {
+          block = blocks.size();
+          blocks.push_back({.bytes = plan.bytes(view.buffer, batch), .first = layer});
+        }
+        blocks[block].buffers.push_back(view.buffer);
       }
       blocks[block].last = layer;
     });
@@ -94,7 +100,7 @@ MemoryPlan plan_memory(const Plan& plan, std::int64_t batch) {
     const std::int64_t bytes = round_up(block.bytes, kArenaAlignment);
     const std::int64_t offset = lowest_gap(std::move(taken), bytes);
     placed[index] = {offset, offset + bytes};
-    memory.offsets[block.buffer] = offset;
+    for (const BufferId buffer : block.buffers) memory.offsets[buffer] = offset;
     memory.arena_bytes = std::max(memory.arena_bytes, offset + bytes);
   }
   return memory;

@@ -16,7 +16,7 @@ struct MemoryPlan {
 };
 
 /// Places the arena's buffers, for batches up to `batch`. Buffers that are alive during the same
-/// layer never overlap.
+/// layer never overlap, but for those of plan/in_place.h.
 MemoryPlan plan_memory(const Plan& plan, std::int64_t batch);
 
 }  // namespace qfuse::plan

@@ -57,6 +57,41 @@ TEST(Memory, BuffersThatAreAliveTogetherNeverOverlap) {
   }
 }
 
+/// Buffer 1 is the residual of the third layer, which writes buffer 3.
+Plan residual_block() {
+  const auto view = [](BufferId buffer) {
+    return View::channels_last(buffer, DType::i8, {1, 16, {1, 8, 8}}, 16);
+  };
+  Plan plan{.buffers = std::vector(5, Buffer{Buffer::Role::arena, 1024})};
+  for (BufferId i = 0; i < 4; ++i)
+    plan.layers.push_back({.operation = Convolution{}, .input = view(i), .outputs = {view(i + 1)}});
+  plan.layers[2].operands = {view(1)};
+  return plan;
+}
+
+TEST(Memory, AResultOverwritesItsResidual) {
+  const MemoryPlan memory = plan_memory(residual_block(), 1);
+  EXPECT_EQ(memory.offsets[3], memory.offsets[1]);
+  EXPECT_NE(memory.offsets[3], memory.offsets[4]);
+  EXPECT_EQ(memory.arena_bytes, 2 * 1024);
+}
+
+TEST(Memory, AResidualStaysIfItIsReadElsewhereOrLiesOtherwise) {
+  const std::vector<void (*)(Plan&)> changes{
+      [](Plan& plan) { plan.layers[3].operands = plan.layers[2].operands; },
+      [](Plan& plan) { plan.layers[2].input = plan.layers[2].operands[0]; },
+      [](Plan& plan) { plan.layers[2].operands[0].stride.batch = 0; },
+      [](Plan& plan) { plan.layers[2].operands[0].type = DType::f16; },
+      [](Plan& plan) { plan.layers[1].outputs.push_back(plan.layers[2].outputs[0]); },
+      [](Plan& plan) { plan.layers[2].operation = Pooling{}; }};
+  for (const auto& change : changes) {
+    Plan plan = residual_block();
+    change(plan);
+    const MemoryPlan memory = plan_memory(plan, 1);
+    EXPECT_NE(memory.offsets[3], memory.offsets[1]) << &change - changes.data();
+  }
+}
+
 TEST(Transfer, MovesAViewsElementsAndNoOthers) {
   View view = View::channels_last(0, DType::u8, {1, 2, {1, 1, 3}}, 4);
   view.offset = 1;
