@@ -86,7 +86,8 @@ class GraphExecutor final : public plan::Executor {
            "the batch fits the executor's arena");
     return loaded_->layers[layer].call(
         plan_.samples(plan_.layers[layer], bindings.batch),
-        [&](plan::BufferId buffer) { return address(buffer, bindings); });
+        [&](plan::BufferId buffer) { return address(buffer, bindings); },
+        loaded_->directions[layer]);
   }
 
   std::vector<KernelCall> all_calls(const plan::Bindings& bindings) const {
@@ -128,8 +129,10 @@ class GraphExecutor final : public plan::Executor {
 LoadedPlan::LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded, const Tactics& tactics,
                        std::span<const std::string> cubins)
     : device(std::move(on)), plan(std::move(loaded)) {
-  for (std::size_t i = 0; i < plan->layers.size(); ++i)
+  for (std::size_t i = 0; i < plan->layers.size(); ++i) {
     layers.emplace_back(device, plan->layers[i], tactics[i], cubins[i]);
+    directions.push_back(layers[i].direction_after(i > 0 ? directions[i - 1] : Direction::forwards));
+  }
   for (const plan::Buffer& buffer : plan->buffers)
     constants.push_back(device.allocate_copy_of(buffer.content.bytes()));
 }

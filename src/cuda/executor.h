@@ -21,6 +21,7 @@ struct LoadedPlan {
   Device device;
   std::shared_ptr<const plan::Plan> plan;
   std::vector<LoadedLayer> layers;
+  std::vector<Direction> directions;    ///< Of each layer.
   std::vector<plan::Memory> constants;  ///< By BufferId.
 };
 

@@ -71,8 +71,14 @@ LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
   corrections_ = device.allocate_copy_of(std::as_bytes(std::span(constants.corrections)));
 }
 
+Direction LoadedLayer::direction_after(Direction previous) const {
+  const bool turns = previous == Direction::forwards && tactic_->can_run_backwards(layer_);
+  return turns ? Direction::backwards : Direction::forwards;
+}
+
 KernelCall LoadedLayer::call(std::int64_t samples,
-                             const std::function<const void*(plan::BufferId)>& address_of) const {
+                             const std::function<const void*(plan::BufferId)>& address_of,
+                             Direction direction) const {
   require_countable(layer_, samples);
   const auto first_element = [&](const plan::View& view) -> const void* {
     return static_cast<const std::byte*>(address_of(view.buffer)) +
@@ -90,6 +96,7 @@ KernelCall LoadedLayer::call(std::int64_t samples,
   for (const plan::View& operand : layer_.operands) append(arguments, first_element(operand));
   for (const plan::View& output : layer_.outputs) append(arguments, first_element(output));
   append(arguments, static_cast<std::int32_t>(samples));
+  append(arguments, static_cast<std::int32_t>(direction == Direction::backwards));
   for (const float scalar : scalars_) append(arguments, scalar);
   if (scalars_.empty()) append(arguments, 0.0F);
   arguments.resize(round_up(std::ssize(arguments), 64));

@@ -12,6 +12,8 @@
 
 namespace qfuse::cuda {
 
+enum class Direction : std::uint8_t { forwards, backwards };
+
 /// A layer's kernel and constants on the device.
 class LoadedLayer {
  public:
@@ -21,7 +23,12 @@ class LoadedLayer {
 
   /// The launch for `samples` samples, given where each buffer lies.
   KernelCall call(std::int64_t samples,
-                  const std::function<const void*(plan::BufferId)>& address_of) const;
+                  const std::function<const void*(plan::BufferId)>& address_of,
+                  Direction direction = Direction::forwards) const;
+
+  /// The way to run after a layer that ran this way: if it can, the opposite one. It then starts on
+  /// the pixels that were written last, which are still in L2.
+  Direction direction_after(Direction previous) const;
 
  private:
   const plan::Layer& layer_;

@@ -82,6 +82,9 @@ class Tactic {
   /// Whether it multiplies on other cores than its family's usual ones.
   virtual bool changes_cores() const { return false; }
 
+  /// Whether it goes through its pixels in order, and can also do so from the last to the first.
+  virtual bool can_run_backwards(const plan::Layer&) const { return false; }
+
   /// The cost model's time, at the batch size that the layer was planned for.
   double estimate_us() const { return estimate_us_; }
 

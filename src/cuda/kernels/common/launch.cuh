@@ -21,6 +21,7 @@ struct Arguments {
   const int* corrections;  ///< For an input zero point: see fragments/fragments.cuh.
   void* tensors[kOperandCount + kOutputCount + kMomentCount];
   int samples;
+  int backwards;  ///< Whether to start at the last pixels: see Tactic::can_run_backwards.
   float scalars[at_least_one(kScalarCount)];  ///< The epilogues' other constants.
 
   INLINE const void* operand(int index) const { return tensors[index]; }

@@ -18,6 +18,11 @@ class PipelineTactic final : public Tactic {
         schedule_(schedule),
         tiling_(std::move(tiling)) {}
 
+  /// Moments are closed sample by sample, in rising order.
+  bool can_run_backwards(const plan::Layer& layer) const override {
+    return !plan::gathers_moments(layer);
+  }
+
   std::string source(const plan::Layer& layer) const override {
     KernelSource source = wgmma_source(layer, schedule_.tiles(layer));
     source.integer("kGroups", plan::geometry_of(layer).groups)

@@ -75,6 +75,10 @@ struct Pipeline {
   /// Blocks that share their weights must make the same number of rounds.
   const int tiles = ceil_div(Tiling::count(arguments.samples), kMulticast) * kMulticast;
 
+  INLINE Tiling tile_at(int index) const {
+    return Tiling(arguments.backwards ? tiles - 1 - index : index);
+  }
+
   /// A barrier takes tens of cycles to set up, so three warps share the work.
   INLINE void init_barriers(int warp) {
     if (warp > 2 || !elect_one()) return;
@@ -96,7 +100,7 @@ struct Pipeline {
     await_previous_kernel();
     unsigned turn = 0;
     for (int index = first_tile; index < tiles; index += tile_step) {
-      const Tiling tile(index);
+      const Tiling tile = tile_at(index);
 #pragma unroll 1
       for (int load = 0; load < kLoads; ++load, ++turn) {
         shared.input_ring.await_empty(turn);
@@ -249,7 +253,7 @@ struct Pipeline {
       const unsigned index = first_tile + round * tile_step;
       if constexpr (kMomentCount > 0)
         moments.close_before(index / Tiling::count(1), arguments, filter_tile);
-      const Tiling tile(index);
+      const Tiling tile = tile_at(index);
       GroupFragments<kFragments> fragments;
 #pragma unroll
       for (int row = 0; row < fragments.kRows; ++row)
