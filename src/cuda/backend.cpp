@@ -4,6 +4,7 @@
 
 #include "cuda/limits.h"
 #include "cuda/program.h"
+#include "cuda/rehearsal.h"
 #include "cuda/tuner.h"
 
 namespace qfuse::cuda {
@@ -47,7 +48,9 @@ class CudaBackend final : public plan::Backend {
     std::vector<Choice> choices = choose({&plan.layers, 1});
     for (const Choice& choice : choices)
       ensure(choice.tactic != nullptr, "a refused layer was planned: " + choice.note);
-    return make_program(toolchain_, std::move(plan), std::move(choices), prices_);
+    plan::KernelArchive records = prices_;
+    if (device_) records.merge(rehearse(toolchain_, *device_, plan, choices));
+    return make_program(toolchain_, std::move(plan), std::move(choices), std::move(records));
   }
 
   plan::Memory allocate(std::int64_t bytes) const override { return device().allocate(bytes); }

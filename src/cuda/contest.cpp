@@ -32,17 +32,24 @@ void Contest::report(const Tactic& tactic, std::string_view fault) const {
   if (toolchain_.warn) toolchain_.warn(message);
 }
 
+LoadedLayer Contest::load(const Device& device, const std::shared_ptr<const Tactic>& tactic) const {
+  return {device, layer_, tactic, toolchain_.cache->find(key_of(*tactic)).value()};
+}
+
+bool Contest::admits(const Device& device, const std::shared_ptr<const Tactic>& tactic) const {
+  const auto fault = referee_.find_fault(toolchain_, device, load(device, tactic));
+  if (fault) report(*tactic, *fault);
+  return !fault;
+}
+
 std::vector<Standing> Contest::run(
     const Device& device, Stopwatch& stopwatch,
     const std::map<std::string, std::string>& compiler_messages) const {
-  const auto load = [&](const Standing& entry) {
-    return LoadedLayer(device, layer_, entry.tactic,
-                       toolchain_.cache->find(key_of(*entry.tactic)).value());
-  };
   std::vector<Standing> field;
   const auto race = [&](std::size_t places, int replays) {
     const auto best = std::span(field).first(std::min(places, field.size()));
-    for (Standing& entry : best) entry.microseconds = stopwatch.time(layer_, load(entry), replays);
+    for (Standing& entry : best)
+      entry.microseconds = stopwatch.time(layer_, load(device, entry.tactic), replays);
     std::ranges::stable_sort(best, {}, &Standing::microseconds);
   };
 
@@ -56,11 +63,8 @@ std::vector<Standing> Contest::run(
   race(field.size(), 3);
   if (field.size() > 1) race(4, 9);
 
-  for (; !field.empty(); field.erase(field.begin())) {
-    const auto fault = referee_.find_fault(toolchain_, device, load(field.front()));
-    if (!fault) return field;
-    report(*field.front().tactic, *fault);
-  }
+  for (; !field.empty(); field.erase(field.begin()))
+    if (admits(device, field.front().tactic)) return field;
   if (const auto plain = plain_tactic(layer_, toolchain_.target)) field.push_back({plain});
   race(1, 3);
   return field;

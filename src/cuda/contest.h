@@ -30,7 +30,11 @@ class Contest {
   std::vector<Standing> run(const Device& device, Stopwatch& stopwatch,
                             const std::map<std::string, std::string>& compiler_messages) const;
 
+  /// Whether the referee passes a tactic that has been compiled. A fault is reported as in run().
+  bool admits(const Device& device, const std::shared_ptr<const Tactic>& tactic) const;
+
  private:
+  LoadedLayer load(const Device& device, const std::shared_ptr<const Tactic>& tactic) const;
   std::string key_of(const Tactic& tactic) const;
   void report(const Tactic& tactic, std::string_view fault) const;
 

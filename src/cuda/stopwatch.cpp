@@ -29,8 +29,6 @@ struct Placement {
   }
 };
 
-/// Bytes that vary like real data as codes, and are ordinary numbers as halves and floats. Zeros
-/// would draw less power and run faster than real data does.
 std::vector<std::uint16_t> random_block() {
   std::mt19937 random;
   std::vector<std::uint16_t> block(1 << 17);
@@ -40,12 +38,17 @@ std::vector<std::uint16_t> random_block() {
 
 }  // namespace
 
+plan::Memory allocate_random(const Device& device, std::int64_t bytes) {
+  static const std::vector<std::uint16_t> block = random_block();
+  plan::Memory memory = device.allocate(bytes);
+  device.fill(memory.get(), bytes, std::as_bytes(std::span(block)));
+  return memory;
+}
+
 std::byte* Stopwatch::reserve(Scratch& scratch, std::int64_t bytes) const {
   if (bytes > scratch.bytes) {
-    static const std::vector<std::uint16_t> block = random_block();
     scratch = {};
-    scratch = {device_.allocate(bytes), bytes};
-    device_.fill(scratch.memory.get(), bytes, std::as_bytes(std::span(block)));
+    scratch = {allocate_random(device_, bytes), bytes};
   }
   return static_cast<std::byte*>(scratch.memory.get());
 }

@@ -7,6 +7,10 @@
 
 namespace qfuse::cuda {
 
+/// Memory full of bytes that vary like real data as codes, and are ordinary numbers as halves and
+/// floats. Zeros would draw less power and run faster than real data does.
+plan::Memory allocate_random(const Device& device, std::int64_t bytes);
+
 /// Times layers on scratch memory full of random numbers.
 class Stopwatch {
  public:

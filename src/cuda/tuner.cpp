@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <sstream>
 #include <utility>
 
-#include "cuda/contest.h"
 #include "cuda/kernels/source.h"
 
 namespace qfuse::cuda {
@@ -22,6 +22,19 @@ std::size_t places_for(double estimate_us) {
 std::string record_line(const Tactic& tactic, double microseconds) {
   return formatted("{}\t{:.2f}\t{:.2f} estimated\n", tactic.name(), microseconds,
                    tactic.estimate_us());
+}
+
+/// A line whose tactic no longer exists has a null one.
+std::vector<Standing> read_record(const std::string& record, const Tactics& tactics) {
+  std::map<std::string, std::shared_ptr<const Tactic>> by_name;
+  for (const auto& tactic : tactics) by_name[tactic->name()] = tactic;
+  std::vector<Standing> standings;
+  std::istringstream lines(record);
+  for (std::string name, times; std::getline(std::getline(lines, name, '\t'), times);) {
+    Standing& entry = standings.emplace_back(Standing{by_name[name]});
+    std::from_chars(times.data(), times.data() + times.size(), entry.microseconds);
+  }
+  return standings;
 }
 
 }  // namespace
@@ -65,17 +78,16 @@ bool Tuner::recall(Search& search, const std::string& key) const {
   if (!record) return false;
   Tactics tactics = search.candidates.tactics;
   if (const auto plain = plain_tactic(*search.layer, toolchain_.target)) tactics.push_back(plain);
-  for (const auto& tactic : tactics) {
-    const std::string start = tactic->name() + '\t';
-    if (!record->starts_with(start)) continue;
-    search.choice.tactic = tactic;
-    std::from_chars(record->data() + start.size(), record->data() + record->size(),
-                    search.choice.microseconds);
-    search.choice.key = key;
-    search.choice.record = *record;
-    return true;
-  }
-  return false;
+  std::vector<Standing> standings = read_record(*record, tactics);
+  if (standings.empty() || !standings.front().tactic) return false;
+  std::erase_if(standings, [](const Standing& entry) { return !entry.tactic; });
+  Choice& choice = search.choice;
+  choice.tactic = standings.front().tactic;
+  choice.microseconds = standings.front().microseconds;
+  choice.key = key;
+  choice.record = *record;
+  choice.runners_up.assign(standings.begin() + 1, standings.end());
+  return true;
 }
 
 void Tuner::time_all(const std::vector<Search*>& searches) const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/contest.h"
 #include "cuda/kernels/families.h"
 #include "cuda/stopwatch.h"
 #include "cuda/toolchain.h"
@@ -23,6 +24,8 @@ struct Choice {
   /// The cache entry that repeats this choice.
   std::string key;
   std::string record;
+
+  std::vector<Standing> runners_up;  ///< The other tactics that were timed, the fastest first.
 };
 
 /// Chooses tactics: by timing the cost model's favourites, or without a device by the model alone.
