@@ -131,7 +131,8 @@ LoadedPlan::LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded, cons
     : device(std::move(on)), plan(std::move(loaded)) {
   for (std::size_t i = 0; i < plan->layers.size(); ++i) {
     layers.emplace_back(device, plan->layers[i], tactics[i], cubins[i]);
-    directions.push_back(layers[i].direction_after(i > 0 ? directions[i - 1] : Direction::forwards));
+    directions.push_back(
+        layers[i].direction_after(i > 0 ? directions[i - 1] : Direction::forwards));
   }
   for (const plan::Buffer& buffer : plan->buffers)
     constants.push_back(device.allocate_copy_of(buffer.content.bytes()));
