@@ -2,6 +2,7 @@
 //
 //   MOCK_SM       its kind, 90 by default
 //   MOCK_BYTES    the most that one allocation may take
+//   MOCK_SPEED_UP by how many hundredths of a percent each timing is shorter than the one before
 //   MOCK_VERSION  the driver's, 13000 by default
 
 #include <cuda.h>
@@ -72,7 +73,9 @@ CUresult cuStreamGetCaptureInfo(CUstream, CUstreamCaptureStatus*, cuuint64_t*, C
 }
 
 CUresult cuEventElapsedTime(float* pMilliseconds, CUevent, CUevent) {
-  *pMilliseconds = 0.1F;
+  static float milliseconds = 0.1F;
+  milliseconds *= 1 - static_cast<float>(setting("MOCK_SPEED_UP", 0)) / 10000;
+  *pMilliseconds = milliseconds;
   return CUDA_SUCCESS;
 }
 
