@@ -34,6 +34,7 @@ struct Target {
     return sm < 70 ? std::min(share, kMostOnPascal) : share;
   }
 
+  bool has_wgmma() const { return sm == 90 && tensor_cores; }
   bool overlaps_launches() const { return hardware_sm >= 90; }
 };
 

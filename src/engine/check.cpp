@@ -15,6 +15,7 @@
 #include "engine/check_bounds.h"
 #include "graph/infer.h"
 #include "plan/branches.h"
+#include "plan/overlap.h"
 #include "plan/transfer.h"
 #include "plan/walk.h"
 
@@ -211,6 +212,17 @@ class Reference {
   graph::Tensors values_;
 };
 
+/// What shows up an element that is never written: NaN, or a code far from the expected one.
+Tensor poison_for(DType type, std::int64_t elements, const std::optional<Tensor>& expected) {
+  if (graph::is_float(type) || is_float8(type))
+    return from_floats(type, {elements},
+                       std::vector(elements, std::numeric_limits<float>::quiet_NaN()));
+  Tensor codes(type, {elements});
+  if (expected) std::ranges::copy(expected->bytes(), codes.bytes().begin());
+  for (std::byte& byte : codes.bytes()) byte ^= std::byte{0x80};
+  return codes;
+}
+
 /// An executor whose buffers the host can read and write through views.
 class Rig {
  public:
@@ -253,21 +265,18 @@ class Rig {
 
   /// Takes over a buffer from a rig whose plan has the same ones.
   void copy(plan::BufferId buffer, const Rig& from) {
-    if (plan_.buffers[buffer].role != plan::Buffer::Role::constant)
-      backend_.upload(address(buffer), from.download(buffer));
+    backend_.upload(address(buffer), from.download(buffer));
   }
 
-  bool overwrites_an_operand(const Layer& layer, const View& output) const {
-    return std::ranges::any_of(layer.operands, [&](const View& operand) {
-      return operand.buffer != output.buffer &&
-             plan_.buffers[operand.buffer].role == plan::Buffer::Role::arena &&
-             address(operand.buffer) == address(output.buffer);
-    });
-  }
-
-  std::int64_t size(const View& view) const {
-    const plan::Axes extent = distinct_elements(view).extent;
-    return extent.batch * extent.channels * plan::volume(extent.spatial);
+  /// An output that overwrites an operand has that as its poison.
+  void poison(const Layer& layer, const View& output, const std::optional<Tensor>& expected) {
+    for (const View& operand : layer.operands)
+      if (plan_.buffers[operand.buffer].role == plan::Buffer::Role::arena &&
+          operand.buffer != output.buffer && address(operand.buffer) == address(output.buffer))
+        return;
+    const plan::Axes extent = distinct_elements(output).extent;
+    const std::int64_t elements = extent.batch * extent.channels * plan::volume(extent.spatial);
+    write(output, poison_for(output.type, elements, expected));
   }
 
  private:
@@ -304,17 +313,6 @@ class Rig {
   std::unique_ptr<plan::Executor> executor_;
 };
 
-/// What shows up an element that is never written: NaN, or a code far from the expected one.
-Tensor poison(DType type, std::int64_t elements, const std::optional<Tensor>& expected) {
-  if (graph::is_float(type) || is_float8(type))
-    return from_floats(type, {elements},
-                       std::vector(elements, std::numeric_limits<float>::quiet_NaN()));
-  Tensor codes(type, {elements});
-  if (expected) std::ranges::copy(expected->bytes(), codes.bytes().begin());
-  for (std::byte& byte : codes.bytes()) byte ^= std::byte{0x80};
-  return codes;
-}
-
 class Checker {
  public:
   Checker(const graph::Graph& imported, const plan::Program& program, plan::Backend& backend,
@@ -331,8 +329,8 @@ class Checker {
   /// Call it for every layer, in order.
   LayerCheck check(std::size_t index) {
     const Layer& layer = plan_.layers[index];
-    const bool is_chain = !layer.parts.empty() && !plan::is_parallel(layer);
-    return {layer.name, is_chain ? judge_by_parts(index) : judge_layer(rig_, index, layer)};
+    const bool has_inner_values = !layer.parts.empty() && !plan::is_parallel(layer);
+    return {layer.name, has_inner_values ? judge_by_parts(index) : judge_layer(rig_, index, layer)};
   }
 
  private:
@@ -354,9 +352,7 @@ class Checker {
     input.precision = std::max(input.precision, reference_.precision_inside(layer));
     std::vector<Bounds> operands;
     for (const View& operand : layer.operands) operands.push_back(supply(rig, operand));
-    for (const View& output : layer.outputs)
-      if (!rig.overwrites_an_operand(layer, output))
-        rig.write(output, poison(output.type, rig.size(output), reference_.find(output)));
+    for (const View& output : layer.outputs) rig.poison(layer, output, reference_.find(output));
     return output_bounds(layer, input, operands);
   }
 
@@ -392,6 +388,7 @@ class Checker {
     split.layers = layer.parts;
     const std::shared_ptr<const plan::Program> program = backend_.compile(std::move(split));
     Rig apart(*program, backend_, inputs_);
+    for (const plan::Port& port : plan_.outputs) apart.copy(port.buffer, rig_);
 
     std::vector<OutputCheck> results;
     for (std::size_t part = 0; part < layer.parts.size(); ++part) {
@@ -399,15 +396,15 @@ class Checker {
       std::ranges::move(judge_layer(apart, part, layer.parts[part]), std::back_inserter(results));
     }
 
+    std::vector<Tensor> expected;
     for (std::size_t part = 0; part < layer.parts.size(); ++part) {
       feed(apart, layer, part);
       apart.run(part);
+      for (const View& output : layer.parts[part].outputs)
+        if (plan::index_among(layer.outputs, output) >= 0) expected.push_back(apart.read(output));
     }
-    std::vector<Tensor> expected;
-    for (const View& output : layer.outputs) {
-      expected.push_back(apart.read(output));
-      rig_.write(output, poison(output.type, rig_.size(output), expected.back()));
-    }
+    for (std::size_t i = 0; i < layer.outputs.size(); ++i)
+      rig_.poison(layer, layer.outputs[i], expected.at(i));
     rig_.run(index);
 
     const std::vector<Bounds> bounds = bounds_against_parts(layer);
@@ -424,8 +421,13 @@ class Checker {
   /// arena may use that memory for something else.
   void feed(Rig& apart, const Layer& layer, std::size_t part) const {
     const auto copy = [&](const View& view) {
-      if (part == 0 || view.buffer != layer.parts[part - 1].outputs.front().buffer)
-        apart.copy(view.buffer, rig_);
+      const auto writes_it = [&](const Layer& earlier) {
+        return std::ranges::any_of(earlier.outputs,
+                                   [&](const View& out) { return plan::may_overlap(out, view); });
+      };
+      if (plan_.buffers[view.buffer].role != plan::Buffer::Role::constant &&
+          std::ranges::none_of(std::span(layer.parts).first(part), writes_it))
+        apart.write(view, rig_.read(view));
     };
     copy(layer.parts[part].input);
     std::ranges::for_each(layer.parts[part].operands, copy);

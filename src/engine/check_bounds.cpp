@@ -8,6 +8,7 @@
 #include "core/format.h"
 #include "core/overloaded.h"
 #include "plan/branches.h"
+#include "plan/overlap.h"
 #include "plan/walk.h"
 
 namespace qfuse::engine {
@@ -222,20 +223,23 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
 }
 
 std::vector<Bounds> bounds_against_parts(const plan::Layer& layer) {
-  // Sums of codes are exact, and epilogues are the same steps, so only sums of floats can differ.
-  const auto first_inexact = std::ranges::find_if(layer.parts, sums_floats);
-  if (first_inexact == layer.parts.end()) return std::vector<Bounds>(layer.outputs.size());
-
-  const plan::Layer& last = layer.parts.back();
+  std::vector<Bounds> outputs;
   Bounds inner;
-  for (const plan::Layer& part : layer.parts)
+  // Sums of codes are exact, and epilogues are the same steps, so only sums of floats can differ.
+  bool is_exact = true;
+  bool spread = false;
+  for (const plan::Layer& part : layer.parts) {
+    is_exact = is_exact && !sums_floats(part);
     inner.precision = std::max(inner.precision, coarsest_in(part));
-  std::vector<Bounds> outputs =
-      output_bounds(last, inner, std::vector(last.operands.size(), inner));
-  const bool spread = std::any_of(
-      first_inexact, layer.parts.end() - 1,
-      [](const plan::Layer& part) { return std::ranges::any_of(part.epilogue.steps, quantizes); });
-  for (Bounds& bounds : outputs) bounds.spread = spread;
+    const std::vector<Bounds> own =
+        output_bounds(part, inner, std::vector(part.operands.size(), inner));
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      if (plan::index_among(layer.outputs, part.outputs[i]) < 0) continue;
+      outputs.push_back(is_exact ? Bounds{} : own[i]);
+      outputs.back().spread = spread;
+    }
+    spread = spread || (!is_exact && std::ranges::any_of(part.epilogue.steps, quantizes));
+  }
   return outputs;
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "plan/choices/chain.h"
 #include "plan/choices/excitation.h"
 #include "plan/choices/merged_phases.h"
 #include "plan/choices/parallel.h"
@@ -121,6 +122,8 @@ void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
   const std::vector<Siblings> siblings = gather_siblings(plan, options);
   keep_cheapest(parallel_choices(Survey(plan, options, remarks), siblings), plan, backend, remarks);
   keep_cheapest(statistics_choices(Survey(plan, options, remarks)), plan, backend, remarks);
+  if (backend.runs_chains())
+    keep_cheapest(chain_choices(Survey(plan, options, remarks)), plan, backend, remarks);
 }
 
 }  // namespace qfuse::plan

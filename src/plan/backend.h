@@ -93,6 +93,9 @@ class Backend {
   /// alternative can hold may be refused.
   virtual std::vector<Price> price(std::span<const std::vector<Layer>> alternatives) = 0;
 
+  /// Most convolutions could be part of a Chain, so a back end that runs none is not asked.
+  virtual bool runs_chains() const { return false; }
+
   virtual std::shared_ptr<const Program> compile(Plan plan) = 0;
 
   virtual Memory allocate(std::int64_t bytes) const = 0;

@@ -18,6 +18,13 @@ inline std::span<const Layer> branches_of(const Layer& layer) {
   return is_parallel(layer) ? layer.parts : std::span(&layer, 1);
 }
 
+inline bool is_chain(const Layer& layer) { return std::holds_alternative<Chain>(layer.operation); }
+
+/// The layers whose epilogues it runs: the parts of a Parallel layer or a Chain, or else itself.
+inline std::span<const Layer> members_of(const Layer& layer) {
+  return is_chain(layer) ? layer.parts : branches_of(layer);
+}
+
 /// Whether it computes some, but not all, of the pixels of a ConvTranspose.
 inline bool is_phase(const Layer& layer) { return layer.outputs.front().phase.has_value(); }
 
@@ -26,9 +33,9 @@ inline bool gathers_moments(const Layer& layer) {
   return conv != nullptr && conv->gathers_moments;
 }
 
-/// Of a Convolution or Parallel layer: a convolution with what all its branches have in common.
+/// The convolution that reads the layer's input, with what all branches have in common.
 inline const Convolution& geometry_of(const Layer& layer) {
-  return std::get<Convolution>(branches_of(layer).front().operation);
+  return std::get<Convolution>(members_of(layer).front().operation);
 }
 
 }  // namespace qfuse::plan

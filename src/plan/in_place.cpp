@@ -1,8 +1,10 @@
 #include "plan/in_place.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <numeric>
 
+#include "plan/branches.h"
 #include "plan/walk.h"
 
 namespace qfuse::plan {
@@ -38,17 +40,19 @@ std::vector<BufferId> find_overwritten_operands(const Plan& plan) {
       return count;
     };
     for_each_view(layer, [&](const View& view) { ++uses_so_far[view.buffer]; });
-    if (!writes_where_it_reads(layer)) continue;
-    for (const View& operand : layer.operands) {
-      if (uses_so_far[operand.buffer] < uses[operand.buffer] || views_of(operand.buffer) > 1)
-        continue;
-      for (const View& output : layer.outputs) {
-        const bool is_new = uses_so_far[output.buffer] == 1;
-        if (!is_new || overwritten[output.buffer] != output.buffer ||
-            !lie_alike(plan, operand, output))
+    const auto is_free = [&](const View& output) {
+      return views_of(output.buffer) == 1 && uses_so_far[output.buffer] == 1 &&
+             overwritten[output.buffer] == output.buffer;
+    };
+    for (const Layer& member : is_chain(layer) ? layer.parts : std::span(&layer, 1)) {
+      if (!writes_where_it_reads(member)) continue;
+      for (const View& operand : member.operands) {
+        if (uses_so_far[operand.buffer] < uses[operand.buffer] || views_of(operand.buffer) > 1)
           continue;
-        overwritten[output.buffer] = operand.buffer;
-        break;
+        const auto heir = std::ranges::find_if(member.outputs, [&](const View& output) {
+          return is_free(output) && lie_alike(plan, operand, output);
+        });
+        if (heir != member.outputs.end()) overwritten[heir->buffer] = operand.buffer;
       }
     }
   }

@@ -133,14 +133,21 @@ struct Pyramid {
 /// end has priced.
 struct Parallel {};
 
+/// Convolutions in one launch, with the same results as apart. They are Layer::parts. Each reads
+/// Layer::input or an output of an earlier part, and all but the first are is_per_pixel(); if
+/// several read Layer::input, so is the first. The layer has their operands in turn, those of their
+/// outputs that are needed outside, and no epilogue of its own. Only in alternatives that a back
+/// end has priced.
+struct Chain {};
+
 using Operation =
-    std::variant<Convolution, Pooling, Pyramid, Pointwise, Resampling, Separable, Parallel,
+    std::variant<Convolution, Pooling, Pyramid, Pointwise, Resampling, Separable, Parallel, Chain,
                  Excitation, Reduction, Ranking, Gather, MatrixProduct, Integers>;
 
 /// One kernel launch. Views are floats, quantized or, but for convolutions, i32 or i64; none is
 /// empty. The input, operands and outputs have the same batch extent; operands and outputs have the
 /// same extents throughout, but for a MatrixProduct or Reduction's own operand, the channels of
-/// parallel branches, and gathered moments.
+/// parallel or chained convolutions, and gathered moments.
 struct Layer {
   std::string name;
   std::vector<std::string> nodes;  ///< The ONNX nodes that it covers.
@@ -152,7 +159,7 @@ struct Layer {
 
   /// The layers that a Separable or an Excitation stands for, which `check` compares it with. Each
   /// but the last has one output, which only the next reads. Back ends ignore them.
-  /// For Parallel, the branches: see plan/branches.h.
+  /// For Parallel and Chain, the convolutions themselves: see plan/branches.h.
   std::vector<Layer> parts;
 };
 

@@ -25,10 +25,11 @@ constexpr std::string_view kExcitation = "fuse_excitation";
 constexpr std::string_view kPyramid = "fuse_pyramid";
 constexpr std::string_view kParallel = "fuse_parallel";
 constexpr std::string_view kStatistics = "fuse_statistics";
+constexpr std::string_view kChain = "fuse_chain";
 
 inline constexpr std::array kAll{kBatchNorm,       kAdd,      kActivation, kQuantize,
                                  kInputConversion, kMaxPool,  kSeparable,  kExcitation,
-                                 kPyramid,         kParallel, kStatistics};
+                                 kPyramid,         kParallel, kStatistics, kChain};
 }  // namespace fusion
 
 struct Options {

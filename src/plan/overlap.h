@@ -4,10 +4,24 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <span>
+#include <tuple>
 
 #include "plan/view.h"
 
 namespace qfuse::plan {
+
+inline bool same_elements(const View& a, const View& b) {
+  return std::tie(a.buffer, a.type, a.extent, a.stride, a.offset) ==
+         std::tie(b.buffer, b.type, b.extent, b.stride, b.offset);
+}
+
+/// The index of the first of `views` with the same elements as `view`, or -1.
+inline std::int64_t index_among(std::span<const View> views, const View& view) {
+  const auto found =
+      std::ranges::find_if(views, [&](const View& each) { return same_elements(each, view); });
+  return found == views.end() ? -1 : found - views.begin();
+}
 
 /// Where a view's elements lie in every stretch of `period` elements of its buffer.
 struct Footprint {

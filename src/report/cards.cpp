@@ -70,7 +70,7 @@ std::set<plan::BufferId> concat_buffers(const plan::Plan& plan) {
   std::map<plan::BufferId, const plan::Layer*> first_writers;
   std::set<plan::BufferId> shared;
   for (const plan::Layer& layer : plan.layers)
-    for (const plan::Layer& branch : plan::branches_of(layer))
+    for (const plan::Layer& branch : plan::members_of(layer))
       for (const plan::View& output : branch.outputs)
         if ((!output.phase || output.phase->first == plan::Spatial{}) &&
             first_writers.emplace(output.buffer, &branch).first->second != &branch)

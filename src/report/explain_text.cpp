@@ -1,6 +1,7 @@
 #include "core/format.h"
 #include "plan/branches.h"
 #include "plan/memory.h"
+#include "plan/overlap.h"
 #include "report/explain.h"
 #include "report/summary.h"
 #include "report/text.h"
@@ -31,14 +32,16 @@ std::string overview(const plan::Plan& plan, std::string_view device) {
 /// "8x64x80x80 int8, int8 || 8x32x80x80 int8"
 std::string describe_outputs(const plan::Layer& layer) {
   std::vector<std::string> branches;
-  for (const plan::Layer& branch : plan::branches_of(layer)) {
+  for (const plan::Layer& branch : plan::members_of(layer)) {
     std::vector<std::string> types;
-    for (const plan::View& output : branch.outputs) types.emplace_back(to_string(output.type));
+    for (const plan::View& output : branch.outputs)
+      if (plan::index_among(layer.outputs, output) >= 0) types.emplace_back(to_string(output.type));
+    if (types.empty()) continue;
     branches.push_back(
         formatted("{} {}", to_string(shape_of(branch.outputs.front())), join(types, ", ")));
   }
   if (plan::is_phase(layer)) return formatted("{}, {}", branches.front(), describe_phases(layer));
-  return join(branches, " || ");
+  return join(branches, plan::is_chain(layer) ? " + " : " || ");
 }
 
 std::string layer_table(const plan::Program& program) {

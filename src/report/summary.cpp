@@ -6,6 +6,7 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "plan/branches.h"
+#include "report/text.h"
 
 namespace qfuse::report {
 namespace {
@@ -53,6 +54,7 @@ std::string_view reduction_name(const plan::Reduction& reduction) {
 std::string_view kind_of(const plan::Layer& layer) {
   if (plan::is_phase(layer)) return "transposed_convolution";
   if (plan::is_parallel(layer)) return kind_of(layer.parts.front());
+  if (plan::is_chain(layer)) return "chain";
   if (const auto* conv = std::get_if<plan::Convolution>(&layer.operation))
     return is_gemm(*conv) ? "gemm" : "convolution";
   if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
@@ -70,7 +72,7 @@ std::string_view kind_of(const plan::Layer& layer) {
 }
 
 std::string_view precision_of(const plan::Layer& layer) {
-  if (plan::is_parallel(layer)) return precision_of(layer.parts.front());
+  if (plan::is_parallel(layer) || plan::is_chain(layer)) return precision_of(layer.parts.front());
   const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
   if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
   if (const auto* block = std::get_if<plan::Excitation>(&layer.operation)) conv = &block->expand;
@@ -120,6 +122,12 @@ std::string describe_phases(const plan::Layer& layer) {
 
 std::string describe_window(const plan::Layer& layer) {
   if (plan::is_parallel(layer)) return describe_window(layer.parts.front());
+  if (plan::is_chain(layer)) {
+    std::vector<std::string> windows;
+    for (const plan::Layer& part : layer.parts)
+      windows.push_back(describe(plan::geometry_of(part)));
+    return join(windows, " + ");
+  }
   if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
     return describe(pooling->window);
   if (const auto* pair = std::get_if<plan::Separable>(&layer.operation))

@@ -36,6 +36,11 @@ auto parallel(ConvCase shared, const std::vector<ParallelCase::Branch>& branches
   return [=] { return random_parallel({shared, branches}); };
 }
 
+auto chain(ChainCase description) {
+  description.head.dynamic_batch = true;
+  return [=] { return random_chain(description); };
+}
+
 auto pool(PoolCase description) {
   description.dynamic_batch = true;
   return [=] { return random_pooling(description); };
@@ -232,6 +237,28 @@ std::vector<LayerCase> general_cases() {
   };
 }
 
+std::vector<LayerCase> chain_cases() {
+  const EpilogueCase to_u8{.relu = true, .outputs = {{u8, 9, kSlice}}};
+  return {
+    {"bottleneck", "chain", chain({{.batch = 3, .channels = 64, .filters = 64, .size = {1, 19, 17}, .window = k3x3, .epilogue = relu_to(i8)},
+                                   {{0, 256, residual_of(i8)}, {1, 64, relu_to(i8)}}, {0}}), 2},
+    {"streamed", "chain", chain({{.batch = 2, .channels = 128, .filters = 128, .size = {1, 21, 15}, .window = k3x3, .epilogue = relu_to(i8)},
+                                 {{0, 512, residual_of(i8)}, {1, 128, relu_to(i8)}}, {0}}), 2},
+    {"ragged_3d", "chain", chain({{.batch = 2, .channels = 24, .filters = 45, .size = {3, 9, 11}, .window = {.kernel = {3, 3, 3}, .stride = {1, 2, 2}, .padding = {1, 1, 1}},
+                                   .input = {u8, 100}, .epilogue = {.residual = TensorCase{i8}, .outputs = {{u8, 131}, {f16, 0, kFirst}}}},
+                                  {{0, 10, to_u8}, {0, 77, {.outputs = {{i8, -3, kPadded}}}}, {1, 150, {.residual = TensorCase{f16}, .outputs = {{f32}, {i8, 0, kUnaligned}}}}}, {1}}), 2},
+    {"groups", "chain", chain({{.batch = 2, .channels = 128, .filters = 128, .groups = 32, .size = {1, 13, 11}, .window = k3x3, .epilogue = relu_to(i8)}, {{0, 200, residual_of(i8)}}, {0}}), 2},
+    {"wide_first", "chain", chain({{.batch = 3, .channels = 128, .filters = 512, .size = {1, 15, 13}, .epilogue = residual_of(i8)}, {{0, 96, relu_to(i8)}}}), 2},
+    {"siblings", "chain", chain({{.batch = 3, .channels = 72, .filters = 24, .size = {1, 23, 19}, .input = {u8, 77, kSlice}, .epilogue = to_u8},
+                                 {{-1, 40, to_u8}, {1, 19, {.outputs = {{f32, 0, kFirst}}}}}, {1}}), 1},
+    {"halves", "chain", chain({{.batch = 2, .channels = 40, .filters = 37, .size = {1, 15, 18}, .window = k3x3, .input = {f16}, .epilogue = relu_to(f16)},
+                               {{0, 70, residual_of(f16)}, {1, 21, {.outputs = {{f32}}}}}, {0}}), 2},
+    {"bf16", "chain", chain({{.batch = 2, .channels = 21, .filters = 70, .size = {1, 15, 18}, .input = {bf16}, .epilogue = relu_to(bf16)}, {{0, 24, {.outputs = {{f32}}}}}, {0}}), 2},
+    {"fp8", "chain", chain({{.batch = 3, .channels = 45, .filters = 70, .size = {1, 15, 18}, .input = {f8e4m3}, .epilogue = {.residual = TensorCase{f16}, .relu = true, .outputs = {{f8e4m3}, {f16}}}},
+                            {{0, 40, relu_to(f8e4m3)}}, {0}}), 2},
+  };
+}
+
 std::vector<LayerCase> float8_cases() {
   constexpr DType e4m3 = f8e4m3;
   constexpr DType e5m2 = f8e5m2;
@@ -276,9 +303,10 @@ std::vector<LayerCase> bfloat16_cases() {
 
 std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
-  for (const auto& cases : {window_cases(), implicit_gemm_cases(), tiled_cases(), stem_cases(),
-                            grouped_cases(), parallel_cases(), depthwise_cases(), planar_cases(),
-                            resampling_cases(), general_cases(), float8_cases(), bfloat16_cases()})
+  for (const auto& cases :
+       {window_cases(), implicit_gemm_cases(), tiled_cases(), stem_cases(), grouped_cases(),
+        parallel_cases(), chain_cases(), depthwise_cases(), planar_cases(), resampling_cases(),
+        general_cases(), float8_cases(), bfloat16_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

@@ -190,4 +190,20 @@ def graph(seed):
     return finish(s, outputs, disabled=[s.between(0, 999) for _ in range(s.pick(0, 0, 1, 4))])
 
 
-KINDS = {"layers": layer, "graphs": graph}
+def chain(seed):
+    """A convolution and the 1x1 convolutions after it, with residuals and inner outputs."""
+    s = RandomSketch(f"chain {seed}")
+    x = entrance(s, any_shape(s, s.pick(steps.any_channels(s), 16 * s.between(1, 6))))
+    values = [s.quantized(blocks.epilogue(s, steps.convolution(s, x)))]
+    for _ in range(s.between(1, 3)):
+        filters = s.pick(steps.any_channels(s), s.between(41, 300))
+        x = blocks.epilogue(s, steps.convolve(s, s.pick(values[-1], *values), filters))
+        if s.one_in(3):
+            x = steps.activation(s, s.node("Add", x, entrance(s, s.shape(x))))
+        values.append(s.quantized(x))
+    outputs = [way_out(s, x) for x in values if x == values[-1] or s.one_in(3)]
+    precision = s.pick("fp32", "fp16") if s.codes else s.pick("fp16", "fp16", "bf16")
+    return finish(s, outputs, needs_hopper=True, precision=precision)
+
+
+KINDS = {"layers": layer, "graphs": graph, "chains": chain}

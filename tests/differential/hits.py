@@ -10,13 +10,13 @@ FAMILIES = sorted(
 )
 ACTIVATIONS = {"Relu", "Clip", "LeakyRelu", "PRelu", "Sigmoid", "Tanh", "HardSwish", "Mish"}
 
-# Whether a layer, which covers these operators, shows the fusion. The other three are families.
+# Whether a layer, which covers these operators, shows the fusion. The others are families.
 FUSIONS = {
     "batch norm": lambda layer, ops: {"Conv", "BatchNormalization"} <= ops,
     "activation": lambda layer, ops: "Conv" in ops and ops & ACTIVATIONS,
     "quantize": lambda layer, ops: "Conv" in ops and layer["writes_codes"],
     "residual": lambda layer, ops: {"Conv", "Add"} <= ops and layer["operands"],
-    "chain": lambda layer, ops: (
+    "elementwise chain": lambda layer, ops: (
         layer["kernel"].startswith("pointwise") and len(ops & ACTIVATIONS) > 1
     ),
     "concat": lambda layer, ops: {"Conv", "Concat"} <= ops,

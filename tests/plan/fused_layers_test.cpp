@@ -1,5 +1,5 @@
-// Separable and Excitation layers: when they are offered, what they hold, and how check judges
-// them.
+// Separable, Chain and Excitation layers: when they are offered, what they hold, and how check
+// judges them.
 
 #include <array>
 #include <map>
@@ -7,6 +7,7 @@
 
 #include "cpu/backend.h"
 #include "plan/alternatives.h"
+#include "plan/branches.h"
 #include "plan/harness.h"
 #include "report/check.h"
 #include "report/explain.h"
@@ -22,6 +23,7 @@ using testing::Not;
 
 /// Layers that do what a fused layer's operation says. Its parts only lend their buffers.
 std::vector<Layer> spelled_out(Layer layer) {
+  if (plan::is_chain(layer)) return layer.parts;
   std::vector<Layer> layers;
   const auto inner = [&](plan::Operation operation, plan::Epilogue epilogue) {
     const plan::View output = layer.parts.at(layers.size()).outputs.front();
@@ -97,7 +99,8 @@ class SpellingProgram final : public plan::Program {
 /// Charges 10 us a layer, and 25 more for a fused one with a part of the kind `dear`.
 class SpellingBackend final : public plan::Backend {
  public:
-  explicit SpellingBackend(std::string dear = "") : dear_(std::move(dear)) {}
+  explicit SpellingBackend(std::string dear = "", bool runs_chains = false)
+      : dear_(std::move(dear)), runs_chains_(runs_chains) {}
 
   std::vector<plan::Price> price(std::span<const std::vector<Layer>> forms) override {
     std::vector<plan::Price> prices;
@@ -116,6 +119,7 @@ class SpellingBackend final : public plan::Backend {
     return std::make_shared<SpellingProgram>(std::move(plan));
   }
 
+  bool runs_chains() const override { return runs_chains_; }
   std::string device_name() const override { return "spelling"; }
   plan::Memory allocate(std::int64_t bytes) const override { return cpu_->allocate(bytes); }
   void upload(void* to, std::span<const std::byte> from) const override { cpu_->upload(to, from); }
@@ -129,6 +133,7 @@ class SpellingBackend final : public plan::Backend {
  private:
   std::shared_ptr<plan::Backend> cpu_ = cpu::make_backend();
   std::string dear_;
+  bool runs_chains_;
 };
 
 enum class Quantized : std::uint8_t { nothing, all, inner_only };
@@ -176,10 +181,10 @@ class Network : public GraphBuilder {
     return quantizes() ? qdq(name, x, {0.0213F + 0.0017F * ++scales_, 90, DType::u8}) : x;
   }
 
-  Lowered finish(ValueId output) {
+  Lowered finish(ValueId output, bool with_chains = false) {
     outputs_.push_back(output);
     Lowered lowered = lower(*this, outputs_, variant_.options);
-    SpellingBackend backend(variant_.dear);
+    SpellingBackend backend(variant_.dear, with_chains);
     plan::choose_alternatives(lowered.plan, backend, variant_.options, lowered.remarks);
     return lowered;
   }
@@ -291,6 +296,57 @@ TEST(Separable, CheckFindsAFaultInTheFusedLayerOrInAPart) {
   Lowered floats = separable({.quantized = Quantized::inner_only});
   first_affine(std::get<plan::Separable>(floats.plan.layers[1].operation).middle).bias[3] += 20;
   EXPECT_THAT(verdict(floats), HasSubstr("relative L2 error"));
+}
+
+/// A 3x3 convolution, a 1x1 with a residual, and another 1x1.
+Lowered bottleneck(const Variant& variant, std::int64_t width = 16) {
+  Network n(variant);
+  const ValueId x = n.codes("xq", n.batched_input("x", DType::f32, variant.input));
+  const ValueId spread = n.relu("relu", n.conv("spread", x, int8_3x3(6)));
+  const ValueId skip = n.batched_input("z", DType::f32, {2, width, 9, 8});
+  const ValueId sum =
+      n.add("add", n.one_by_one("expand", spread, {.filters = width}), n.relu("skip", skip));
+  return n.finish(n.one_by_one("reduce", sum, {.filters = 7}), true);
+}
+
+TEST(Chain, StoresOnlyWhatIsNeededOutsideAndPassesCheck) {
+  for (const std::string also_output : {"", "expand"}) {
+    const Lowered lowered = bottleneck({.also_output = also_output, .options = {.fp16 = true}});
+    const Layer& layer = lowered.plan.layers.back();
+    ASSERT_TRUE(plan::is_chain(layer)) << kinds_of(lowered.plan);
+    EXPECT_EQ(layer.name, "spread + expand + add + reduce");
+    EXPECT_EQ(layer.outputs.size(), also_output.empty() ? 1U : 2U);
+    EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
+    EXPECT_THAT(report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, ""),
+                testing::ContainsRegex("chain +int8 +3x3 \\+ 1x1 \\+ 1x1 "));
+  }
+}
+
+TEST(Chain, SaysWhyItIsNotUsed) {
+  const std::vector<std::pair<Lowered, std::string>> cases{
+      {bottleneck({.dear = "convolution"}),
+       "'reduce' is not chained to 'expand + add': fused takes"},
+      {bottleneck({.options = {.disabled = {"fuse_chain"}}}), "fuse_chain is disabled"}};
+  for (const auto& [lowered, reason] : cases) {
+    EXPECT_TRUE(std::ranges::none_of(lowered.plan.layers, plan::is_chain)) << reason;
+    EXPECT_THAT(lowered.remarks.text(), HasSubstr(reason));
+  }
+}
+
+TEST(Chain, EndsBeforeWeightsThatAreTooLarge) {
+  EXPECT_EQ(bottleneck({}, 20000).plan.layers.back().name, "reduce");
+}
+
+TEST(Chain, EndsBeforeAResidualThatItComputes) {
+  Network n({});
+  const ValueId x = n.codes("xq", n.batched_input("x", DType::f32, {2, 12, 9, 8}));
+  const ValueId first = n.conv("first", x, int8_3x3(8));
+  const ValueId second = n.one_by_one("second", first, {.filters = 5});
+  const Lowered lowered =
+      n.finish(n.add("add", first, n.one_by_one("third", second, {.filters = 8})), true);
+  ASSERT_EQ(lowered.plan.layers.size(), 3U);
+  EXPECT_EQ(lowered.plan.layers[1].name, "first + second");
+  EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
 }
 
 TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {

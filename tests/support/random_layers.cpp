@@ -8,6 +8,7 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "core/math.h"
+#include "plan/choices/chain.h"
 #include "plan/choices/parallel.h"
 #include "plan/unfuse.h"
 #include "support/run_plan.h"
@@ -282,6 +283,55 @@ plan::Plan random_parallel(const ParallelCase& description) {
       branch.outputs.push_back(add(Buffer::Role::output, output, extent));
   }
   plan.layers = {plan::in_parallel(std::move(branches))};
+  return plan;
+}
+
+plan::Plan random_chain(const ChainCase& description) {
+  const ConvCase& head = description.head;
+  plan::Plan plan{.batch = head.batch, .batch_is_dynamic = head.dynamic_batch};
+  const auto add = [&](Buffer::Role role, const TensorCase& tensor, const Axes& extent) {
+    return add_buffer(plan, role, tensor.type, tensor.layout, extent);
+  };
+  std::vector<ConvCase> cases;
+  std::vector<plan::Layer> parts;
+  const auto add_part = [&](const ConvCase& each, const View& input, const Spread& spread) {
+    LayerMaker maker(each.batch, each.dynamic_batch, each.seed);
+    plan::Convolution conv = make_convolution(maker, each);
+    const Axes extent{each.batch, each.filters, conv.window.output};
+    maker.add_epilogue(each.epilogue, extent, spreads_of_sums(conv, spread));
+    plan::Layer part = maker.finish(std::move(conv)).layers.front();
+    part.input = input;
+    if (each.epilogue.residual)
+      part.operands = {add(Buffer::Role::input, *each.epilogue.residual, extent)};
+    part.outputs.clear();
+    for (const TensorCase& output : each.epilogue.outputs) {
+      const bool stays_inside =
+          part.outputs.empty() && std::ranges::count(description.unstored, std::ssize(parts)) > 0;
+      part.outputs.push_back(
+          add(stays_inside ? Buffer::Role::arena : Buffer::Role::output, output, extent));
+    }
+    cases.push_back(each);
+    parts.push_back(std::move(part));
+  };
+
+  const View input = add(Buffer::Role::input, head.input, {head.batch, head.channels, head.size});
+  const Spread of_input = spread_of(head.input.type, head.input.zero_point);
+  add_part(head, input, of_input);
+  for (const auto& [source, filters, epilogue] : description.links) {
+    const View view = source < 0 ? input : parts[source].outputs.front();
+    add_part({.batch = head.batch,
+              .channels = view.extent.channels,
+              .filters = filters,
+              .size = view.extent.spatial,
+              .input = source < 0 ? head.input : cases[source].epilogue.outputs.front(),
+              .epilogue = epilogue,
+              .seed = cases.back().seed + 1},
+             view, source < 0 ? of_input : spread_of(cases[source].epilogue));
+  }
+  plan.layers = {plan::in_chain(parts)};
+  std::erase_if(plan.layers.front().outputs, [&](const View& output) {
+    return plan.buffers[output.buffer].role == Buffer::Role::arena;
+  });
   return plan;
 }
 

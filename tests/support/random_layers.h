@@ -84,6 +84,18 @@ struct ParallelCase {
   std::vector<Branch> branches;
 };
 
+struct ChainCase {
+  struct Link {
+    int source = 0;  ///< It reads the first output of this part, or with -1 the chain's input.
+    std::int64_t filters = 1;
+    EpilogueCase epilogue;
+  };
+
+  ConvCase head;
+  std::vector<Link> links;
+  std::vector<int> unstored;  ///< The parts whose first output stays inside.
+};
+
 struct PoolCase {
   std::int64_t batch = 1;
   std::int64_t channels = 1;
@@ -132,6 +144,7 @@ struct ExcitationCase {
 plan::Plan random_convolution(const ConvCase& description);
 plan::Plan random_separable(const SeparableCase& description);
 plan::Plan random_parallel(const ParallelCase& description);
+plan::Plan random_chain(const ChainCase& description);
 plan::Plan random_pooling(const PoolCase& description);
 plan::Plan random_pointwise(const PointwiseCase& description);
 /// Its epilogue only gives the layouts of the outputs, one for each reach.

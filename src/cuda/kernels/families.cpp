@@ -37,6 +37,9 @@ Lineup lineup_for(const plan::Layer& layer, const Target& target) {
                  [&](const plan::Parallel&) {
                    return convolution_lineup(plan::geometry_of(layer), target, {});
                  },
+                 [](const plan::Chain&) {
+                   return Lineup{{&kChain}, nullptr};
+                 },
                  [](const plan::Pooling&) {
                    return Lineup{{&kGlobalPool, &kPooling}, nullptr};
                  },

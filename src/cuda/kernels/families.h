@@ -9,6 +9,7 @@ namespace qfuse::cuda {
 // Each is defined in the folder of its name.
 extern const Family kWindow;
 extern const Family kImplicitGemm;
+extern const Family kChain;
 extern const Family kStem;
 extern const Family kDepthwise;
 extern const Family kSeparable;

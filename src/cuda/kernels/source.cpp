@@ -8,6 +8,7 @@
 #include "core/overloaded.h"
 #include "cuda/kernels/epilogue_code.h"
 #include "plan/branches.h"
+#include "plan/overlap.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -32,7 +33,19 @@ std::string literal(const std::vector<plan::View>& views) {
   return formatted("{{{}}}", entries);
 }
 
+bool has_members(const plan::Layer& layer) {
+  return plan::is_parallel(layer) || plan::is_chain(layer);
+}
+
 }  // namespace
+
+std::vector<plan::View> computed_outputs(const plan::Layer& layer) {
+  if (!plan::is_chain(layer)) return layer.outputs;
+  std::vector<plan::View> all;
+  for (const plan::Layer& part : layer.parts)
+    all.insert(all.end(), part.outputs.begin(), part.outputs.end());
+  return all;
+}
 
 std::int64_t row_alignment(const plan::View& view) {
   const bool channels_inside = view.stride.channels == 1 && view.extent.channels > 1;
@@ -60,7 +73,7 @@ KernelSource::KernelSource(const plan::Layer& layer)
   const EpilogueCode epilogue = translate_epilogue(layer);
   define("View", "kInput", literal(layer.input));
   define("View", "kOperands[]", literal(layer.operands));
-  define("View", "kOutputs[]", literal(layer.outputs));
+  define("View", "kOutputs[]", literal(computed_outputs(layer)));
   integer("kOperandCount", std::ssize(layer.operands));
   integer("kMomentCount", plan::gathers_moments(layer) ? 2 : 0);
   integer("kOutputCount", plan::gathers_moments(layer) ? 1 : std::ssize(layer.outputs));
@@ -73,7 +86,7 @@ KernelSource::KernelSource(const plan::Layer& layer)
 void KernelSource::define_branches(const plan::Layer& layer) {
   integer("kBranchCount", std::ssize(plan::branches_of(layer)));
   text_ += "template <int> struct Branch;\n";
-  if (!plan::is_parallel(layer)) return;
+  if (!has_members(layer)) return;
   std::size_t operands = 0;
   std::size_t outputs = 0;
   for (std::size_t index = 0; index < layer.parts.size(); ++index) {
@@ -150,21 +163,26 @@ KernelSource& KernelSource::inner_epilogue(std::string_view name, const plan::Ep
   return *this;
 }
 
+KernelSource& KernelSource::header(std::string_view path) {
+  headers_ += formatted("#include \"{}\"\n", path);
+  return *this;
+}
+
 std::string KernelSource::include(std::string_view family) const {
-  return formatted("{0}constexpr int kScalarCount = {1};\n#include \"{2}/{2}.cuh\"\n", text_,
-                   scalars_, family);
+  return formatted("{0}constexpr int kScalarCount = {1};\n{2}#include \"{3}/{3}.cuh\"\n", text_,
+                   scalars_, headers_, family);
 }
 
 std::int64_t most_tables(const plan::Layer& layer) {
   std::int64_t most = 0;
-  for (const plan::Layer& branch : plan::branches_of(layer))
+  for (const plan::Layer& branch : plan::members_of(layer))
     most = std::max(most, count_tables(branch.epilogue));
   return most;
 }
 
 std::vector<float> branch_scalars(const plan::Layer& layer) {
   std::vector<float> all;
-  if (!plan::is_parallel(layer)) return all;
+  if (!has_members(layer)) return all;
   for (const plan::Layer& branch : layer.parts) {
     const std::vector<float> scalars = translate_epilogue(branch).scalars;
     all.insert(all.end(), scalars.begin(), scalars.end());
@@ -191,6 +209,15 @@ std::string describe_shape(const plan::Layer& layer) {
                         [&](const plan::Parallel&) {
                           for (const plan::Layer& branch : layer.parts)
                             convolution(plan::geometry_of(branch));
+                        },
+                        [&](const plan::Chain&) {
+                          const std::vector<plan::View> outputs = computed_outputs(layer);
+                          for (const plan::Layer& part : layer.parts) {
+                            shape.integer("source", plan::index_among(outputs, part.input));
+                            convolution(plan::geometry_of(part));
+                          }
+                          for (const plan::View& output : layer.outputs)
+                            shape.integer("stored", plan::index_among(outputs, output));
                         },
                         [&](const plan::Separable& pair) {
                           convolution(pair.depthwise);

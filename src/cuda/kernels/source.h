@@ -14,8 +14,8 @@ namespace qfuse::cuda {
 /// come from the model, never names; the batch size and the pointers are run-time arguments.
 class KernelSource {
  public:
-  /// Starts with the layer's views and epilogue. The epilogues of a Parallel layer's branches
-  /// count as its first inner ones.
+  /// Starts with the layer's views and epilogue. The epilogues of the parts of a Parallel layer
+  /// or a Chain count as its first inner ones.
   explicit KernelSource(const plan::Layer& layer);
 
   KernelSource& integer(std::string_view name, std::int64_t value);
@@ -32,6 +32,9 @@ class KernelSource {
   /// calls.
   KernelSource& inner_epilogue(std::string_view name, const plan::Epilogue& epilogue, DType type);
 
+  /// A file that comes between the constants and the family's own.
+  KernelSource& header(std::string_view path);
+
   const std::string& constants() const { return text_; }
 
   /// The whole source, ending in the family's kernel.
@@ -42,13 +45,17 @@ class KernelSource {
   void define_branches(const plan::Layer& layer);
 
   std::string text_;
+  std::string headers_;
   std::int64_t scalars_ = 0;
 };
+
+/// kOutputs: the layer's outputs, and among them those that a Chain does not store.
+std::vector<plan::View> computed_outputs(const plan::Layer& layer);
 
 /// The most tables that one branch's epilogue has: kTableCount.
 std::int64_t most_tables(const plan::Layer& layer);
 
-/// Constants::inner_scalars of a Parallel layer; none for another.
+/// Constants::inner_scalars of a Parallel layer or a Chain; none for another.
 std::vector<float> branch_scalars(const plan::Layer& layer);
 
 /// All of a layer that its tactics and their times depend on: not its names or its constants'

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "core/format.h"
+#include "plan/overlap.h"
+#include "plan/walk.h"
 
 namespace qfuse::plan {
 
@@ -59,6 +61,22 @@ std::vector<std::string> joined(std::vector<std::string> first,
   for (const std::string& name : second)
     if (std::ranges::find(first, name) == first.end()) first.push_back(name);
   return first;
+}
+
+std::vector<std::string> heads_of(const std::vector<const Layer*>& layers) {
+  std::vector<std::string> heads;
+  for (const Layer* layer : layers)
+    for (const std::string& node : layer->nodes)
+      if (layer->name == node || layer->name.starts_with(node + " + ")) heads.push_back(node);
+  return heads;
+}
+
+bool writes_into(const Layer& writer, const Layer& user) {
+  bool found = false;
+  for_each_view(user, [&](const View& view) {
+    for (const View& output : writer.outputs) found = found || may_overlap(output, view);
+  });
+  return found;
 }
 
 }  // namespace qfuse::plan

@@ -74,4 +74,10 @@ class Survey {
 std::vector<std::string> joined(std::vector<std::string> first,
                                 const std::vector<std::string>& second);
 
+/// The nodes that the layers are named after, where a missed fusion is marked.
+std::vector<std::string> heads_of(const std::vector<const Layer*>& layers);
+
+/// Whether an output of `writer` may hold elements that `user` reads or writes.
+bool writes_into(const Layer& writer, const Layer& user);
+
 }  // namespace qfuse::plan

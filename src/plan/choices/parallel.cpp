@@ -4,24 +4,17 @@
 #include <iterator>
 #include <map>
 #include <set>
-#include <tuple>
 #include <utility>
 
 #include "core/format.h"
 #include "plan/branches.h"
 #include "plan/overlap.h"
-#include "plan/walk.h"
 
 namespace qfuse::plan {
 namespace {
 
 bool is_whole_convolution(const Layer& layer) {
   return std::holds_alternative<Convolution>(layer.operation) && !is_phase(layer);
-}
-
-bool same_elements(const View& a, const View& b) {
-  return std::tie(a.buffer, a.type, a.extent, a.stride, a.offset) ==
-         std::tie(b.buffer, b.type, b.extent, b.stride, b.offset);
 }
 
 /// Along an axis with one tap, the dilation has no effect.
@@ -76,14 +69,6 @@ std::optional<Obstacle> difference(const Layer& first, const Layer& second) {
   return std::nullopt;
 }
 
-bool writes_into(const Layer& writer, const Layer& user) {
-  bool found = false;
-  for_each_view(user, [&](const View& view) {
-    for (const View& output : writer.outputs) found = found || may_overlap(output, view);
-  });
-  return found;
-}
-
 /// The layers so far, in an order in which they can run. Each slot is a layer or a set of siblings.
 class Lineup {
  public:
@@ -132,15 +117,6 @@ class Lineup {
 
   const std::vector<Layer>& layers_;
 };
-
-/// The node that a layer is named after, where a missed merge is marked.
-std::vector<std::string> heads_of(const std::vector<const Layer*>& layers) {
-  std::vector<std::string> heads;
-  for (const Layer* layer : layers)
-    for (const std::string& node : layer->nodes)
-      if (layer->name == node || layer->name.starts_with(node + " + ")) heads.push_back(node);
-  return heads;
-}
 
 OptionalFusion describe_pair(const Layer& first, const Layer& second) {
   return {heads_of({&first, &second}),

@@ -2,73 +2,68 @@
 
 #include <utility>
 
-#include "cuda/kernels/hopper/schedule.h"
+#include "cuda/kernels/cost.h"
 #include "cuda/kernels/hopper/wgmma.h"
 #include "plan/branches.h"
 
 namespace qfuse::cuda {
-namespace {
 
-class PipelineTactic final : public Tactic {
- public:
-  PipelineTactic(std::string_view family, const plan::Layer& layer, const Target& target,
-                 const Schedule& schedule, std::shared_ptr<const Tiling> tiling)
-      : Tactic(family, schedule.name(*tiling), cuda::estimate_us(layer, target, schedule, *tiling)),
-        target_(target),
-        schedule_(schedule),
-        tiling_(std::move(tiling)) {}
+PipelineTactic::PipelineTactic(std::string_view family, std::string settings, double estimate_us,
+                               const Target& target, const Schedule& schedule,
+                               std::shared_ptr<const Tiling> tiling)
+    : Tactic(family, std::move(settings), estimate_us),
+      target_(target),
+      schedule_(schedule),
+      tiling_(std::move(tiling)) {}
 
-  /// Moments are closed sample by sample, in rising order.
-  bool can_run_backwards(const plan::Layer& layer) const override {
-    return !plan::gathers_moments(layer);
-  }
+bool PipelineTactic::can_run_backwards(const plan::Layer& layer) const {
+  // Moments are closed sample by sample, in rising order.
+  return !plan::gathers_moments(layer);
+}
 
-  std::string source(const plan::Layer& layer) const override {
-    KernelSource source = wgmma_source(layer, schedule_.tiles(layer));
-    source.integer("kGroups", plan::geometry_of(layer).groups)
-        .integer("kProductFilters", schedule_.product_filters)
-        .integer("kChunks", schedule_.chunks)
-        .integer("kTeams", schedule_.crew.teams)
-        .integer("kTeamGroups", schedule_.crew.groups)
-        .integer("kFragments", schedule_.crew.fragments)
-        .integer("kChunkBytes", schedule_.chunk_bytes)
-        .integer("kSummedLoads", schedule_.summed_loads)
-        .integer("kSlabTaps", schedule_.slab_taps)
-        .integer("kInputStages", schedule_.input_stages)
-        .integer("kWeightStages", schedule_.weight_stages)
-        .integer("kSplit", schedule_.split)
-        .integer("kMulticast", schedule_.multicast)
-        .integer("kSharedBytes", schedule_.shared_bytes)
-        .integer("kBlocksPerSm", schedule_.leaves_room ? 2 : 1);
-    tiling_->add_constants(source);
-    return source.include(family());
-  }
+KernelSource PipelineTactic::constants(const plan::Layer& layer, const plan::Layer& head) const {
+  KernelSource source = wgmma_source(layer, schedule_.tiles(head));
+  source.integer("kGroups", plan::geometry_of(layer).groups)
+      .integer("kProductFilters", schedule_.product_filters)
+      .integer("kChunks", schedule_.chunks)
+      .integer("kTeams", schedule_.crew.teams)
+      .integer("kTeamGroups", schedule_.crew.groups)
+      .integer("kFragments", schedule_.crew.fragments)
+      .integer("kChunkBytes", schedule_.chunk_bytes)
+      .integer("kSummedLoads", schedule_.summed_loads)
+      .integer("kSlabTaps", schedule_.slab_taps)
+      .integer("kInputStages", schedule_.input_stages)
+      .integer("kWeightStages", schedule_.weight_stages)
+      .integer("kSplit", schedule_.split)
+      .integer("kMulticast", schedule_.multicast)
+      .integer("kSharedBytes", schedule_.shared_bytes)
+      .integer("kBlocksPerSm", schedule_.leaves_room ? 2 : 1);
+  tiling_->add_constants(source);
+  return source;
+}
 
-  Constants pack(const plan::Layer& layer) const override {
-    Constants constants = schedule_.tiles(layer).pack_epilogue(layer, plan::geometry_of(layer));
-    constants.weights = pack_weights(layer, schedule_, tiling_->taps_per_load);
-    return constants;
-  }
+std::string PipelineTactic::source(const plan::Layer& layer) const {
+  return constants(layer, layer).include(family());
+}
 
-  Grid grid(const plan::Layer&, std::int64_t samples) const override {
-    return {.blocks = schedule_.workers(tiling_->count(samples), target_) * schedule_.split,
-            .filter_tiles = schedule_.filter_tiles,
-            .threads = schedule_.crew.threads(),
-            .shared_bytes = schedule_.shared_bytes,
-            .cluster = schedule_.split * schedule_.multicast};
-  }
+Constants PipelineTactic::pack(const plan::Layer& layer) const {
+  Constants constants = schedule_.tiles(layer).pack_epilogue(layer, plan::geometry_of(layer));
+  constants.weights = pack_weights(layer, schedule_, tiling_->taps_per_load);
+  return constants;
+}
 
-  std::optional<InputMap> input_map(const plan::Layer& layer, std::int64_t samples) const override {
-    return tiling_->map(samples, schedule_.chunk_bytes / size_of(layer.input.type));
-  }
+Grid PipelineTactic::grid(const plan::Layer&, std::int64_t samples) const {
+  return {.blocks = schedule_.workers(tiling_->count(samples), target_) * schedule_.split,
+          .filter_tiles = schedule_.filter_tiles,
+          .threads = schedule_.crew.threads(),
+          .shared_bytes = schedule_.shared_bytes,
+          .cluster = schedule_.split * schedule_.multicast};
+}
 
- private:
-  Target target_;
-  Schedule schedule_;
-  std::shared_ptr<const Tiling> tiling_;
-};
-
-}  // namespace
+std::optional<InputMap> PipelineTactic::input_map(const plan::Layer& layer,
+                                                  std::int64_t samples) const {
+  return tiling_->map(samples, schedule_.chunk_bytes / size_of(layer.input.type));
+}
 
 Verdict pipeline_applies(const plan::Layer& layer, const Target& target) {
   const auto& conv = plan::geometry_of(layer);
@@ -87,8 +82,12 @@ Tactics pipeline_tactics(std::string_view family, Tilings tilings, const plan::L
   for (const Crew& crew : crews())
     for (Tiling& each : tilings(layer, crew.tile_rows())) {
       const auto tiling = std::make_shared<const Tiling>(std::move(each));
-      for (const Schedule& schedule : schedules(layer, target, crew, *tiling))
-        found.push_back(std::make_shared<PipelineTactic>(family, layer, target, schedule, tiling));
+      for (const Schedule& schedule : schedules(layer, target, crew, *tiling)) {
+        const double cycles = estimate_cycles(layer, target, schedule, *tiling);
+        found.push_back(std::make_shared<PipelineTactic>(family, schedule.name(*tiling),
+                                                         cost::microseconds(layer, cycles), target,
+                                                         schedule, tiling));
+      }
     }
   return found;
 }

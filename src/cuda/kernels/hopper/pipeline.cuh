@@ -274,13 +274,11 @@ struct Pipeline {
   }
 };
 
-template <class Tiling>
-INLINE void run_pipeline(const Arguments& arguments) {
-  extern __shared__ __align__(1024) char memory[];
-  Pipeline<Tiling> pipeline{arguments,
-                            *reinterpret_cast<typename Pipeline<Tiling>::Shared*>(memory)};
+/// Gives each warp its role in a Pipeline, or in what extends one.
+template <class Block>
+INLINE void run_roles(Block& pipeline) {
   const int warp = warp_index();
-  if (warp == kConsumerWarps) prefetch_map(arguments.input_map);
+  if (warp == kConsumerWarps) prefetch_map(pipeline.arguments.input_map);
   pipeline.init_barriers(warp);
   if constexpr (kSplit * kMulticast > 1) sync_cluster_barriers();
   __syncthreads();
@@ -293,6 +291,14 @@ INLINE void run_pipeline(const Arguments& arguments) {
     else
       pipeline.load_weights();
   }
+}
+
+template <class Tiling>
+INLINE void run_pipeline(const Arguments& arguments) {
+  extern __shared__ __align__(1024) char memory[];
+  Pipeline<Tiling> pipeline{arguments,
+                            *reinterpret_cast<typename Pipeline<Tiling>::Shared*>(memory)};
+  run_roles(pipeline);
 }
 
 /// The first channel that a tile's load number `index` brings. kChunks loads cover the groups of

@@ -22,9 +22,11 @@ std::int64_t chunk_bytes_for(std::int64_t bytes) {
 
 /// Whether tiles of `width` over `columns` take few more than the `fewest` that narrow ones do.
 bool pads_little(std::int64_t columns, std::int64_t fewest, std::int64_t width) {
-  const bool divides_evenly =
-      width % 3 != 0 || round_up(columns, width) < round_up(columns, width / 3 * 4);
-  return divides_evenly && 3 * round_up(columns, width) <= 4 * fewest;
+  const std::int64_t padded = round_up(columns, width);
+  const bool divides_evenly = width % 5 == 0
+                                  ? padded < std::min(round_up(columns, 64), round_up(columns, 96))
+                                  : width % 3 != 0 || padded < round_up(columns, width / 3 * 4);
+  return divides_evenly && 3 * padded <= 4 * fewest;
 }
 
 /// The filters that 32 bytes of input serve, if no group reaches across such a block; else 0.
@@ -79,7 +81,7 @@ std::vector<Reduction> reductions(const plan::Layer& layer) {
   }
 
   std::vector<Reduction> found;
-  for (const std::int64_t width : {16, 32, 64, 96, 128, 192, 256}) {
+  for (const std::int64_t width : {16, 32, 64, 96, 128, 160, 192, 256}) {
     const std::int64_t columns = FilterTiles(layer, width).used_columns();
     if (!pads_little(columns, filters, width)) continue;
     std::int64_t bytes = 0;

@@ -24,8 +24,12 @@ std::int64_t registers_for(const plan::Layer& layer, const Schedule& schedule) {
 class StagePlanner {
  public:
   StagePlanner(const Tiling& tiling, std::int64_t rounds, std::int64_t fixed_bytes,
-               std::int64_t budget)
-      : tiling_(tiling), rounds_(rounds), fixed_bytes_(fixed_bytes), room_(budget - fixed_bytes) {}
+               std::int64_t budget, std::int64_t fewest_inputs)
+      : tiling_(tiling),
+        rounds_(rounds),
+        fixed_bytes_(fixed_bytes),
+        room_(budget - fixed_bytes),
+        fewest_inputs_(fewest_inputs) {}
 
   /// All of the filter tile's weights stay in shared memory.
   bool keep_weights(Schedule& schedule) const {
@@ -43,7 +47,7 @@ class StagePlanner {
     schedule.slab_taps = small_taps && tiling_.taps_per_load % 3 == 0 ? 3 : 1;
     const std::int64_t inputs_room =
         tiling_.taps_per_load > 1
-            ? std::min<std::int64_t>(2, rounds_ * schedule.loads) * stage_bytes(schedule)
+            ? std::min(fewest_inputs_, rounds_ * schedule.loads) * stage_bytes(schedule)
             : room_ / (stage_bytes(schedule) + schedule.slab_bytes()) * stage_bytes(schedule);
     schedule.weight_stages = std::min(
         {(room_ - inputs_room) / schedule.slab_bytes(), kMostStages, schedule.slabs(tiling_)});
@@ -61,14 +65,14 @@ class StagePlanner {
     schedule.input_stages = std::min((room_ - weight_bytes) / stage_bytes(schedule), wanted);
     schedule.shared_bytes =
         fixed_bytes_ + weight_bytes + schedule.input_stages * stage_bytes(schedule);
-    // A stage is released only once the next is in use, so one alone would deadlock.
-    return schedule.input_stages >= std::min<std::int64_t>(wanted, 2);
+    return schedule.input_stages >= std::min(wanted, fewest_inputs_);
   }
 
   const Tiling& tiling_;
   std::int64_t rounds_;
   std::int64_t fixed_bytes_;
   std::int64_t room_;
+  std::int64_t fewest_inputs_;
 };
 
 /// Tables, barriers and the sums that other blocks of a split send.
@@ -108,7 +112,7 @@ std::vector<Crew> crews() {
 }
 
 std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, const Crew& crew,
-                                const Tiling& tiling) {
+                                const Tiling& tiling, const Sequel& sequel) {
   const auto& conv = plan::geometry_of(layer);
   const std::int64_t tiles = tiling.count(layer.input.extent.batch);
   const std::int64_t table_bytes = table_bytes_per_filter(layer);
@@ -158,8 +162,12 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, 
         continue;
       if (sharing.multicast > tiles) continue;
 
-      const StagePlanner planner(tiling, rounds, fixed_bytes(schedule, table_bytes),
-                                 target.shared_bytes_per_block(sharing.share_of_sm));
+      // Within a tile, a stage is released only once the next is in use, so one alone would
+      // deadlock. A tile's only stage can be refilled during the sequel.
+      const StagePlanner planner(tiling, rounds,
+                                 fixed_bytes(schedule, table_bytes) + sequel.shared_bytes,
+                                 target.shared_bytes_per_block(sharing.share_of_sm),
+                                 sequel.shared_bytes > 0 && schedule.loads == 1 ? 1 : 2);
       if (!planner.keep_weights(schedule) && !planner.stream_weights(schedule)) continue;
       schedule.leaves_room = schedule.shared_bytes <= target.shared_bytes_per_block(2) &&
                              registers <= register_limit(2 * crew.threads());

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/math.h"
-#include "cuda/kernels/hopper/pipeline.h"
 #include "cuda/kernels/hopper/reduction.h"
+#include "cuda/kernels/hopper/tiling.h"
 
 namespace qfuse::cuda {
 
@@ -53,14 +53,22 @@ struct Schedule : Reduction {
   std::string name(const Tiling& tiling) const;
 };
 
+/// What else a block does with each tile, and needs for that: the links of a chain.
+struct Sequel {
+  std::int64_t shared_bytes = 0;
+  double product_cycles = 0;  ///< For 64 pixels.
+  double epilogue_cycles = 0;
+};
+
 /// The crews worth trying.
 std::vector<Crew> crews();
 
 /// The schedules with this crew and tiling that fit the target and are not plainly wasteful.
 std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target, const Crew& crew,
-                                const Tiling& tiling);
+                                const Tiling& tiling, const Sequel& sequel = {});
 
-double estimate_us(const plan::Layer& layer, const Target& target, const Schedule& schedule,
-                   const Tiling& tiling);
+/// Of the busiest multiprocessor.
+double estimate_cycles(const plan::Layer& layer, const Target& target, const Schedule& schedule,
+                       const Tiling& tiling, const Sequel& sequel = {});
 
 }  // namespace qfuse::cuda

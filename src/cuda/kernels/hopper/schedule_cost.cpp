@@ -28,8 +28,8 @@ double epilogue_instructions(const plan::Layer& layer, const FilterTiles& tiles)
 
 }  // namespace
 
-double estimate_us(const plan::Layer& layer, const Target& target, const Schedule& schedule,
-                   const Tiling& tiling) {
+double estimate_cycles(const plan::Layer& layer, const Target& target, const Schedule& schedule,
+                       const Tiling& tiling, const Sequel& sequel) {
   const Crew& crew = schedule.crew;
   const std::int64_t tiles = tiling.count(layer.input.extent.batch);
   const std::int64_t workers = schedule.workers(tiles, target);
@@ -46,8 +46,9 @@ double estimate_us(const plan::Layer& layer, const Target& target, const Schedul
   const double columns = real(schedule.product_filters);
   const double shared_memory = wgmmas * (16 + columns / 4) + input_bytes / 128 +
                                real(crew.tile_rows() * schedule.tile_filters) / 32;
-  const double products =
-      std::max(wgmmas * columns / 2, shared_memory) + 20 * real(schedule.slabs(tiling));
+  const double products = std::max(wgmmas * columns / 2, shared_memory) +
+                          20 * real(schedule.slabs(tiling)) +
+                          real(crew.groups) * sequel.product_cycles;
   const double weight_bytes = real(schedule.slabs(tiling) * schedule.slab_bytes()) /
                               (schedule.weights_stay(tiling) ? rounds : 1);
   const double active = real(std::min(blocks, target.multiprocessors));
@@ -64,7 +65,8 @@ double estimate_us(const plan::Layer& layer, const Target& target, const Schedul
   const double instructions = epilogue_instructions(layer, schedule.tiles(layer));
   const double epilogue = (real(crew.tile_rows() * schedule.tile_filters) * instructions / 128 +
                            60 * real(crew.groups)) /
-                          real(schedule.split);
+                              real(schedule.split) +
+                          real(crew.groups) * sequel.epilogue_cycles;
 
   const double teams = real(crew.teams) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
   const double latency = std::max(products, loading) + epilogue * (crew.groups > 1 ? 1.3 : 2) +
@@ -74,7 +76,7 @@ double estimate_us(const plan::Layer& layer, const Target& target, const Schedul
   if (schedule.split > 1) cycles += 700;
   if (schedule.multicast > 1) cycles += 300;
   if (!schedule.leaves_room) cycles += 500;
-  return cost::microseconds(layer, cycles);
+  return cycles;
 }
 
 }  // namespace qfuse::cuda

@@ -4,10 +4,9 @@
 #include "plan/branches.h"
 
 namespace qfuse::cuda {
-namespace {
 
-/// The instruction names every accumulator register, which no template can spell.
-std::string wgmma_function(DType type, std::int64_t width) {
+std::string wgmma_function(DType type, std::int64_t width, Pixels pixels) {
+  const bool in_registers = pixels == Pixels::in_registers;
   const bool codes = is_integer_code(type);
   const std::int64_t count = width / 2;
   std::string registers;
@@ -23,19 +22,21 @@ std::string wgmma_function(DType type, std::int64_t width) {
                                  : type == DType::f16    ? "k16.f32.f16.f16"
                                  : type == DType::bf16   ? "k16.f32.bf16.bf16"
                                                          : "k8.f32.tf32.tf32";
-  const std::string_view signs_and_transposes = codes           ? ""
-                                                : is_half(type) ? ", 1, 1, 0, 0"
-                                                                : ", 1, 1";
+  const std::string_view transposes = !is_half(type) ? "" : in_registers ? ", 0" : ", 0, 0";
+  const std::int64_t filters = count + (in_registers ? 4 : 1);
+  const std::string left =
+      in_registers ? formatted("{{%{},%{},%{},%{}}}", count, count + 1, count + 2, count + 3)
+                   : formatted("%{}", count);
   return formatted(
-      "INLINE void wgmma({}* sums, u64 pixels, u64 filters, int accumulate) {{\n"
+      "INLINE void wgmma({}* sums, {} pixels, u64 filters, int accumulate) {{\n"
       "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
-      "      \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p{};}}\"\n"
-      "      : {} : \"l\"(pixels), \"l\"(filters), \"r\"(accumulate));\n}}\n",
-      codes ? "int" : "float", count + 2, width, types, registers, count, count + 1,
-      signs_and_transposes, operands);
+      "      \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, p{}{};}}\"\n"
+      "      : {} : {}, \"l\"(filters), \"r\"(accumulate));\n}}\n",
+      codes ? "int" : "float", in_registers ? "const unsigned*" : "u64", filters + 1, width, types,
+      registers, left, filters, codes ? "" : ", 1, 1", transposes, operands,
+      in_registers ? R"("r"(pixels[0]), "r"(pixels[1]), "r"(pixels[2]), "r"(pixels[3]))"
+                   : R"("l"(pixels))");
 }
-
-}  // namespace
 
 Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
   const auto& conv = plan::geometry_of(layer);
@@ -48,7 +49,7 @@ Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
   if (!target.tensor_cores)
     return Verdict::no("needs tensor cores, which --no-tensor-cores forbids")
         .unless("leave out --no-tensor-cores");
-  for (const plan::Layer& branch : plan::branches_of(layer))
+  for (const plan::Layer& branch : plan::members_of(layer))
     if (Verdict verdict = weights_apply(plan::geometry_of(branch)); !verdict) return verdict;
   return Verdict::yes();
 }
@@ -56,7 +57,7 @@ Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
 KernelSource wgmma_source(const plan::Layer& layer, const FilterTiles& tiles) {
   const auto& conv = plan::geometry_of(layer);
   return tiles.source(layer, conv)
-      .function(wgmma_function(conv.operand_type, tiles.product_width()));
+      .function(wgmma_function(conv.operand_type, tiles.product_width(), Pixels::in_shared_memory));
 }
 
 }  // namespace qfuse::cuda

@@ -12,7 +12,18 @@ bool input_is_matrix(const plan::Window& window) {
   return window == plan::Window{.input = window.input, .output = window.input};
 }
 
-std::vector<Tiling> tilings(const plan::Layer& layer, std::int64_t rows) {
+Verdict applies(const plan::Layer& layer, const Target& target) {
+  if (Verdict verdict = pipeline_applies(layer, target); !verdict) return verdict;
+  return im2col_applies(plan::geometry_of(layer).window);
+}
+
+Tactics tactics(const plan::Layer& layer, const Target& target) {
+  return pipeline_tactics(kImplicitGemm.name, gathered_tilings, layer, target);
+}
+
+}  // namespace
+
+std::vector<Tiling> gathered_tilings(const plan::Layer& layer, std::int64_t rows) {
   const plan::Window window = plan::geometry_of(layer).window;
   return {{.load_rows = rows,
            .taps_per_load = 1,
@@ -34,17 +45,6 @@ std::vector<Tiling> tilings(const plan::Layer& layer, std::int64_t rows) {
                      .flag("kHasDepth", has_depth(window));
                }}};
 }
-
-Verdict applies(const plan::Layer& layer, const Target& target) {
-  if (Verdict verdict = pipeline_applies(layer, target); !verdict) return verdict;
-  return im2col_applies(plan::geometry_of(layer).window);
-}
-
-Tactics tactics(const plan::Layer& layer, const Target& target) {
-  return pipeline_tactics(kImplicitGemm.name, tilings, layer, target);
-}
-
-}  // namespace
 
 const Family kImplicitGemm{"implicit_gemm", applies, tactics};
 

@@ -122,14 +122,6 @@ void add_patches(std::vector<Tiling>& found, const plan::View& input, const plan
        .add_constants = constants(window, pitch * height, pitch, height, width / 8)});
 }
 
-std::vector<Tiling> tilings(const plan::Layer& layer, std::int64_t rows) {
-  const Geometry geometry = tiled_geometry(layer);
-  std::vector<Tiling> found;
-  add_strips(found, geometry.input, geometry.window, rows);
-  add_patches(found, geometry.input, geometry.window, rows);
-  return found;
-}
-
 Verdict applies(const plan::Layer& layer, const Target& target) {
   if (Verdict verdict = pipeline_applies(layer, target); !verdict) return verdict;
   const plan::Window window = tiled_geometry(layer).window;
@@ -142,10 +134,18 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
-  return pipeline_tactics(kWindow.name, tilings, layer, target);
+  return pipeline_tactics(kWindow.name, window_tilings, layer, target);
 }
 
 }  // namespace
+
+std::vector<Tiling> window_tilings(const plan::Layer& layer, std::int64_t rows) {
+  const Geometry geometry = tiled_geometry(layer);
+  std::vector<Tiling> found;
+  add_strips(found, geometry.input, geometry.window, rows);
+  add_patches(found, geometry.input, geometry.window, rows);
+  return found;
+}
 
 const Family kWindow{"window", applies, tactics};
 

@@ -1,0 +1,169 @@
+#include "plan/choices/chain.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "core/elements.h"
+#include "core/format.h"
+#include "plan/branches.h"
+#include "plan/overlap.h"
+
+namespace qfuse::plan {
+namespace {
+
+constexpr std::size_t kMostChained = 3;
+/// A link's weights stay in shared memory, beside those of the others.
+constexpr std::int64_t kMostLinkBytes = 128 << 10;
+/// Bounds the search for a position.
+constexpr std::size_t kFarthestLink = 8;
+
+/// Positions in the plan, in rising order.
+using Members = std::span<const std::size_t>;
+
+bool can_be_chained(const Layer& layer) {
+  if (!std::holds_alternative<Convolution>(layer.operation) && !is_parallel(layer)) return false;
+  const Convolution& conv = geometry_of(layer);
+  const bool is_depthwise = conv.groups > 1 && conv.channels_per_group() == 1;
+  return !is_depthwise && !is_phase(layer) && !conv.max_pool && !conv.gathers_moments &&
+         layer.input.type == conv.operand_type && conv.operand_type != DType::f32 &&
+         (!is_parallel(layer) || is_per_pixel(conv));
+}
+
+bool is_small_and_per_pixel(const Layer& layer) {
+  std::int64_t bytes = 0;
+  for (const Layer& branch : branches_of(layer))
+    bytes += std::ssize(geometry_of(branch).weights.bytes());
+  return is_per_pixel(geometry_of(layer)) && bytes <= kMostLinkBytes;
+}
+
+/// Whether `link` reads one whole output of the members, and nothing else that they write.
+bool continues(const Plan& plan, Members members, const Layer& link) {
+  const DType type = plan.layers[members.front()].input.type;
+  if (link.input.type != type && !(is_integer_code(link.input.type) && is_integer_code(type)))
+    return false;
+  bool has_source = false;
+  for (const std::size_t member : members)
+    for (const View& output : plan.layers[member].outputs) {
+      has_source = has_source || same_elements(output, link.input);
+      for (const View& operand : link.operands)
+        if (may_overlap(output, operand)) return false;
+    }
+  return has_source;
+}
+
+/// The member in whose place all can run, without passing a layer that needs or feeds one.
+std::optional<std::size_t> common_position(const Plan& plan, Members members) {
+  const auto can_move = [&](std::size_t from, std::size_t to) {
+    for (std::size_t other = std::min(from, to) + 1; other < std::max(from, to); ++other)
+      if (!std::ranges::binary_search(members, other) &&
+          writes_into(plan.layers[std::min(from, other)], plan.layers[std::max(from, other)]))
+        return false;
+    return true;
+  };
+  for (const std::size_t position : members)
+    if (std::ranges::all_of(members, [&](std::size_t from) { return can_move(from, position); }))
+      return position;
+  return std::nullopt;
+}
+
+std::vector<std::size_t> longest_chain_from(const Plan& plan, std::size_t first) {
+  std::vector<std::size_t> members{first};
+  const std::size_t end = std::min(plan.layers.size(), first + kFarthestLink + 1);
+  for (std::size_t next = first + 1; next < end && members.size() < kMostChained; ++next) {
+    const Layer& link = plan.layers[next];
+    if (!can_be_chained(link) || !is_small_and_per_pixel(link) || !continues(plan, members, link))
+      continue;
+    members.push_back(next);
+    if (!common_position(plan, members)) members.pop_back();
+  }
+  return members;
+}
+
+/// Nothing if one of the members reads from before the first.
+std::optional<Layer> as_one_layer(const Survey& survey, Members members) {
+  const Plan& plan = survey.plan;
+  std::vector<Layer> layers{plan.layers[members.front()]};
+  if (members.size() == 1) return layers.front();
+  for (std::size_t i = 1; i < members.size(); ++i) {
+    layers.push_back(plan.layers[members[i]]);
+    if (!continues(plan, members.first(i), layers.back())) return std::nullopt;
+  }
+  Layer chain = in_chain(layers);
+  const auto is_member = [&](std::size_t layer) {
+    return std::ranges::binary_search(members, layer);
+  };
+  std::erase_if(chain.outputs, [&](const View& output) {
+    const std::vector<std::size_t>& readers = survey.traffic[output.buffer].readers;
+    return plan.buffers[output.buffer].role == Buffer::Role::arena && !readers.empty() &&
+           std::ranges::all_of(readers, is_member) &&
+           index_among(layers.back().outputs, output) < 0;
+  });
+  return chain;
+}
+
+/// Bit i of `joints` says whether members i and i + 1 share a layer.
+std::optional<Form> form_with(const Survey& survey, Members members, unsigned joints) {
+  Form form;
+  for (std::size_t first = 0, last = 0; last < members.size(); ++last) {
+    if ((joints >> last & 1U) != 0) {
+      form.fusions.push_back(last);
+      continue;
+    }
+    std::optional<Layer> layer = as_one_layer(survey, members.subspan(first, last + 1 - first));
+    if (!layer) return std::nullopt;
+    form.layers.push_back(*std::move(layer));
+    first = last + 1;
+  }
+  return form;
+}
+
+Choice choice_among(const Survey& survey, const std::vector<std::size_t>& members) {
+  const Plan& plan = survey.plan;
+  Choice choice{.layers = members, .position = common_position(plan, members).value()};
+  for (std::size_t i = 1; i < members.size(); ++i) {
+    const Layer& before = plan.layers[members[i - 1]];
+    const Layer& link = plan.layers[members[i]];
+    choice.fusions.push_back({heads_of({&branches_of(link).front()}),
+                              formatted("'{}' is not chained to '{}'", link.name, before.name),
+                              formatted("'{}' is chained to '{}'", link.name, before.name)});
+  }
+  for (unsigned joints = 0; joints < 1U << choice.fusions.size(); ++joints)
+    if (std::optional<Form> form = form_with(survey, members, joints))
+      choice.forms.push_back(*std::move(form));
+  return choice;
+}
+
+}  // namespace
+
+Layer in_chain(const std::vector<Layer>& layers) {
+  Layer chain{.operation = Chain{}, .input = layers.front().input};
+  for (const Layer& layer : layers) {
+    chain.name += (chain.parts.empty() ? "" : " + ") + layer.name;
+    chain.nodes = joined(std::move(chain.nodes), layer.nodes);
+    chain.operands.insert(chain.operands.end(), layer.operands.begin(), layer.operands.end());
+    chain.outputs.insert(chain.outputs.end(), layer.outputs.begin(), layer.outputs.end());
+    std::ranges::copy(branches_of(layer), std::back_inserter(chain.parts));
+  }
+  return chain;
+}
+
+std::vector<Choice> chain_choices(const Survey& survey) {
+  std::vector<Choice> choices;
+  for (std::size_t first = 0; first < survey.plan.layers.size(); ++first) {
+    if (!can_be_chained(survey.plan.layers[first])) continue;
+    const std::vector<std::size_t> members = longest_chain_from(survey.plan, first);
+    if (members.size() == 1) continue;
+    Choice choice = choice_among(survey, members);
+    if (survey.options.allows(fusion::kChain))
+      choices.push_back(std::move(choice));
+    else
+      for (const OptionalFusion& each : choice.fusions)
+        survey.decline_disabled(each, fusion::kChain);
+    // The layers between the members must stay where they are.
+    first = members.back();
+  }
+  return choices;
+}
+
+}  // namespace qfuse::plan
