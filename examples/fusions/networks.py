@@ -147,6 +147,17 @@ class Pyramid(nn.Module):
         return self.next(torch.cat([x, y, self.pool(y)], dim=1))
 
 
+class Bottleneck(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.spread = nn.Conv2d(16, 16, 3, padding=1)
+        self.expand = nn.Conv2d(16, 64, 1)
+        self.reduce = nn.Conv2d(64, 16, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.reduce(self.expand(self.spread(x).relu()).relu())
+
+
 # By the name of its files: each network and the shape of one sample.
 EXAMPLES: dict[str, tuple[type[nn.Module], tuple[int, ...]]] = {
     "activation": (Activation, (16, 56, 56)),
@@ -161,4 +172,5 @@ EXAMPLES: dict[str, tuple[type[nn.Module], tuple[int, ...]]] = {
     "separable": (Separable, (32, 112, 112)),
     "excitation": (Excitation, (16, 14, 14)),
     "parallel": (Parallel, (16, 56, 56)),
+    "bottleneck": (Bottleneck, (16, 56, 56)),
 }

@@ -299,14 +299,12 @@ TEST(Separable, CheckFindsAFaultInTheFusedLayerOrInAPart) {
 }
 
 /// A 3x3 convolution, a 1x1 with a residual, and another 1x1.
-Lowered bottleneck(const Variant& variant, std::int64_t width = 16) {
+Lowered bottleneck(const Variant& variant, std::int64_t filters = 7) {
   Network n(variant);
   const ValueId x = n.codes("xq", n.batched_input("x", DType::f32, variant.input));
   const ValueId spread = n.relu("relu", n.conv("spread", x, int8_3x3(6)));
-  const ValueId skip = n.batched_input("z", DType::f32, {2, width, 9, 8});
-  const ValueId sum =
-      n.add("add", n.one_by_one("expand", spread, {.filters = width}), n.relu("skip", skip));
-  return n.finish(n.one_by_one("reduce", sum, {.filters = 7}), true);
+  const ValueId sum = n.add("add", n.one_by_one("expand", spread, {.filters = 12}), x);
+  return n.finish(n.one_by_one("reduce", sum, {.filters = filters}), true);
 }
 
 TEST(Chain, StoresOnlyWhatIsNeededOutsideAndPassesCheck) {
