@@ -129,6 +129,20 @@ def test_a_refused_separable_pair_names_what_would_let_it_fuse(explain):
     assert "separable" in [layer["kind"] for layer in explain(model, *HOPPER, "--fp16")["layers"]]
 
 
+def test_a_missed_chain_says_why(explain):
+    def block(filters, residual):
+        m = Model(256)
+        inner = m.pair("inner", m.conv("first", "x", (256, 256, 1, 1)))
+        y = m.conv("second", inner, (filters, 256, 1, 1), pairs=["weights"])
+        if residual:
+            m.node("Add", "y", y, inner)
+        return explain(m, *HOPPER)
+
+    missed = "'second' is not chained to 'first': "
+    assert remedy_for(block(1024, False), missed + "its weights exceed 128 KiB").startswith("none")
+    assert "take the residual" in remedy_for(block(256, True), missed + "its residual")
+
+
 @pytest.mark.parametrize(("channels", "remedy"), [(3, "use an sm_90 GPU"), (16, "none")])
 def test_another_gpu_is_the_remedy_only_where_it_fuses_the_pool(explain, channels, remedy):
     model = Model(channels)

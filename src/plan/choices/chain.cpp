@@ -30,26 +30,33 @@ bool can_be_chained(const Layer& layer) {
          (!is_parallel(layer) || is_per_pixel(conv));
 }
 
-bool is_small_and_per_pixel(const Layer& layer) {
+std::int64_t weight_bytes(const Layer& layer) {
   std::int64_t bytes = 0;
   for (const Layer& branch : branches_of(layer))
     bytes += std::ssize(geometry_of(branch).weights.bytes());
-  return is_per_pixel(geometry_of(layer)) && bytes <= kMostLinkBytes;
+  return bytes;
 }
 
-/// Whether `link` reads one whole output of the members, and nothing else that they write.
-bool continues(const Plan& plan, Members members, const Layer& link) {
-  const DType type = plan.layers[members.front()].input.type;
-  if (link.input.type != type && !(is_integer_code(link.input.type) && is_integer_code(type)))
-    return false;
-  bool has_source = false;
+/// The member of which `link` reads one whole output.
+const Layer* source_of(const Plan& plan, Members members, const Layer& link) {
   for (const std::size_t member : members)
-    for (const View& output : plan.layers[member].outputs) {
-      has_source = has_source || same_elements(output, link.input);
+    for (const View& output : plan.layers[member].outputs)
+      if (same_elements(output, link.input)) return &plan.layers[member];
+  return nullptr;
+}
+
+bool has_operand_among(const Plan& plan, Members members, const Layer& link) {
+  for (const std::size_t member : members)
+    for (const View& output : plan.layers[member].outputs)
       for (const View& operand : link.operands)
-        if (may_overlap(output, operand)) return false;
-    }
-  return has_source;
+        if (may_overlap(output, operand)) return true;
+  return false;
+}
+
+OptionalFusion joint_of(const Layer& before, const Layer& link) {
+  return {heads_of({&branches_of(link).front()}),
+          formatted("'{}' is not chained to '{}'", link.name, before.name),
+          formatted("'{}' is chained to '{}'", link.name, before.name)};
 }
 
 /// The member in whose place all can run, without passing a layer that needs or feeds one.
@@ -67,16 +74,38 @@ std::optional<std::size_t> common_position(const Plan& plan, Members members) {
   return std::nullopt;
 }
 
-std::vector<std::size_t> longest_chain_from(const Plan& plan, std::size_t first) {
+/// `members` and the layer at `next`, if that is a 1x1 convolution that continues them.
+std::optional<std::vector<std::size_t>> extended(const Survey& survey,
+                                                 std::vector<std::size_t> members,
+                                                 std::size_t next) {
+  const Plan& plan = survey.plan;
+  const Layer& link = plan.layers[next];
+  if (!can_be_chained(link) || !is_per_pixel(geometry_of(link))) return std::nullopt;
+  const Layer* source = source_of(plan, members, link);
+  if (source == nullptr) return std::nullopt;
+
+  const OptionalFusion joint = joint_of(*source, link);
+  const DType type = source->input.type;
+  if (link.input.type != type && !(is_integer_code(link.input.type) && is_integer_code(type)))
+    return survey.decline(joint, "they multiply different types", "quantize both in one format");
+  if (weight_bytes(link) > kMostLinkBytes)
+    return survey.decline(joint, formatted("its weights exceed {} KiB", kMostLinkBytes >> 10),
+                          "none: a layer this wide loses little to a launch of its own");
+  if (has_operand_among(plan, members, link))
+    return survey.decline(joint, "its residual is computed inside the chain",
+                          "take the residual from before the first convolution");
+  members.push_back(next);
+  if (!common_position(plan, members))
+    return survey.decline(joint, "another layer has to run between them",
+                          "take its residual from before the first convolution");
+  return members;
+}
+
+std::vector<std::size_t> longest_chain_from(const Survey& survey, std::size_t first) {
   std::vector<std::size_t> members{first};
-  const std::size_t end = std::min(plan.layers.size(), first + kFarthestLink + 1);
-  for (std::size_t next = first + 1; next < end && members.size() < kMostChained; ++next) {
-    const Layer& link = plan.layers[next];
-    if (!can_be_chained(link) || !is_small_and_per_pixel(link) || !continues(plan, members, link))
-      continue;
-    members.push_back(next);
-    if (!common_position(plan, members)) members.pop_back();
-  }
+  const std::size_t end = std::min(survey.plan.layers.size(), first + kFarthestLink + 1);
+  for (std::size_t next = first + 1; next < end && members.size() < kMostChained; ++next)
+    if (auto longer = extended(survey, members, next)) members = *std::move(longer);
   return members;
 }
 
@@ -87,7 +116,7 @@ std::optional<Layer> as_one_layer(const Survey& survey, Members members) {
   if (members.size() == 1) return layers.front();
   for (std::size_t i = 1; i < members.size(); ++i) {
     layers.push_back(plan.layers[members[i]]);
-    if (!continues(plan, members.first(i), layers.back())) return std::nullopt;
+    if (source_of(plan, members.first(i), layers.back()) == nullptr) return std::nullopt;
   }
   Layer chain = in_chain(layers);
   const auto is_member = [&](std::size_t layer) {
@@ -121,13 +150,8 @@ std::optional<Form> form_with(const Survey& survey, Members members, unsigned jo
 Choice choice_among(const Survey& survey, const std::vector<std::size_t>& members) {
   const Plan& plan = survey.plan;
   Choice choice{.layers = members, .position = common_position(plan, members).value()};
-  for (std::size_t i = 1; i < members.size(); ++i) {
-    const Layer& before = plan.layers[members[i - 1]];
-    const Layer& link = plan.layers[members[i]];
-    choice.fusions.push_back({heads_of({&branches_of(link).front()}),
-                              formatted("'{}' is not chained to '{}'", link.name, before.name),
-                              formatted("'{}' is chained to '{}'", link.name, before.name)});
-  }
+  for (std::size_t i = 1; i < members.size(); ++i)
+    choice.fusions.push_back(joint_of(plan.layers[members[i - 1]], plan.layers[members[i]]));
   for (unsigned joints = 0; joints < 1U << choice.fusions.size(); ++joints)
     if (std::optional<Form> form = form_with(survey, members, joints))
       choice.forms.push_back(*std::move(form));
@@ -152,7 +176,7 @@ std::vector<Choice> chain_choices(const Survey& survey) {
   std::vector<Choice> choices;
   for (std::size_t first = 0; first < survey.plan.layers.size(); ++first) {
     if (!can_be_chained(survey.plan.layers[first])) continue;
-    const std::vector<std::size_t> members = longest_chain_from(survey.plan, first);
+    const std::vector<std::size_t> members = longest_chain_from(survey, first);
     if (members.size() == 1) continue;
     Choice choice = choice_among(survey, members);
     if (survey.options.allows(fusion::kChain))
