@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <random>
+#include <set>
 
 #include "core/elements.h"
 #include "core/math.h"
@@ -56,10 +57,10 @@ class Playground {
       device_.fill(buffer.memory.get(), buffer.bytes, random_pattern(buffer.type).bytes());
   }
 
-  void run(const LoadedLayer& kernel) const {
+  void run(const LoadedLayer& kernel, Direction direction = Direction::forwards) const {
     const Device::Scope scope = device_.use();
-    const KernelCall call =
-        kernel.call(samples_, [&](plan::BufferId id) { return buffers_.at(id).memory.get(); });
+    const KernelCall call = kernel.call(
+        samples_, [&](plan::BufferId id) { return buffers_.at(id).memory.get(); }, direction);
     launch_all({&call, 1}, Overlap::none, nullptr);
     check(driver().cuStreamSynchronize(nullptr), "running a kernel");
   }
@@ -170,12 +171,15 @@ std::optional<std::string> Referee::find_fault(const Toolchain& toolchain, const
   std::vector<std::vector<double>> expected;
   for (const plan::View& output : outputs) expected.push_back(playground.read(output));
 
-  playground.reset();
-  playground.run(kernel);
   const bool exact = std::ranges::all_of(plain_layers_, is_exact);
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    if (auto fault = compare(playground.read(outputs[i]), expected[i], outputs[i].type, exact))
-      return fault;
+  for (const Direction direction :
+       std::set{Direction::forwards, kernel.direction_after(Direction::forwards)}) {
+    playground.reset();
+    playground.run(kernel, direction);
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      if (auto fault = compare(playground.read(outputs[i]), expected[i], outputs[i].type, exact))
+        return fault;
+  }
   return std::nullopt;
 }
 
