@@ -82,12 +82,7 @@ class Rehearsal {
     }
   }
 
-  /// A line for each layer, with its tactic's name.
-  std::string record() const {
-    std::string lines;
-    for (const auto& tactic : tactics_) lines += tactic->name() + '\n';
-    return lines;
-  }
+  const Tactics& tactics() const { return tactics_; }
 
  private:
   std::shared_ptr<const LoadedLayer> load(std::size_t layer,
@@ -109,23 +104,45 @@ class Rehearsal {
   Tactics tactics_;
 };
 
+/// A cache can know a layer's standings and have lost their cubins.
+void compile_challengers(const Toolchain& toolchain, const plan::Plan& plan,
+                         std::vector<Group>& groups) {
+  const auto source_of = [&](const Group& group, const Standing& challenger) {
+    return challenger.tactic->source(plan.layers[group.layers.front()]);
+  };
+  std::vector<std::string> sources;
+  for (const Group& group : groups)
+    for (const Standing& challenger : group.challengers)
+      sources.push_back(source_of(group, challenger));
+  const auto faults = compile_missing(sources, toolchain.target, *toolchain.cache, nullptr);
+  for (Group& group : groups)
+    std::erase_if(group.challengers, [&](const Standing& challenger) {
+      return faults.contains(cubin_key(source_of(group, challenger), toolchain.target));
+    });
+}
+
+/// A line for each layer, with its tactic's name.
 std::string find_record(const Toolchain& toolchain, const Device& device, const plan::Plan& plan,
                         const std::vector<Choice>& choices, const std::string& key) {
   Cache& cache = *toolchain.cache;
   if (auto record = cache.find(key)) return *std::move(record);
+  std::vector<Group> groups = find_groups(choices);
+  if (groups.empty()) return "";
+  compile_challengers(toolchain, plan, groups);
   const FolderLock turn = cache.lock();
   if (auto record = cache.find(key)) return *std::move(record);
 
   Rehearsal rehearsal(toolchain, device, plan, choices);
-  const std::vector<Group> groups = find_groups(choices);
   int done = 0;
   for (const Group& group : groups) {
     rehearsal.challenge(group);
     if (toolchain.progress)
       toolchain.progress("timing the network", ++done, static_cast<int>(groups.size()));
   }
-  cache.store(key, rehearsal.record());
-  return rehearsal.record();
+  std::string record;
+  for (const auto& tactic : rehearsal.tactics()) record += tactic->name() + '\n';
+  cache.store(key, record);
+  return record;
 }
 
 }  // namespace
@@ -137,6 +154,7 @@ plan::KernelArchive rehearse(const Toolchain& toolchain, const Device& device,
   for (const Choice& choice : choices) description += choice.key + '\n';
   const std::string key = Cache::key(description, "network");
   const std::string record = find_record(toolchain, device, plan, choices, key);
+  if (record.empty()) return {};
 
   std::istringstream lines(record);
   for (Choice& choice : choices) {

@@ -12,8 +12,8 @@ from tests.dialects.sketch import Sketch
 def kernels(mocked):
     g = Sketch()
     x = g.input(1, 32, 16, 16)
-    for side in [3, 1] * 3:
-        x = g.conv(g.pair(x), 32, 32, side, side)
+    for height in [3, 1] * 3:
+        x = g.conv(g.pair(x), 32, 32, height, 3)
     g.save("chain.onnx", x)
 
     def of(model, **settings):
