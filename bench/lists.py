@@ -79,13 +79,14 @@ class Model:
 class GpuNetwork(Model):
     flags: tuple[str, ...]
     floor_us: float
-    target_us: float
+    target_us: float | None
 
     @classmethod
     def parse(cls, words: list[str]) -> Self:
         workload, batch, flags, floor, target = _columns(words, "workload batch flags floor target")
         flag_list = () if flags == "-" else tuple(flags.split(","))
-        return cls(workload, _positive(batch), flag_list, float(floor), float(target))
+        target_us = None if target == "-" else float(target)
+        return cls(workload, _positive(batch), flag_list, float(floor), target_us)
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -18,30 +18,37 @@ from bench.suites.common import Settings, add_peer
 Result = dict[str, Any]
 
 
+class Speedup(NamedTuple):
+    """What the rows whose names start with one of `rows` must gain on cuDNN."""
+
+    rows: tuple[str, ...]
+    mean: float
+    least: float | None = None
+
+
 class Precision(NamedTuple):
     element_bytes: int
     operations_per_us: float
-    least_mean_speedup: float
-    least_speedup: float | None = None
+    speedups: Sequence[Speedup]
     least_depthwise_speedup: float | None = None
-    speedup_rows: tuple[str, ...] = ("rn50", "c3")
     most_of_int8s_time: float | None = None
 
 
 # The ceilings of an H100 SXM: a copy, and the best matrix product or convolution in each type.
 _BYTES_PER_US = 3.03e6
+_RESNET_AND_YOLO = ("rn50", "c3")
+_DENSE = (*_RESNET_AND_YOLO, "conv3d", "r21d", "pw")
 PRECISIONS = {
     "int8": Precision(
-        1, 1500e6, least_mean_speedup=1.15, least_speedup=0.9, least_depthwise_speedup=1.7
-    ),
-    "fp8": Precision(
         1,
         1500e6,
-        least_mean_speedup=1.15,
-        speedup_rows=("rn50", "c3", "conv3d"),
-        most_of_int8s_time=1.1,
+        [Speedup(_RESNET_AND_YOLO, 1.15, 0.9), Speedup(_DENSE, 1.4, 0.97)],
+        least_depthwise_speedup=1.7,
     ),
-    "fp16": Precision(2, 770e6, least_mean_speedup=1.0, least_depthwise_speedup=1.0),
+    "fp8": Precision(
+        1, 1500e6, [Speedup((*_RESNET_AND_YOLO, "conv3d"), 1.15)], most_of_int8s_time=1.1
+    ),
+    "fp16": Precision(2, 770e6, [Speedup(_RESNET_AND_YOLO, 1.0)], least_depthwise_speedup=1.0),
 }
 
 _DEPTHWISE_ROWS = re.compile("dw_")
@@ -200,24 +207,19 @@ def _time_qfuse(names: list[str], precision: str, settings: Settings) -> Iterato
             yield {"error": str(error)}
 
 
-def _speedup_targets(precision: str, rows: list[Row]) -> Iterator[Target]:
-    limits = PRECISIONS[precision]
+def _speedup_targets(precision: str, wanted: Speedup, rows: list[Row]) -> Iterator[Target]:
     speedups = [
         row.speedup
         for row in rows
-        if row.name.partition("_")[0] in limits.speedup_rows and "||" not in row.name
+        if row.name.partition("_")[0] in wanted.rows and "||" not in row.name
     ]
     if not speedups:
         return
-    what = f"{precision} speed-up on {len(speedups)} {'/'.join(limits.speedup_rows)} rows"
-    yield Target(
-        f"{what}, geometric mean", geometric_mean(speedups), ">=", limits.least_mean_speedup
-    )
-    if limits.least_speedup:
+    what = f"{precision} speed-up on {len(speedups)} {'/'.join(wanted.rows)} rows"
+    yield Target(f"{what}, geometric mean", geometric_mean(speedups), ">=", wanted.mean)
+    if wanted.least:
         measured = if_all_measured(speedups)
-        yield Target(
-            f"{what}, least", min(measured) if measured else None, ">=", limits.least_speedup
-        )
+        yield Target(f"{what}, least", min(measured) if measured else None, ">=", wanted.least)
 
 
 def run(layers: list[Layer], settings: Settings, report: Report) -> None:
@@ -250,5 +252,6 @@ def run(layers: list[Layer], settings: Settings, report: Report) -> None:
         table = [rows[case] for case in cases[precision]]
         report.mean(f"geometric mean {precision}", table)
         if settings.with_peers and not settings.restrictions:
-            for target in _speedup_targets(precision, table):
-                report.target(target)
+            for wanted in PRECISIONS[precision].speedups:
+                for target in _speedup_targets(precision, wanted, table):
+                    report.target(target)

@@ -194,8 +194,8 @@ def test_fp8_is_held_to_int8_and_to_cudnns_fp8(tmp_path, monkeypatch):
         ("conv3d_64 fp8", 46, pytest.approx(22)),
         ("dw_56_144 fp8", 30, pytest.approx(22)),
     ]
-    (mean,) = suite["targets"]
-    assert (mean["figure"], mean["limit"]) == (pytest.approx(2), 1.15)
+    targets = [(target["figure"], target["limit"]) for target in suite["targets"]]
+    assert targets == [(pytest.approx(3), 1.4), (3, 0.97), (pytest.approx(2), 1.15)]
 
 
 @pytest.mark.usefixtures("layer_program")
