@@ -16,7 +16,7 @@ class Activation(nn.Module):
         super().__init__()
         self.conv = nn.Conv2d(16, 16, 1, bias=False)
         self.norm = nn.BatchNorm2d(16)
-        self.next = nn.Conv2d(16, 16, 1)
+        self.next = nn.Conv2d(16, 16, 3)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.next(functional.silu(self.norm(self.conv(x))))
