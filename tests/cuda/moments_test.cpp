@@ -18,10 +18,11 @@ namespace qfuse::cuda {
 namespace {
 
 constexpr std::int64_t kMomentParts = 56;
+constexpr std::int64_t kStemChannels = 3;
 
-plan::Plan plain_convolution() {
+plan::Plan plain_convolution(std::int64_t channels) {
   return test::random_convolution({.batch = 3,
-                                   .channels = 32,
+                                   .channels = channels,
                                    .filters = 88,
                                    .size = {4, 12, 20},
                                    .window = {.kernel = {3, 3, 3}, .padding = {1, 1, 1}},
@@ -50,7 +51,7 @@ Tactics gathering_tactics(const plan::Layer& layer, Target target) {
   std::set<std::string> seen;
   for (const auto& tactic : find_candidates(layer, target).tactics) {
     const std::string name = tactic->name();
-    const std::size_t crew = name.find(" crew=");
+    const std::size_t crew = name.find(tactic->family() == "stem" ? " groups=" : " crew=");
     const std::size_t width = name.rfind('x', crew);
     const std::string family(tactic->family());
     const bool is_new_width = seen.insert(family + name.substr(width, crew - width)).second;
@@ -68,20 +69,25 @@ double mean_square_of(std::span<const float> values) {
          static_cast<double>(values.size());
 }
 
-TEST(Moments, OnlyHoppersPipelineGathersThem) {
-  const plan::Layer layer = with_moments(plain_convolution()).layers.front();
+/// The parameter is the number of input channels.
+using Moments = testing::TestWithParam<std::int64_t>;
+INSTANTIATE_TEST_SUITE_P(Channels, Moments, testing::Values(kStemChannels, 32));
+
+TEST_P(Moments, AreGatheredOnlyOnHopper) {
+  const plan::Layer layer = with_moments(plain_convolution(GetParam())).layers.front();
   const Target hopper = Target::typical(90);
   EXPECT_THAT(compile_cubin(gathering_tactics(layer, hopper).at(0)->source(layer), hopper),
               testing::StartsWith("\177ELF"));
   EXPECT_THAT(find_candidates(layer, Target::typical(80)).note, testing::HasSubstr("needs sm_90"));
 }
 
-TEST(Moments, AreThoseOfTheStoredResultOnTheGpu) {
+TEST_P(Moments, AreThoseOfTheStoredResultOnTheGpu) {
   if (const auto reason = why_unavailable(0)) GTEST_SKIP() << *reason;
   const Toolchain toolchain{.target = Device(0).target(),
                             .cache = std::make_shared<Cache>("", plan::KernelArchive{}, nullptr)};
   if (toolchain.target.sm != 90) GTEST_SKIP() << "needs sm_90";
-  const plan::Plan plan = with_moments(plain_convolution());
+  const plan::Plan plain = plain_convolution(GetParam());
+  const plan::Plan plan = with_moments(plain);
   const Tactics tactics = gathering_tactics(plan.layers.front(), toolchain.target);
   ASSERT_FALSE(tactics.empty());
   std::vector<std::string> sources;
@@ -91,7 +97,7 @@ TEST(Moments, AreThoseOfTheStoredResultOnTheGpu) {
   const auto gpu = make_backend({});
   for (const std::int64_t batch : {1, 5}) {
     const std::vector<Tensor> inputs = test::random_inputs(plan, batch);
-    const Tensor expected = test::run_plan(*cpu::make_backend(), plain_convolution(), inputs)[0];
+    const Tensor expected = test::run_plan(*cpu::make_backend(), plain, inputs)[0];
     const std::vector<float> elements = to_floats(expected);
     const std::int64_t rows = batch * expected.shape()[1];
     const std::int64_t pixels = expected.size() / rows;

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+
 #include "plan/layer.h"
+#include "plan/walk.h"
 
 // The cost model's view of a GPU. It only has to rank tactics, so an H100's figures serve for all.
 
@@ -14,9 +17,11 @@ constexpr double kCyclesPerMicrosecond = 1755;
 constexpr double kMemoryBytesPerMicrosecond = 3.0e6;
 constexpr double kLaunchMicroseconds = 1.5;
 
+/// What a broadcast view repeats comes from the cache.
 inline double bytes_of(const plan::View& view) {
-  return static_cast<double>(view.extent.batch * view.extent.channels *
-                             plan::volume(view.extent.spatial) * size_of(view.type));
+  const std::int64_t elements =
+      view.extent.batch * view.extent.channels * plan::volume(view.extent.spatial);
+  return real(std::min(elements * size_of(view.type), plan::bytes_reached(view)));
 }
 
 /// Roughly what an epilogue takes for one element, with the conversion of its sum and its packing.

@@ -9,6 +9,8 @@ class PointwiseTactic final : public RunPerThreadTactic {
   PointwiseTactic(const plan::Layer& layer, const Target& target)
       : RunPerThreadTactic(kPointwise.name, layer, target, widest_run(layer), 1, 1) {}
 
+  bool can_run_backwards(const plan::Layer&) const override { return true; }
+
   std::string source(const plan::Layer& layer) const override {
     return common_source(layer).include(family());
   }

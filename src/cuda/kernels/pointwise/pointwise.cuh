@@ -3,7 +3,8 @@
 
 extern "C" __global__ __launch_bounds__(kThreads) void pointwise(
     const __grid_constant__ Arguments arguments) {
-  const RunOfOutput mine = run_of_output(arguments, thread_in_grid());
+  const u64 block = arguments.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const RunOfOutput mine = run_of_output(arguments, block * kThreads + threadIdx.x);
   await_previous_kernel();
   if (!mine.exists) return;
 

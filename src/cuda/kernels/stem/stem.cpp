@@ -48,6 +48,11 @@ struct StemTile {
     blocks_per_sm = kWarpgroupsPerSm / groups;
     while (blocks_per_sm > 0 && shared_bytes > target.shared_bytes_per_block(blocks_per_sm))
       --blocks_per_sm;
+    most_blocks = std::max<std::int64_t>(
+        target.multiprocessors * blocks_per_sm / FilterTiles(layer, filters).count(), 1);
+    // Each warp writes one part of the moments.
+    if (conv.gathers_moments)
+      most_blocks = std::min(most_blocks, layer.outputs.back().extent.spatial[1] / (4 * groups));
   }
 
   static constexpr std::int64_t kWarpgroupsPerSm = 4;  // What the registers allow.
@@ -56,6 +61,7 @@ struct StemTile {
   plan::Spatial convolved{1, 1, 1};
   std::int64_t groups, filters, per_sample, fragments, loaded_cells, plane_cells, cells_in_flight;
   std::int64_t shared_bytes, blocks_per_sm;
+  std::int64_t most_blocks;  ///< For each tile of filters.
 };
 
 double estimate(const plan::Layer& layer, const Target& target, const StemTile& tile) {
@@ -63,7 +69,8 @@ double estimate(const plan::Layer& layer, const Target& target, const StemTile& 
   const Cells cells(conv);
   const std::int64_t tiles =
       layer.input.extent.batch * tile.per_sample * ceil_div(conv.filters(), tile.filters);
-  const std::int64_t sm_tiles = ceil_div(tiles, target.multiprocessors);
+  const std::int64_t blocks = tile.most_blocks * ceil_div(conv.filters(), tile.filters);
+  const std::int64_t sm_tiles = ceil_div(tiles, std::min(blocks, target.multiprocessors));
 
   const double products = real(cells.products()) * wgmma_cycles(tile.filters);
   const double epilogue = real(2 * tile.filters);
@@ -89,7 +96,6 @@ class StemTactic final : public Tactic {
       : Tactic(kStem.name,
                formatted("{}x{} groups={}", tile.output[1], tile.output[2], tile.groups),
                estimate(layer, target, tile)),
-        multiprocessors_(target.multiprocessors),
         tile_(tile) {}
 
   std::string source(const plan::Layer& layer) const override {
@@ -124,17 +130,13 @@ class StemTactic final : public Tactic {
   }
 
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
-    const std::int64_t filter_tiles = FilterTiles(layer, tile_.filters).count();
-    return {
-        .blocks = std::clamp<std::int64_t>(multiprocessors_ * tile_.blocks_per_sm / filter_tiles, 1,
-                                           samples * tile_.per_sample),
-        .filter_tiles = filter_tiles,
-        .threads = 128 * tile_.groups,
-        .shared_bytes = tile_.shared_bytes};
+    return {.blocks = std::min(tile_.most_blocks, samples * tile_.per_sample),
+            .filter_tiles = FilterTiles(layer, tile_.filters).count(),
+            .threads = 128 * tile_.groups,
+            .shared_bytes = tile_.shared_bytes};
   }
 
  private:
-  std::int64_t multiprocessors_;
   StemTile tile_;
 };
 
@@ -167,6 +169,8 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
   // Outside this range, divide_by_scale() would overflow or underflow.
   if (!(conv.input_scale > 1e-20F && conv.input_scale < 1e20F))
     return Verdict::no("needs an input scale between 1e-20 and 1e20; got {}", conv.input_scale);
+  if (conv.max_pool && conv.gathers_moments)
+    return Verdict::no("gathers no statistics after a max-pool");
   if (conv.max_pool)
     if (Verdict verdict = pool_fuses(*conv.max_pool); !verdict) return verdict;
   // Last, so that another GPU is the remedy only where it would help.
@@ -186,7 +190,7 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
   for (const plan::Spatial& shape : shapes)
     for (const std::int64_t groups : {1, 2, 4})
       if (const StemTile tile(layer, target, shape, groups);
-          tile.blocks_per_sm > 0 && groups <= tile.fragments)
+          tile.blocks_per_sm > 0 && tile.most_blocks > 0 && groups <= tile.fragments)
         found.push_back(std::make_shared<StemTactic>(layer, target, tile));
   return found;
 }

@@ -3,6 +3,7 @@
 // For each tile, a block turns the input into cells (cells.cuh), multiplies them as one long line
 // of rows of kPitch cells, and either stores the results or keeps them in shared memory to pool
 // them. Several blocks share a multiprocessor, so that these phases overlap.
+#include "hopper/moments.cuh"
 #include "hopper/wgmma.cuh"
 #include "stem/cells.cuh"
 
@@ -74,7 +75,8 @@ INLINE void load_cells(const Arguments& arguments, Shared& shared, Position orig
   fence_for_async_units();
 }
 
-INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin) {
+INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin,
+                     Moments& moments) {
   const TablesInRegisters tables(shared.tables);
   const Descriptor weights =
       Descriptor::unswizzled(shared.weights).with_halves_apart(sizeof(shared.weights[0]));
@@ -112,7 +114,11 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
                         outputs.of[0].words);
                   });
     } else {
-      mine.finish(arguments, tables, blockIdx.y);
+      mine.finish(arguments, tables, blockIdx.y,
+                  [&](int row, int span, int channel, const OutputRuns<kRun>& outputs) {
+                    outputs.store(arguments, mine.pixels[row], channel);
+                    if constexpr (kMomentCount > 0) moments.add(span, outputs);
+                  });
     }
   }
 }
@@ -190,6 +196,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
                sizeof(shared.weights), shared.constants_arrived);
     copy_tables(shared.tables, arguments, blockIdx.y, shared.constants_arrived);
   }
+  Moments moments(blockIdx.x * kThreads / 32 + warp_index(), gridDim.x * kThreads / 32);
   await_previous_kernel();
 
   // Without a pool, kPool is a window of one tap.
@@ -200,11 +207,13 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
     first.h *= kOutputTile.h;
     first.w *= kOutputTile.w;
     const Position origin = tap_position(kPool, first, 0);
+    if constexpr (kMomentCount > 0) moments.close_before(first.sample, arguments, blockIdx.y);
     load_cells(arguments, shared, origin);
     __syncthreads();
     shared.constants_arrived.wait(0);
-    convolve(arguments, shared, origin);
+    convolve(arguments, shared, origin, moments);
     __syncthreads();
     if constexpr (kPooled) pool(arguments, shared, first, origin);
   }
+  if constexpr (kMomentCount > 0) moments.close_before(arguments.samples, arguments, blockIdx.y);
 }
