@@ -24,7 +24,7 @@ plan::Plan plain_convolution(std::int64_t channels) {
   return test::random_convolution({.batch = 3,
                                    .channels = channels,
                                    .filters = 88,
-                                   .size = {4, 12, 20},
+                                   .size = {4, 13, 23},
                                    .window = {.kernel = {3, 3, 3}, .padding = {1, 1, 1}},
                                    .epilogue = {.outputs = {{DType::f16}}},
                                    .dynamic_batch = true});
@@ -76,8 +76,9 @@ INSTANTIATE_TEST_SUITE_P(Channels, Moments, testing::Values(kStemChannels, 32));
 TEST_P(Moments, AreGatheredOnlyOnHopper) {
   const plan::Layer layer = with_moments(plain_convolution(GetParam())).layers.front();
   const Target hopper = Target::typical(90);
-  EXPECT_THAT(compile_cubin(gathering_tactics(layer, hopper).at(0)->source(layer), hopper),
-              testing::StartsWith("\177ELF"));
+  const auto best = gathering_tactics(layer, hopper).at(0);
+  EXPECT_EQ(best->family() == "stem", GetParam() == kStemChannels);
+  EXPECT_THAT(compile_cubin(best->source(layer), hopper), testing::StartsWith("\177ELF"));
   EXPECT_THAT(find_candidates(layer, Target::typical(80)).note, testing::HasSubstr("needs sm_90"));
 }
 

@@ -105,7 +105,7 @@ def global_pool_layer(s):
 
 def statistics_layer(s):
     s.codes = None
-    x = entrance(s, [s.between(1, 2), s.between(5, 9), s.between(65, 70), s.between(64, 70)])
+    x = entrance(s, [s.between(1, 2), s.between(1, 9), s.between(65, 70), s.between(64, 70)])
     x = steps.activation(s, blocks.normalized_convolution(s, x))
     return finish(s, [way_out(s, x)], needs_hopper=True, precision=s.pick("fp16", "bf16"))
 

@@ -10,9 +10,9 @@ CHANNELS = 32
 HALVES = ["--target", "sm_90", "--fp16"]
 
 
-def block(file, shows_convolution=False):
+def block(file, shows_convolution=False, inputs=16):
     g = Sketch()
-    x = g.conv(g.pair(g.input(1, 16, 70, 60, 68)), CHANNELS, 16, 3, 3, 3)
+    x = g.conv(g.pair(g.input(1, inputs, 70, 60, 68)), CHANNELS, inputs, 3, 3, 3)
     normal = g.node("InstanceNormalization", x, *g.random.uniform(0.5, 1, (2, CHANNELS)))
     y = g.conv(g.pair(g.node("LeakyRelu", normal)), 4, CHANNELS, 1, 1, 1)
     return g.save(file, y, *([x] if shows_convolution else []))
@@ -22,8 +22,9 @@ def explain(model, flags):
     return Qfuse(model, flags, limit_seconds=60).explain()
 
 
-def test_saves_the_pass_over_the_tensor(tmp_path):
-    model = block(tmp_path / "model.onnx")
+@pytest.mark.parametrize("inputs", [3, 16])
+def test_saves_the_pass_over_the_tensor(inputs, tmp_path):
+    model = block(tmp_path / "model.onnx", inputs=inputs)
     fused = explain(model, HALVES)
     apart = explain(model, [*HALVES, "--disable-pass", "fuse_statistics"])
     assert fused["missed"] == []
@@ -45,9 +46,10 @@ def test_says_why_it_is_declined(shows_convolution, flags, reason, tmp_path):
 
 
 @pytest.mark.gpu
-def test_agrees_with_onnx_runtime(tmp_path):
+@pytest.mark.parametrize("inputs", [3, 16])
+def test_agrees_with_onnx_runtime(inputs, tmp_path):
     ((actual, expected),) = checked_outputs(
-        block(tmp_path / "model.onnx"), "cuda", tmp_path, ["--fp16"]
+        block(tmp_path / "model.onnx", inputs=inputs), "cuda", tmp_path, ["--fp16"]
     )
     # Halves before the Q flip a few of its codes.
     assert relative_l2(actual, expected) < 0.01

@@ -71,6 +71,8 @@ double estimate(const plan::Layer& layer, const Target& target, const StemTile& 
       layer.input.extent.batch * tile.per_sample * ceil_div(conv.filters(), tile.filters);
   const std::int64_t blocks = tile.most_blocks * ceil_div(conv.filters(), tile.filters);
   const std::int64_t sm_tiles = ceil_div(tiles, std::min(blocks, target.multiprocessors));
+  const std::int64_t side_by_side =
+      std::min(tile.blocks_per_sm, ceil_div(blocks, target.multiprocessors));
 
   const double products = real(cells.products()) * wgmma_cycles(tile.filters);
   const double epilogue = real(2 * tile.filters);
@@ -87,7 +89,7 @@ double estimate(const plan::Layer& layer, const Target& target, const StemTile& 
       3 * (loading + pooling) / real(tile.groups);
   return cost::microseconds(layer,
                             std::max(real(sm_tiles) * busy + latency / 2,
-                                     real(ceil_div(sm_tiles, tile.blocks_per_sm)) * latency));
+                                     real(ceil_div(sm_tiles, side_by_side)) * latency));
 }
 
 class StemTactic final : public Tactic {
