@@ -87,9 +87,8 @@ double estimate(const plan::Layer& layer, const Target& target, const StemTile& 
       1200 * real(ceil_div(tile.loaded_cells, 128 * tile.groups * tile.cells_in_flight)) +
       real(ceil_div(tile.fragments, tile.groups)) * (products + 2 * epilogue + 100) +
       3 * (loading + pooling) / real(tile.groups);
-  return cost::microseconds(layer,
-                            std::max(real(sm_tiles) * busy + latency / 2,
-                                     real(ceil_div(sm_tiles, side_by_side)) * latency));
+  return cost::microseconds(layer, std::max(real(sm_tiles) * busy + latency / 2,
+                                            real(ceil_div(sm_tiles, side_by_side)) * latency));
 }
 
 class StemTactic final : public Tactic {
