@@ -61,7 +61,10 @@ void append(std::vector<std::byte>& bytes, const T& value) {
 
 LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
                          std::shared_ptr<const Tactic> tactic, const std::string& cubin)
-    : layer_(layer), tactic_(std::move(tactic)), scalars_(translate_epilogue(layer).scalars) {
+    : layer_(layer),
+      cubin_bytes_(std::ssize(cubin)),
+      tactic_(std::move(tactic)),
+      scalars_(translate_epilogue(layer).scalars) {
   function_ = device.load_kernel(cubin, std::string(tactic_->family()),
                                  tactic_->grid(layer, 1).shared_bytes);
   const Constants constants = tactic_->pack(layer);

@@ -30,8 +30,11 @@ class LoadedLayer {
   /// the pixels that were written last, which are still in L2.
   Direction direction_after(Direction previous) const;
 
+  std::int64_t cubin_bytes() const { return cubin_bytes_; }
+
  private:
   const plan::Layer& layer_;
+  std::int64_t cubin_bytes_;
   std::shared_ptr<const Tactic> tactic_;
   std::shared_ptr<CUfunc_st> function_;
   plan::Memory weights_;

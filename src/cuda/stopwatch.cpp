@@ -29,6 +29,14 @@ struct Placement {
   }
 };
 
+/// Repeated launches find their instructions cached. In a network they come from memory, and the
+/// overlap with the layer before hides only the first of them.
+double cold_code_us(std::int64_t cubin_bytes) {
+  constexpr std::int64_t kHiddenBytes = 64 << 10;
+  constexpr double kBytesPerUs = 6000;
+  return static_cast<double>(std::max<std::int64_t>(cubin_bytes - kHiddenBytes, 0)) / kBytesPerUs;
+}
+
 std::vector<std::uint16_t> random_block() {
   std::mt19937 random;
   std::vector<std::uint16_t> block(1 << 17);
@@ -81,7 +89,8 @@ double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int 
     }));
   const bool overlaps = !isolated && device_.target().overlaps_launches();
   const Graph graph(device_, calls, overlaps ? Overlap::with_previous : Overlap::none);
-  return graph.median_us(device_, replays) / static_cast<double>(launches);
+  const double each_us = graph.median_us(device_, replays) / static_cast<double>(launches);
+  return isolated ? each_us : each_us + cold_code_us(loaded.cubin_bytes());
 }
 
 }  // namespace qfuse::cuda

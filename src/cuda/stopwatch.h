@@ -15,7 +15,8 @@ plan::Memory allocate_random(const Device& device, std::int64_t bytes);
 class Stopwatch {
  public:
   enum class Setting : std::uint8_t {
-    /// As in a network: launches overlap, and tensors are in L2 as far as they fit.
+    /// As in a network: launches overlap, and tensors are in L2 as far as they fit. Long code is
+    /// charged for being fetched.
     in_network,
     /// As layers are compared with cuDNN: no overlap, and tensors come from memory.
     isolated,

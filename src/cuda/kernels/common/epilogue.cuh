@@ -115,11 +115,10 @@ struct OutputRuns {
 /// branch's tables start at entry `first_entry`.
 template <int kCount, class Own = Branch<0>>
 INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
-                       const float (&sources)[kCount], int first_entry = 0) {
+                       const float (&sources)[kCount], const OperandRuns<kCount>& operands,
+                       int first_entry = 0) {
   constexpr int kTableLength = ceil_div(Own::kChannels, kCount) * kCount;
   const float* tables = arguments.tables + first_entry;
-  OperandRuns<kCount> operands;
-  operands.template load<Own>(arguments, pixel, channel);
   OutputRuns<kCount, Own> outputs;
 #pragma unroll
   for (int first = 0; first < kCount; first += 4) {
@@ -133,4 +132,13 @@ INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
         operands);
   }
   outputs.store(arguments, pixel, channel);
+}
+
+/// The same, and loads the operands too.
+template <int kCount, class Own = Branch<0>>
+INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
+                       const float (&sources)[kCount], int first_entry = 0) {
+  OperandRuns<kCount> operands;
+  operands.template load<Own>(arguments, pixel, channel);
+  finish_run<kCount, Own>(arguments, pixel, channel, sources, operands, first_entry);
 }

@@ -38,18 +38,21 @@ double estimate(const plan::Layer& layer, const Target& target, std::int64_t run
 
 RunPerThreadTactic::RunPerThreadTactic(std::string_view family, const plan::Layer& layer,
                                        const Target& target, std::int64_t run, std::int64_t lanes,
-                                       std::int64_t operations)
-    : Tactic(family, formatted("run={}{}", run, lanes > 1 ? formatted(" lanes={}", lanes) : ""),
+                                       std::int64_t operations, std::int64_t batch)
+    : Tactic(family,
+             formatted("run={}{}{}", run, lanes > 1 ? formatted(" lanes={}", lanes) : "",
+                       batch > 1 ? formatted(" batch={}", batch) : ""),
              estimate(layer, target, run, lanes, operations)),
       run_(run),
-      lanes_(lanes) {}
+      lanes_(lanes),
+      batch_(batch) {}
 
 Constants RunPerThreadTactic::pack(const plan::Layer& layer) const {
   return {.tables = padded_tables(layer, run_)};
 }
 
 Grid RunPerThreadTactic::grid(const plan::Layer& layer, std::int64_t samples) const {
-  return {.blocks = ceil_div(count_threads(layer, samples, run_, lanes_), kThreadsOfRuns),
+  return {.blocks = ceil_div(count_threads(layer, samples, run_, lanes_), kThreadsOfRuns * batch_),
           .threads = kThreadsOfRuns};
 }
 

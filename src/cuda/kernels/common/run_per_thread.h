@@ -13,9 +13,10 @@ namespace qfuse::cuda {
 /// pixel.
 class RunPerThreadTactic : public Tactic {
  public:
-  /// `operations` is the work per output element, for the cost model.
+  /// `operations` is the work per output element, for the cost model. A thread takes `batch` runs.
   RunPerThreadTactic(std::string_view family, const plan::Layer& layer, const Target& target,
-                     std::int64_t run, std::int64_t lanes, std::int64_t operations);
+                     std::int64_t run, std::int64_t lanes, std::int64_t operations,
+                     std::int64_t batch = 1);
 
   Constants pack(const plan::Layer& layer) const override;
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override;
@@ -25,6 +26,7 @@ class RunPerThreadTactic : public Tactic {
 
   std::int64_t run_;
   std::int64_t lanes_;
+  std::int64_t batch_;
 };
 
 /// The channels that make 16 bytes of the layer's narrowest tensor, or fewer if there are no more.

@@ -37,10 +37,7 @@ struct Totals {
   /// All threads of the cluster call it. A __syncthreads() must follow before add_up().
   INLINE void open() {
     if constexpr (kExchanges) {
-      if (threadIdx.x == 0) {
-        arrived.init(1);
-        arrived.expect(sizeof(inbox));
-      }
+      if (threadIdx.x == 0) arrived.init(1);
       sync_cluster_barriers();
     }
   }
@@ -49,6 +46,10 @@ struct Totals {
   /// `finish(quad, total)`.
   template <class Share, class Finish>
   INLINE void add_up(Share share, Finish finish) {
+    // Right after init(), racecheck would take this for a race with the rest of the warp. Bytes
+    // that arrive earlier are counted, and cannot end the phase.
+    if constexpr (kExchanges)
+      if (threadIdx.x == 0) arrived.expect(sizeof(inbox));
     share_among_threads<ceil_div(kQuads * kTeam, 32) * 32>([&](unsigned index) {
       const int quad = index / kTeam, member = index % kTeam;
       const Quad<Sum> total = team_total<kTeam>(quad < kQuads ? share(quad, member) : Quad<Sum>{});
