@@ -10,7 +10,8 @@ from tests.differential.hits import FAMILIES
 from tests.differential.trial import LIMIT_SECONDS, Trial
 
 CASES_PER_FAMILY = 3
-MOST_SEEDS = 1500
+# Few layers are chains.
+CANDIDATES = [("chains", seed) for seed in range(6)] + [("layers", seed) for seed in range(1500)]
 CLEAN = {
     "memcheck": "ERROR SUMMARY: 0 errors",
     "racecheck": "RACECHECK SUMMARY: 0 hazards",
@@ -19,34 +20,34 @@ CLEAN = {
 
 
 @pytest.fixture(scope="module")
-def families_by_seed(tmp_path_factory):
-    """The first layers that reach each family in a plan for an H100."""
+def families_by_case(tmp_path_factory):
+    """The first cases that reach each family in a plan for an H100."""
     wanted = Counter(dict.fromkeys(FAMILIES, CASES_PER_FAMILY))
     found = {}
     with Trial("plan", tmp_path_factory.mktemp("failures")) as trial:
-        for seed in range(MOST_SEEDS):
-            if families := trial.run("layers", seed).reached & wanted.keys():
-                found[seed] = families
+        for case in CANDIDATES:
+            if families := trial.run(*case).reached & wanted.keys():
+                found[case] = families
                 wanted -= Counter(families)
             if not wanted:
                 break
     return found
 
 
-def test_random_layers_reach_every_family(families_by_seed):
-    counts = Counter(family for families in families_by_seed.values() for family in families)
+def test_random_layers_reach_every_family(families_by_case):
+    counts = Counter(family for families in families_by_case.values() for family in families)
     assert counts == dict.fromkeys(FAMILIES, CASES_PER_FAMILY)
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
 @pytest.mark.parametrize("tool", CLEAN)
-def test_no_family_has_a_hazard(tool, families_by_seed, tmp_path):
+def test_no_family_has_a_hazard(tool, families_by_case, tmp_path):
     log = tmp_path / "sanitizer.log"
     sanitizer = ["compute-sanitizer", f"--tool={tool}", f"--log-file={log}"]
     with Trial("cuda", tmp_path, sanitizer) as trial:
-        for seed, families in families_by_seed.items():
-            outcome = trial.run("layers", seed)
+        for case, families in families_by_case.items():
+            outcome = trial.run(*case)
             assert outcome.fault is None, log.read_text()
             assert families <= outcome.reached or gpu_target() != "sm_90"
         trial.process.wait(LIMIT_SECONDS)
