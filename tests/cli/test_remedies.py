@@ -138,7 +138,7 @@ def test_a_missed_chain_says_why(explain):
             m.node("Add", "y", y, inner)
         return explain(m, *HOPPER)
 
-    missed = "'second' is not chained to 'first': "
+    missed = "is not chained to 'first': "
     assert remedy_for(block(1024, False), missed + "its weights exceed 128 KiB").startswith("none")
     assert "take the residual" in remedy_for(block(256, True), missed + "its residual")
 
