@@ -26,7 +26,7 @@ def draw(gpu: str, rows: list[dict[str, Any]]) -> Element:
     svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {_WIDTH} {height}")
     svg.set("style", "font: 13px sans-serif")
     _add(svg, "rect", width=_WIDTH, height=height, fill="#fff")
-    heading = f"Speed-up over compiled PyTorch FP16 on one {gpu}"
+    heading = f"Speed-up over PyTorch on one {gpu}: compiled FP16, or FP32 without tensor cores"
     _add(svg, "text", heading, x=12, y=24, font_weight="bold")
 
     unit = _LONGEST_BAR / max(1, *(row["speedup"] for row in rows))

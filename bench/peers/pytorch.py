@@ -1,4 +1,4 @@
-"""Times one network in compiled PyTorch FP16. It takes turns as turns.py describes."""
+"""Times one network in PyTorch. It takes turns as turns.py describes."""
 
 import argparse
 import json
@@ -16,11 +16,27 @@ _WARM_UPS = 3
 _REPLAYS = 7
 
 
+def best_layout(model: torch.nn.Module) -> torch.memory_format:
+    """PyTorch's own 3D depthwise kernel, which beats cuDNN's, needs channels first."""
+    groups = [layer.groups for layer in model.modules() if isinstance(layer, torch.nn.Conv3d)]
+    if not groups:
+        return torch.channels_last
+    return torch.contiguous_format if max(groups) > 1 else torch.channels_last_3d
+
+
+def _inference_on_cuda_cores(name: str, batch: int) -> Callable[[], object]:
+    """Only in FP32 can cuDNN be kept off the tensor cores."""
+    torch.backends.cudnn.allow_tf32 = False
+    network = NETWORKS[name]
+    model = fold_batch_norms(network.create().eval()).cuda()
+    images = torch.randn(batch, *network.sample_shape, device="cuda")
+    return lambda: model(images)
+
+
 def _compiled_inference(name: str, batch: int) -> Callable[[], object]:
     network = NETWORKS[name]
     model = fold_batch_norms(network.create().eval())
-    # PyTorch's own 3D depthwise kernel, which beats cuDNN's, needs channels first.
-    layout = torch.channels_last if len(network.sample_shape) == 3 else torch.contiguous_format
+    layout = best_layout(model)
     model.to("cuda", torch.half, memory_format=layout)  # type: ignore[call-overload]
     images = torch.randn(batch, *network.sample_shape, device="cuda", dtype=torch.half)
     images = images.contiguous(memory_format=layout)
@@ -56,9 +72,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("network", choices=NETWORKS)
     parser.add_argument("batch", type=int)
+    parser.add_argument("--no-tensor-cores", action="store_true", help="FP32, not compiled FP16")
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
-    inference = _compiled_inference(arguments.network, arguments.batch)
+    prepare = _inference_on_cuda_cores if arguments.no_tensor_cores else _compiled_inference
+    inference = prepare(arguments.network, arguments.batch)
     print(json.dumps({"ready": True}), flush=True)
     sys.stdin.read()
     result = {"us": _median_us(inference), "version": f"PyTorch {torch.__version__}"}

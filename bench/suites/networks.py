@@ -1,11 +1,11 @@
-"""Whole networks on the GPU, beside compiled PyTorch FP16."""
+"""Whole networks on the GPU, beside PyTorch."""
 
 import math
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from bench.lists import GpuNetwork, Model
+from bench.lists import GpuNetwork
 from bench.machine import CORES
 from bench.peers.turns import PeerTime, time_peers
 from bench.report import Report, Row, progress
@@ -15,15 +15,17 @@ from bench.workloads import split_name
 _COMPILE_SECONDS = 300
 
 
-def _float_network(model: Model) -> Model:
-    return Model(split_name(model.workload)[0], model.batch)
+def _peer_of(network: GpuNetwork) -> GpuNetwork:
+    """The float network, with the one flag of qfuse's that PyTorch can follow."""
+    flags = tuple(flag for flag in network.flags if flag == "--no-tensor-cores")
+    return GpuNetwork(split_name(network.workload)[0], network.batch, flags, 0, None)
 
 
 def _time_pytorch(networks: list[GpuNetwork]) -> dict[str, PeerTime]:
-    commands = {
-        peer.name: [sys.executable, "-m", "bench.peers.pytorch", peer.workload, peer.batch]
-        for peer in map(_float_network, networks)
-    }
+    program = [sys.executable, "-m", "bench.peers.pytorch"]
+    # Those with a flag compile nothing, so they cost least in a further wave.
+    peers = sorted(map(_peer_of, networks), key=lambda peer: peer.flags)
+    commands = {peer.name: [*program, peer.workload, peer.batch, *peer.flags] for peer in peers}
     return time_peers(commands, _COMPILE_SECONDS, {"OMP_NUM_THREADS": "2"})
 
 
@@ -59,9 +61,9 @@ def run(networks: list[GpuNetwork], settings: Settings, report: Report) -> None:
     _side_by_side(trials, Trial.check, "checked")
 
     report.table(peer="PyTorch")
-    for trial in trials:
+    for network, trial in zip(networks, trials, strict=True):
         trial.time()
         if peers:
-            add_peer(trial.row, peers[_float_network(trial.model).name])
+            add_peer(trial.row, peers[_peer_of(network).name])
         report.row(trial.row)
     report.mean("geometric mean", [trial.row for trial in trials])

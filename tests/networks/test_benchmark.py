@@ -8,11 +8,13 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import torch
 
 from bench import agreement, lists
 from bench.machine import REPOSITORY
 from bench.peers import cudnn
 from bench.peers.ort import evaluate_literally
+from bench.peers.pytorch import best_layout
 from bench.peers.turns import PeerTime, time_peers
 from bench.program import Qfuse
 from bench.report import Report, Row
@@ -218,6 +220,12 @@ def test_layers_go_on_after_a_crash_a_hang_and_a_wrong_result(tmp_path):
     # 32.1 MB at 3.03 TB/s take longer than 3.3 G operations at 1,500 TOP/s.
     assert suite["rows"][0]["share_of_floor"] == pytest.approx(10.6 / 20, rel=1e-3)
     assert suite["means"][0]["share_of_floor"] is None
+
+
+def test_pytorch_gets_channels_first_only_for_3d_groups():
+    assert best_layout(torch.nn.Conv2d(4, 4, 3, groups=4)) == torch.channels_last
+    assert best_layout(torch.nn.Conv3d(4, 4, 3)) == torch.channels_last_3d
+    assert best_layout(torch.nn.Conv3d(4, 4, 3, groups=4)) == torch.contiguous_format
 
 
 def test_a_peer_that_fails_does_not_stop_the_others():
