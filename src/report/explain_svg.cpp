@@ -150,7 +150,8 @@ class Picture {
       x += 8 * kLetter;
     }
     if (total > 0)
-      svg_ += text_at(x, y_, timed ? "each layer timed alone" : "≈ estimated, not timed", "faint");
+      svg_ += text_at(x, y_, timed ? "the tuner's time of each layer" : "≈ estimated, not timed",
+                      "faint");
     y_ += kLine - kPad;
   }
 
