@@ -20,7 +20,7 @@ add_library(qfuse_graph_support STATIC support/graph_builder.cpp)
 target_include_directories(qfuse_graph_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(qfuse_graph_support PUBLIC qfuse_graph)
 
-qfuse_tests(plan USES qfuse_report qfuse_passes qfuse_cpu qfuse_graph_support)
+qfuse_tests(plan USES qfuse_report qfuse_passes qfuse_cpu qfuse_graph_support qfuse_layer_support)
 qfuse_tests(report USES qfuse_report qfuse_cpu qfuse_layer_support nlohmann_json::nlohmann_json)
 qfuse_tests(cuda USES qfuse_cuda qfuse_cpu qfuse_layer_support)
 qfuse_tests(graph USES qfuse_graph_support)

@@ -69,6 +69,21 @@ class Excitation(nn.Module):
         return self.next(x * self.expand(hidden).sigmoid())
 
 
+class Gated(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.depthwise = nn.Conv2d(64, 64, 3, padding=1, groups=64)
+        self.codes = Quantizer()
+        self.reduce = nn.Conv2d(64, 4, 1)
+        self.expand = nn.Conv2d(4, 64, 1)
+        self.project = nn.Conv2d(64, 16, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.depthwise(x).relu()
+        hidden = self.reduce(functional.adaptive_avg_pool2d(self.codes(x), 1)).relu()
+        return self.project(x * self.expand(hidden).sigmoid())
+
+
 class Parallel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -171,6 +186,7 @@ EXAMPLES: dict[str, tuple[type[nn.Module], tuple[int, ...]]] = {
     "pyramid": (Pyramid, (16, 20, 20)),
     "separable": (Separable, (32, 112, 112)),
     "excitation": (Excitation, (16, 14, 14)),
+    "gated": (Gated, (64, 112, 112)),
     "parallel": (Parallel, (16, 56, 56)),
     "bottleneck": (Bottleneck, (16, 56, 56)),
 }

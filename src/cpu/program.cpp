@@ -167,6 +167,7 @@ std::string_view refusal(const plan::Layer& layer) {
     return "the CPU runs a max-pool as a layer of its own";
   if (conv != nullptr && conv->gathers_moments)
     return "the CPU gathers statistics in a layer of its own";
+  if (conv != nullptr && conv->gathers_sums) return "the CPU sums a pool's input in the pool";
   if (std::holds_alternative<plan::Separable>(layer.operation))
     return "the CPU runs each convolution as a layer of its own";
   if (std::holds_alternative<plan::Excitation>(layer.operation))

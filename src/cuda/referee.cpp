@@ -10,6 +10,7 @@
 #include "core/math.h"
 #include "cuda/kernels/families.h"
 #include "plan/branches.h"
+#include "plan/transfer.h"
 #include "plan/unfuse.h"
 #include "plan/walk.h"
 
@@ -67,9 +68,7 @@ class Playground {
 
   /// All channels of pixels that are spread evenly over the view.
   std::vector<double> read(const plan::View& view) const {
-    const Buffer& buffer = buffers_.at(view.buffer);
-    std::vector<std::byte> bytes(buffer.bytes);
-    device_.download(bytes, buffer.memory.get());
+    const std::vector<std::byte> bytes = download(view.buffer);
     const plan::Spatial& size = view.extent.spatial;
     const std::int64_t plane = size[1] * size[2];
     const std::int64_t step = samples_ * elements_of_a_sample(view) / kMostComparedElements | 1;
@@ -83,7 +82,23 @@ class Playground {
     return values;
   }
 
+  /// Each sample's and channel's sum over all pixels.
+  std::vector<double> totals(plan::View view) const {
+    view.extent.batch = samples_;
+    const std::vector<float> elements = to_floats(plan::gather(view, download(view.buffer)));
+    const std::int64_t pixels = plan::volume(view.extent.spatial);
+    std::vector<double> sums(elements.size() / pixels);
+    for (std::size_t i = 0; i < elements.size(); ++i) sums[i / pixels] += elements[i];
+    return sums;
+  }
+
  private:
+  std::vector<std::byte> download(plan::BufferId id) const {
+    std::vector<std::byte> bytes(buffers_.at(id).bytes);
+    device_.download(bytes, buffers_.at(id).memory.get());
+    return bytes;
+  }
+
   struct Buffer {
     DType type = DType::f32;
     std::int64_t bytes = 0;
@@ -156,7 +171,10 @@ std::optional<std::string> Referee::find_fault(const Toolchain& toolchain, const
   if (plain_tactics_.empty()) return std::nullopt;
   std::vector<plan::Layer> all = plain_layers_;
   all.push_back(layer_);
-  const std::int64_t fitting = kMostRunElements / elements_of_a_sample(layer_.outputs.front());
+  const bool sums = plan::gathers_sums(layer_);
+  const plan::View& summed = plain_layers_.back().outputs.back();
+  const std::int64_t fitting =
+      kMostRunElements / elements_of_a_sample(sums ? summed : layer_.outputs.front());
   const Playground playground(device, all,
                               std::clamp<std::int64_t>(fitting, 1, layer_.input.extent.batch));
 
@@ -165,11 +183,12 @@ std::optional<std::string> Referee::find_fault(const Toolchain& toolchain, const
   playground.reset();
   for (std::size_t i = 0; i < cubins.size(); ++i)
     playground.run(LoadedLayer(device, plain_layers_[i], plain_tactics_[i], cubins[i]));
-  // Gathered moments follow the first output, and have no plain form.
-  const auto outputs =
-      std::span(layer_.outputs).first(plan::gathers_moments(layer_) ? 1 : layer_.outputs.size());
+  // Gathered sums and moments come last. Moments have no plain form.
+  const std::size_t gathered = plan::gathers_moments(layer_) ? 2 : sums ? 1 : 0;
+  const auto outputs = std::span(layer_.outputs).first(layer_.outputs.size() - gathered);
   std::vector<std::vector<double>> expected;
   for (const plan::View& output : outputs) expected.push_back(playground.read(output));
+  if (sums) expected.push_back(playground.totals(summed));
 
   const bool exact = std::ranges::all_of(plain_layers_, is_exact);
   for (const Direction direction :
@@ -178,6 +197,10 @@ std::optional<std::string> Referee::find_fault(const Toolchain& toolchain, const
     playground.run(kernel, direction);
     for (std::size_t i = 0; i < outputs.size(); ++i)
       if (auto fault = compare(playground.read(outputs[i]), expected[i], outputs[i].type, exact))
+        return fault;
+    if (sums)
+      if (auto fault =
+              compare(playground.totals(layer_.outputs.back()), expected.back(), DType::f32, exact))
         return fault;
   }
   return std::nullopt;

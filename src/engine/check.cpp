@@ -13,6 +13,7 @@
 #include "core/elements.h"
 #include "core/float8.h"
 #include "engine/check_bounds.h"
+#include "engine/check_sums.h"
 #include "graph/infer.h"
 #include "plan/branches.h"
 #include "plan/overlap.h"
@@ -366,11 +367,14 @@ class Checker {
         carried_[output.buffer] = bounds[i];
         continue;
       }
-      results.push_back(
-          judge(rig.read(output), *expected, bounds[i], reference_.ties(layer, output)));
+      const bool holds_sums = plan::gathers_sums(layer) && &output == &layer.outputs.back();
+      const Tensor stored = rig.read(output);
+      const std::vector<bool> ties = reference_.ties(layer, output);
+      results.push_back(judge(holds_sums ? codes_with_sums(*expected, stored, ties) : stored,
+                              *expected, bounds[i], ties));
       results.back().value = reference_.imported_name(output.value);
       // Its readers get the reference's elements from here, so a wrong view of them shows too.
-      rig.write(output, *expected);
+      rig.write(output, holds_sums ? sums_of(*expected, stored.shape()) : *expected);
       check_port(rig, output, results.back());
     }
     return results;

@@ -115,8 +115,9 @@ std::int64_t most_flips_of_a_rounding(double elements, const Bounds& bounds) {
 }
 
 bool sums_floats(const plan::Layer& layer) {
+  const auto* pool = std::get_if<plan::Pooling>(&layer.operation);
   return !std::holds_alternative<plan::Pointwise>(layer.operation) &&
-         !is_integer_code(layer.input.type);
+         !is_integer_code(layer.input.type) && !(pool && pool->reads_sums);
 }
 
 bool quantizes(const plan::Step& step) {

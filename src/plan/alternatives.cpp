@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 #include <numeric>
+#include <optional>
+#include <set>
 #include <utility>
 
 #include "core/error.h"
@@ -10,6 +12,7 @@
 #include "plan/choices/excitation.h"
 #include "plan/choices/merged_phases.h"
 #include "plan/choices/parallel.h"
+#include "plan/choices/pool_sums.h"
 #include "plan/choices/pyramid.h"
 #include "plan/choices/separable.h"
 #include "plan/choices/statistics.h"
@@ -34,7 +37,13 @@ std::vector<std::size_t> rank(const Choice& choice, std::span<const Price> price
 /// For each fusion, compares the best form that has it with the best that lacks it.
 void remark_on_fusions(const Choice& choice, std::span<const Price> prices,
                        const std::vector<std::size_t>& ranking, graph::Remarks& remarks) {
+  std::set<std::optional<std::size_t>> replaced;
+  for (const std::size_t kept : choice.forms[ranking.front()].fusions) {
+    replaced.insert(choice.fusions[kept].replaces);
+    for (const std::string& node : choice.fusions[kept].settles) remarks.withdraw(node);
+  }
   for (std::size_t index = 0; index < choice.fusions.size(); ++index) {
+    if (replaced.contains(index)) continue;
     const auto has_it = [&](std::size_t form) {
       return std::ranges::count(choice.forms[form].fusions, index) > 0;
     };
@@ -115,15 +124,19 @@ void keep_cheapest(const std::vector<Choice>& choices, Plan& plan, Backend& back
 void choose_alternatives(Plan& plan, Backend& backend, const Options& options,
                          graph::Remarks& remarks) {
   // Each finder sees what those before it decided, so that no two choices claim one layer.
-  for (const auto find_choices :
-       {stem_choices, pyramid_choices, excitation_choices, separable_choices, phase_choices})
-    keep_cheapest(find_choices(Survey(plan, options, remarks)), plan, backend, remarks);
-
-  const std::vector<Siblings> siblings = gather_siblings(plan, options);
-  keep_cheapest(parallel_choices(Survey(plan, options, remarks), siblings), plan, backend, remarks);
-  keep_cheapest(statistics_choices(Survey(plan, options, remarks)), plan, backend, remarks);
-  if (backend.runs_chains())
-    keep_cheapest(chain_choices(Survey(plan, options, remarks)), plan, backend, remarks);
+  const auto decide = [&](auto find_choices, auto&&... arguments) {
+    keep_cheapest(find_choices(Survey(plan, options, remarks), arguments...), plan, backend,
+                  remarks);
+  };
+  decide(stem_choices);
+  decide(pyramid_choices);
+  decide(pool_sum_choices, plan.buffers);
+  decide(excitation_choices, backend.runs_chains());
+  decide(separable_choices);
+  decide(phase_choices);
+  decide(parallel_choices, gather_siblings(plan, options));
+  decide(statistics_choices);
+  if (backend.runs_chains()) decide(chain_choices);
 }
 
 }  // namespace qfuse::plan

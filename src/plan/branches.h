@@ -33,9 +33,29 @@ inline bool gathers_moments(const Layer& layer) {
   return conv != nullptr && conv->gathers_moments;
 }
 
-/// The convolution that reads the layer's input, with what all branches have in common.
+inline bool gathers_sums(const Layer& layer) {
+  const auto* conv = std::get_if<Convolution>(&layer.operation);
+  return conv != nullptr && conv->gathers_sums;
+}
+
+/// The type of the codes that a layer which gathers_sums() adds up.
+inline DType summed_type(const Layer& layer) {
+  return std::get<Round>(layer.epilogue.steps[layer.epilogue.results.back()]).type;
+}
+
+/// Whether it is a Chain that starts with a Pointwise layer.
+inline bool has_prologue(const Layer& layer) {
+  return is_chain(layer) && std::holds_alternative<Pointwise>(layer.parts.front().operation);
+}
+
+/// The members of a convolution's layer, but for a prologue.
+inline std::span<const Layer> convolutions_of(const Layer& layer) {
+  return members_of(layer).subspan(has_prologue(layer) ? 1 : 0);
+}
+
+/// The layer's first convolution, with what all branches have in common.
 inline const Convolution& geometry_of(const Layer& layer) {
-  return std::get<Convolution>(members_of(layer).front().operation);
+  return std::get<Convolution>(convolutions_of(layer).front().operation);
 }
 
 }  // namespace qfuse::plan

@@ -61,6 +61,10 @@ struct Convolution {
   /// some parts of each channel, from which Reduction::Kind::mean_and_gain gets the moments of the
   /// result as it is stored. What a part covers is the back end's choice.
   bool gathers_moments = false;
+  /// The epilogue's last result is a Round to i8 or u8, and is not stored. The last output gets the
+  /// sums of those codes over some parts of each channel instead, as f32 pixels of one row. What a
+  /// part covers is the back end's choice. The view's `value` names the codes.
+  bool gathers_sums = false;
 
   std::int64_t filters() const { return weights.shape().front(); }
   std::int64_t channels_per_group() const { return weights.shape().back(); }
@@ -82,6 +86,8 @@ struct Pooling {
   Window window;
   std::int32_t zero_point = 0;  ///< Averages only.
   bool count_padding = false;   ///< Whether an average counts taps in the padding, as zeros.
+  /// Whether the input is that of Convolution::gathers_sums: integers, whose sum is exact too.
+  bool reads_sums = false;
 };
 
 /// Whether it averages each channel over the whole input.
@@ -136,8 +142,8 @@ struct Parallel {};
 /// Convolutions in one launch, with the same results as apart. They are Layer::parts. Each reads
 /// Layer::input or an output of an earlier part, and all but the first are is_per_pixel(); if
 /// several read Layer::input, so is the first. The layer has their operands in turn, those of their
-/// outputs that are needed outside, and no epilogue of its own. Only in alternatives that a back
-/// end has priced.
+/// outputs that are needed outside, and no epilogue of its own. A Pointwise layer may come first,
+/// as a prologue; then only it reads Layer::input. Only in alternatives that a back end has priced.
 struct Chain {};
 
 using Operation =
@@ -147,7 +153,7 @@ using Operation =
 /// One kernel launch. Views are floats, quantized or, but for convolutions, i32 or i64; none is
 /// empty. The input, operands and outputs have the same batch extent; operands and outputs have the
 /// same extents throughout, but for a MatrixProduct or Reduction's own operand, the channels of
-/// parallel or chained convolutions, and gathered moments.
+/// parallel or chained convolutions, and gathered moments or sums.
 struct Layer {
   std::string name;
   std::vector<std::string> nodes;  ///< The ONNX nodes that it covers.

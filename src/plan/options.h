@@ -26,10 +26,12 @@ constexpr std::string_view kPyramid = "fuse_pyramid";
 constexpr std::string_view kParallel = "fuse_parallel";
 constexpr std::string_view kStatistics = "fuse_statistics";
 constexpr std::string_view kChain = "fuse_chain";
+constexpr std::string_view kPoolSums = "fuse_pool_sums";
+constexpr std::string_view kPrologue = "fuse_prologue";
 
-inline constexpr std::array kAll{kBatchNorm,       kAdd,      kActivation, kQuantize,
-                                 kInputConversion, kMaxPool,  kSeparable,  kExcitation,
-                                 kPyramid,         kParallel, kStatistics, kChain};
+inline constexpr std::array kAll{kBatchNorm,  kAdd,       kActivation, kQuantize, kInputConversion,
+                                 kMaxPool,    kSeparable, kExcitation, kPyramid,  kParallel,
+                                 kStatistics, kChain,     kPoolSums,   kPrologue};
 }  // namespace fusion
 
 struct Options {

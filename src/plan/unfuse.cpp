@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/elements.h"
+#include "plan/branches.h"
 
 namespace qfuse::plan {
 namespace {
@@ -32,6 +33,9 @@ Layer take_conversion(Convolution& conv, const View& input, const View& output) 
 std::vector<Layer> unfuse_convolution(Layer layer, const AddTensor& add_tensor) {
   auto& conv = std::get<Convolution>(layer.operation);
   if (std::exchange(conv.gathers_moments, false)) layer.outputs.resize(1);
+  if (std::exchange(conv.gathers_sums, false))
+    layer.outputs.back() = add_tensor(
+        summed_type(layer), {layer.input.extent.batch, conv.filters(), conv.window.output});
   std::vector<Layer> layers;
   if (layer.input.type != conv.operand_type) {
     const View converted = add_tensor(conv.operand_type, layer.input.extent);

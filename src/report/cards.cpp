@@ -93,6 +93,7 @@ Section section_of(const plan::Plan& plan, const plan::Layer& branch, const Quan
     written.push_back(describe_tensor(views.front()) +
                       (views.size() > 1 ? formatted(" {} times", views.size()) : "") +
                       (concats.contains(buffer) ? " into a Concat" : ""));
+  if (plan::gathers_sums(branch)) written.back() += " sums";
   add_lines(section.lines, join(read, ", ") + " → " + join(written, ", "), Line::Style::strong,
             kCardColumns);
   return section;

@@ -37,6 +37,7 @@ std::string describe_outputs(const plan::Layer& layer) {
     for (const plan::View& output : branch.outputs)
       if (plan::index_among(layer.outputs, output) >= 0) types.emplace_back(to_string(output.type));
     if (types.empty()) continue;
+    if (plan::gathers_sums(branch)) types.back() = "sums";
     branches.push_back(
         formatted("{} {}", to_string(shape_of(branch.outputs.front())), join(types, ", ")));
   }

@@ -72,7 +72,10 @@ std::string_view kind_of(const plan::Layer& layer) {
 }
 
 std::string_view precision_of(const plan::Layer& layer) {
-  if (plan::is_parallel(layer) || plan::is_chain(layer)) return precision_of(layer.parts.front());
+  if (plan::is_parallel(layer) || plan::is_chain(layer))
+    return precision_of(plan::convolutions_of(layer).front());
+  if (const auto* pool = std::get_if<plan::Pooling>(&layer.operation); pool && pool->reads_sums)
+    return precision_of(DType::i8);
   const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
   if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
   if (const auto* block = std::get_if<plan::Excitation>(&layer.operation)) conv = &block->expand;
@@ -124,7 +127,7 @@ std::string describe_window(const plan::Layer& layer) {
   if (plan::is_parallel(layer)) return describe_window(layer.parts.front());
   if (plan::is_chain(layer)) {
     std::vector<std::string> windows;
-    for (const plan::Layer& part : layer.parts)
+    for (const plan::Layer& part : plan::convolutions_of(layer))
       windows.push_back(describe(plan::geometry_of(part)));
     return join(windows, " + ");
   }

@@ -65,7 +65,7 @@ class Excitation : public testing::TestWithParam<Case> {
   std::vector<plan::Form> forms() const {
     const plan::Options options;
     graph::Remarks remarks;
-    return plan::excitation_choices(plan::Survey(plan_, options, remarks)).at(0).forms;
+    return plan::excitation_choices(plan::Survey(plan_, options, remarks), false).at(0).forms;
   }
 
   /// Sums of codes agree bit for bit. Floats get the design's bounds for one layer.
@@ -170,7 +170,8 @@ TEST(ExcitationFamily, RefusesWeightsWithZeroPoints) {
   std::get<plan::Convolution>(plan.layers[1].operation).weight_zero_points = {3, -4};
   const plan::Options options;
   graph::Remarks remarks;
-  const plan::Choice choice = plan::excitation_choices(plan::Survey(plan, options, remarks)).at(0);
+  const plan::Choice choice =
+      plan::excitation_choices(plan::Survey(plan, options, remarks), false).at(0);
   const Candidates found = find_candidates(choice.forms.back().layers.at(0), Target::typical(90));
   EXPECT_THAT(found.tactics, testing::IsEmpty());
   EXPECT_THAT(found.note, testing::HasSubstr("weights that fit int8"));

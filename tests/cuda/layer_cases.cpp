@@ -92,6 +92,10 @@ std::vector<LayerCase> implicit_gemm_cases() {
     {"strided_3d", "implicit_gemm", conv({.batch = 2, .channels = 20, .filters = 33, .size = {9, 8, 11},
                                           .window = {.kernel = {3, 2, 3}, .stride = {2, 1, 3}, .dilation = {2, 1, 1}, .padding = {2, 0, 1}, .pad_after = {{1, 1, 2}}},
                                           .input = {i8, 20}, .epilogue = {.residual = TensorCase{f16, 0, kFirst}}}), 3},
+    {"columns", "implicit_gemm", conv({.batch = 3, .channels = 230, .filters = 72, .size = {9, 13, 15}, .window = {.kernel = {3, 1, 1}, .stride = {2, 1, 1}, .padding = {1, 0, 0}},
+                                       .input = {u8, 60, kPadded}, .epilogue = residual_of(i8)}), 4},
+    {"columns_of_halves", "implicit_gemm", conv({.batch = 2, .channels = 230, .filters = 128, .size = {14, 5, 27}, .window = {.kernel = {5, 1, 1}, .stride = {3, 1, 1}, .padding = {2, 0, 0}},
+                                                 .input = {f16}, .epilogue = relu_to(f16)}), 4},
     {"classifier", "implicit_gemm", conv({.batch = 3, .channels = 2048, .filters = 1000, .epilogue = {.outputs = {{f32}}}})},
     {"halves", "implicit_gemm", conv({.batch = 2, .channels = 256, .filters = 72, .size = {1, 9, 9}, .window = k3x3Stride2, .input = {f16}, .epilogue = residual_of(f16)})},
     {"tf32", "implicit_gemm", conv({.batch = 3, .channels = 100, .filters = 128, .size = {1, 20, 17}, .input = {f32}, .allow_tf32 = true, .epilogue = residual_of(f32)}), 4},
@@ -256,6 +260,11 @@ std::vector<LayerCase> chain_cases() {
     {"bf16", "chain", chain({{.batch = 2, .channels = 21, .filters = 70, .size = {1, 15, 18}, .input = {bf16}, .epilogue = relu_to(bf16)}, {{0, 24, {.outputs = {{f32}}}}}, {0}}), 2},
     {"fp8", "chain", chain({{.batch = 3, .channels = 45, .filters = 70, .size = {1, 15, 18}, .input = {f8e4m3}, .epilogue = {.residual = TensorCase{f16}, .relu = true, .outputs = {{f8e4m3}, {f16}}}},
                             {{0, 40, relu_to(f8e4m3)}}, {0}}), 2},
+    {"prologue", "chain", chain({{.batch = 3, .channels = 144, .filters = 144, .size = {1, 15, 18}, .input = {f16}, .epilogue = relu_to(i8)},
+                                 {{0, 24, residual_of(i8)}, {1, 144, relu_to(i8)}}, {0}, true}), 2},
+    {"ragged_prologue", "chain", chain({{.batch = 2, .channels = 45, .filters = 45, .size = {3, 9, 11}, .input = {u8, 100, kUnaligned},
+                                         .epilogue = {.residual = TensorCase{f32, 0, kFirst}, .outputs = {{u8, 131}, {f16, 0, kPadded}}}}, {{0, 19, to_u8}}, {}, true}), 2},
+    {"prologue_of_halves", "chain", chain({{.batch = 2, .channels = 37, .filters = 37, .size = {1, 15, 18}, .input = {f32}, .epilogue = relu_to(f16)}, {{0, 70, residual_of(f16)}}, {0}, true}), 2},
   };
 }
 

@@ -78,7 +78,8 @@ Tactics one_of_each_width(const Tactics& all) {
 
 /// Codes agree bit for bit. Floats get the design's bounds for one layer.
 void expect_agreement(const plan::Layer& layer, const Tensor& actual, const Tensor& expected) {
-  const auto* conv = std::get_if<plan::Convolution>(&plan::members_of(layer).front().operation);
+  const auto* conv =
+      std::get_if<plan::Convolution>(&plan::convolutions_of(layer).front().operation);
   if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
   const DType operands = conv != nullptr ? conv->operand_type : layer.input.type;
   if (is_integer_code(operands) || is_integer_code(actual.type())) {

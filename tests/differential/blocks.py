@@ -50,11 +50,11 @@ def separable(s, x):
     return convolve(s, epilogue(s, steps.depthwise(s, x)), any_channels(s))
 
 
-def excitation(s, x):
-    x = s.quantized(x)
-    hidden = activation(s, convolve(s, s.node("GlobalAveragePool", x), s.between(4, 24)))
+def excitation(s, x, multiplies_codes=True):
+    codes = s.quantized(x)
+    hidden = activation(s, convolve(s, s.node("GlobalAveragePool", codes), s.between(4, 24)))
     gate = s.node(s.pick("Sigmoid", "HardSigmoid"), convolve(s, hidden, s.shape(x)[1]))
-    return s.node("Mul", x, s.maybe_quantized(gate))
+    return s.node("Mul", codes if multiplies_codes else x, s.maybe_quantized(gate))
 
 
 def pyramid(s, x):

@@ -206,4 +206,25 @@ def chain(seed):
     return finish(s, outputs, needs_hopper=True, precision=precision)
 
 
-KINDS = {"layers": layer, "graphs": graph, "chains": chain}
+def gate(seed):
+    """A depthwise convolution, an excitation or a pre-activation, and 1x1 convolutions."""
+    s = RandomSketch(f"gate {seed}")
+    sides = s.pick([150], [24, 24], [24, 24], [6, 9, 9])
+    channels = s.pick(s.between(2, 40), 16 * s.between(1, 6))
+    x = entrance(s, [s.between(1, 3), channels, *(s.between(side // 2, side) for side in sides)])
+    window = steps.any_window(s, x) if s.one_in(3) else blocks.same_size(s, x)
+    outputs = [steps.convolve(s, x, channels, window, channels)] if s.one_in(6) else []
+    x = blocks.epilogue(s, steps.convolve(s, x, channels, window, channels))
+    if s.one_in(4):
+        x = s.node("Concat", x, entrance(s, s.shape(x)), axis=1)
+        x = steps.activation(s, steps.batch_norm(s, x))
+    else:
+        x = blocks.excitation(s, x, multiplies_codes=s.one_in(2))
+    outputs += [way_out(s, x)] if s.one_in(8) else []
+    for _ in range(s.between(1, 2)):
+        x = blocks.epilogue(s, steps.convolve(s, x, steps.any_channels(s)))
+    precision = s.pick("fp32", "fp16") if s.codes else s.pick("fp16", "fp16", "bf16")
+    return finish(s, [*outputs, way_out(s, x)], precision=precision)
+
+
+KINDS = {"layers": layer, "graphs": graph, "chains": chain, "gates": gate}

@@ -29,6 +29,8 @@ FUSIONS = {
     "parallel": lambda layer, ops: layer["parallel"] and not layer["phase"],
     "merged phases": lambda layer, ops: layer["parallel"] and layer["phase"],
     "statistics": lambda layer, ops: layer["moments"],
+    "pool sums": lambda layer, ops: layer["sums"],
+    "prologue": lambda layer, ops: layer["prologue"],
 }
 GOALS = FAMILIES + [f"fusion: {name}" for name in FUSIONS]
 

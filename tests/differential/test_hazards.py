@@ -11,7 +11,8 @@ from tests.differential.trial import LIMIT_SECONDS, Trial
 
 CASES_PER_FAMILY = 3
 # Few layers are chains.
-CANDIDATES = [("chains", seed) for seed in range(6)] + [("layers", seed) for seed in range(1500)]
+CANDIDATES = [(kind, seed) for seed in range(6) for kind in ("chains", "gates")]
+CANDIDATES += [("layers", seed) for seed in range(1500)]
 CLEAN = {
     "memcheck": "ERROR SUMMARY: 0 errors",
     "racecheck": "RACECHECK SUMMARY: 0 hazards",

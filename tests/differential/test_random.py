@@ -17,7 +17,7 @@ def faults_of(trial, kind, count):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_cases_agree_with_the_interpreter_and_onnx_runtime(kind, device, tmp_path):
-    count = 250 if device == "cpu" and kind != "chains" else 10  # The CPU runs no chain.
+    count = 250 if device == "cpu" and kind in ("layers", "graphs") else 10  # Others aim at a GPU.
     with Trial(device, tmp_path) as trial:
         assert faults_of(trial, kind, count) == []
 

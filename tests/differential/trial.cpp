@@ -78,6 +78,8 @@ Json describe(const plan::Program& program) {
                       {"parallel", plan::is_parallel(layer)},
                       {"phase", plan::is_phase(layer)},
                       {"moments", plan::gathers_moments(layer)},
+                      {"sums", plan::gathers_sums(layer)},
+                      {"prologue", plan::has_prologue(layer)},
                       {"converts", conv != nullptr && conv->operand_type != layer.input.type}});
   }
   return layers;

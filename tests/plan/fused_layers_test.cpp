@@ -6,9 +6,13 @@
 #include <utility>
 
 #include "cpu/backend.h"
+#include "engine/check_sums.h"
 #include "plan/alternatives.h"
 #include "plan/branches.h"
 #include "plan/harness.h"
+#include "plan/transfer.h"
+#include "plan/unfuse.h"
+#include "plan/walk.h"
 #include "report/check.h"
 #include "report/explain.h"
 
@@ -70,7 +74,28 @@ class SpellingExecutor final : public plan::Executor {
     for (const auto& [id, memory] : memory_) bindings.outputs.push_back(memory.get());
     plan::Plan one = plan_;
     one.layers = spelled_out(plan_.layers[layer]);
+    plan::View codes;
+    std::vector<std::byte> code_bytes;
+    if (plan::gathers_sums(plan_.layers[layer]))
+      one.layers = plan::unfuse(plan_.layers[layer], [&](DType type, const plan::Axes& extent) {
+        codes = plan::View::channels_first(static_cast<plan::BufferId>(one.buffers.size()), type,
+                                           extent);
+        one.buffers.push_back({plan::Buffer::Role::output, plan::bytes_reached(codes)});
+        one.outputs.push_back({.buffer = codes.buffer});
+        code_bytes.resize(one.bytes(codes.buffer, bindings.batch));
+        bindings.outputs.push_back(code_bytes.data());
+        return codes;
+      });
     cpu_->compile(one)->make_executor(bindings.batch)->enqueue(bindings, stream);
+    if (code_bytes.empty()) return;
+
+    plan::View sums = plan_.layers[layer].outputs.back();
+    codes.extent.batch = sums.extent.batch = bindings.batch;
+    plan::scatter(
+        engine::sums_of(plan::gather(codes, code_bytes),
+                        {bindings.batch, sums.extent.channels, sums.extent.spatial[2]}),
+        sums,
+        {static_cast<std::byte*>(address(sums.buffer)), std::size_t(plan::bytes_reached(sums))});
   }
 
   void* address(plan::BufferId buffer) const override { return memory_.at(buffer).get(); }
@@ -96,7 +121,8 @@ class SpellingProgram final : public plan::Program {
   plan::Plan plan_;
 };
 
-/// Charges 10 us a layer, and 25 more for a fused one with a part of the kind `dear`.
+/// Charges 10 us a layer, and 25 more for a fused one with a part of the kind `dear`. Sums for
+/// a pool save 1 us.
 class SpellingBackend final : public plan::Backend {
  public:
   explicit SpellingBackend(std::string dear = "", bool runs_chains = false)
@@ -106,6 +132,7 @@ class SpellingBackend final : public plan::Backend {
     std::vector<plan::Price> prices;
     for (const std::vector<Layer>& layers : forms) {
       double& total = prices.emplace_back().microseconds;
+      if (plan::gathers_sums(layers.front())) total -= 1;
       for (const Layer& layer : layers)
         total +=
             !dear_.empty() && kinds_of({.layers = layer.parts}).find(dear_) != std::string::npos
@@ -207,11 +234,12 @@ Lowered separable(const Variant& variant, const ConvOptions& second = {.filters 
   return n.finish(n.codes("out", n.one_by_one("pw", n.depthwise(2), second)));
 }
 
-Lowered excitation(const Variant& variant, const graph::Op& pool = graph::GlobalAveragePool{}) {
+Lowered excitation(const Variant& variant, const graph::Op& pool = graph::GlobalAveragePool{},
+                   bool with_chains = false) {
   Network n(variant);
   const ValueId x = n.depthwise();
   const ValueId gated = n.node("mul", graph::Mul{}, {n.gate_of(x, pool), x});
-  return n.finish(n.one_by_one("project", gated, {.filters = 7}));
+  return n.finish(n.one_by_one("project", gated, {.filters = 7}), with_chains);
 }
 
 std::string verdict(const Lowered& lowered, std::int64_t batch = 0) {
@@ -347,6 +375,39 @@ TEST(Chain, EndsBeforeAResidualThatItComputes) {
   EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
 }
 
+TEST(Chain, TakesAnExcitationsMultiplyAsItsPrologue) {
+  for (Variant variant : {Variant{}, Variant{.options = {.fp16 = true}}}) {
+    // The prologue and the whole excitation take as many launches, so the price decides.
+    variant.dear = "gemm pointwise";
+    const Lowered lowered = excitation(variant, graph::GlobalAveragePool{}, true);
+    ASSERT_TRUE(plan::has_prologue(lowered.plan.layers.back())) << kinds_of(lowered.plan);
+    EXPECT_EQ(lowered.plan.layers.back().name, "mul + project");
+    EXPECT_THAT(lowered.remarks.all(), IsEmpty());
+    EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
+    EXPECT_THAT(report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, ""),
+                testing::ContainsRegex("chain +int8 +1x1 .* mul \\+ project\n"));
+  }
+}
+
+TEST(Chain, HasNoPrologueIfThatIsDisabled) {
+  const Lowered lowered =
+      excitation({.dear = "gemm pointwise", .options = {.disabled = {"fuse_prologue"}}},
+                 graph::GlobalAveragePool{}, true);
+  EXPECT_THAT(kinds_of(lowered.plan), testing::EndsWith("pointwise convolution"));
+  EXPECT_THAT(lowered.remarks.text(), HasSubstr("fuse_prologue is disabled"));
+}
+
+TEST(Chain, GoesOnAfterAPrologue) {
+  Network n({.also_output = "project", .dear = "gemm pointwise"});
+  const ValueId x = n.depthwise();
+  const ValueId gated = n.node("mul", graph::Mul{}, {x, n.gate_of(x)});
+  const ValueId narrow = n.one_by_one("project", gated, {.filters = 7});
+  const Lowered lowered = n.finish(n.one_by_one("widen", narrow, {.filters = 20}), true);
+  EXPECT_EQ(lowered.plan.layers.back().name, "mul + project + widen");
+  EXPECT_EQ(lowered.plan.layers.back().outputs.size(), 2U);
+  EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
+}
+
 TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {
   const Lowered lowered = excitation({});
   ASSERT_EQ(kinds_of(lowered.plan), "pointwise convolution excitation convolution");
@@ -356,7 +417,7 @@ TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {
                                          "gate", "mul", "project_in_q"}));
   EXPECT_THAT(lowered.remarks.all(), IsEmpty());
   const std::string text = report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, "");
-  EXPECT_THAT(text, testing::ContainsRegex("excitation +int8 +9x8 "));
+  EXPECT_THAT(text, testing::ContainsRegex("excitation +int8 +2 "));
   EXPECT_THAT(text,
               HasSubstr("'mul' is fused with 'fc1' and 'fc2': fused takes 10.0 us, apart 20"));
 }
@@ -407,6 +468,32 @@ TEST(Excitation, CheckFindsAFaultInAnInnerEpilogue) {
     auto& block = std::get<plan::Excitation>(lowered.plan.layers.at(2).operation);
     for (float& scale : first_affine(block.*inner).scale) scale *= 1.1F;
     EXPECT_THAT(verdict(lowered), HasSubstr("fused against apart"));
+  }
+}
+
+TEST(SummingLayer, CheckFindsAFaultInCodesThatAreOnlySummed) {
+  Network n({});
+  Lowered lowered = n.finish(n.gate_of(n.depthwise()));
+  Layer& summing = lowered.plan.layers.at(1);
+  ASSERT_TRUE(plan::gathers_sums(summing));
+  ASSERT_EQ(summing.outputs.size(), 1U);
+  EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
+  first_affine(summing.epilogue).bias[3] += 0.5F;
+  EXPECT_THAT(verdict(lowered), HasSubstr("'dw' is the first that differs: in 'pool_in_q'"));
+}
+
+TEST(SummingLayer, IsNotMergedWithASibling) {
+  for (const bool first_sums : {false, true}) {
+    Network n({});
+    const ValueId x = n.codes("xq", n.batched_input("x", DType::f32, {2, 12, 9, 8}));
+    ConvOptions options = int8_3x3(12);
+    options.groups = 12;
+    std::array pair{n.conv("left", x, options), n.conv("right", x, options)};
+    if (!first_sums) std::swap(pair[0], pair[1]);
+    const Lowered lowered = n.finish(n.node("mul", graph::Mul{}, {n.gate_of(pair[0]), pair[1]}));
+    EXPECT_TRUE(std::ranges::none_of(lowered.plan.layers, plan::is_parallel));
+    EXPECT_THAT(lowered.remarks.text(), HasSubstr("one of them sums for a pool"));
+    EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
   }
 }
 

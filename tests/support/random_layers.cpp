@@ -300,6 +300,9 @@ plan::Plan random_chain(const ChainCase& description) {
     const Axes extent{each.batch, each.filters, conv.window.output};
     maker.add_epilogue(each.epilogue, extent, spreads_of_sums(conv, spread));
     plan::Layer part = maker.finish(std::move(conv)).layers.front();
+    if (description.is_prologue && parts.empty())
+      part = random_pointwise({each.batch, each.channels, each.size, each.input, each.epilogue})
+                 .layers.front();
     part.input = input;
     if (each.epilogue.residual)
       part.operands = {add(Buffer::Role::input, *each.epilogue.residual, extent)};
@@ -454,6 +457,28 @@ plan::Plan random_excitation(const ExcitationCase& description) {
             : add_buffer(plan, Buffer::Role::arena, output.type, {}, output.extent);
   }
   plan.layers.push_back(multiply);
+  return plan;
+}
+
+plan::Plan random_pooled_convolution(const ConvCase& description, bool keeps_codes) {
+  plan::Plan plan = random_convolution(description);
+  const View codes = plan.layers.front().outputs.front();
+  if (!keeps_codes) {
+    plan.buffers[codes.buffer].role = Buffer::Role::arena;
+    plan.outputs.erase(plan.outputs.begin());
+  }
+  plan::Layer pool = random_pooling({.batch = description.batch,
+                                     .channels = description.filters,
+                                     .size = codes.extent.spatial,
+                                     .window = {.kernel = codes.extent.spatial},
+                                     .kind = plan::Pooling::Kind::average,
+                                     .input = description.epilogue.outputs.front(),
+                                     .epilogue = EpilogueCase{.outputs = {{DType::f32}}}})
+                         .layers.front();
+  pool.input = codes;
+  pool.outputs = {
+      add_buffer(plan, Buffer::Role::output, DType::f32, {}, pool.outputs.front().extent)};
+  plan.layers.push_back(std::move(pool));
   return plan;
 }
 

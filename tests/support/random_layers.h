@@ -94,6 +94,7 @@ struct ChainCase {
   ConvCase head;
   std::vector<Link> links;
   std::vector<int> unstored;  ///< The parts whose first output stays inside.
+  bool is_prologue = false;   ///< Whether the head is only its epilogue.
 };
 
 struct PoolCase {
@@ -153,6 +154,10 @@ plan::Plan random_resampling(const ResamplingCase& description);
 
 /// Four layers, as lowering leaves them: the pool, the two products and the multiply.
 plan::Plan random_excitation(const ExcitationCase& description);
+
+/// Two layers: the convolution, and a global average of its first output, whose FP32 result is the
+/// last port. That first output is a port too only if `keeps_codes`.
+plan::Plan random_pooled_convolution(const ConvCase& description, bool keeps_codes);
 
 /// One of the one-layer plans, with its layer split into those that every back end runs.
 plan::Plan without_optional_fusions(plan::Plan plan);

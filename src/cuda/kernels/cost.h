@@ -29,8 +29,8 @@ double instructions(const plan::Epilogue& epilogue);
 
 /// The time of a launch whose busiest multiprocessor works for `cycles`. Memory overlaps with that
 /// work, but never perfectly, so the shorter of the two still tells tactics apart.
-inline double microseconds(const plan::Layer& layer, double cycles) {
-  double bytes = bytes_of(layer.input);
+inline double microseconds(const plan::Layer& layer, double cycles, double reread_bytes = 0) {
+  double bytes = bytes_of(layer.input) + reread_bytes;
   for (const plan::View& operand : layer.operands) bytes += bytes_of(operand);
   for (const plan::View& output : layer.outputs) bytes += bytes_of(output);
   const double memory = bytes / kMemoryBytesPerMicrosecond;

@@ -5,6 +5,7 @@
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/math.h"
+#include "plan/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -182,6 +183,7 @@ EpilogueCode translate(std::string_view name, const plan::Epilogue& epilogue,
 EpilogueCode translate_epilogue(const plan::Layer& layer) {
   std::vector<DType> types;
   for (const plan::View& output : layer.outputs) types.push_back(output.type);
+  if (plan::gathers_sums(layer)) types.back() = plan::summed_type(layer);
   return translate("run_epilogue", layer.epilogue, types);
 }
 

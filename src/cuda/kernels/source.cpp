@@ -40,8 +40,12 @@ bool has_members(const plan::Layer& layer) {
 }  // namespace
 
 std::vector<plan::View> computed_outputs(const plan::Layer& layer) {
-  if (!plan::is_chain(layer)) return layer.outputs;
   std::vector<plan::View> all;
+  if (!plan::is_chain(layer)) {
+    all = layer.outputs;
+    if (plan::gathers_sums(layer)) all.back().type = plan::summed_type(layer);
+    return all;
+  }
   for (const plan::Layer& part : layer.parts)
     all.insert(all.end(), part.outputs.begin(), part.outputs.end());
   return all;
@@ -203,7 +207,8 @@ std::string describe_shape(const plan::Layer& layer) {
         .flag("input_zero_point", conv.input_zero_point != 0)
         .flag("weight_zero_points", !conv.weight_zero_points.empty())
         .type("passes_through", conv.input_passes_through)
-        .real("input_scale", conv.input_scale);
+        .real("input_scale", conv.input_scale)
+        .flag("sums", conv.gathers_sums);
   };
   std::visit(Overloaded{convolution,
                         [&](const plan::Parallel&) {
@@ -212,7 +217,7 @@ std::string describe_shape(const plan::Layer& layer) {
                         },
                         [&](const plan::Chain&) {
                           const std::vector<plan::View> outputs = computed_outputs(layer);
-                          for (const plan::Layer& part : layer.parts) {
+                          for (const plan::Layer& part : plan::convolutions_of(layer)) {
                             shape.integer("source", plan::index_among(outputs, part.input));
                             convolution(plan::geometry_of(part));
                           }

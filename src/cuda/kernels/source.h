@@ -49,7 +49,8 @@ class KernelSource {
   std::int64_t scalars_ = 0;
 };
 
-/// kOutputs: the layer's outputs, and among them those that a Chain does not store.
+/// kOutputs: the layer's outputs, and among them those that a Chain does not store. Gathered sums
+/// have the type of their codes here.
 std::vector<plan::View> computed_outputs(const plan::Layer& layer);
 
 /// The most tables that one branch's epilogue has: kTableCount.

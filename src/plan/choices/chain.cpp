@@ -8,6 +8,7 @@
 #include "core/format.h"
 #include "plan/branches.h"
 #include "plan/overlap.h"
+#include "plan/walk.h"
 
 namespace qfuse::plan {
 namespace {
@@ -28,6 +29,15 @@ bool can_be_chained(const Layer& layer) {
   return !is_depthwise && !is_phase(layer) && !conv.max_pool && !conv.gathers_moments &&
          layer.input.type == conv.operand_type && conv.operand_type != DType::f32 &&
          (!is_parallel(layer) || is_per_pixel(conv));
+}
+
+/// A layout's conversion would read a sector for each element, and a vector gains nothing.
+bool can_be_prologue(const Layer& layer) {
+  bool has_integers = false;
+  for_each_view(layer, [&](const View& view) { has_integers |= is_long_integer(view.type); });
+  return std::holds_alternative<Pointwise>(layer.operation) && !has_integers &&
+         layer.input.has_pixel_pitch() && volume(layer.input.extent.spatial) > 1 &&
+         std::ranges::all_of(layer.outputs, &View::has_pixel_pitch);
 }
 
 std::int64_t weight_bytes(const Layer& layer) {
@@ -56,7 +66,9 @@ bool has_operand_among(const Plan& plan, Members members, const Layer& link) {
 OptionalFusion joint_of(const Layer& before, const Layer& link) {
   return {heads_of({&branches_of(link).front()}),
           formatted("'{}' is not chained to '{}'", link.name, before.name),
-          formatted("'{}' is chained to '{}'", link.name, before.name)};
+          formatted("'{}' is chained to '{}'", link.name, before.name),
+          can_be_prologue(before) ? joined(heads_of({&before}), {before.name})
+                                  : std::vector<std::string>{}};
 }
 
 /// The member in whose place all can run, without passing a layer that needs or feeds one.
@@ -85,7 +97,9 @@ std::optional<std::vector<std::size_t>> extended(const Survey& survey,
   if (source == nullptr) return std::nullopt;
 
   const OptionalFusion joint = joint_of(*source, link);
-  const DType type = source->input.type;
+  if (can_be_prologue(*source) && !survey.options.allows(fusion::kPrologue))
+    return survey.decline_disabled(joint, fusion::kPrologue);
+  const DType type = can_be_prologue(*source) ? link.input.type : geometry_of(*source).operand_type;
   if (link.input.type != type && !(is_integer_code(link.input.type) && is_integer_code(type)))
     return survey.decline(joint, "they multiply different types", "quantize both in one format");
   if (weight_bytes(link) > kMostLinkBytes)
@@ -104,7 +118,8 @@ std::optional<std::vector<std::size_t>> extended(const Survey& survey,
 std::vector<std::size_t> longest_chain_from(const Survey& survey, std::size_t first) {
   std::vector<std::size_t> members{first};
   const std::size_t end = std::min(survey.plan.layers.size(), first + kFarthestLink + 1);
-  for (std::size_t next = first + 1; next < end && members.size() < kMostChained; ++next)
+  const std::size_t most = kMostChained + (can_be_prologue(survey.plan.layers[first]) ? 1 : 0);
+  for (std::size_t next = first + 1; next < end && members.size() < most; ++next)
     if (auto longer = extended(survey, members, next)) members = *std::move(longer);
   return members;
 }
@@ -167,15 +182,27 @@ Layer in_chain(const std::vector<Layer>& layers) {
     chain.nodes = joined(std::move(chain.nodes), layer.nodes);
     chain.operands.insert(chain.operands.end(), layer.operands.begin(), layer.operands.end());
     chain.outputs.insert(chain.outputs.end(), layer.outputs.begin(), layer.outputs.end());
-    std::ranges::copy(branches_of(layer), std::back_inserter(chain.parts));
+    std::ranges::copy(members_of(layer), std::back_inserter(chain.parts));
   }
   return chain;
+}
+
+std::optional<Choice> prologue_choice(const Survey& survey, std::size_t position) {
+  const Layer& layer = survey.plan.layers[position];
+  if (!can_be_prologue(layer) || !survey.has_one_reader(layer)) return std::nullopt;
+  const std::size_t reader = survey.traffic[layer.outputs.front().buffer].readers.front();
+  const auto members = extended(survey, {position}, reader);
+  if (!members) return std::nullopt;
+  Choice choice = choice_among(survey, *members);
+  if (survey.options.allows(fusion::kChain)) return choice;
+  return survey.decline_disabled(choice.fusions.front(), fusion::kChain);
 }
 
 std::vector<Choice> chain_choices(const Survey& survey) {
   std::vector<Choice> choices;
   for (std::size_t first = 0; first < survey.plan.layers.size(); ++first) {
-    if (!can_be_chained(survey.plan.layers[first])) continue;
+    const Layer& head = survey.plan.layers[first];
+    if (!can_be_chained(head) && !can_be_prologue(head) && !is_chain(head)) continue;
     const std::vector<std::size_t> members = longest_chain_from(survey, first);
     if (members.size() == 1) continue;
     Choice choice = choice_among(survey, members);

@@ -18,6 +18,10 @@ struct OptionalFusion {
   std::vector<std::string> nodes;
   std::string when_missed;  ///< "'pool' is not fused into 'stem'"
   std::string when_kept;    ///< "'pool' is fused into 'stem'"
+  /// If it is kept: the nodes whose earlier remarks no longer hold, and another of the choice's
+  /// fusions that is then not missed.
+  std::vector<std::string> settles;
+  std::optional<std::size_t> replaces;
 };
 
 /// Layers that do the same work as those of a choice.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/format.h"
+#include "plan/choices/chain.h"
 
 namespace qfuse::plan {
 namespace {
@@ -83,8 +84,11 @@ Layer with_multiply(Layer layer, const Layer& multiply) {
 
 class ExcitationFinder {
  public:
-  explicit ExcitationFinder(const Survey& survey)
-      : survey_(survey), layers_(survey.plan.layers), claimed_(layers_.size()) {}
+  ExcitationFinder(const Survey& survey, bool offers_chains)
+      : survey_(survey),
+        layers_(survey.plan.layers),
+        offers_chains_(offers_chains),
+        claimed_(layers_.size()) {}
 
   /// `position` is that of the second product.
   std::optional<Choice> choice_at(std::size_t position) {
@@ -115,6 +119,7 @@ class ExcitationFinder {
     if (choice.fusions.empty()) return {};
     // The products are fused only together with a neighbour.
     choice.forms.front().layers = choice.forms.back().layers.front().parts;
+    if (offers_chains_ && choice.position == *reader) offer_chain(choice);
     return choice;
   }
 
@@ -170,6 +175,29 @@ class ExcitationFinder {
     });
   }
 
+  /// The multiply can join the 1x1 convolution after it instead, which spares a pass over the
+  /// tensor.
+  void offer_chain(Choice& choice) const {
+    const std::optional<Choice> pair = prologue_choice(survey_, choice.position);
+    if (!pair) return;
+    const std::size_t link = pair->layers.back();
+    std::vector<Form> chained;
+    for (Form& form : choice.forms) {
+      if (std::holds_alternative<Pointwise>(form.layers.back().operation)) {
+        chained.push_back(form);
+        chained.back().layers.back() = pair->forms.back().layers.front();
+        chained.back().fusions.push_back(choice.fusions.size());
+      }
+      form.layers.push_back(layers_[link]);
+    }
+    choice.forms.insert(choice.forms.end(), chained.begin(), chained.end());
+    const std::size_t multiply = choice.fusions.size() - 1;
+    choice.fusions[multiply].replaces = multiply + 1;
+    choice.fusions.emplace_back(pair->fusions.front()).replaces = multiply;
+    choice.layers.push_back(link);
+    choice.position = link;
+  }
+
   static OptionalFusion describe(const Layer& neighbour, std::string_view what,
                                  const std::string& products) {
     return {neighbour.nodes,
@@ -179,13 +207,14 @@ class ExcitationFinder {
 
   const Survey& survey_;
   const std::vector<Layer>& layers_;
+  bool offers_chains_;
   std::vector<bool> claimed_;  ///< One layer may apply several gates, but can join only one.
 };
 
 }  // namespace
 
-std::vector<Choice> excitation_choices(const Survey& survey) {
-  ExcitationFinder finder(survey);
+std::vector<Choice> excitation_choices(const Survey& survey, bool offers_chains) {
+  ExcitationFinder finder(survey, offers_chains);
   std::vector<Choice> choices;
   for (std::size_t position = 0; position < survey.plan.layers.size(); ++position)
     if (std::optional<Choice> choice = finder.choice_at(position))

@@ -60,6 +60,8 @@ std::optional<Obstacle> difference(const Layer& first, const Layer& second) {
   if (a.max_pool || b.max_pool || first.input.type != a.operand_type)
     return Obstacle{"one of them has taken in a max-pool or the conversion of a model input",
                     formatted("disable {} and {}", fusion::kMaxPool, fusion::kInputConversion)};
+  if (a.gathers_sums || b.gathers_sums)
+    return Obstacle{"one of them sums for a pool", formatted("disable {}", fusion::kPoolSums)};
   if (!same_elements(first.input, second.input) || a.input_zero_point != b.input_zero_point)
     return Obstacle{
         formatted("they read '{}' and '{}', which have one source but are not the same codes or "

@@ -6,6 +6,7 @@
 #include "core/math.h"
 #include "cuda/kernels/chain/links.h"
 #include "cuda/kernels/cost.h"
+#include "cuda/kernels/epilogue_code.h"
 #include "cuda/kernels/families.h"
 #include "cuda/kernels/hopper/pipeline.h"
 #include "cuda/kernels/hopper/wgmma.h"
@@ -80,11 +81,11 @@ class FromMemory final : public Tactic {
         blocks_(blocks),
         most_blocks_(target.multiprocessors * blocks.per_sm) {}
 
-  /// The longest run, up to 16 bytes, that pads the channels little.
-  static std::int64_t input_run(const plan::View& input) {
-    const std::int64_t channels = input.extent.channels;
-    const std::int64_t size = size_of(input.type);
-    std::int64_t run = 16 / size;
+  /// The longest run, up to 16 bytes, that pads the first product's channels little.
+  static std::int64_t input_run(const plan::Layer& chain) {
+    const std::int64_t channels = chain.input.extent.channels;
+    const std::int64_t size = size_of(plan::geometry_of(chain).operand_type);
+    std::int64_t run = 16 / std::max<std::int64_t>(size, size_of(chain.input.type));
     while (run > 4 && round_up(channels, 4 * run) > round_up(channels, 32 / size)) run /= 2;
     return run;
   }
@@ -96,12 +97,15 @@ class FromMemory final : public Tactic {
     source.integer("kThreads", 128 * blocks_.groups)
         .integer("kBlocksPerSm", blocks_.per_sm)
         .integer("kSharedBytes", links_.sequel().shared_bytes)
-        .integer("kInputRun", input_run(chain.input));
+        .integer("kInputRun", input_run(chain));
     links_.describe(chain, 0, source);
     return source.header("chain/from_memory.cuh").include(family());
   }
 
-  Constants pack(const plan::Layer& chain) const override { return links_.pack(chain, {}); }
+  Constants pack(const plan::Layer& chain) const override {
+    if (!plan::has_prologue(chain)) return links_.pack(chain, {});
+    return links_.pack(chain, {.tables = padded_tables(chain.parts.front(), 4 * input_run(chain))});
+  }
 
   Grid grid(const plan::Layer& chain, std::int64_t samples) const override {
     return {.blocks = std::min(tiles(chain, samples), most_blocks_),
@@ -118,8 +122,12 @@ class FromMemory final : public Tactic {
                          const Sequel& work) {
     const std::int64_t sm_tiles =
         ceil_div(tiles(chain, chain.input.extent.batch), target.multiprocessors);
-    const double latency = work.product_cycles + 1.5 * work.epilogue_cycles + 1200;
-    const double busy = real(sm_tiles) * std::max(work.product_cycles, 1.2 * work.epilogue_cycles);
+    double epilogues = work.epilogue_cycles;
+    if (plan::has_prologue(chain))
+      epilogues +=
+          real(chain.input.extent.channels) * cost::instructions(chain.parts.front().epilogue) / 2;
+    const double latency = work.product_cycles + 1.5 * epilogues + 1200;
+    const double busy = real(sm_tiles) * std::max(work.product_cycles, 1.2 * epilogues);
     const double waiting = real(ceil_div(sm_tiles, blocks.groups * blocks.per_sm)) * latency;
     const double weights = real(blocks.per_sm * work.shared_bytes) / kLoadedBytesPerCycle;
     return cost::microseconds(chain, std::max(busy, waiting) + weights + 900);
@@ -151,11 +159,13 @@ class Kinds {
 };
 
 void offer_from_memory(const plan::Layer& chain, const Target& target, Kinds& kinds) {
-  const std::int64_t run = FromMemory::input_run(chain.input);
+  const bool has_prologue = plan::has_prologue(chain);
+  const Links::Settings settings{.first = has_prologue ? 1U : 0U,
+                                 .first_run = FromMemory::input_run(chain)};
   for (const FromMemory::Blocks blocks :
        {FromMemory::Blocks{2, 1}, {3, 1}, {4, 1}, {2, 2}, {3, 2}, {4, 2}}) {
-    const std::optional<Links> links = fit_links(
-        chain, {.first_run = run}, 0, register_limit(128 * blocks.groups * blocks.per_sm));
+    const std::optional<Links> links =
+        fit_links(chain, settings, 0, register_limit(128 * blocks.groups * blocks.per_sm));
     if (!links || links->sequel().shared_bytes > target.shared_bytes_per_block(blocks.per_sm))
       continue;
     const auto tactic = std::make_shared<FromMemory>(chain, target, blocks, *links);
@@ -199,14 +209,14 @@ bool reads_its_input_once(const plan::Layer& chain) {
 }
 
 Verdict applies(const plan::Layer& chain, const Target& target) {
-  return pipeline_applies(chain, target);
+  return plan::has_prologue(chain) ? wgmma_applies(chain, target) : pipeline_applies(chain, target);
 }
 
 Tactics tactics(const plan::Layer& chain, const Target& target) {
   const plan::Layer& head = chain.parts.front();
   Kinds kinds;
-  if (plan::is_per_pixel(plan::geometry_of(head))) offer_from_memory(chain, target, kinds);
-  if (!reads_its_input_once(chain)) return kinds.best();
+  if (plan::is_per_pixel(plan::geometry_of(chain))) offer_from_memory(chain, target, kinds);
+  if (plan::has_prologue(chain) || !reads_its_input_once(chain)) return kinds.best();
   for (const auto& [family, tilings] :
        {std::pair(&kWindow, &window_tilings), std::pair(&kImplicitGemm, &gathered_tilings)}) {
     if (!family->applies(head, target)) continue;

@@ -1,8 +1,8 @@
-// A chain of 1x1 convolutions only. Each warpgroup loads its pixels straight into registers, and
-// never waits for another.
+// A chain of 1x1 convolutions only, perhaps after a prologue. Each warpgroup loads its pixels
+// straight into registers, and never waits for another.
 #pragma once
 
-#include "chain/links.cuh"
+#include "chain/prologue.cuh"
 
 constexpr int kGroupsPerBlock = kThreads / 128;
 
@@ -35,8 +35,12 @@ INLINE void run_chain(const Arguments& arguments, char* memory) {
   await_previous_kernel();
   for (int tile = warp / 4 * gridDim.x + blockIdx.x; tile < tiles; tile += step) {
     ChainRows rows{arguments, constants, {pixel_of(tile, 0), pixel_of(tile, 1)}};
+    if constexpr (kFirstLink > 0) {
+      run_prologue(rows);
+    } else {
 #pragma unroll
-    for (int row = 0; row < 2; ++row) load_input(rows, row);
+      for (int row = 0; row < 2; ++row) load_input(rows, row);
+    }
     rows.load_first_operands();
 #pragma unroll
     for (int row = 0; row < 2; ++row) {

@@ -13,10 +13,10 @@ namespace qfuse::cuda {
 class Links {
  public:
   struct Settings {
-    std::size_t first =
-        0;  ///< 1 after a pipeline; 0 if the layer's input is loaded into registers.
-    std::int64_t first_run =
-        0;                     ///< Adjacent channels that a thread then has, of that head or input.
+    /// 1 after a pipeline or a prologue; 0 if the layer's input is loaded into registers.
+    std::size_t first = 0;
+    /// Adjacent channels that a thread then has, of that head or input.
+    std::int64_t first_run = 0;
     std::int64_t widest = 64;  ///< Filters of one product.
     std::int64_t ahead = 1;    ///< Tiles of filters whose operands are loaded early.
   };

@@ -1,11 +1,13 @@
 // A depthwise convolution between channels-last tensors, on any GPU.
-#include "depthwise/march.cuh"
+#include "depthwise/sums.cuh"
 
 extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void depthwise(
     const __grid_constant__ Arguments arguments) {
   extern __shared__ __align__(128) char memory[];
-  static_assert(kMarchSharedBytes <= kSharedBytes);
+  static_assert(kMarchSharedBytes + (kGathersSums ? CodeSums::kBytes : 0) <= kSharedBytes);
   const March march{arguments, memory};
+  CodeSums sums{march, reinterpret_cast<int*>(memory + kMarchSharedBytes)};
+  if constexpr (kGathersSums) sums.clear();
   TableEntries entries;
 #pragma unroll
   for (int t = 0; t < kTableCount; ++t) entries.of[t] = march.constants<float4>(kFirstTableRow + t);
@@ -26,7 +28,15 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void depthwise(
     OutputRuns<4> outputs;
     outputs.compute_four(arguments, 0, sources, entries, operands);
     outputs.pin();
-    if (exists) outputs.store(arguments, at, march.filter);
+    if constexpr (kGathersSums) sums.add(exists ? outputs.of[kOutputCount - 1].words[0] : 0);
+    if (!exists) return;
+    for_each_index<kOutputCount - kGathersSums>([&]<int kIndex>() {
+      store_run<kOutputs[kIndex]>(arguments.output(kIndex), offset_of<kOutputs[kIndex]>(at),
+                                  march.filter, outputs.of[kIndex]);
+    });
   };
-  march.run(finish, [](int) {});
+  march.run(finish, [&](int plane) {
+    if constexpr (kGathersSums) sums.close_plane(plane);
+  });
+  if constexpr (kGathersSums) sums.store();
 }

@@ -143,6 +143,7 @@ class Search {
   }
 
   std::optional<PricedMarch> price(March march) const {
+    if (!problem_.admits(march)) return std::nullopt;
     const Target& target = problem_.target;
     const Sequel sequel = problem_.sequel(march);
     const std::int64_t thread_registers =

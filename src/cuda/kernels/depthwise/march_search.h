@@ -26,6 +26,7 @@ struct MarchProblem {
   std::vector<std::int64_t> slices;
   std::int64_t least_threads = 32;
   std::function<Sequel(const March&)> sequel = [](const March&) { return Sequel{}; };
+  std::function<bool(const March&)> admits = [](const March&) { return true; };
 };
 
 struct PricedMarch {

@@ -1,6 +1,7 @@
 #include "cuda/kernels/hopper/input_maps.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "core/elements.h"
@@ -63,6 +64,13 @@ InputMap im2col_map(const plan::View& input, std::int64_t samples, std::int64_t 
 
 bool has_depth(const plan::Window& window) {
   return window.input[0] > 1 || window.pad_before[0] + window.pad_after[0] > 0;
+}
+
+bool runs_only_through_depth(const plan::Window& window) {
+  return std::ranges::all_of(std::array{1, 2}, [&](int axis) {
+    return window.kernel[axis] == 1 && window.stride[axis] == 1 && window.pad_before[axis] == 0 &&
+           window.output[axis] == window.input[axis];
+  });
 }
 
 Verdict im2col_applies(const plan::Window& window) {

@@ -24,6 +24,9 @@ InputMap im2col_map(const plan::View& input, std::int64_t samples, std::int64_t 
 /// Whether im2col_map has a depth axis for this window.
 bool has_depth(const plan::Window& window);
 
+/// Whether each output pixel reads only the input pixels at its own height and width.
+bool runs_only_through_depth(const plan::Window& window);
+
 /// Whether the window's padding, reach and stride fit the fields of an im2col map.
 Verdict im2col_applies(const plan::Window& window);
 

@@ -18,7 +18,7 @@ PipelineTactic::PipelineTactic(std::string_view family, std::string settings, do
 
 bool PipelineTactic::can_run_backwards(const plan::Layer& layer) const {
   // Moments are closed sample by sample, in rising order.
-  return !plan::gathers_moments(layer);
+  return !plan::gathers_moments(layer) && !tiling_->consecutive;
 }
 
 KernelSource PipelineTactic::constants(const plan::Layer& layer, const plan::Layer& head) const {
@@ -84,9 +84,9 @@ Tactics pipeline_tactics(std::string_view family, Tilings tilings, const plan::L
       const auto tiling = std::make_shared<const Tiling>(std::move(each));
       for (const Schedule& schedule : schedules(layer, target, crew, *tiling)) {
         const double cycles = estimate_cycles(layer, target, schedule, *tiling);
+        const double microseconds = cost::microseconds(layer, cycles, tiling->reread_bytes);
         found.push_back(std::make_shared<PipelineTactic>(family, schedule.name(*tiling),
-                                                         cost::microseconds(layer, cycles), target,
-                                                         schedule, tiling));
+                                                         microseconds, target, schedule, tiling));
       }
     }
   return found;

@@ -8,6 +8,7 @@
 //   kLoads, kLoadRows   loads of the input per tile, and the pixels in each
 //   kTapsPerLoad        filter taps that one load serves
 //   kGroupRows          rows of the stage between groups of 8 output pixels
+//   kConsecutive        whether a block takes a run of tiles, instead of every gridDim.x-th
 //   count(samples)      the number of tiles
 //   first_row(fragment), tap_row(tap)   where in the stage an operand starts
 //   Tiling(tile).load(...) and .pixel(row, samples)
@@ -76,6 +77,9 @@ struct Pipeline {
   const int tiles = ceil_div(Tiling::count(arguments.samples), kMulticast) * kMulticast;
 
   INLINE Tiling tile_at(int index) const {
+    if constexpr (Tiling::kConsecutive)
+      return Tiling(first_tile * (tiles / tile_step) + min(first_tile, tiles % tile_step) +
+                    index / tile_step);
     return Tiling(arguments.backwards ? tiles - 1 - index : index);
   }
 

@@ -16,6 +16,8 @@ struct Tiling {
   std::int64_t load_rows;            ///< Pixels that one load brings.
   std::int64_t taps_per_load;        ///< Filter taps that one load serves.
   bool keeps_samples_apart = false;  ///< Whether each sample has count(1) tiles of its own.
+  bool consecutive = false;          ///< Whether a block takes a run of tiles, always forwards.
+  double reread_bytes = 0;           ///< What its order of tiles fetches from memory twice.
   std::function<std::int64_t(std::int64_t samples)> count;
   std::function<InputMap(std::int64_t samples, std::int64_t channels)> map;
   std::function<void(KernelSource&)> add_constants;

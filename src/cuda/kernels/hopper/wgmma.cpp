@@ -49,7 +49,7 @@ Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
   if (!target.tensor_cores)
     return Verdict::no("needs tensor cores, which --no-tensor-cores forbids")
         .unless("leave out --no-tensor-cores");
-  for (const plan::Layer& branch : plan::members_of(layer))
+  for (const plan::Layer& branch : plan::convolutions_of(layer))
     if (Verdict verdict = weights_apply(plan::geometry_of(branch)); !verdict) return verdict;
   return Verdict::yes();
 }

@@ -5,15 +5,22 @@
 
 #include "hopper/pipeline.cuh"
 
-struct GatheredTiling {
+/// What both orders of tiles share. A stage holds the pixels under one tap.
+struct TapTiling {
   static constexpr int kLoads = volume(kWindow.kernel) * kChunks, kLoadRows = kTileRows;
   static constexpr int kTapsPerLoad = 1, kGroupRows = 8;
+
+  static INLINE int first_row(int fragment) { return 64 * fragment; }
+  static constexpr int tap_row(int) { return 0; }
+};
+
+/// In the order of the pixels, across rows, planes and samples.
+struct GatheredTiling : TapTiling {
+  static constexpr bool kConsecutive = false;
 
   static INLINE int count(int samples) {
     return ceil_div(samples * volume(kWindow.output), kTileRows);
   }
-  static INLINE int first_row(int fragment) { return 64 * fragment; }
-  static constexpr int tap_row(int) { return 0; }
 
   int first_pixel;
   Position corner;
@@ -39,4 +46,30 @@ struct GatheredTiling {
   }
 };
 
-using LayerTiling = GatheredTiling;
+/// For a window that runs only through the depth, with each plane seen as one row. A block follows
+/// the same pixels from plane to plane, so a plane that two tiles share is still in L2 for the
+/// second. Two blocks would drift too far apart for that.
+struct ColumnTiling : TapTiling {
+  static constexpr bool kConsecutive = true;
+  static constexpr int kPlaneTiles = ceil_div(kWindow.output.w, kTileRows);
+
+  static INLINE int count(int samples) { return samples * kPlaneTiles * kWindow.output.d; }
+
+  Position origin;
+
+  INLINE explicit ColumnTiling(unsigned tile)
+      : origin{int(tile / kWindow.output.d / kPlaneTiles), int(tile % kWindow.output.d), 0,
+               int(tile / kWindow.output.d % kPlaneTiles * kTileRows)} {}
+
+  INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
+    copy_box(stage, map, channel_of_load(index), tap_position(kWindow, origin, index / kChunks),
+             arrived);
+  }
+
+  INLINE int pixel(int row, int samples) const {
+    const bool inside = origin.sample < samples && origin.w + row < kWindow.output.w;
+    return inside ? pixel_at(origin, kWindow.output) + row : -1;
+  }
+};
+
+using LayerTiling = Choose<kByColumns, ColumnTiling, GatheredTiling>::Result;

@@ -8,6 +8,7 @@
 struct HaloTiling {
   static constexpr int kLoads = kWindow.kernel.d * kChunks, kLoadRows = kHaloPixels;
   static constexpr int kTapsPerLoad = kWindow.kernel.h * kWindow.kernel.w;
+  static constexpr bool kConsecutive = false;
 
   static constexpr int tap_row(int tap) {
     return tap / kWindow.kernel.w * kWindow.dilation.h * kPitch +

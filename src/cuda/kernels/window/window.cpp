@@ -32,11 +32,7 @@ struct Geometry {
 Geometry tiled_geometry(const plan::Layer& layer) {
   Geometry geometry{layer.input, plan::geometry_of(layer).window};
   plan::Window& window = geometry.window;
-  for (const int axis : {1, 2})
-    if (window.kernel[axis] > 1 || window.stride[axis] > 1 ||
-        window.pad_before[axis] + window.pad_after[axis] > 0)
-      return geometry;
-  if (window.stride[0] > 1) return geometry;
+  if (!runs_only_through_depth(window) || window.stride[0] > 1) return geometry;
   for (plan::Spatial* size : {&geometry.input.extent.spatial, &window.input, &window.output})
     *size = {1, (*size)[0], (*size)[1] * (*size)[2]};
   for (plan::Spatial* each :
