@@ -25,7 +25,12 @@ from bench.peers.ort import Array
 from bench.program import Qfuse
 
 FOLDER = BUILD_FOLDER / "quantization"
-NETWORKS = ["resnet18.a1_in1k", "resnet50.a1_in1k"]
+NETWORKS = [
+    "resnet18.a1_in1k",
+    "resnet50.a1_in1k",
+    "mobilenetv2_100.ra_in1k",
+    "mobilenetv3_large_100.ra_in1k",
+]
 RECIPES = ["--format=int8", "--format=fp8"]
 PEER_METHODS = ["MinMax", "Percentile"]
 

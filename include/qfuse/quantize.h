@@ -64,7 +64,7 @@ struct QuantizeOptions {
   Format format = Format::int8;
   Method method = Method::mse;
   double percentile = 99.999;  ///< For Method::percentile.
-  Codes codes = Codes::mixed;
+  Codes codes = Codes::asymmetric;
 
   /// The nodes to leave in floating point, by name. A `*` stands for any text.
   std::vector<std::string> keep_float;

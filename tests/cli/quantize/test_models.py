@@ -130,10 +130,10 @@ def test_no_pair_takes_a_launch_but_the_inputs(quantize, explain, reference, blo
     assert distance(rounded, exact) < {"int8": 0.03, "fp8": 0.09}[format_]
 
 
-def test_asymmetric_codes_are_finer_after_an_activation_that_dips_below_zero(quantize):
+def test_the_default_codes_are_finer_after_an_activation_that_dips_below_zero(quantize):
     arguments = {"model": network_with(joined), "data": saved("data.npy", noise(4, 16, 10, 12))}
-    mixed = quantize(**arguments).report["layers"][-1]["error"]
-    assert quantize("--codes=asymmetric", **arguments).report["layers"][-1]["error"] < mixed
+    mixed = quantize("--codes=mixed", **arguments).report["layers"][-1]["error"]
+    assert quantize(**arguments).report["layers"][-1]["error"] < mixed
     assert any(zero > 0 for _, zero in parameters_of("QuantizeLinear").values())
 
 
