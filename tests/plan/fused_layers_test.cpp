@@ -2,17 +2,13 @@
 // judges them.
 
 #include <array>
-#include <map>
 #include <utility>
 
 #include "cpu/backend.h"
-#include "engine/check_sums.h"
 #include "plan/alternatives.h"
 #include "plan/branches.h"
 #include "plan/harness.h"
-#include "plan/transfer.h"
-#include "plan/unfuse.h"
-#include "plan/walk.h"
+#include "plan/spelling_backend.h"
 #include "report/check.h"
 #include "report/explain.h"
 
@@ -24,144 +20,6 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::IsSupersetOf;
 using testing::Not;
-
-/// Layers that do what a fused layer's operation says. Its parts only lend their buffers.
-std::vector<Layer> spelled_out(Layer layer) {
-  if (plan::is_chain(layer)) return layer.parts;
-  std::vector<Layer> layers;
-  const auto inner = [&](plan::Operation operation, plan::Epilogue epilogue) {
-    const plan::View output = layer.parts.at(layers.size()).outputs.front();
-    layers.push_back({.operation = std::move(operation),
-                      .input = std::exchange(layer.input, output),
-                      .outputs = {output},
-                      .epilogue = std::move(epilogue)});
-  };
-  const plan::Operation operation = layer.operation;
-  if (const auto* pair = std::get_if<plan::Separable>(&operation)) {
-    inner(pair->depthwise, pair->middle);
-    layer.operation = pair->pointwise;
-  } else if (const auto* block = std::get_if<plan::Excitation>(&operation)) {
-    if (block->pool) inner(*block->pool, block->pooled);
-    inner(block->reduce, block->hidden);
-    inner(block->expand, block->gate);
-    layer.operation = plan::Pointwise{};
-    layer.input.extent = layer.outputs.front().extent;
-    layer.input.stride.spatial = {0, 0, 0};
-  }
-  layers.push_back(std::move(layer));
-  return layers;
-}
-
-/// Runs each layer as a CPU program of its own, over buffers that share no memory.
-class SpellingExecutor final : public plan::Executor {
- public:
-  SpellingExecutor(plan::Plan plan, std::int64_t batch) : plan_(std::move(plan)) {
-    for (plan::BufferId id = 0; id < std::ssize(plan_.buffers); ++id) {
-      if (plan_.buffers[id].role != plan::Buffer::Role::arena) continue;
-      plan_.buffers[id].role = plan::Buffer::Role::output;
-      plan_.outputs.push_back({.buffer = id});
-      memory_[id] = cpu_->allocate(plan_.bytes(id, batch));
-    }
-  }
-
-  void enqueue(const plan::Bindings& bindings, plan::Stream stream) override {
-    for (std::size_t layer = 0; layer < plan_.layers.size(); ++layer)
-      enqueue_layer(layer, bindings, stream);
-  }
-
-  void enqueue_layer(std::size_t layer, const plan::Bindings& ports, plan::Stream stream) override {
-    plan::Bindings bindings = ports;
-    for (const auto& [id, memory] : memory_) bindings.outputs.push_back(memory.get());
-    plan::Plan one = plan_;
-    one.layers = spelled_out(plan_.layers[layer]);
-    plan::View codes;
-    std::vector<std::byte> code_bytes;
-    if (plan::gathers_sums(plan_.layers[layer]))
-      one.layers = plan::unfuse(plan_.layers[layer], [&](DType type, const plan::Axes& extent) {
-        codes = plan::View::channels_first(static_cast<plan::BufferId>(one.buffers.size()), type,
-                                           extent);
-        one.buffers.push_back({plan::Buffer::Role::output, plan::bytes_reached(codes)});
-        one.outputs.push_back({.buffer = codes.buffer});
-        code_bytes.resize(one.bytes(codes.buffer, bindings.batch));
-        bindings.outputs.push_back(code_bytes.data());
-        return codes;
-      });
-    cpu_->compile(one)->make_executor(bindings.batch)->enqueue(bindings, stream);
-    if (code_bytes.empty()) return;
-
-    plan::View sums = plan_.layers[layer].outputs.back();
-    codes.extent.batch = sums.extent.batch = bindings.batch;
-    plan::scatter(
-        engine::sums_of(plan::gather(codes, code_bytes),
-                        {bindings.batch, sums.extent.channels, sums.extent.spatial[2]}),
-        sums,
-        {static_cast<std::byte*>(address(sums.buffer)), std::size_t(plan::bytes_reached(sums))});
-  }
-
-  void* address(plan::BufferId buffer) const override { return memory_.at(buffer).get(); }
-
- private:
-  std::shared_ptr<plan::Backend> cpu_ = cpu::make_backend();
-  plan::Plan plan_;
-  std::map<plan::BufferId, plan::Memory> memory_;
-};
-
-class SpellingProgram final : public plan::Program {
- public:
-  explicit SpellingProgram(plan::Plan plan) : plan_(std::move(plan)) {}
-
-  const plan::Plan& plan() const override { return plan_; }
-  plan::KernelInfo kernel(std::size_t) const override { return {"spelled out"}; }
-  plan::KernelArchive archive() const override { return {}; }
-  std::unique_ptr<plan::Executor> make_executor(std::int64_t batch) const override {
-    return std::make_unique<SpellingExecutor>(plan_, batch);
-  }
-
- private:
-  plan::Plan plan_;
-};
-
-/// Charges 10 us a layer, and 25 more for a fused one with a part of the kind `dear`. Sums for
-/// a pool save 1 us.
-class SpellingBackend final : public plan::Backend {
- public:
-  explicit SpellingBackend(std::string dear = "", bool runs_chains = false)
-      : dear_(std::move(dear)), runs_chains_(runs_chains) {}
-
-  std::vector<plan::Price> price(std::span<const std::vector<Layer>> forms) override {
-    std::vector<plan::Price> prices;
-    for (const std::vector<Layer>& layers : forms) {
-      double& total = prices.emplace_back().microseconds;
-      if (plan::gathers_sums(layers.front())) total -= 1;
-      for (const Layer& layer : layers)
-        total +=
-            !dear_.empty() && kinds_of({.layers = layer.parts}).find(dear_) != std::string::npos
-                ? 35
-                : 10;
-    }
-    return prices;
-  }
-
-  std::shared_ptr<const plan::Program> compile(plan::Plan plan) override {
-    return std::make_shared<SpellingProgram>(std::move(plan));
-  }
-
-  bool runs_chains() const override { return runs_chains_; }
-  std::string device_name() const override { return "spelling"; }
-  plan::Memory allocate(std::int64_t bytes) const override { return cpu_->allocate(bytes); }
-  void upload(void* to, std::span<const std::byte> from) const override { cpu_->upload(to, from); }
-  void download(std::span<std::byte> to, const void* from) const override {
-    cpu_->download(to, from);
-  }
-  std::vector<double> time(const std::function<void(plan::Stream)>&, int) const override {
-    return {};
-  }
-
- private:
-  std::shared_ptr<plan::Backend> cpu_ = cpu::make_backend();
-  std::string dear_;
-  bool runs_chains_;
-};
 
 enum class Quantized : std::uint8_t { nothing, all, inner_only };
 
