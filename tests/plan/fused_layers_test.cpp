@@ -106,8 +106,12 @@ std::string verdict(const Lowered& lowered, std::int64_t batch = 0) {
                                              backend, inputs_for(lowered.plan, batch)));
 }
 
+/// Too few pixels for sums, so that a pool reads the codes themselves.
+const Variant kSmallPlanes{.input = {2, 12, 6, 7}};
+
 const std::vector<Variant> kEveryPrecision{
     {},
+    kSmallPlanes,
     {.options = {.fp16 = true}},
     {.input = {1, 9, 4, 6, 5}},
     {.quantized = Quantized::nothing},
@@ -280,6 +284,12 @@ TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {
               HasSubstr("'mul' is fused with 'fc1' and 'fc2': fused takes 10.0 us, apart 20"));
 }
 
+TEST(Excitation, ShowsThePlaneThatItAverages) {
+  const Lowered lowered = excitation(kSmallPlanes);
+  EXPECT_THAT(report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, ""),
+              testing::ContainsRegex("excitation +int8 +6x7 "));
+}
+
 TEST(Excitation, EveryFormPassesCheckInEveryPrecision) {
   const std::vector<std::pair<std::string, std::string>> forms{
       {"", "convolution excitation convolution"},
@@ -320,13 +330,14 @@ TEST(Excitation, FusesWhatItCanAndSaysWhyNotTheRest) {
 }
 
 TEST(Excitation, CheckFindsAFaultInAnInnerEpilogue) {
-  for (const auto inner :
-       {&plan::Excitation::pooled, &plan::Excitation::hidden, &plan::Excitation::gate}) {
-    Lowered lowered = excitation({});
-    auto& block = std::get<plan::Excitation>(lowered.plan.layers.at(2).operation);
-    for (float& scale : first_affine(block.*inner).scale) scale *= 1.1F;
-    EXPECT_THAT(verdict(lowered), HasSubstr("fused against apart"));
-  }
+  for (const Variant& variant : {Variant{}, kSmallPlanes})
+    for (const auto inner :
+         {&plan::Excitation::pooled, &plan::Excitation::hidden, &plan::Excitation::gate}) {
+      Lowered lowered = excitation(variant);
+      auto& block = std::get<plan::Excitation>(lowered.plan.layers.at(2).operation);
+      for (float& scale : first_affine(block.*inner).scale) scale *= 1.1F;
+      EXPECT_THAT(verdict(lowered), HasSubstr("fused against apart"));
+    }
 }
 
 TEST(SummingLayer, CheckFindsAFaultInCodesThatAreOnlySummed) {
