@@ -30,8 +30,9 @@ DEVICE ?= cpu
 ROUNDS ?= 1
 
 BUILD_PACKAGES := cmake flatbuffers-compiler g++ libcli11-dev libeigen3-dev libflatbuffers-dev \
-  libfmt-dev libgmock-dev libgtest-dev libonnx-dev libprotobuf-dev libstb-dev libxxhash-dev \
-  ninja-build nlohmann-json3-dev protobuf-compiler python3-dev python3-venv
+  libfmt-dev libgmock-dev libgraphicsmagick1-dev libgtest-dev libminizip-dev libonnx-dev \
+  libprotobuf-dev libxxhash-dev ninja-build nlohmann-json3-dev protobuf-compiler python3-dev \
+  python3-venv zlib1g-dev
 LINT_PACKAGES := clang-format clang-tidy libomp-dev
 FUZZ_PACKAGES := clang libclang-rt-dev libomp-dev
 # ONNX's pytorch-converted cases, which its Python package no longer holds.

@@ -1,186 +1,175 @@
-"""How near `qfuse quantize` and onnxruntime.quantization keep trained networks to their floats.
+"""The accuracy of trained timm models after `qfuse quantize` and after NNCF, and their speed.
 
-Both calibrate on the same crops of photographs, and are judged on crops of other photographs. No
-labels are involved: agreement is the share of crops whose best class is the float model's.
+PHOTOS holds the 1,000 JPEG files of github.com/EliSchwartz/imagenet-sample-images: one photo for
+each ImageNet class, in the order of the classes. Every eighth calibrates, and the other 875 judge.
 """
 
 import argparse
-import logging
+import json
+import time
 import warnings
-from collections.abc import Iterator, Sequence
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import timm
 import torch
-from onnxruntime import quantization
 from PIL import Image
-from torchvision.transforms import v2
 
 from bench import processes
 from bench.machine import BUILD_FOLDER, qfuse_program
 from bench.peers.ort import Array
 from bench.program import Qfuse
 
-FOLDER = BUILD_FOLDER / "quantization"
 NETWORKS = [
+    "mobilenetv3_small_100.lamb_in1k",
+    "efficientnet_b0.ra_in1k",
+    "mobilenetv3_large_100.ra_in1k",
+    "mobilenetv2_100.ra_in1k",
     "resnet18.a1_in1k",
     "resnet50.a1_in1k",
-    "mobilenetv2_100.ra_in1k",
-    "mobilenetv3_large_100.ra_in1k",
+    "convnext_atto.d2_in1k",
+    "deit_tiny_patch16_224.fb_in1k",
 ]
-RECIPES = ["--format=int8", "--format=fp8"]
-PEER_METHODS = ["MinMax", "Percentile"]
-
-_SKIMAGE = Path(str(files("skimage"))) / "data"
-_SKLEARN = Path(str(files("sklearn"))) / "datasets/images"
-_CALIBRATION_PHOTOS = [
-    *(_SKIMAGE / name for name in ("astronaut.png", "brick.png", "coffee.png", "coins.png")),
-    *(_SKIMAGE / name for name in ("grass.png", "hubble_deep_field.jpg", "ihc.png")),
-    _SKLEARN / "china.jpg",
-]
-_EVALUATION_PHOTOS = [
-    *(_SKIMAGE / name for name in ("camera.png", "chelsea.png", "clock_motion.png", "gravel.png")),
-    *(_SKIMAGE / name for name in ("motorcycle_left.png", "retina.jpg", "rocket.jpg")),
-    _SKLEARN / "flower.jpg",
-]
-_CALIBRATION_CROPS = 32
-_SIDE = 224
+_CHUNK = 25
+_TIMED_BATCH = 32
 _LIMIT_SECONDS = 1800
 
 
-def crops(photos: Sequence[Path], count: int) -> Array:
-    """Normalised as for ImageNet."""
-    torch.manual_seed(0)
-    prepare = v2.Compose(
-        [
-            v2.ToImage(),
-            v2.RandomResizedCrop(_SIDE, scale=(0.15, 1)),
-            v2.RandomHorizontalFlip(),
-            v2.ToDtype(torch.float32, scale=True),
-            v2.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD),
-        ]
-    )
-    pictures = [Image.open(photo).convert("RGB") for photo in photos]
-    return np.stack([prepare(pictures[i % len(pictures)]).numpy() for i in range(count)])
-
-
-def float_model(network: str) -> Path:
-    file = FOLDER / f"{network}.onnx"
-    if not file.exists():
-        with warnings.catch_warnings(action="ignore"):  # that this exporter is deprecated
-            torch.onnx.export(
-                timm.create_model(network, pretrained=True).eval(),
-                (torch.zeros(1, 3, _SIDE, _SIDE),),
-                file,
-                input_names=["input"],
-                output_names=["output"],
-                dynamic_axes={"input": {0: "N"}, "output": {0: "N"}},
-                opset_version=17,
-                dynamo=False,
-            )
-    return file
-
-
-class _Reader(quantization.CalibrationDataReader):
-    """With ranges, because the histogram methods hold every tensor of a range in memory."""
-
-    def __init__(self, samples: Array) -> None:
-        self._samples = samples
-        self.set_range(0, len(samples))
-
-    def __len__(self) -> int:
-        return len(self._samples)
-
-    def set_range(self, start_index: int, end_index: int) -> None:
-        self._feeds = ({"input": sample[None]} for sample in self._samples[start_index:end_index])
-
-    def get_next(self) -> dict[str, Array] | None:
-        return next(self._feeds, None)
-
-
-def peer_model(model: Path, method: str, samples: Array) -> Path:
-    """Per-channel weights, and activations with zero points. It is slow, so the file is kept."""
-    file = model.with_suffix(f".ort_{method}.onnx")
-    if not file.exists():
-        logging.getLogger().setLevel(logging.ERROR)
-        prepared = FOLDER / "prepared.onnx"
-        quantization.quant_pre_process(model, prepared, skip_symbolic_shape=True)
-        quantization.quantize_static(
-            prepared,
+def export(network: torch.nn.Module, example: torch.Tensor, file: Path) -> None:
+    with warnings.catch_warnings(action="ignore"):  # that this exporter is deprecated
+        torch.onnx.export(
+            network,
+            (example,),
             file,
-            _Reader(samples),
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-            calibrate_method=quantization.CalibrationMethod[method],
-            # Its logits stay floats, as ours do.
-            extra_options={"CalibStridedMinMax": 8, "OpTypesToExcludeOutputQuantization": ["Gemm"]},
+            input_names=["input"],
+            output_names=["output"],
+            dynamic_axes={"input": {0: "N"}},
+            opset_version=17,
+            dynamo=False,
         )
-    return file
 
 
-def run_peer(model: Path, images: Array) -> Array:
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.x64quantprecision", "1")  # exact without VNNI too
-    options.intra_op_num_threads = torch.get_num_threads()  # follows OMP_NUM_THREADS
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return np.concatenate([session.run(None, {"input": image[None]})[0] for image in images])
+class Workload:
+    """One network and its photos, as files that are made on first use."""
 
+    def __init__(self, name: str, photos: list[Path], root: Path) -> None:
+        self.folder = root / name
+        self.model = self.folder / "float.onnx"
+        self.calibration = self.folder / "calibration.npy"
+        classes = np.arange(len(photos))
+        self._calibrates = classes % 8 == 3
+        self.labels = classes[~self._calibrates]
+        if not (self.folder / "float.npy").exists():
+            self._prepare(name, photos)
+        self.images = np.load(self.folder / "test.npy", mmap_mode="r")
+        self.logits = np.load(self.folder / "float.npy")
 
-def run_ours(model: Path, flags: Sequence[str], samples: Path, images: Array) -> Array:
-    file = FOLDER / "quantized.onnx"
-    command = [qfuse_program(), "quantize", model, "--data", samples, "-o", file, *flags]
-    processes.run(command, _LIMIT_SECONDS)
-    program = Qfuse(file, [], _LIMIT_SECONDS)
-    return np.concatenate([program.run(images[i : i + 128]) for i in range(0, len(images), 128)])
+    @torch.no_grad()
+    def _prepare(self, name: str, photos: list[Path]) -> None:
+        network = timm.create_model(name, pretrained=True).eval()
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+        images = torch.stack([transform(Image.open(photo).convert("RGB")) for photo in photos])
+        self.folder.mkdir(parents=True, exist_ok=True)
+        export(network, images[:1], self.model)
+        np.save(self.calibration, images[self._calibrates])
+        np.save(self.folder / "test.npy", tests := images[~self._calibrates])
+        np.save(self.folder / "float.npy", torch.cat([network(x) for x in tests.split(_CHUNK)]))
 
+    def chunks(self, size: int) -> list[Array]:
+        return [np.array(self.images[at : at + size]) for at in range(0, len(self.images), size)]
 
-def compare(
-    network: str, recipes: Sequence[str], peer_methods: Sequence[str], count: int
-) -> Iterator[tuple[str, float, float]]:
-    """For each quantizer: its name, its top-1 agreement, and the relative L2 of its logits."""
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    model = float_model(network)
-    samples = crops(_CALIBRATION_PHOTOS, _CALIBRATION_CROPS)
-    np.save(FOLDER / "samples.npy", samples)
-    images = crops(_EVALUATION_PHOTOS, count)
-    exact = run_peer(model, images)
-
-    def judge(name: str, logits: Array) -> tuple[str, float, float]:
-        agreement = np.mean(logits.argmax(1) == exact.argmax(1))
+    def describe(self, logits: Array) -> str:
+        exact = self.logits
+        top1, float_top1 = (np.mean(x.argmax(1) == self.labels) for x in (logits, exact))
         # These networks' logits share a large offset, which no softmax sees.
-        spread = np.linalg.norm(exact - exact.mean(1, keepdims=True))
-        return name, float(agreement), float(np.linalg.norm(logits - exact) / spread)
+        error = np.linalg.norm(logits - exact) / np.linalg.norm(exact - exact.mean(1)[:, None])
+        return f"top-1 {top1:.1%} (float {float_top1:.1%})  logit error {error:.1%}"
 
-    for recipe in recipes:
-        logits = run_ours(model, recipe.split(), FOLDER / "samples.npy", images)
-        yield judge(f"qfuse {recipe}", logits)
-    for method in peer_methods:
-        yield judge(f"onnxruntime {method}", run_peer(peer_model(model, method, samples), images))
+
+def quantize(work: Workload, file: str, flags: list[str]) -> tuple[Path, str]:
+    """The model, and what there is to say of its making."""
+    model, report = work.folder / file, work.folder / "report.json"
+    command = [qfuse_program(), "quantize", work.model, "--data", work.calibration, "-o", model]
+    start = time.monotonic()
+    processes.run([*command, "--json", report, *flags], _LIMIT_SECONDS)
+    seconds = time.monotonic() - start
+    layers = [layer["quantized"] for layer in json.loads(report.read_bytes())["layers"]]
+    return model, f"{sum(layers)} of {len(layers)} layers  {seconds:.0f} s"
+
+
+def with_qfuse(work: Workload, flags: list[str]) -> str:
+    model, making = quantize(work, "qfuse.onnx", flags)
+    program = Qfuse(model, [], _LIMIT_SECONDS)
+    logits = np.concatenate([program.run(chunk) for chunk in work.chunks(5 * _CHUNK)])
+    return f"{work.describe(logits)}  {making}"
+
+
+def with_nncf(work: Workload) -> str:
+    """Its mixed preset, and for a network with attention its mode for transformers."""
+    import nncf
+
+    start, model = time.monotonic(), onnx.load(work.model)
+    attends = any(node.op_type == "Softmax" for node in model.graph.node)
+    samples = np.load(work.calibration)
+    quantized = nncf.quantize(
+        model,
+        nncf.Dataset([{"input": sample[None]} for sample in samples]),
+        preset=nncf.QuantizationPreset.MIXED,
+        subset_size=len(samples),
+        model_type=nncf.ModelType.TRANSFORMER if attends else None,
+    )
+    seconds = time.monotonic() - start
+    onnx.save(quantized, work.folder / "nncf.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(work.folder / "nncf.onnx", options)
+    logits = np.concatenate([session.run(None, {"input": x})[0] for x in work.chunks(_CHUNK)])
+    return f"{work.describe(logits)}  {seconds:.0f} s"
+
+
+def speeds(work: Workload, flags: list[str]) -> str:
+    """After with_qfuse, whose model it times."""
+    models = {
+        "quantized": work.folder / "qfuse.onnx",
+        "all layers quantized": quantize(work, "all.onnx", [*flags, "--max-error=inf"])[0],
+        "FP16": work.model,
+    }
+    shape = "x".join(map(str, (_TIMED_BATCH, *work.images.shape[1:])))
+    times = {
+        kind: Qfuse(model, ["--fp16", "--shape", shape], _LIMIT_SECONDS).bench()["median_us"]
+        for kind, model in models.items()
+    }
+    return "  ".join(f"{kind} {median:.0f} us" for kind, median in times.items())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.quantization", description=__doc__)
+    parser.add_argument("photos", metavar="PHOTOS", type=Path)
     parser.add_argument("networks", metavar="NETWORK", nargs="*", help="timm's name for one")
-    parser.add_argument("--crops", type=int, default=256, help="how many to judge on")
-    parser.add_argument("--recipe", action="append", help="flags, as --recipe='--keep-worst 3'")
-    methods = [method.name for method in quantization.CalibrationMethod]
+    parser.add_argument("--recipe", default="", help="flags, as --recipe='--format fp8'")
+    parser.add_argument("--nncf", action="store_true", help="instead; needs `pip install nncf`")
+    parser.add_argument("--speed", action="store_true", help="also time each at batch 32")
     parser.add_argument(
-        "--peer", nargs="*", choices=methods, default=PEER_METHODS, help="ONNX Runtime's methods"
+        "--folder", type=Path, default=BUILD_FOLDER / "quantization", help="for its files"
     )
     arguments = parser.parse_args()
-    if arguments.crops < 1:
-        parser.error(f"--crops is {arguments.crops}; expected 1 or more")
+    photos = sorted(arguments.photos.glob("*.JPEG"))
+    if len(photos) < 8:
+        parser.error(f"{arguments.photos} has {len(photos)} .JPEG files; expected one a class")
     for network in arguments.networks:
         if not timm.is_model(network):
             parser.error(f"timm has no network '{network}'; expected a name such as {NETWORKS[0]}")
+    flags = arguments.recipe.split()
     for network in arguments.networks or NETWORKS:
-        rows = compare(network, arguments.recipe or RECIPES, arguments.peer, arguments.crops)
-        for name, agreement, error in rows:
-            line = f"{network}  {name:28} agreement {agreement:6.1%}  logit error {error:6.1%}"
-            print(line, flush=True)
+        work = Workload(network, photos, arguments.folder)
+        if arguments.nncf:
+            print(f"{network}  NNCF  {with_nncf(work)}", flush=True)
+            continue
+        print(f"{network}  qfuse  {with_qfuse(work, flags)}", flush=True)
+        if arguments.speed:
+            print(f"{network}  {speeds(work, flags)}", flush=True)
 
 
 if __name__ == "__main__":

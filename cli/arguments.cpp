@@ -123,6 +123,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 
   command = add("check", check, "Compare each layer with the graph as ONNX defines it");
   add_inputs(command, "Default: generated inputs");
+
+  add_json(add("eval", eval, "Compare a model's outputs with a reference model's, or with labels"));
 }
 
 /// `names` are in the order of the enumeration.
@@ -158,9 +160,50 @@ void add_image_flags(CLI::App& command, ImageOptions& images) {
         ->allow_extra_args(false)
         ->type_name("R[,G,B]");
   };
-  add_numbers("--mean", images.mean, "Taken from each pixel. Default: 0");
-  add_numbers("--std", images.deviation, "What it is then divided by. Default: 1");
+  add_numbers("--mean", images.mean, "Taken from each pixel. Default: from the model's metadata");
+  add_numbers("--std", images.deviation, "What it is then divided by");
   command.add_flag("--bgr", images.bgr, "The model's first channel is blue");
+}
+
+void add_data_flags(CLI::App& command, DataArguments& data) {
+  command.option_defaults()->group("Data");
+  command.add_option("--data", data.path, "A folder of images or arrays, or one .npy or .npz file")
+      ->type_name("FOLDER");
+  command
+      .add_option("--labels", data.labels, "Each sample's class, as an array or as lines of text")
+      ->type_name("FILE");
+  command.add_option("--limit", data.limit, "Take at most this many samples, evenly spread")
+      ->type_name("N")
+      ->check(CLI::Range(1, INT_MAX).description(""));
+  add_image_flags(command, data.images);
+}
+
+void add_budget_flags(CLI::App& command, QuantizeOptions& options) {
+  command.option_defaults()->group("Accuracy");
+  const auto add_percent = [&](const char* flag, std::optional<double>& share, const char* help) {
+    return add_text(command, flag, help, [flag, &share](const std::string& text) {
+      const auto percent =
+          number_after<double>("", text.ends_with('%') ? text.substr(0, text.size() - 1) : text);
+      if (!percent || !(*percent >= 0))
+        throw UsageError(flag + (" is '" + text + "'; expected a percentage, such as 2.5"));
+      share = *percent / 100;
+    });
+  };
+  add_percent(
+      "--max-error", options.max_error,
+      "Keep layers in float until the output's error is within this; inf keeps none. Default: 15")
+      ->type_name("PERCENT");
+  add_percent("--max-loss", options.max_loss,
+              "Or until top-1 accuracy falls by at most this. Default with --labels: 1")
+      ->type_name("POINTS");
+  command.add_flag("--force", options.force, "Write the model even if it misses that");
+}
+
+void add_eval_flags(CLI::App& command, Arguments& arguments) {
+  command.add_option("--reference", arguments.reference, "The model to compare it with")
+      ->type_name("FILE");
+  add_data_flags(command, arguments.data);
+  command.get_option("--data")->required();
 }
 
 void add_calibration_flags(CLI::App& command, QuantizeOptions& options) {
@@ -209,17 +252,13 @@ void add_quantize_command(CLI::App& app, Arguments& arguments) {
   command.add_option("-o,--output", own.onnx_file, "The model to write")
       ->type_name("FILE.onnx")
       ->required();
-  command.add_option("--data", own.data, "A folder of images or of .npy files, or one such file")
-      ->type_name("FOLDER");
-  command.add_option("--limit", own.limit, "Take at most this many samples, evenly spread")
-      ->type_name("N")
-      ->check(CLI::Range(1, INT_MAX).description(""));
   command.add_option("--json", arguments.json_file, "Write JSON too; with -, print only that")
       ->type_name("FILE");
   add_device_flag(command, own.options.run);
   add_cache_flag(command, own.options.run);
+  add_budget_flags(command, own.options);
   add_calibration_flags(command, own.options);
-  add_image_flags(command, own.images);
+  add_data_flags(command, arguments.data);
 }
 
 }  // namespace
@@ -232,6 +271,7 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(32);
   add_commands(app, arguments);
+  add_eval_flags(*app.get_subcommand("eval"), arguments);
   add_quantize_command(app, arguments);
   app.add_subcommand("trtexec", "Build and time a model with the flags of TensorRT's trtexec");
   try {
@@ -243,7 +283,8 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
     throw UsageError(error.what());
   }
   if (arguments.command == nullptr)
-    throw UsageError("no command; expected run, build, bench, explain, check, quantize or trtexec");
+    throw UsageError(
+        "no command; expected run, build, bench, explain, check, eval, quantize or trtexec");
   if (arguments.options.target_sm && arguments.options.device == Device::cpu())
     throw UsageError("--target names a GPU, but --device is cpu; give only one");
   if (arguments.options.restrict_to_sm && arguments.options.device == Device::cpu())

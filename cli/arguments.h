@@ -18,11 +18,15 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct DataArguments {
+  std::string path;
+  std::string labels;
+  ImageOptions images;
+  std::int64_t limit = 0;
+};
+
 struct QuantizeArguments {
   QuantizeOptions options;
-  ImageOptions images;
-  std::string data;
-  std::int64_t limit = 0;
   std::string onnx_file;
 };
 
@@ -32,6 +36,8 @@ struct Arguments {
   Options options;
   BenchmarkOptions benchmark;
   QuantizeArguments quantize;
+  DataArguments data;
+  std::string reference;
   std::string engine_file;
   std::string json_file;
   std::string svg_file;

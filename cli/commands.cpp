@@ -43,8 +43,7 @@ NamedTensors read_optional_inputs(const Model& model, const Arguments& arguments
   return arguments.inputs.empty() ? NamedTensors{} : read_inputs(model, arguments);
 }
 
-Engine build_engine(const Model& model, const Arguments& arguments,
-                    const NamedTensors& inputs = {}) {
+Options build_options(const Model& model, const Arguments& arguments) {
   Options options = arguments.options;
   for (const auto& [name, text] : port_values(arguments.shapes, model.inputs(), "input"))
     options.shapes[name] = parse_shape(text);
@@ -54,7 +53,12 @@ Engine build_engine(const Model& model, const Arguments& arguments,
     options.formats[name] = parse_format(text);
   options.on_message = print_message;
   options.on_progress = print_progress;
-  return Engine::build(model, options, inputs);
+  return options;
+}
+
+Engine build_engine(const Model& model, const Arguments& arguments,
+                    const NamedTensors& inputs = {}) {
+  return Engine::build(model, build_options(model, arguments), inputs);
 }
 
 }  // namespace
@@ -121,6 +125,29 @@ void check(const Arguments& arguments) {
   print(result.table);
   if (!result.passed) throw Error(result.verdict);
   print(result.verdict + "\n");
+}
+
+void eval(const Arguments& arguments) {
+  const Model model = Model::load(arguments.model);
+  require_writable(arguments.json_file, model, arguments);
+  std::optional<ModelOrEngine> reference;
+  std::vector<fs::path> inputs;
+  if (!arguments.reference.empty()) {
+    const Model other = Model::load(arguments.reference);
+    reference = other;
+    inputs = other.data_files();
+    inputs.emplace_back(arguments.reference);
+  }
+  const CalibrationData data = read_data(model, arguments.data);
+  inputs.insert(inputs.end(), data.files.begin(), data.files.end());
+  require_apart_from(arguments.json_file, inputs);
+  const Evaluation result = evaluate(model, reference, data, build_options(model, arguments));
+  deliver(to_string(result), {{arguments.json_file, to_json(result)}});
+}
+
+CalibrationData read_data(const Model& model, const DataArguments& data) {
+  return read_calibration_data(data.path, model, data.images, print_message, data.limit,
+                               data.labels);
 }
 
 }  // namespace qfuse::cli

@@ -11,6 +11,9 @@ void build(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void explain(const Arguments& arguments);
 void check(const Arguments& arguments);
+void eval(const Arguments& arguments);
 void quantize(const Arguments& arguments);
+
+CalibrationData read_data(const Model& model, const DataArguments& data);
 
 }  // namespace qfuse::cli

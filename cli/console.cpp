@@ -56,8 +56,8 @@ void print_message(Severity severity, std::string_view message) {
 void print_error(std::string_view message) { print_line("error", message); }
 
 void print_progress(std::string_view stage, int done, int total) {
-  const std::string line =
-      std::string(stage) + " " + std::to_string(done) + " of " + std::to_string(total);
+  const std::string line = std::string(stage) + " " + std::to_string(done) +
+                           (total > 0 ? " of " + std::to_string(total) : "");
   if (isatty(STDERR_FILENO) != 0) {
     std::fprintf(stderr, "\rqfuse: %s\x1b[K", line.c_str());
     progress_is_showing = true;
@@ -66,7 +66,7 @@ void print_progress(std::string_view stage, int done, int total) {
   }
   static std::chrono::steady_clock::time_point next_line;
   const auto now = std::chrono::steady_clock::now();
-  if (now < next_line && done < total) return;
+  if (now < next_line && done != total) return;
   next_line = now + kLogInterval;
   print_line("qfuse", line);
 }

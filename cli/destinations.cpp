@@ -34,6 +34,13 @@ void require_writable(const fs::path& file, const Model& model, const Arguments&
     protect(input, "is an input");
 }
 
+void require_apart_from(const fs::path& file, const std::vector<fs::path>& inputs) {
+  std::error_code ignored;
+  for (const fs::path& input : inputs)
+    if (fs::equivalent(file, input, ignored))
+      throw Error("cannot write '" + file.string() + "': it is an input; expected another file");
+}
+
 void deliver(const std::string& text, const std::vector<Report>& reports) {
   const auto printed = std::ranges::find(reports, kStandardOutput, &Report::file);
   print(printed == reports.end() ? text : printed->content);

@@ -21,6 +21,9 @@ void require_place_for(const std::filesystem::path& file);
 void require_writable(const std::filesystem::path& file, const Model& model,
                       const Arguments& arguments);
 
+void require_apart_from(const std::filesystem::path& file,
+                        const std::vector<std::filesystem::path>& inputs);
+
 /// The same for all names of one file, which need not exist.
 std::filesystem::path place_of(const std::filesystem::path& file);
 

@@ -21,7 +21,7 @@ void check_files(const Model& model, const Arguments& arguments) {
                        flag + "; expected a file for each");
     if (flag != "--data" && flag != "--read-cache") require_writable(file, model, arguments);
   };
-  claim("--data", own.data);
+  claim("--data", arguments.data.path);
   claim("--read-cache", own.options.read_cache);
   claim("--write-cache", own.options.write_cache);
   claim("--output", own.onnx_file);
@@ -33,16 +33,19 @@ void check_files(const Model& model, const Arguments& arguments) {
 void quantize(const Arguments& arguments) {
   const QuantizeArguments& own = arguments.quantize;
   QuantizeOptions options = own.options;
-  if (own.data.empty() && options.read_cache.empty())
+  if (arguments.data.path.empty() && options.read_cache.empty())
     throw UsageError("there is nothing to take ranges from; expected --data or --read-cache");
+  constexpr double kUsualLoss = 0.01;
+  if (!arguments.data.labels.empty()) options.max_loss = options.max_loss.value_or(kUsualLoss);
   options.run.on_message = print_message;
   options.run.on_progress = print_progress;
   const Model model = Model::load(arguments.model);
   check_files(model, arguments);
 
   CalibrationData data;
-  if (!own.data.empty())
-    data = read_calibration_data(own.data, model, own.images, print_message, own.limit);
+  if (!arguments.data.path.empty()) data = read_data(model, arguments.data);
+  for (const std::string& file : {own.onnx_file, arguments.json_file})
+    require_apart_from(file, data.files);
   const QuantizeResult result = qfuse::quantize(model, options, data);
   result.save(own.onnx_file);
   deliver(to_string(result), {{arguments.json_file, to_json(result)}});

@@ -42,6 +42,9 @@ class Engine {
   /// What save() writes, for Model::from_bytes().
   std::string to_bytes() const;
 
+  /// The network that it was built from, without the options of the build.
+  Model model() const;
+
   /// At batch().
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;

@@ -18,6 +18,8 @@ struct PortInfo {
   DType type = DType::f32;
   /// For people, with its symbols: "Nx3x224x224". Engine::inputs() has the numbers.
   std::string shape;
+  /// The same, with -1 for each that is not fixed. Empty if the model declares no shape.
+  Shape extents;
 };
 
 /// A network that is not yet bound to a device or to input shapes. Copies share it.

@@ -4,8 +4,10 @@
 
 #include "qfuse/benchmark.h"
 #include "qfuse/context.h"
+#include "qfuse/data.h"
 #include "qfuse/engine.h"
 #include "qfuse/error.h"
+#include "qfuse/evaluate.h"
 #include "qfuse/layout.h"
 #include "qfuse/model.h"
 #include "qfuse/model_builder.h"

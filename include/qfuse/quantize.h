@@ -7,54 +7,19 @@
 #include <string>
 #include <vector>
 
+#include "qfuse/data.h"
+#include "qfuse/evaluate.h"
 #include "qfuse/model.h"
 #include "qfuse/options.h"
 
 namespace qfuse {
-
-/// Inputs like those that the model will meet. They are read once, in order, on the calling thread.
-struct CalibrationData {
-  /// The next inputs, or nothing after the last. Each tensor is one sample, with or without the
-  /// batch axis, or a batch of any size. Floats of any width serve a float input. What it throws
-  /// passes through quantize().
-  std::function<std::optional<NamedTensors>()> next;
-  /// How many times `next` gives inputs, for on_progress; 0 if that is not known.
-  std::int64_t count = 0;
-};
-
-/// How an image becomes an input: (pixel - mean) / deviation, with pixels from 0 to `white`.
-/// A uint8 input takes the pixels as they are.
-struct ImageOptions {
-  enum class Fit : std::uint8_t {
-    crop,       ///< Scales it to cover the input, and takes the middle.
-    stretch,    ///< Scales its height and width apart.
-    letterbox,  ///< Scales it to lie within the input, and fills the rest with the grey 114.
-  };
-
-  /// Height and width. By default the model's.
-  std::optional<std::int64_t> height;
-  std::optional<std::int64_t> width;
-  Fit fit = Fit::crop;
-  float white = 1;
-  /// One number, or one for each of the input's channels.
-  std::vector<float> mean{0};
-  std::vector<float> deviation{1};
-  bool bgr = false;  ///< Whether the input's first channel is blue.
-};
-
-/// The data in a .npy file, or in a folder and those below it: .npy files, or JPEG and PNG images.
-/// For a model with several inputs, the folder has one for each, by its name. `on_message` is told
-/// of files that are passed over. A `limit` above 0 takes at most that many samples, evenly spread.
-CalibrationData read_calibration_data(
-    const std::filesystem::path& path, const Model& model, const ImageOptions& images = {},
-    const std::function<void(Severity, std::string_view)>& on_message = {}, std::int64_t limit = 0);
 
 /// Later releases add members at the end.
 struct QuantizeOptions {
   enum class Format : std::uint8_t { int8, fp8 };
   /// How a tensor's range is chosen from the magnitudes that it took.
   enum class Method : std::uint8_t { minmax, percentile, entropy, mse };
-  /// The codes of INT8 activations. Weights are always signed, with the zero point 0.
+  /// The codes of INT8 activations. Weights are symmetric around zero.
   enum class Codes : std::uint8_t {
     mixed,       ///< Unsigned if the tensor cannot be negative, else signed. The zero point is 0.
     symmetric,   ///< Always signed, as TensorRT requires.
@@ -71,8 +36,8 @@ struct QuantizeOptions {
   /// Also leaves this many of the layers with the largest error. Needs data.
   int keep_worst = 0;
 
-  /// A TensorRT calibration cache, whose ranges take the place of calibrated ones. Without data, a
-  /// layer whose input it lacks stays in floating point, with a warning.
+  /// A TensorRT calibration cache. Its ranges take the place of calibrated ones, with a warning,
+  /// unless the data contradicts them. Without data, a layer whose input it lacks stays in float.
   std::filesystem::path read_cache;
   /// Where to write such a cache.
   std::filesystem::path write_cache;
@@ -87,9 +52,20 @@ struct QuantizeOptions {
   /// Outputs of the model that end in a Q/DQ pair with signed codes, so that an engine can give
   /// those codes.
   std::vector<std::string> quantized_outputs;
+
+  /// The budget for QuantizeResult::error, as a fraction. Layers return to floating point until it
+  /// is met; infinity keeps none. By default it is 0.15, unless `max_loss` or `metric` is set.
+  std::optional<double> max_error;
+  /// How much of the float model's `metric` may be lost. Without a metric, that is top-1 accuracy
+  /// by the data's labels, as a fraction.
+  std::optional<double> max_loss;
+  /// Scores a model; higher is better. It needs `max_loss`.
+  std::function<double(const Engine&)> metric;
+  /// Gives the model even if it misses the budget, which is otherwise an Error.
+  bool force = false;
 };
 
-/// Errors are L2 norms relative to the float model's tensor, on a few of the calibration samples.
+/// Errors are L2 norms relative to the float model's tensor, on a few of the held-out samples.
 /// They are absent if there was no data.
 struct LayerError {
   std::string name;  ///< Of the Conv, ConvTranspose, Gemm or MatMul.
@@ -100,16 +76,34 @@ struct LayerError {
   std::optional<double> accumulated_error;
 };
 
-struct OutputError {
+/// A layer that was returned to floating point for the sake of the budget.
+struct KeptLayer {
   std::string name;
-  double error = 0;
+  /// QuantizeResult::error before and after that.
+  double error_before = 0;
+  double error_after = 0;
+  /// The share by which it is estimated to lengthen a run on a GPU.
+  double added_time = 0;
 };
 
 struct QuantizeResult {
-  Model model;  ///< For Engine::build().
-  std::int64_t samples = 0;
+  Model model;               ///< For Engine::build().
+  std::int64_t samples = 0;  ///< All that the data had.
   std::vector<LayerError> layers;
-  std::vector<OutputError> outputs;
+  std::vector<OutputError> outputs;  ///< On the held-out samples.
+
+  /// The samples that set the ranges, and those that were held out to judge the result. If there is
+  /// only one, it does both, and none is held out.
+  std::int64_t calibration_samples = 0;
+  std::int64_t held_out_samples = 0;
+  /// The largest OutputError::error of the outputs, each taken before a last Softmax, Sigmoid,
+  /// ArgMax or Concat. Absent without data.
+  std::optional<double> error;
+  /// What was lost of the float model's metric or top-1 accuracy, if options.max_loss is set.
+  std::optional<double> loss;
+  /// False only with options.force.
+  bool meets_budget = true;
+  std::vector<KeptLayer> kept;  ///< In the order in which they were chosen.
 
   /// The bytes of an ONNX file that holds `model`.
   std::string onnx() const;
@@ -119,7 +113,7 @@ struct QuantizeResult {
 
 /// The model with Q/DQ nodes, placed so that they all fuse. It needs `data`, options.read_cache or
 /// options.placeholder_ranges. Layers that are already quantized stay as they are; it is an Error
-/// if there are no others.
+/// if there are no others, and if the budget cannot be met with half of them in floating point.
 QuantizeResult quantize(const Model& model, const QuantizeOptions& options,
                         const CalibrationData& data = {});
 

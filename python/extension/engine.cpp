@@ -70,13 +70,19 @@ void bind_engine(nb::module_& module) {
                     const std::string_view content(bytes.c_str(), bytes.size());
                     return without_gil([&] { return Model::from_bytes(std::string(content)); });
                   })
-      .def("input_names", [](const Model& model) { return names_of(model.inputs()); });
+      .def("input_names", [](const Model& model) { return names_of(model.inputs()); })
+      .def("input_extents", [](const Model& model) {
+        std::vector<Shape> extents;
+        for (const PortInfo& port : model.inputs()) extents.push_back(port.extents);
+        return extents;
+      });
 
   nb::class_<Engine>(module, "Engine")
       .def_static(
           "build",
           [](const Model& model, const Options& options) { return Engine::build(model, options); },
           releasing_gil)
+      .def("model", &Engine::model)
       .def("specialized", &Engine::specialized, releasing_gil)
       .def("save", &Engine::save, releasing_gil)
       .def("to_bytes",

@@ -1,6 +1,7 @@
 #include "qfuse/quantize.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -11,28 +12,59 @@
 namespace qfuse::python {
 namespace {
 
-/// `next` gives a dictionary of NumPy arrays, or None after the last.
-QuantizeResult quantize_arrays(const Model& model, const QuantizeOptions& options, nb::handle next,
-                               std::int64_t count) {
-  const auto next_tensors = [next]() -> std::optional<NamedTensors> {
+/// `next` gives a dictionary of NumPy arrays and a list of labels, or None after the last.
+CalibrationData data_from_arrays(nb::object next, std::int64_t count) {
+  const auto labels = std::make_shared<std::vector<std::int64_t>>();
+  const auto next_tensors = [next = std::move(next), labels]() -> std::optional<NamedTensors> {
     const nb::gil_scoped_acquire gil;
-    const nb::object arrays = next();
-    if (arrays.is_none()) return std::nullopt;
-    return to_tensors(nb::cast<nb::dict>(arrays));
+    const nb::object item = next();
+    if (item.is_none()) return std::nullopt;
+    *labels = nb::cast<std::vector<std::int64_t>>(item[1]);
+    return to_tensors(nb::cast<nb::dict>(item[0]));
   };
-  return without_gil([&] { return quantize(model, options, {next_tensors, count}); });
+  return {next_tensors, count, [labels] { return *labels; }};
 }
 
-QuantizeResult quantize_files(const Model& model, const QuantizeOptions& options,
-                              const std::filesystem::path& path, const ImageOptions& images,
-                              std::int64_t limit) {
-  const nb::gil_scoped_release release;
-  return quantize(model, options,
-                  read_calibration_data(path, model, images, options.run.on_message, limit));
+CalibrationData data_from_files(const std::filesystem::path& path, const Model& model,
+                                const ImageOptions& images, const Options& options,
+                                std::int64_t limit, const std::filesystem::path& labels) {
+  return without_gil([&] {
+    return read_calibration_data(path, model, images, options.on_message, limit, labels);
+  });
 }
 
-QuantizeResult quantize_without_data(const Model& model, const QuantizeOptions& options) {
-  return without_gil([&] { return quantize(model, options); });
+nb::object figures_of(const std::optional<Accuracy>& accuracy) {
+  return accuracy ? nb::make_tuple(accuracy->top1, accuracy->top5)
+                  : nb::make_tuple(nb::none(), nb::none());
+}
+
+/// Each as the arguments of qfuse.OutputError.
+nb::list describe(const std::vector<OutputError>& outputs, bool has_reference) {
+  const auto known = [&](auto figure) {
+    return has_reference ? std::optional(figure) : std::nullopt;
+  };
+  nb::list figures;
+  for (const OutputError& output : outputs)
+    figures.append(nb::make_tuple(to_python(output.name), known(output.error),
+                                  known(output.typical_error), known(output.worst_error),
+                                  known(output.worst_sample), output.agreement, output.cosine,
+                                  output.worst_cosine) +
+                   figures_of(output.accuracy) + figures_of(output.reference_accuracy));
+  return figures;
+}
+
+ModelOrEngine subject_of(nb::handle given) {
+  if (nb::isinstance<Engine>(given)) return nb::cast<Engine>(given);
+  return nb::cast<Model>(given);
+}
+
+nb::tuple evaluate_on(nb::handle model, nb::handle reference, const CalibrationData& data,
+                      const Options& options) {
+  const ModelOrEngine subject = subject_of(model);
+  const auto other = reference.is_none() ? std::nullopt : std::optional(subject_of(reference));
+  const Evaluation result = without_gil([&] { return evaluate(subject, other, data, options); });
+  return nb::make_tuple(result.samples, describe(result.outputs, result.has_reference),
+                        to_python(to_string(result)));
 }
 
 void bind_quantize_options(nb::module_& module) {
@@ -73,7 +105,13 @@ void bind_quantize_options(nb::module_& module) {
       .def_rw("keep_worst", &QuantizeOptions::keep_worst)
       .def_rw("read_cache", &QuantizeOptions::read_cache)
       .def_rw("write_cache", &QuantizeOptions::write_cache)
-      .def_rw("run", &QuantizeOptions::run);
+      .def_rw("run", &QuantizeOptions::run)
+      .def_rw("max_error", &QuantizeOptions::max_error, nb::for_setter(nb::arg().none()))
+      .def_rw("max_loss", &QuantizeOptions::max_loss, nb::for_setter(nb::arg().none()))
+      .def_rw("force", &QuantizeOptions::force)
+      .def("set_metric", [](QuantizeOptions& options, std::function<double(Engine)> metric) {
+        options.metric = std::move(metric);
+      });
 }
 
 }  // namespace
@@ -92,12 +130,19 @@ void bind_quantize(nb::module_& module) {
                                             layer.accumulated_error));
              return layers;
            })
-      .def("outputs",
+      .def_ro("calibration_samples", &QuantizeResult::calibration_samples)
+      .def_ro("held_out_samples", &QuantizeResult::held_out_samples)
+      .def_ro("error", &QuantizeResult::error)
+      .def_ro("loss", &QuantizeResult::loss)
+      .def_ro("meets_budget", &QuantizeResult::meets_budget)
+      .def("kept",
            [](const QuantizeResult& result) {
-             nb::dict errors;
-             for (const auto& [name, error] : result.outputs) errors[to_python(name)] = error;
-             return errors;
+             nb::list layers;
+             for (const auto& [name, before, after, added_time] : result.kept)
+               layers.append(nb::make_tuple(to_python(name), before, after, added_time));
+             return layers;
            })
+      .def("outputs", [](const QuantizeResult& result) { return describe(result.outputs, true); })
       .def("table", [](const QuantizeResult& result) { return to_python(to_string(result)); })
       .def("save", &QuantizeResult::save, nb::call_guard<nb::gil_scoped_release>())
       .def("onnx", [](const QuantizeResult& result) {
@@ -105,9 +150,13 @@ void bind_quantize(nb::module_& module) {
         return nb::bytes(bytes.data(), bytes.size());
       });
 
-  module.def("quantize_arrays", &quantize_arrays);
-  module.def("quantize_files", &quantize_files);
-  module.def("quantize_without_data", &quantize_without_data);
+  nb::class_<CalibrationData>(module, "Data")
+      .def(nb::init<>())
+      .def_static("from_arrays", &data_from_arrays)
+      .def_static("from_files", &data_from_files);
+
+  module.def("quantize", &quantize, nb::call_guard<nb::gil_scoped_release>());
+  module.def("evaluate", &evaluate_on, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }
 
 }  // namespace qfuse::python

@@ -5,11 +5,22 @@ scores = engine(images)
 """
 
 from qfuse import _core
+from qfuse._data import Images
 from qfuse._engine import Context, Engine, build, load
 from qfuse._errors import Error, InputError
 from qfuse._options import pass_names
-from qfuse._quantize import Images, quantize
-from qfuse._results import Benchmark, Check, LayerError, LayerTime, QuantizedModel, TensorInfo
+from qfuse._quantize import evaluate, quantize
+from qfuse._results import (
+    Benchmark,
+    Check,
+    Evaluation,
+    KeptLayer,
+    LayerError,
+    LayerTime,
+    OutputError,
+    QuantizedModel,
+    TensorInfo,
+)
 from qfuse._torch import export_torch, from_torch
 
 __version__ = _core.version
@@ -20,13 +31,17 @@ __all__ = [
     "Context",
     "Engine",
     "Error",
+    "Evaluation",
     "Images",
     "InputError",
+    "KeptLayer",
     "LayerError",
     "LayerTime",
+    "OutputError",
     "QuantizedModel",
     "TensorInfo",
     "build",
+    "evaluate",
     "export_torch",
     "from_torch",
     "load",

@@ -10,7 +10,7 @@ from qfuse._arrays import Array, on_host
 from qfuse._errors import InputError
 from qfuse._models import ModelSource, read_model
 from qfuse._options import BuildOptions, Shapes, named_shapes, native_options
-from qfuse._results import Benchmark, Check, TensorInfo
+from qfuse._results import Benchmark, Check, QuantizedModel, TensorInfo
 
 
 class _Callable:
@@ -55,6 +55,8 @@ class Engine(_Callable):
         super().__init__(native, per_stream=True)
         self._native = native
         self._asked_device = asked_device
+        self.quantization: QuantizedModel | None = None
+        """The quantizer's report, if it was built from that. Pickles and files do not keep it."""
 
     @property
     def device(self) -> str:
@@ -163,7 +165,10 @@ def build(model: ModelSource, **options: Unpack[BuildOptions]) -> Engine:
     source = read_model(model)
     native = _core.Engine.build(source, native_options(options, source.input_names()))
     device = options.get("device")
-    return Engine(native, None if device is None else str(device))
+    engine = Engine(native, None if device is None else str(device))
+    if isinstance(model, QuantizedModel):
+        engine.quantization = model
+    return engine
 
 
 def load(file: str | os.PathLike[str] | bytes, **options: Unpack[BuildOptions]) -> Engine:

@@ -1,18 +1,20 @@
 """Turns keyword arguments into the library's options."""
 
+import enum
 import logging
 import operator
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from qfuse import _core
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 Shapes: TypeAlias = Mapping[str, Sequence[int]] | Sequence[int]
 
+_Choice = TypeVar("_Choice", bound=enum.Enum)
 _logger = logging.getLogger("qfuse")
 
 
@@ -44,6 +46,12 @@ def pass_names() -> list[str]:
 
 def names_in(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def choose(option: str, choices: type[_Choice], name: str) -> _Choice:
+    if name not in choices.__members__:
+        raise ValueError(f"{option} is {name!r}; expected one of: {', '.join(choices.__members__)}")
+    return choices[name]
 
 
 def named_shapes(shapes: Shapes, inputs: Sequence[str]) -> dict[str, list[int]]:

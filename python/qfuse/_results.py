@@ -84,14 +84,65 @@ class LayerError:
     accumulated_error: float | None
 
 
+@dataclass(frozen=True)
+class KeptLayer:
+    """A layer that stays in float for the model's accuracy."""
+
+    name: str
+    error_before: float
+    error_after: float
+    added_time: float
+    """The share by which it is estimated to lengthen a run on a GPU."""
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """How far an output is from a reference's, in fractions. What does not apply is None."""
+
+    name: str
+    error: float | None
+    """The L2 norm of the differences, over that of the reference less each sample's mean."""
+    typical_error: float | None
+    worst_error: float | None
+    worst_sample: int | None
+    """Its place in the data, from 1."""
+    agreement: float | None
+    """The share of samples with the reference's best class."""
+    cosine: float | None
+    worst_cosine: float | None
+    top1: float | None
+    top5: float | None
+    reference_top1: float | None
+    reference_top5: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `evaluate` gives. Prints as a report."""
+
+    samples: int
+    outputs: tuple[OutputError, ...]
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
 class QuantizedModel:
     """What `quantize` gives, and `build` takes. Prints as a table of errors."""
 
     def __init__(self, result: _core.QuantizeResult) -> None:
         self._result = result
-        self.samples: int = result.samples
+        self.samples = result.samples
+        self.calibration_samples = result.calibration_samples
+        self.held_out_samples = result.held_out_samples
+        self.error = result.error
+        self.loss = result.loss
+        self.meets_budget = result.meets_budget
         self.layers = tuple(LayerError(*layer) for layer in result.layers())
-        self.output_errors: dict[str, float] = result.outputs()
+        self.kept = tuple(KeptLayer(*layer) for layer in result.kept())
+        self.outputs = tuple(OutputError(*output) for output in result.outputs())
+        self.output_errors = {output.name: output.error for output in self.outputs}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an ONNX file with standard Q/DQ nodes."""

@@ -5,12 +5,13 @@ import dataclasses
 import io
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, cast
 
+from qfuse._data import CalibrationData, Images
 from qfuse._engine import Engine, build
 from qfuse._models import ModelSource, read_model
-from qfuse._options import BuildOptions, check_names
-from qfuse._quantize import CalibrationData, Images, quantize
+from qfuse._options import BuildOptions, check_names, names_in
+from qfuse._quantize import QuantizeOptions, quantize
 
 if TYPE_CHECKING:
     import torch
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 Example: TypeAlias = "torch.Tensor | Sequence[torch.Tensor]"
 
 _OPSET = 18
+
+
+class _Options(BuildOptions, QuantizeOptions, total=False):
+    pass
 
 
 def _tensors_of(example: Example) -> "tuple[torch.Tensor, ...]":
@@ -103,36 +108,43 @@ def from_torch(
     example: Example,
     *,
     calibration: CalibrationData | None = None,
-    format: Literal["int8", "fp8"] | None = None,
     dynamic: Literal["batch", "size"] | None = "batch",
-    **options: Unpack[BuildOptions],
+    **given: Unpack[_Options],
 ) -> Engine:
     """Exports `module` with `export_torch`, and builds it for the shapes of `example`.
 
-    With `calibration`, which is the data of `quantize`, it is quantized first, to `format` or INT8.
-    The options are those of `build`. If the example is on a GPU, that is the default device.
+    With `calibration`, which is the data of `quantize`, it is quantized first, and the engine keeps
+    the report as `quantization`. The options are those of `quantize` and of `build`. If the example
+    is on a GPU, that is the default device.
     """
+    names = QuantizeOptions.__annotations__
+    how = cast(QuantizeOptions, {k: v for k, v in given.items() if k in names and v is not None})
+    options = cast(BuildOptions, {k: v for k, v in given.items() if k not in names})
     check_names(options)
-    if format is not None and calibration is None:
-        raise ValueError(f"the format {format!r} needs calibration data")
+    quantizes = calibration is not None or "read_cache" in how
+    if how and not quantizes:
+        option, value = next(iter(how.items()))
+        raise ValueError(f"the {option} {value!r} needs calibration data")
     tensors = _tensors_of(example)
     model: ModelSource = export_torch(module, tensors, dynamic=dynamic)
     if options.get("device") is None and tensors[0].is_cuda:
         options["device"] = tensors[0].device
     if isinstance(calibration, Images) and calibration.size is None and dynamic == "size":
         calibration = dataclasses.replace(calibration, size=_image_size(tensors[0]))
-    if calibration is not None:
+    if quantizes:
+        precise = options.get("layer_precisions") or {}
+        how["keep_float"] = [*names_in(how.get("keep_float") or ()), *precise]
         model = quantize(
             model,
             calibration,
-            format=format or "int8",
             device=options.get("device"),
             cache_dir=options.get("cache_dir"),
             on_progress=options.get("on_progress"),
+            **how,
         )
     if options.get("shapes") is None:
         # The exporter leaves out the inputs that the module does not use.
         used = read_model(model).input_names()
-        names = _names("input", len(tensors))
-        options["shapes"] = {n: t.shape for n, t in zip(names, tensors, strict=True) if n in used}
+        inputs = _names("input", len(tensors))
+        options["shapes"] = {n: t.shape for n, t in zip(inputs, tensors, strict=True) if n in used}
     return build(model, **options)

@@ -33,6 +33,10 @@ void Engine::save(const std::filesystem::path& path) const { replace_file(path, 
 
 std::string Engine::to_bytes() const { return state_->sizes->encode(*state_->built); }
 
+Model Engine::model() const {
+  return Model(std::make_shared<Model::State>(Model::State{{.graph = state_->sizes->imported()}}));
+}
+
 std::vector<TensorInfo> Engine::inputs() const { return state_->built->interface.inputs; }
 std::vector<TensorInfo> Engine::outputs() const { return state_->built->interface.outputs; }
 

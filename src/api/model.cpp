@@ -11,9 +11,12 @@ namespace {
 
 std::vector<PortInfo> describe(const graph::Graph& graph, const std::vector<graph::Port>& ports) {
   std::vector<PortInfo> infos;
-  for (const graph::Port& port : ports)
+  for (const graph::Port& port : ports) {
     infos.push_back(
         {graph.name(port.value), graph.type(port.value), graph::describe(port.declared)});
+    for (const graph::Dimension& axis : port.declared.value_or(std::vector<graph::Dimension>{}))
+      infos.back().extents.push_back(axis.extent.value_or(-1));
+  }
   return infos;
 }
 

@@ -85,7 +85,7 @@ DType parse_type(std::string_view descr) {
   const std::string_view code = skip(descr.substr(0, descr.find_first_of("'\"")), "<>|=");
   const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::code);
   if (found == kTypeCodes.end())
-    fail("its elements are {}, which qfuse does not read", type_name(code));
+    throw UnreadType(formatted("its elements are {}, which qfuse does not read", type_name(code)));
   return found->type;
 }
 
@@ -160,9 +160,18 @@ std::string read_part(const std::filesystem::path& path, std::size_t offset, std
   return bytes;
 }
 
+std::size_t size_of_file(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::size_t bytes = std::filesystem::file_size(path, error);
+  if (error) fail("cannot read '{}': {}", path.string(), error.message());
+  return bytes;
+}
+
 auto naming(const std::filesystem::path& path, const auto& read) {
   try {
     return read();
+  } catch (const UnreadType& error) {
+    throw UnreadType(formatted("cannot read '{}': {}", path.string(), error.what()));
   } catch (const Error& error) {
     fail("cannot read '{}': {}", path.string(), error.what());
   }
@@ -179,34 +188,44 @@ Tensor read_npy(const std::filesystem::path& path) {
   });
 }
 
-NpyFile::NpyFile(std::filesystem::path path) : path_(std::move(path)) {
+NpyFile::NpyFile(const std::filesystem::path& path)
+    : NpyFile(path.string(), size_of_file(path), [path](std::size_t offset, std::size_t count) {
+        return read_part(path, offset, count);
+      }) {}
+
+NpyFile::NpyFile(std::string name, std::size_t bytes, Reader read)
+    : name_(std::move(name)), read_(std::move(read)) {
   constexpr std::size_t kLongestHeader = 1 << 14;  // NumPy itself stops at 10,000 bytes.
-  naming(path_, [&] {
-    const std::string start = read_part(path_, 0, kLongestHeader);
+  naming(name_, [&] {
+    const std::string start = read_(0, kLongestHeader);
     std::string_view rest = start;
     header_ = parse_header(rest);
     offset_ = start.size() - rest.size();
-    require_elements(header_, std::filesystem::file_size(path_) - offset_);
+    require_elements(header_, bytes - offset_);
   });
 }
 
-Tensor NpyFile::read_row(std::int64_t row) const {
-  return naming(path_, [&] {
+Tensor NpyFile::read() const {
+  return naming(name_, [&] { return parse_elements(header_, read_(offset_, bytes_of(header_))); });
+}
+
+Tensor NpyFile::read_rows(std::int64_t first, std::int64_t count) const {
+  return naming(name_, [&] {
     NpyHeader part = header_;
-    const std::int64_t rows = std::exchange(part.shape.front(), 1);
+    const std::int64_t rows = std::exchange(part.shape.front(), count);
     const std::size_t bytes = bytes_of(part);
     if (!part.fortran_order)
-      return parse_elements(part, read_part(path_, offset_ + row * bytes, bytes));
+      return parse_elements(part, read_(offset_ + first * (bytes / count), bytes));
 
-    // The rows are interleaved, so it takes all of the file, a piece at a time.
     const std::size_t width = size_of(part.type);
     const std::size_t stride = rows * width;
     const std::size_t piece_bytes = round_up(1 << 20, static_cast<std::int64_t>(stride));
     std::string elements;
     for (std::size_t start = 0; start < bytes_of(header_); start += piece_bytes) {
-      const std::string piece = read_part(path_, offset_ + start, piece_bytes);
-      for (std::size_t at = row * width; at < piece.size(); at += stride)
-        elements.append(piece, at, width);
+      const std::string piece =
+          read_(offset_ + start, std::min(piece_bytes, bytes_of(header_) - start));
+      for (std::size_t at = first * width; at < piece.size(); at += stride)
+        elements.append(piece, at, count * width);
     }
     return parse_elements(part, elements);
   });

@@ -3,10 +3,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <string>
 
+#include "qfuse/error.h"
 #include "qfuse/tensor.h"
 
 namespace qfuse {
+
+/// A file's elements are of a type that no Tensor has.
+class UnreadType : public Error {
+ public:
+  using Error::Error;
+};
 
 struct NpyHeader {
   DType type = DType::f32;
@@ -15,19 +24,27 @@ struct NpyHeader {
   bool big_endian = false;
 };
 
-/// A .npy file that need not fit in memory. Errors name its path.
+/// A .npy file that need not fit in memory. Errors name it.
 class NpyFile {
  public:
-  /// Reads the header, and checks that the elements are all there.
-  explicit NpyFile(std::filesystem::path path);
+  /// Gives so many bytes from an offset on, or fewer where the file ends.
+  using Reader = std::function<std::string(std::size_t offset, std::size_t count)>;
 
+  /// Reads the header, and checks that the elements are all there.
+  explicit NpyFile(const std::filesystem::path& path);
+  NpyFile(std::string name, std::size_t bytes, Reader read);
+
+  const std::string& name() const { return name_; }
   const NpyHeader& header() const { return header_; }
 
-  /// One index of the first axis, which stays, with the extent 1.
-  Tensor read_row(std::int64_t row) const;
+  Tensor read() const;
+
+  /// Some indices of the first axis. In Fortran order, that takes a pass over the whole file.
+  Tensor read_rows(std::int64_t first, std::int64_t count) const;
 
  private:
-  std::filesystem::path path_;
+  std::string name_;
+  Reader read_;
   NpyHeader header_;
   std::size_t offset_ = 0;
 };

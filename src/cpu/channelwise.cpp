@@ -14,9 +14,6 @@
 namespace qfuse::cpu {
 namespace {
 
-/// A float holds the sum of this many products of two differences of codes exactly.
-constexpr std::int64_t kExactTaps = (1 << 24) / (255 * 255);
-
 /// Some consecutive taps along one axis.
 struct TapRange {
   std::int64_t first;
@@ -146,7 +143,10 @@ class Depthwise final : public Channelwise {
       : Channelwise(layer, kernels),
         conv_(conv),
         taps_(plan::volume(conv.window.kernel)),
-        weights_(DType::f32, {ceil_div(conv.filters(), kTileChannels), taps_, kTileChannels}) {
+        weights_(DType::f32, {ceil_div(conv.filters(), kTileChannels), taps_, kTileChannels}),
+        zero_points_(round_up(conv.filters(), kTileChannels),
+                     static_cast<float>(conv.input_zero_point)) {
+    std::ranges::copy(conv.channel_zero_points, zero_points_.begin());
     const std::vector<float> values = to_floats(conv.weights);
     for (std::int64_t filter = 0; filter < conv.filters(); ++filter) {
       const auto zero_point =
@@ -163,14 +163,15 @@ class Depthwise final : public Channelwise {
  private:
   void compute(const Frame& frame, Corner corner, Tile tile, float* out) const override {
     Windows windows = place_windows(conv_.window, frame, corner, tile.rows);
-    windows.zero_point = static_cast<float>(conv_.input_zero_point);
+    windows.zero_points = &zero_points_[corner.channel];
     windows.weights = &weights_.values<float>()[corner.channel * taps_];
     kernels_.window_weighted_sum(tile, windows, out);
   }
 
   const plan::Convolution& conv_;
   std::int64_t taps_;
-  Tensor weights_;  ///< Less their zero points.
+  Tensor weights_;                  ///< Less their zero points.
+  std::vector<float> zero_points_;  ///< Of the input, by channel.
 };
 
 class Resampling final : public Channelwise {
@@ -261,7 +262,8 @@ void swap_channels_and_width(plan::View& view) {
 
 bool runs_as_depthwise(const plan::Convolution& conv) {
   return conv.groups > 1 && conv.groups == conv.filters() && conv.channels_per_group() == 1 &&
-         (!is_integer_code(conv.operand_type) || plan::volume(conv.window.kernel) <= kExactTaps);
+         (!is_integer_code(conv.operand_type) ||
+          plan::volume(conv.window.kernel) <= plan::kMostExactTaps);
 }
 
 std::unique_ptr<const Routine> make_depthwise(const plan::Layer& layer,

@@ -1,5 +1,4 @@
-// Layers that address their inputs element by element: plan::Gather, plan::MatrixProduct and
-// plan::Integers.
+// Layers that address their inputs element by element: plan::Gather and plan::Integers.
 
 #include <algorithm>
 #include <array>
@@ -94,14 +93,10 @@ class Elements final : public Routine {
       : layer_(layer), kernels_(kernels), epilogue_(layer, kernels) {}
 
   std::string_view family() const override {
-    if (std::holds_alternative<plan::Gather>(layer_.operation)) return "gather";
-    return std::holds_alternative<plan::Integers>(layer_.operation) ? "integers" : "matrix_product";
+    return std::holds_alternative<plan::Gather>(layer_.operation) ? "gather" : "integers";
   }
 
-  /// A product has a tile of each factor and one of partial sums after the epilogue's.
-  std::int64_t scratch_bytes() const override {
-    return epilogue_.scratch_bytes() + 3 * kTileSize * std::int64_t{sizeof(float)};
-  }
+  std::int64_t scratch_bytes() const override { return epilogue_.scratch_bytes(); }
 
   void run(const Frame& frame) const override {
     const plan::Axes& extent = layer_.outputs.front().extent;
@@ -113,10 +108,8 @@ class Elements final : public Routine {
                       std::min(kTileChannels, extent.channels - corner.channel)};
       if (const auto* gather = std::get_if<plan::Gather>(&layer_.operation))
         run_tile(*gather, frame, corner, tile);
-      else if (const auto* integers = std::get_if<plan::Integers>(&layer_.operation))
-        run_tile(*integers, frame, corner, tile);
       else
-        run_tile(std::get<plan::MatrixProduct>(layer_.operation), frame, corner, tile);
+        run_tile(std::get<plan::Integers>(layer_.operation), frame, corner, tile);
     });
   }
 
@@ -166,46 +159,6 @@ class Elements final : public Routine {
             read_element(frame.buffers[input.buffer], input.type, index_in(input, from)));
     });
     if (!keeps_bits) epilogue_.run(frame, corner, tile);
-  }
-
-  /// A factor, seen over the product's elements at the first term of their sums.
-  static TileAddress first_terms(plan::View factor, plan::Axis summed, const plan::Axes& product,
-                                 const Frame& frame, Corner corner, Tile tile) {
-    along(factor.stride, summed) = 0;
-    factor.extent = product;
-    return tile_address(factor, frame, corner, tile.rows);
-  }
-
-  void run_tile(const plan::MatrixProduct& product, const Frame& frame, Corner corner,
-                Tile tile) const {
-    const plan::Axes& extent = layer_.outputs.front().extent;
-    const plan::View& left = layer_.input;
-    const plan::View& right = layer_.operands.front();
-    TileAddress of_left = first_terms(left, plan::kWidthAxis, extent, frame, corner, tile);
-    TileAddress of_right = first_terms(right, product.row_axis, extent, frame, corner, tile);
-    const auto left_zero = static_cast<float>(product.left_zero_point);
-    const auto right_zero = static_cast<float>(product.right_zero_point);
-
-    float* sums = TileEpilogue::source(frame);
-    auto* a = reinterpret_cast<float*>(frame.scratch + epilogue_.scratch_bytes());
-    float* b = a + kTileSize;
-    float* partial = b + kTileSize;
-    std::fill_n(sums, kTileSize, 0.0F);
-    std::fill_n(partial, kTileSize, 0.0F);
-    const std::int64_t terms = left.extent.spatial[2];
-    for (std::int64_t term = 1; term <= terms; ++term) {
-      kernels_.load(tile, of_left, a);
-      kernels_.load(tile, of_right, b);
-      for (std::int64_t row = 0; row < tile.rows; ++row) {
-        for (std::int64_t i = row * kTileChannels; i < row * kTileChannels + tile.channels; ++i)
-          partial[i] += (a[i] - left_zero) * (b[i] - right_zero);
-        of_left.row_offsets[row] += left.stride.spatial[2];
-        of_right.row_offsets[row] += along(right.stride, product.row_axis);
-      }
-      if (term % plan::MatrixProduct::kTermsInRun == 0 || term == terms)
-        for (std::int64_t i = 0; i < kTileSize; ++i) sums[i] += std::exchange(partial[i], 0.0F);
-    }
-    epilogue_.run(frame, corner, tile);
   }
 
   const plan::Layer& layer_;

@@ -31,7 +31,7 @@ RoutinePointer make_routine(const plan::Layer& layer, const Kernels& kernels) {
                  [&](const plan::Reduction&) { return make_rows(layer, kernels); },
                  [&](const plan::Ranking&) { return make_rows(layer, kernels); },
                  [&](const plan::Gather&) { return make_elements(layer, kernels); },
-                 [&](const plan::MatrixProduct&) { return make_elements(layer, kernels); },
+                 [&](const plan::MatrixProduct&) { return make_matrix_product(layer, kernels); },
                  [&](const plan::Integers&) { return make_elements(layer, kernels); },
                  [&](const plan::Resampling&) { return make_resampling(layer, kernels); },
                  [](const auto&) -> RoutinePointer { bug("the CPU refuses this operation"); }},

@@ -53,7 +53,10 @@ std::unique_ptr<const Routine> make_pointwise(const plan::Layer& layer, const Ke
 /// A Reduction or a Ranking.
 std::unique_ptr<const Routine> make_rows(const plan::Layer& layer, const Kernels& kernels);
 
-/// A Gather, a MatrixProduct or Integers.
+std::unique_ptr<const Routine> make_matrix_product(const plan::Layer& layer,
+                                                   const Kernels& kernels);
+
+/// A Gather or Integers.
 std::unique_ptr<const Routine> make_elements(const plan::Layer& layer, const Kernels& kernels);
 
 }  // namespace qfuse::cpu

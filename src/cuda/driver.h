@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "cuda/shared_library.h"
+#include "core/shared_library.h"
 
 namespace qfuse::cuda {
 

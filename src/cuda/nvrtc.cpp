@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
+#include "core/shared_library.h"
 #include "cuda/kernels/embedded.h"
-#include "cuda/shared_library.h"
 
 namespace qfuse::cuda {
 namespace {

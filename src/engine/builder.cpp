@@ -151,6 +151,11 @@ Built build(const Source& source, const Options& options, const graph::Tensors& 
   return built;
 }
 
+Built build_on(const OpenDevice& device, const Source& source, const Options& options,
+               const graph::Tensors& inputs) {
+  return compile(lower(source, options, inputs), device);
+}
+
 Built specialize(const graph::Graph& imported, const Built& base,
                  const graph::InputShapes& shapes) {
   const OpenDevice device{base.device, base.backend};

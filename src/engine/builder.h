@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/device.h"
 #include "engine/source.h"
 #include "graph/interpreter.h"
 #include "graph/remarks.h"
@@ -35,6 +36,10 @@ std::vector<std::string> pass_names();
 /// Binds shapes, optimises, lowers and compiles. `options` overrides the source's settings. Unless
 /// `inputs` is empty the program can run them. All is checked before the device is opened.
 Built build(const Source& source, const Options& options, const graph::Tensors& inputs);
+
+/// The same on a device that is open already, whose back end remembers its kernels between builds.
+Built build_on(const OpenDevice& device, const Source& source, const Options& options,
+               const graph::Tensors& inputs);
 
 /// As `base`, and with its back end, but able to run inputs of other `shapes`.
 Built specialize(const graph::Graph& imported, const Built& base, const graph::InputShapes& shapes);

@@ -14,12 +14,14 @@ Source read_source(const std::filesystem::path& path) {
   std::string bytes = read_file(path);
   if (is_engine_file(bytes)) {
     try {
-      return decode_engine(std::move(bytes));
+      Source source = decode_engine(std::move(bytes));
+      source.path = path;
+      return source;
     } catch (const Error& error) {
       fail("{}: {}", path.string(), error.what());
     }
   }
-  Source source;
+  Source source{.path = path};
   source.graph = onnx::import_file(path, bytes, source.data_files);
   passes::quantize_weights(source.graph);
   return source;

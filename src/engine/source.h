@@ -29,6 +29,7 @@ struct Source {
   plan::KernelArchive archive;
   bool is_engine_file = false;
   std::set<std::filesystem::path> data_files;  ///< An ONNX file's external data.
+  std::filesystem::path path;                  ///< Empty if it came from memory.
 };
 
 /// Reads an ONNX file or an engine file, whichever the content is.

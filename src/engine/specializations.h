@@ -16,6 +16,7 @@ class Specializations {
  public:
   Specializations(const Source& source, const Options& options, const graph::Tensors& inputs);
 
+  const graph::Graph& imported() const { return imported_; }
   const std::shared_ptr<const Built>& first() const { return first_; }
 
   /// How many it keeps besides the first.

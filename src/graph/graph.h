@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "graph/ops.h"
@@ -66,6 +67,16 @@ struct Port {
   DeclaredShape declared;
 };
 
+/// What a model file says about itself. It has no effect on results.
+struct Metadata {
+  std::vector<std::pair<std::string, std::string>> properties;
+  std::string graph_name;
+  std::string description;
+  std::string graph_description;
+  std::string domain;
+  std::int64_t version = 0;
+};
+
 class Patch;
 
 /// Typed values and the nodes between them. Copies are cheap: they share the constants' elements.
@@ -85,6 +96,9 @@ class Graph {
   /// Infers every shape from those of the inputs, given in order. See bind_shapes().
   void set_input_shapes(const std::vector<Shape>& shapes);
   bool has_shapes() const { return has_shapes_; }
+
+  Metadata& metadata() { return metadata_; }
+  const Metadata& metadata() const { return metadata_; }
 
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
@@ -174,6 +188,7 @@ class Graph {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::unordered_map<std::string, ValueId> names_;  ///< Removed values keep theirs reserved.
+  Metadata metadata_;
   bool has_shapes_ = false;
 };
 

@@ -83,6 +83,17 @@ std::int64_t ir_version_of(std::int64_t opset) {
   return opset <= 20 ? 9 : opset <= 22 ? 10 : opset == 23 ? 11 : 12;
 }
 
+void write_metadata(const graph::Metadata& metadata, proto::ModelProto& model) {
+  for (const auto& [key, value] : metadata.properties)
+    set_entry(*model.add_metadata_props(), key, value);
+  proto::GraphProto& graph = *model.mutable_graph();
+  graph.set_name(metadata.graph_name.empty() ? "main" : metadata.graph_name);
+  if (!metadata.graph_description.empty()) graph.set_doc_string(metadata.graph_description);
+  if (!metadata.description.empty()) model.set_doc_string(metadata.description);
+  if (!metadata.domain.empty()) model.set_domain(metadata.domain);
+  if (metadata.version != 0) model.set_model_version(metadata.version);
+}
+
 /// Everything but the constants.
 proto::ModelProto write_structure(const Graph& graph, std::int64_t opset) {
   proto::ModelProto model;
@@ -90,7 +101,7 @@ proto::ModelProto write_structure(const Graph& graph, std::int64_t opset) {
   model.set_producer_name(std::string(kProducerName));
   model.add_opset_import()->set_version(opset);
   proto::GraphProto& out = *model.mutable_graph();
-  out.set_name("main");
+  write_metadata(graph.metadata(), model);
   for (const graph::Port& input : graph.inputs()) write_port(graph, input, *out.add_input());
   for (const graph::Port& output : graph.outputs()) write_port(graph, output, *out.add_output());
   write_nodes(graph, model);

@@ -63,6 +63,7 @@ class Importer {
           "  help: replace them, or cut the model before them with onnx.utils.extract_model",
           refusals_);
     graph::verify(graph_, "import");
+    import_metadata();
     return std::move(graph_);
   }
 
@@ -76,6 +77,18 @@ class Importer {
     } catch (const Error& error) {
       fail("{}: {}", part, error.what());
     }
+  }
+
+  void import_metadata() {
+    graph::Metadata& kept = graph_.metadata();
+    kept = {.graph_name = source_.name(),
+            .description = model_.doc_string(),
+            .graph_description = source_.doc_string(),
+            .domain = model_.domain(),
+            .version = model_.model_version()};
+    for (const auto& entry : model_.metadata_props())
+      if (!entry.key().starts_with(kAbsorbedPrefix))
+        kept.properties.emplace_back(entry.key(), entry.value());
   }
 
   void import_input(const proto::ValueInfoProto& input) {

@@ -21,10 +21,12 @@ std::int64_t opset_of(const proto::ModelProto& model);
 /// In a model of this producer, the nodes of one name are the steps of one node of the original.
 constexpr std::string_view kProducerName = "qfuse";
 
+constexpr std::string_view kAbsorbedPrefix = "qfuse.absorbed.";
+
 /// Where a model's metadata keeps entry `number` of Node::absorbed for the node at `position`.
 /// Stored engines depend on it.
 inline std::string absorbed_key(std::size_t position, std::size_t number) {
-  return formatted("qfuse.absorbed.{}.{}", position, number);
+  return formatted("{}{}.{}", kAbsorbedPrefix, position, number);
 }
 
 }  // namespace qfuse::onnx

@@ -40,8 +40,8 @@ bool has_groups(const Op& op) {
 std::optional<Tensor> halved_codes(const Tensor& codes, const Quantization& parameters,
                                    std::int64_t axis) {
   const std::vector<std::int32_t>& zeros = parameters.zero_points;
-  if (codes.type() == DType::i8 && std::ranges::count(zeros, 0) == std::ssize(zeros))
-    return std::nullopt;
+  const std::int32_t middle = codes.type() == DType::i8 ? 0 : 128;
+  if (std::ranges::count(zeros, middle) == std::ssize(zeros)) return std::nullopt;
   const std::int64_t run =
       codes.size() / std::ssize(zeros) / (parameters.axis == 1 ? codes.shape().front() : 1);
   std::vector<std::int64_t> weights = integers_of(codes);

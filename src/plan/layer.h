@@ -41,6 +41,8 @@ struct Convolution {
   /// What the input is multiplied as: i8, u8, an 8-bit float, f16, bf16 or f32.
   DType operand_type = DType::f32;
   std::int32_t input_zero_point = 0;
+  /// In its place, one for each channel, where those differ. See takes_channel_zero_points().
+  std::vector<std::int32_t> channel_zero_points;
   bool allow_tf32 = false;
 
   /// Filters x depth x height x width x channels per group; i8 or u8 on codes, else operand_type.
@@ -69,6 +71,15 @@ struct Convolution {
   std::int64_t filters() const { return weights.shape().front(); }
   std::int64_t channels_per_group() const { return weights.shape().back(); }
 };
+
+/// So many products of codes add up exactly in FP32, which depthwise kernels may sum in.
+constexpr std::int64_t kMostExactTaps = (1 << 24) / (255 * 255);
+
+/// Only depthwise kernels do. The weights must be set.
+inline bool takes_channel_zero_points(const Convolution& conv) {
+  return conv.groups == conv.filters() && conv.channels_per_group() == 1 &&
+         volume(conv.window.kernel) <= kMostExactTaps;
+}
 
 /// Whether it multiplies each pixel by one matrix: 1x1, with no groups, stride or padding.
 inline bool is_per_pixel(const Convolution& conv) {

@@ -13,6 +13,7 @@ using namespace graph;
 namespace {
 
 constexpr double kUnbounded = -HUGE_VAL;
+constexpr std::int64_t kMostGains = 1 << 14;  // Larger constants are weights.
 // The minima of the activations that dip below zero.
 constexpr double kLowestSwish = -0.2785;
 constexpr double kLowestHardSwish = -0.375;
@@ -110,7 +111,8 @@ std::vector<double> lower_bounds(const Graph& graph) {
     const auto value = static_cast<ValueId>(i);
     const Tensor* constant = graph.constant(value);
     if (graph.type(value) == DType::u8) bounds[i] = 0;
-    if (constant && constant->size() == 1) bounds[i] = to_floats(*constant).front();
+    if (constant && constant->size() > 0 && constant->size() <= kMostGains)
+      bounds[i] = std::ranges::min(to_floats(*constant));
   }
   for (const NodeId node : graph.nodes())
     bounds[index_of(graph.output(node))] =

@@ -6,8 +6,7 @@
 
 namespace qfuse::quantizer {
 
-/// By value: a number that no element is below, whatever the inputs; often -infinity. As it does
-/// not come from data, a calibration cache gives the same codes as the data behind it.
+/// By value: a number that no element is below, whatever the inputs; often -infinity.
 std::vector<double> lower_bounds(const graph::Graph& graph);
 
 }  // namespace qfuse::quantizer

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
-#include <sstream>
 
 #include "core/error.h"
 #include "core/file_start.h"
 #include "core/files.h"
+#include "core/lines.h"
 
 namespace qfuse::quantizer {
 namespace {
@@ -17,15 +17,8 @@ namespace {
 constexpr double kCachedSteps = 127;
 // Whatever the method, as trtexec's calibrator is of this kind.
 constexpr std::string_view kCacheHeading = "TRT-8601-EntropyCalibration2";
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 float cached_scale(double range) { return static_cast<float>(range / kCachedSteps); }
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r";
-  text = text.substr(0, text.find_last_not_of(kSpace) + 1);
-  return text.substr(text.empty() ? 0 : text.find_first_not_of(kSpace));
-}
 
 std::optional<float> parse_scale(std::string_view digits) {
   std::uint32_t bits = 0;
@@ -39,18 +32,11 @@ std::optional<float> parse_scale(std::string_view digits) {
 }  // namespace
 
 Ranges read_cache(const std::filesystem::path& path) {
-  std::string text = read_file(path);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  for (std::size_t i = 0; i < text.size(); ++i)
-    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
-  std::istringstream lines(text);
+  const std::string text = read_file(path);
   Ranges ranges;
   bool has_heading = false;
-  int number = 0;
-  for (std::string whole; std::getline(lines, whole);) {
-    ++number;
-    const std::string_view line = trimmed(whole);
-    if (line.empty()) continue;
+  for (const auto& [number, whole] : lines_of(text)) {
+    const std::string_view line = whole;
     if (!has_heading) {
       has_heading = line.starts_with("TRT-");
       if (has_heading) continue;

@@ -1,14 +1,10 @@
 #include "quantize/calibration.h"
 
 #include <algorithm>
-#include <random>
 
-#include "core/elements.h"
 #include "core/error.h"
-#include "quantize/batches.h"
 #include "quantize/bounds.h"
 #include "quantize/methods.h"
-#include "quantize/runner.h"
 
 namespace qfuse::quantizer {
 
@@ -16,93 +12,109 @@ using namespace graph;
 
 namespace {
 
-/// Keeps each of the batches that it is offered with the same chance, in bounded memory.
-class Reservoir {
- public:
-  void offer(const NamedTensors& batch) {
-    constexpr std::int64_t kMostElements = 2'500'000;  // 16 pictures of 224x224
-    constexpr std::int64_t kMostBatches = 64;
-    std::int64_t elements = 0;
-    for (const auto& [name, tensor] : batch) elements += tensor.size();
-    if (++offered_ == 1)
-      capacity_ = std::clamp<std::int64_t>(kMostElements / elements, 1, kMostBatches);
-    if (kept_.size() < capacity_)
-      kept_.push_back(batch);
-    else if (const std::size_t place = random_() % offered_; place < capacity_)
-      kept_[place] = batch;
-  }
-
-  const std::vector<NamedTensors>& kept() const { return kept_; }
-
- private:
-  std::vector<NamedTensors> kept_;
-  std::size_t capacity_ = 0;
-  std::size_t offered_ = 0;
-  std::mt19937_64 random_;
-};
-
-struct Observed {
+struct CountedValue {
   ValueId value;
+  RangeHint hint;
   Histogram histogram;
-  Tensor latest;
   double range = 0;
+
+  void add(const Tensor& tensor, std::size_t batch) {
+    if (hint.is_outlier.empty() || !hint.is_outlier[batch]) histogram.add(tensor.values<float>());
+  }
 };
 
-void count_latest(std::vector<Observed>& observed) {
-#pragma omp parallel for schedule(dynamic)
-  for (Observed& one : observed) {
-    one.histogram.add(one.latest.values<float>());
-    one.latest = {};
-  }
-}
+struct LayerInput {
+  NodeId layer;
+  WeightLayout layout;
+  std::optional<PatchCovariance> patches;
+  std::vector<double> means = std::vector<double>(layout.channels);
 
-Graph with_outputs(Graph graph, const std::set<ValueId>& values) {
-  for (const ValueId value : values)
-    if (graph.producer(value)) graph.add_output(value);
-  return graph;
-}
+  void add(const Tensor& tensor, std::size_t batches) {
+    const std::vector<double> own = channel_means(tensor, layout.input_axis);
+    for (std::size_t i = 0; i < own.size(); ++i) means[i] += own[i] / static_cast<double>(batches);
+    if (patches) patches->add(tensor);
+  }
+};
 
 }  // namespace
 
-Calibration calibrate(const Graph& graph, const std::set<ValueId>& values,
-                      const std::set<ValueId>& needed, const CalibrationData& data,
-                      const QuantizeOptions& options) {
-  std::vector<Observed> observed;
-  for (const ValueId value : values) observed.push_back({value});
-  Runner runner(with_outputs(graph, values), options.run);
-  Batches batches(graph, data);
-  Reservoir examples;
-  const auto report = [&](std::int64_t done) {
-    if (options.run.on_progress)
-      options.run.on_progress("calibrating", static_cast<int>(done), static_cast<int>(data.count));
+StatisticsByValue gather_statistics(const Graph& graph, const std::map<ValueId, ChannelAxis>& axes,
+                                    const Dataset& data, const Machine& machine) {
+  struct Observed {
+    ValueId value;
+    Observer observer;
+    bool is_finite = true;
   };
-
-  while (const std::optional<NamedTensors> batch = batches.next()) {
-    examples.offer(*batch);
-    NamedTensors tensors = observed.empty() ? NamedTensors{} : runner.run(*batch);
-    tensors.insert(batch->begin(), batch->end());
-    for (Observed& one : observed) {
-      const Tensor& tensor = tensors.at(graph.name(one.value));
-      one.latest = tensor.type() == DType::f32 ? tensor : tensor.converted(DType::f32);
-    }
-    count_latest(observed);
-    for (const Observed& one : observed)
-      if (!one.histogram.is_finite() && needed.contains(one.value))
-        fail("'{}' holds a NaN or an infinity for calibration sample {}; expected finite values",
-             graph.name(one.value), batches.samples());
-    if (batches.items() != data.count) report(batches.items());
+  std::set<ValueId> values;
+  std::vector<Observed> observed;
+  for (const auto& [value, axis] : axes) {
+    values.insert(value);
+    observed.push_back({value, Observer(axis)});
   }
-  if (batches.samples() == 0) fail("the calibration data is empty; expected at least one sample");
-  if (data.count > 0) report(data.count);
-
-  const std::vector<double> lowest = lower_bounds(graph);
+  observe(graph, values, data, machine, "measuring channels",
+          [&](std::size_t batch, const NamedTensors& tensors) {
 #pragma omp parallel for schedule(dynamic)
-  for (Observed& one : observed)
-    one.range = choose_range(one.histogram, lowest[index_of(one.value)], options);
+            for (Observed& one : observed)
+              one.is_finite = one.observer.add(tensors.at(graph.name(one.value)));
+            for (const Observed& one : observed)
+              if (!one.is_finite)
+                fail(
+                    "'{}' holds a NaN or an infinity for calibration sample {}; expected finite "
+                    "values",
+                    graph.name(one.value), data.batch(batch).samples.front().number);
+          });
+  StatisticsByValue statistics;
+  for (const Observed& one : observed) statistics[one.value] = one.observer.statistics();
+  return statistics;
+}
 
-  Calibration calibration{.samples = batches.samples(), .examples = examples.kept()};
-  for (const Observed& one : observed)
+Calibration calibrate(const Graph& graph, const std::set<ValueId>& values, const RangeHints& hints,
+                      const std::vector<NodeId>& layers, const Dataset& data,
+                      const Machine& machine, const QuantizeOptions& options) {
+  const std::vector<double> lowest = lower_bounds(graph);
+  Calibration calibration;
+  std::set<ValueId> read;
+  std::vector<CountedValue> counted;
+  for (const ValueId value : values) {
+    const RangeHint hint =
+        hints.contains(value) ? hints.at(value) : RangeHint{.lowest = lowest[index_of(value)]};
+    if (hint.range > 0) {
+      calibration.ranges[graph.name(value)] = hint.range;
+    } else {
+      counted.push_back({value, hint});
+      read.insert(value);
+    }
+  }
+  std::vector<LayerInput> inputs;
+  for (const NodeId layer : layers) {
+    const bool is_shared = graph.use_count(graph.input(layer, 1)) > 1;
+    inputs.push_back(
+        {layer, WeightLayout(graph, layer),
+         is_shared ? std::nullopt : PatchCovariance::of(graph, layer, data.batches())});
+    read.insert(graph.input(layer, 0));
+  }
+
+  observe(graph, read, data, machine, "calibrating",
+          [&](std::size_t batch, const NamedTensors& tensors) {
+#pragma omp parallel
+            {
+#pragma omp for schedule(dynamic) nowait
+              for (CountedValue& one : counted) one.add(tensors.at(graph.name(one.value)), batch);
+#pragma omp for schedule(dynamic)
+              for (LayerInput& one : inputs)
+                one.add(tensors.at(graph.name(graph.input(one.layer, 0))), data.batches());
+            }
+          });
+#pragma omp parallel for schedule(dynamic)
+  for (CountedValue& one : counted)
+    one.range = choose_range(one.histogram, one.hint.lowest, options);
+
+  for (const CountedValue& one : counted)
     if (one.histogram.is_finite()) calibration.ranges[graph.name(one.value)] = as_cached(one.range);
+  for (LayerInput& one : inputs) {
+    calibration.means[one.layer] = std::move(one.means);
+    if (one.patches) calibration.patches.emplace(one.layer, *std::move(one.patches));
+  }
   return calibration;
 }
 

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "passes/builders.h"
+#include "quantize/progress.h"
 #include "quantize/roles.h"
-#include "quantize/runner.h"
 
 namespace qfuse::quantizer {
 
@@ -20,7 +20,7 @@ class Comparison {
       : source_(source), rewriter_(source), exact_(rewriter_.add_all({})) {}
 
   Rewriter& rewriter() { return rewriter_; }
-  const Rewriter::Copies& exact() const { return exact_; }
+  const Copies& exact() const { return exact_; }
 
   void compare(ValueId value, ValueId twin) {
     const ValueId exact = rewriter_.as_type(DType::f32, exact_.at(value));
@@ -30,19 +30,15 @@ class Comparison {
     sums_.try_emplace(value, Sum{add_squares(value, exact)}, Sum{add_squares(value, difference)});
   }
 
-  /// On the CPU: for so few samples, that is faster than compiling kernels.
-  Errors measure(const std::vector<NamedTensors>& examples, std::string_view stage,
-                 const Options& options) {
+  Errors measure(const Dataset& data, std::string_view stage, const Machine& machine) {
     if (sums_.empty()) return {};
-    Runner runner(rewriter_.graph(), {.device = Device::cpu()});
-    int done = 0;
-    for (const NamedTensors& example : examples) {
-      const NamedTensors outputs = runner.run(example);
+    Runner runner(rewriter_.graph(), machine.device);
+    Progress progress(machine.options, stage, static_cast<std::int64_t>(data.batches()));
+    for (std::size_t number = 0; number < data.batches(); ++number, progress.step()) {
+      const NamedTensors outputs = runner.run(data.batch(number).inputs);
       for (auto& [value, sums] : sums_)
         for (Sum* sum : {&sums.first, &sums.second})
           for (const float part : outputs.at(sum->output).values<float>()) sum->total += part;
-      if (options.on_progress)
-        options.on_progress(stage, ++done, static_cast<int>(examples.size()));
     }
     Errors errors;
     for (const auto& [value, sums] : sums_) {
@@ -61,48 +57,40 @@ class Comparison {
   /// Returns the name of the output that holds them.
   std::string add_squares(ValueId original, ValueId value) {
     const std::string& name = source_.name(original);
-    const NodeId node = *source_.producer(original);
-    ValueId squares{};
-    if (is_layer(source_, node)) {
-      const std::int64_t channels = is<MatMul>(source_.node(node).op) ? -1 : 1;
-      const ValueId axes = rewriter_.add_constant(name, passes::integers({channels}));
-      squares = rewriter_.add_node(name, Reduce{Reduce::Kind::sum_square}, {value, axes});
-    } else {
-      squares = rewriter_.add_node(name, Mul{}, {value, value});
-    }
+    const std::int64_t channels = is<MatMul>(source_.node(*source_.producer(original)).op) ? -1 : 1;
+    const ValueId axes = rewriter_.add_constant(name, passes::integers({channels}));
+    const ValueId squares =
+        rewriter_.add_node(name, Reduce{Reduce::Kind::sum_square}, {value, axes});
     rewriter_.graph().add_output(squares);
     return rewriter_.graph().name(squares);
   }
 
   const Graph& source_;
   Rewriter rewriter_;
-  Rewriter::Copies exact_;
+  Copies exact_;
   std::map<ValueId, std::pair<Sum, Sum>> sums_;  ///< Of the value, and of its error.
 };
 
 }  // namespace
 
-Errors errors_alone(const Graph& graph, Scheme scheme, const std::vector<NamedTensors>& examples,
-                    const Options& options) {
+Errors errors_alone(const Graph& graph, Scheme scheme, const Dataset& data,
+                    const Machine& machine) {
   scheme.outputs.clear();
   Comparison comparison(graph);
   for (const NodeId node : graph.nodes())
-    if (is_layer(graph, node) && scheme.sites.contains({node, graph.input(node, 0)}))
+    if (scheme.quantizes(graph, node))
       comparison.compare(graph.output(node),
                          comparison.rewriter().add_copy(node, comparison.exact(), scheme));
-  return comparison.measure(examples, "measuring each layer", options);
+  return comparison.measure(data, "measuring each layer", machine);
 }
 
-Errors accumulated_errors(const Graph& graph, const Scheme& scheme,
-                          const std::vector<NamedTensors>& examples, const Options& options) {
+Errors accumulated_errors(const Graph& graph, const Scheme& scheme, const Dataset& data,
+                          const Machine& machine) {
   Comparison comparison(graph);
-  const Rewriter::Copies twins = comparison.rewriter().add_all(scheme);
-  for (const NodeId node : graph.nodes()) {
-    const ValueId result = graph.output(node);
-    if (is_layer(graph, node) || (graph.is_output(result) && is_activation(graph, result)))
-      comparison.compare(result, twins.at(result));
-  }
-  return comparison.measure(examples, "measuring the quantized model", options);
+  const Copies twins = comparison.rewriter().add_all(scheme);
+  for (const NodeId node : graph.nodes())
+    if (is_layer(graph, node)) comparison.compare(graph.output(node), twins.at(graph.output(node)));
+  return comparison.measure(data, "measuring the quantized model", machine);
 }
 
 }  // namespace qfuse::quantizer

@@ -1,6 +1,7 @@
 #include "quantize/methods.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -146,6 +147,23 @@ double least_squares_range(const Bins& bins, double lowest, const QuantizeOption
   }));
 }
 
+/// Pixels with few levels are exact in FP8 if the scale is a power of two, which the smooth
+/// estimate of squared_error() cannot see.
+double or_power_of_two(double range, const Bins& bins, DType type) {
+  const double largest = largest_float8(type);
+  const std::array ranges{range,
+                          largest * std::exp2(std::ceil(std::log2(bins.back().highest / largest)))};
+  return ranges[cheapest(2, [&](int candidate) {
+    const double scale = ranges[candidate] / largest;
+    double error = 0;
+    for (const Histogram::Bin& bin : bins) {
+      const double rounded = scale * round_to_float8(type, static_cast<float>(bin.lowest / scale));
+      error += bin.count * std::pow(rounded - bin.lowest, 2);
+    }
+    return error;
+  })];
+}
+
 double least_divergence_range(const Bins& bins, double lowest, const QuantizeOptions& options) {
   constexpr int kStride = 16;
   constexpr int kFewestBins = 256;  // One for each code.
@@ -169,7 +187,11 @@ double choose_range(const Histogram& histogram, double lowest, const QuantizeOpt
     case Method::minmax: return histogram.largest();
     case Method::percentile: return percentile_of(bins, options.percentile);
     case Method::entropy: return least_divergence_range(bins, lowest, options);
-    case Method::mse: return least_squares_range(bins, lowest, options);
+    case Method::mse: {
+      const double range = least_squares_range(bins, lowest, options);
+      const DType type = encoding_for(range, lowest, options).type;
+      return is_float8(type) ? or_power_of_two(range, bins, type) : range;
+    }
   }
   bug("an unknown calibration method");
 }

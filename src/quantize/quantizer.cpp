@@ -4,14 +4,14 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "core/wildcard.h"
-#include "quantize/bounds.h"
-#include "quantize/calibration.h"
+#include "engine/inputs.h"
+#include "quantize/data/selection.h"
+#include "quantize/equalize/apply_gains.h"
+#include "quantize/equalize/gains.h"
 #include "quantize/errors.h"
-#include "quantize/placement.h"
-#include "quantize/rewriter.h"
+#include "quantize/progress.h"
 #include "quantize/roles.h"
-#include "quantize/weights.h"
+#include "quantize/scheme.h"
 
 namespace qfuse::quantizer {
 
@@ -19,196 +19,206 @@ using namespace graph;
 
 namespace {
 
-void check_options(const QuantizeOptions& options, const CalibrationData& data) {
-  if (!data.next && options.read_cache.empty() && !options.placeholder_ranges)
-    fail("there is nothing to take ranges from; expected calibration data or a calibration cache");
-  if (!(options.percentile > 0 && options.percentile <= 100))
-    fail("the percentile is {}; expected more than 0 and at most 100", options.percentile);
-  if (options.keep_worst < 0)
-    fail("the number of layers to keep is {}; expected 0 or more", options.keep_worst);
-  if (options.keep_worst > 0 && !data.next)
-    fail("finding the worst layers needs calibration data, but there is none");
-}
-
-std::set<ValueId> outputs_named(const Graph& graph, const std::vector<std::string>& names) {
-  std::set<ValueId> outputs;
-  for (const std::string& name : names) {
-    const std::optional<ValueId> value = graph.find_value(name);
-    if (!value || !graph.is_output(*value) || !graph.producer(*value) ||
-        !is_activation(graph, *value))
-      fail("the model computes no float output '{}', so that cannot be quantized", name);
-    outputs.insert(*value);
-  }
-  return outputs;
-}
+/// The table of layers costs several runs for each sample, and a few give it two digits.
+constexpr std::int64_t kSamplesForLayerErrors = 8;
 
 std::optional<double> error_of(const Errors& errors, ValueId value) {
   return errors.contains(value) ? std::optional(errors.at(value)) : std::nullopt;
 }
 
+Graph finished(const Graph& graph, Scheme scheme, const QuantizeOptions& options) {
+  scheme.unsigned_weights = options.format == QuantizeOptions::Format::int8 &&
+                            options.codes != QuantizeOptions::Codes::symmetric;
+  return apply_scheme(graph, scheme).graph;
+}
+
+Graph quantize_without_data(const Graph& graph, Request request, Ranges ranges,
+                            const QuantizeOptions& options, QuantizeResult& result) {
+  // They differ, as real ones do: equal scales would let passes drop work that a real model has.
+  double number = 0;
+  for (const ValueId value : request.values)
+    if (options.placeholder_ranges && ranges[graph.name(value)] == 0)
+      ranges[graph.name(value)] = 4 + std::sin(++number);
+  const Scheme scheme = make_scheme(graph, request, {ranges}, {}, options);
+  if (!options.write_cache.empty()) write_cache(options.write_cache, ranges);
+  if (!options.placeholder_ranges)
+    warn(options.run,
+         "without data, the channels are not equalized and the model's accuracy is not checked\n"
+         "  help: give data to qfuse quantize, or compare the result with qfuse eval");
+  for (const NodeId layer : request.placement.layers())
+    result.layers.push_back({graph.node(layer).name, scheme.quantizes(graph, layer)});
+  return finished(graph, scheme, options);
+}
+
 class Quantizer {
  public:
-  Quantizer(const Graph& graph, const QuantizeOptions& options)
-      : graph_(graph),
+  Quantizer(const Graph& source, const Request& request, Ranges cached,
+            const QuantizeOptions& options, const CalibrationData& data)
+      : source_(source),
         options_(options),
-        outputs_(outputs_named(graph, options.quantized_outputs)),
-        placement_(graph, outputs_),
-        sites_(placement_.sites()),
-        needed_(outputs_) {
-    if (placement_.layers().empty())
-      fail("{}; expected a convolution or matrix product with float weights",
-           graph.find_all<Dequantize>().empty() ? "the model has nothing to quantize"
-                                                : "the model is quantized already");
-    for (const auto& [node, value] : sites_) needed_.insert(value);
-    for (const std::string& pattern : options.keep_float) keep_named(pattern);
+        machine_(options.run),
+        samples_(select_samples(source, data, options)),
+        held_out_(samples_.held_out.batches() > 0 ? samples_.held_out : samples_.calibration),
+        cached_(std::move(cached)) {
+    equalize(request);
   }
 
-  Quantized run(const CalibrationData& data) {
-    if (!options_.read_cache.empty()) ranges_ = read_cache(options_.read_cache);
-    Calibration calibration;
-    if (data.next) calibration = calibrate(graph_, unknown_values(), needed_, data, options_);
-    for (const auto& [name, range] : calibration.ranges) ranges_[name] = range;
-    if (options_.placeholder_ranges) make_up_ranges();
-    choose_encodings();
-    const std::set<NodeId> without_range = nodes_without_range(data.next != nullptr);
-    if (!options_.write_cache.empty()) write_cache(options_.write_cache, ranges_);
+  Graph run(const Metric& metric, QuantizeResult& result) {
+    const Graph& graph = equalized_;
+    Request request(graph, options_);
+    std::set<ValueId> unknown = request.values;
+    std::erase_if(unknown, [&](ValueId value) { return is_cached(graph.name(value)); });
+    Calibration calibration = calibrate(graph, unknown, hints_, request.placement.layers(),
+                                        samples_.calibration, machine_, options_);
+    for (const auto& [name, range] : cached_) calibration.ranges.try_emplace(name, range);
+    const Scheme scheme = make_scheme(graph, request, calibration, hints_, options_);
+    calibration = {};
 
-    const std::vector<NamedTensors>& examples = calibration.examples;
-    Errors alone;
-    if (data.next) alone = errors_alone(graph_, scheme_for(without_range), examples, options_.run);
-    in_float_.insert(without_range.begin(), without_range.end());
-    keep_worst(alone);
-    const Scheme scheme = scheme_for(in_float_);
-    Errors accumulated;
-    if (data.next) accumulated = accumulated_errors(graph_, scheme, examples, options_.run);
+    const Dataset few = held_out_.first(kSamplesForLayerErrors);
+    const Errors alone = errors_alone(graph, scheme, few, machine_);
+    keep_worst(alone, request);
+    const Mixed mixed =
+        mix_precisions({graph, request.placement, scheme, request.in_float, samples_.calibration,
+                        held_out_, machine_, options_, metric});
+    if (!mixed.shortfall.empty()) refuse_or_warn(mixed, request);
+    if (!options_.write_cache.empty()) write_ranges();
 
-    Quantized result{apply_scheme(graph_, scheme), calibration.samples};
-    for (const NodeId layer : placement_.layers())
-      result.layers.push_back({graph_.node(layer).name, !in_float_.contains(layer),
-                               error_of(alone, graph_.output(layer)),
-                               error_of(accumulated, graph_.output(layer))});
-    for (const Port& output : graph_.outputs())
-      if (const std::optional<double> error = error_of(accumulated, output.value))
-        result.outputs.push_back({graph_.name(output.value), *error});
-    return result;
+    const Scheme& chosen = mixed.trial.scheme;
+    const Errors accumulated = accumulated_errors(graph, chosen, few, machine_);
+    for (const NodeId layer : request.placement.layers())
+      result.layers.push_back({graph.node(layer).name, chosen.quantizes(graph, layer),
+                               error_of(alone, graph.output(layer)),
+                               error_of(accumulated, graph.output(layer))});
+    result.samples = samples_.samples;
+    result.outputs = mixed.trial.validation.outputs;
+    result.calibration_samples = samples_.calibration.samples();
+    result.held_out_samples = samples_.held_out.samples();
+    result.error = mixed.trial.validation.error;
+    result.loss = mixed.trial.loss;
+    result.meets_budget = mixed.shortfall.empty();
+    result.kept = mixed.kept;
+    return finished(graph, chosen, options_);
   }
 
  private:
-  void warn(const std::string& message) const {
-    if (options_.run.on_message) options_.run.on_message(Severity::warning, message);
+  bool is_cached(const std::string& name) const {
+    return cached_.contains(name) && cached_.at(name) > 0;
   }
 
-  void keep_named(const std::string& pattern) {
-    std::vector<NodeId> named = graph_.nodes();
-    std::erase_if(named,
-                  [&](NodeId node) { return !matches_wildcard(pattern, graph_.node(node).name); });
-    if (named.empty())
-      fail(
-          "no node is named '{}', so it cannot be kept in float\n"
-          "  help: the first layer is '{}'; a * in a name stands for any text",
-          pattern, graph_.node(placement_.layers().front()).name);
-    const auto is_named = [&](const Site& site) {
-      return std::ranges::count(named, site.first) > 0;
+  /// Also finds the hints for the ranges, and which of the cached ones hold.
+  void equalize(const Request& request) {
+    const Graph bound =
+        bind_shapes(source_, engine::shapes_of(samples_.calibration.batch(0).inputs));
+    std::set<ValueId> fixed = deciding_values(source_);
+    const std::int64_t samples = samples_.calibration.samples();
+    // FP8 is as precise for a small channel as for a large one, and a lone sample does not show
+    // which channels are small.
+    const bool wants_gains = options_.format == QuantizeOptions::Format::int8 && samples > 1;
+    const auto gather = [&](const ChannelMap& map) {
+      std::map<ValueId, ChannelAxis> axes;
+      for (const ValueId value : request.values)
+        axes[value] = wants_gains && map.can_have_gains(value) ? map.axis(value) : std::nullopt;
+      return gather_statistics(source_, axes, samples_.calibration, machine_);
     };
-    if (std::ranges::none_of(sites_, is_named))
-      warn(formatted("keeping '{}' in float changes nothing: it reads no codes", pattern));
-    in_float_.insert(named.begin(), named.end());
+    if (!cached_.empty()) fixed.merge(trusted_values(gather(ChannelMap(bound, fixed))));
+    const ChannelMap map(bound, fixed);
+    const Equalization equalization = choose_gains(bound, map, gather(map), samples, options_);
+    Derived derived = apply_gains(source_, map, equalization.gains);
+    equalized_ = std::move(derived.graph);
+    for (const auto& [value, hint] : equalization.hints) hints_[derived.copies.at(value)] = hint;
   }
 
-  double range_of(ValueId value) const {
-    const auto found = ranges_.find(graph_.name(value));
-    return found == ranges_.end() ? 0 : found->second;
-  }
-
-  /// Those to calibrate. TensorRT places the codes itself, so a cache has every tensor.
-  std::set<ValueId> unknown_values() const {
-    std::set<ValueId> values = needed_;
-    if (!options_.write_cache.empty()) {
-      for (const Port& input : graph_.inputs()) values.insert(input.value);
-      for (const NodeId node : graph_.nodes()) values.insert(graph_.output(node));
+  /// Those whose cached ranges the data does not contradict. It forgets the others.
+  std::set<ValueId> trusted_values(const StatisticsByValue& statistics) {
+    constexpr double kNarrowest = 0.5;  // of what a typical sample reaches
+    constexpr double kWidest = 8;       // of what any does
+    std::set<ValueId> trusted;
+    std::size_t contradicted = 0;
+    std::string example;
+    for (const auto& [value, seen] : statistics) {
+      const std::string& name = source_.name(value);
+      if (!is_cached(name)) continue;
+      const double range = cached_.at(name);
+      const double peak = std::ranges::max(seen.largest);
+      if (range >= kNarrowest * seen.typical_peak && (range <= kWidest * peak || peak == 0)) {
+        trusted.insert(value);
+        continue;
+      }
+      if (contradicted++ == 0)
+        example = formatted("'{}' has the range {:.4g}, but reaches {:.4g}", name, range, peak);
+      cached_.erase(name);
     }
-    std::erase_if(values, [&](ValueId v) { return !is_activation(graph_, v) || range_of(v) > 0; });
-    return values;
+    const std::string file = options_.read_cache.string();
+    if (contradicted > 0)
+      warn(options_.run, formatted("the data contradicts {} of the ranges in the cache {}, and "
+                                   "replaces them: {}",
+                                   contradicted, file, example));
+    if (!trusted.empty())
+      warn(options_.run, formatted("{} of the {} ranges come from the cache {} and not from the "
+                                   "data; those tensors are not equalized",
+                                   trusted.size(), statistics.size(), file));
+    return trusted;
   }
 
-  // They differ, as real ones do: equal scales would let passes drop work that a real model has.
-  void make_up_ranges() {
-    double number = 0;
-    for (const ValueId value : needed_)
-      if (range_of(value) == 0) ranges_[graph_.name(value)] = 4 + std::sin(++number);
-  }
-
-  void choose_encodings() {
-    struct Extent {
-      double range = 0;
-      double lowest = 0;
-    };
-    std::vector<double> lowest = lower_bounds(graph_);
-    for (const ValueId output : outputs_) lowest[index_of(output)] = -HUGE_VAL;
-    std::map<ValueId, Extent> groups;
-    for (const ValueId value : needed_) {
-      Extent& group = groups[placement_.group_of(value)];
-      group = {std::max(group.range, range_of(value)),
-               std::min(group.lowest, lowest[index_of(value)])};
-    }
-    for (const ValueId value : needed_)
-      if (const Extent& group = groups.at(placement_.group_of(value)); group.range > 0)
-        encodings_[value] = encoding_for(group.range, group.lowest, options_);
-  }
-
-  std::set<NodeId> nodes_without_range(bool has_data) const {
-    const auto cause = [&](ValueId value) {
-      return has_data ? formatted("'{}' is zero for all the calibration data", graph_.name(value))
-                      : formatted("{} has no range for '{}'", options_.read_cache.string(),
-                                  graph_.name(value));
-    };
-    if (encodings_.empty())
-      fail("no layer can be quantized: {}, and so it is with every other tensor{}",
-           cause(*needed_.begin()), has_data ? "" : "\n  help: is it the cache of another model?");
-    for (const ValueId output : outputs_)
-      if (!encodings_.contains(output)) fail("an output cannot be quantized: {}", cause(output));
-    std::set<NodeId> nodes;
-    for (const auto& [node, value] : sites_) {
-      if (encodings_.contains(value)) continue;
-      nodes.insert(node);
-      if (!in_float_.contains(node))
-        warn(formatted("{} stays in float: {}", graph_.describe(node), cause(value)));
-    }
-    return nodes;
-  }
-
-  void keep_worst(const Errors& errors) {
-    std::vector<NodeId> layers = placement_.layers();
-    std::erase_if(layers, [&](NodeId layer) { return in_float_.contains(layer); });
+  void keep_worst(const Errors& errors, Request& request) const {
+    std::vector<NodeId> layers = request.placement.layers();
+    std::erase_if(layers, [&](NodeId layer) { return request.in_float.contains(layer); });
     std::ranges::stable_sort(layers, std::greater{}, [&](NodeId layer) {
-      const double error = error_of(errors, graph_.output(layer)).value_or(0);
+      const double error = error_of(errors, equalized_.output(layer)).value_or(0);
       return std::isnan(error) ? HUGE_VAL : error;
     });
     layers.resize(std::min<std::size_t>(layers.size(), options_.keep_worst));
-    in_float_.insert(layers.begin(), layers.end());
+    request.in_float.insert(layers.begin(), layers.end());
   }
 
-  Scheme scheme_for(const std::set<NodeId>& in_float) const {
-    return {placement_.sites(in_float), encodings_, outputs_};
+  void refuse_or_warn(const Mixed& mixed, const Request& request) const {
+    const std::string problem = formatted(
+        "the quantized model is not accurate enough: {}, even with {} of its {} layers in "
+        "floating point",
+        mixed.shortfall, mixed.kept.size(), request.placement.layers().size());
+    if (options_.force) return warn(options_.run, problem);
+    fail(
+        "{}\n  help: check that the data is prepared as for the model's training{}. Otherwise "
+        "allow more with --max-error or --max-loss, or take the model as it is with --force",
+        problem, cached_.empty() ? "" : ", and try without the cache");
   }
 
-  const Graph& graph_;
+  /// TensorRT places the codes itself, so a cache has every tensor, as the float model holds it.
+  void write_ranges() const {
+    std::set<ValueId> values;
+    for (const Port& input : source_.inputs()) values.insert(input.value);
+    for (const NodeId node : source_.nodes()) values.insert(source_.output(node));
+    std::erase_if(values, [&](ValueId value) {
+      return !is_activation(source_, value) || is_cached(source_.name(value));
+    });
+    Ranges ranges = calibrate(source_, values, {}, {}, samples_.both, machine_, options_).ranges;
+    ranges.insert(cached_.begin(), cached_.end());
+    write_cache(options_.write_cache, ranges);
+  }
+
+  const Graph& source_;
   const QuantizeOptions& options_;
-  std::set<ValueId> outputs_;  ///< Those to quantize.
-  Placement placement_;
-  std::set<Site> sites_;      ///< If nothing is kept in float.
-  std::set<ValueId> needed_;  ///< Their values, and those outputs.
-  std::set<NodeId> in_float_;
-  Ranges ranges_;
-  std::map<ValueId, Encoding> encodings_;
+  Machine machine_;
+  Selection samples_;
+  const Dataset& held_out_;
+  Ranges cached_;
+  Graph equalized_;
+  RangeHints hints_;  ///< For the values of equalized_.
 };
 
 }  // namespace
 
-Quantized quantize_graph(Graph graph, const QuantizeOptions& options, const CalibrationData& data) {
+Graph quantize_graph(Graph graph, const QuantizeOptions& options, const CalibrationData& data,
+                     const Metric& metric, QuantizeResult& result) {
   check_options(options, data);
   fold_float_parameters(graph);
-  return Quantizer(graph, options).run(data);
+  const Request request(graph, options);
+  for (const std::string& pattern : request.idle_names)
+    warn(options.run,
+         formatted("keeping '{}' in float changes nothing: it reads no codes", pattern));
+  Ranges cached = options.read_cache.empty() ? Ranges{} : read_cache(options.read_cache);
+  if (!data.next) return quantize_without_data(graph, request, std::move(cached), options, result);
+  return Quantizer(graph, request, std::move(cached), options, data).run(metric, result);
 }
 
 }  // namespace qfuse::quantizer

@@ -111,7 +111,7 @@ Card layer_card(const plan::Program& program, std::size_t index, const Quantizer
   const plan::Layer& layer = program.plan().layers[index];
   Card card{.number = index + 1,
             .heading = std::string(kind_of(layer)),
-            .precision = std::string(precision_of(layer)),
+            .precision = precision_of(layer),
             .kernel = program.kernel(index),
             .nodes = layer.nodes};
   if (const std::string window = describe_window(layer); window != "-")

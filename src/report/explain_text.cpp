@@ -50,10 +50,9 @@ std::string layer_table(const plan::Program& program) {
   const std::vector<plan::Layer>& layers = program.plan().layers;
   for (std::size_t i = 0; i < layers.size(); ++i) {
     const plan::Layer& layer = layers[i];
-    rows.push_back({std::to_string(i + 1), std::string(kind_of(layer)),
-                    std::string(precision_of(layer)), describe_window(layer),
-                    to_string(shape_of(layer.input)), describe_outputs(layer),
-                    program.kernel(i).name, layer.name});
+    rows.push_back({std::to_string(i + 1), std::string(kind_of(layer)), precision_of(layer),
+                    describe_window(layer), to_string(shape_of(layer.input)),
+                    describe_outputs(layer), program.kernel(i).name, layer.name});
   }
   return table(rows);
 }

@@ -10,4 +10,7 @@ namespace qfuse::report {
 std::string quantization_text(const QuantizeResult& result);
 std::string quantization_json(const QuantizeResult& result);
 
+std::string evaluation_text(const Evaluation& evaluation);
+std::string evaluation_json(const Evaluation& evaluation);
+
 }  // namespace qfuse::report

@@ -71,15 +71,17 @@ std::string_view kind_of(const plan::Layer& layer) {
   return std::holds_alternative<plan::Separable>(layer.operation) ? "separable" : "pointwise";
 }
 
-std::string_view precision_of(const plan::Layer& layer) {
-  if (plan::is_parallel(layer) || plan::is_chain(layer))
-    return precision_of(plan::convolutions_of(layer).front());
-  if (const auto* pool = std::get_if<plan::Pooling>(&layer.operation); pool && pool->reads_sums)
-    return precision_of(DType::i8);
-  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
-  if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
-  if (const auto* block = std::get_if<plan::Excitation>(&layer.operation)) conv = &block->expand;
-  return precision_of(conv ? conv->operand_type : layer.input.type);
+std::string precision_of(const plan::Layer& layer) {
+  std::string precisions;
+  for (const plan::Layer& part : layer.parts.empty() ? std::span(&layer, 1) : layer.parts) {
+    const auto* conv = std::get_if<plan::Convolution>(&part.operation);
+    if (conv && precisions.find(precision_of(conv->operand_type)) == std::string::npos)
+      precisions +=
+          formatted("{}{}", precisions.empty() ? "" : "+", precision_of(conv->operand_type));
+  }
+  if (!precisions.empty()) return precisions;
+  const auto* pool = std::get_if<plan::Pooling>(&layer.operation);
+  return std::string(precision_of(pool && pool->reads_sums ? DType::i8 : layer.input.type));
 }
 
 std::string_view precision_of(DType type) {

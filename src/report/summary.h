@@ -13,7 +13,8 @@ namespace qfuse::report {
 std::string_view kind_of(const plan::Layer& layer);
 
 /// What it computes on: "int8", "fp8", "fp16", "bf16" or "fp32".
-std::string_view precision_of(const plan::Layer& layer);
+/// Where its products differ, all their precisions in order: "fp16+int8".
+std::string precision_of(const plan::Layer& layer);
 std::string_view precision_of(DType type);
 
 bool adds_bias(const plan::Epilogue& epilogue);

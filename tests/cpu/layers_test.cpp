@@ -151,6 +151,7 @@ TEST(CpuConvolution, RunsDepthwiseLayers) {
                                             .window = window,
                                             .input = input,
                                             .weight_zero_points = codes,
+                                            .channel_zero_points = input.type == i8,
                                             .epilogue = kToFloat}),
                         codes ? 0 : kFloatSums);
   }

@@ -87,12 +87,14 @@ struct Element {
     const std::int64_t first = channel / (conv.filters() / conv.groups) * channels;
     const double zero_point =
         conv.weight_zero_points.empty() ? 0 : conv.weight_zero_points[channel];
+    const double input_zero_point =
+        conv.channel_zero_points.empty() ? conv.input_zero_point : conv.channel_zero_points[first];
     const std::byte* weights = conv.weights.bytes().data();
     std::int64_t weight = channel * plan::volume(conv.window.kernel) * channels;
     double sum = 0;
     for_each_tap(conv.window, at, [&](const Spatial& from, bool inside, bool) {
       for (std::int64_t index = 0; inside && index < channels; ++index)
-        sum += (read(layer.input, first + index, from) - conv.input_zero_point) *
+        sum += (read(layer.input, first + index, from) - input_zero_point) *
                (read_element(weights, conv.weights.type(), weight + index) - zero_point);
       weight += channels;
     });

@@ -139,6 +139,7 @@ TEST(OtherGpus, GetAKernelThatCompilesFromEachPortableFamily) {
   const std::vector<test::LayerCase> cases = test::layer_cases();
   const std::vector<std::pair<std::string, int>> trials{{"general_weight_zero_points", 75},
                                                         {"depthwise_plain", 75},
+                                                        {"depthwise_channel_zero_points", 75},
                                                         {"depthwise_halves_3d", 75},
                                                         {"planar_quantizes", 75},
                                                         {"pooling_maximum", 75},

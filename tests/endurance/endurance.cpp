@@ -90,8 +90,7 @@ std::int64_t host_bytes() {
 std::int64_t device_bytes(const std::optional<cuda::Device>& gpu) {
   if (!gpu) return 0;
   const auto scope = gpu->use();
-  const auto ask =
-      cuda::find_symbol<decltype(&cuMemGetInfo)>(cuda::driver().library, "cuMemGetInfo_v2");
+  const auto ask = find_symbol<decltype(&cuMemGetInfo)>(cuda::driver().library, "cuMemGetInfo_v2");
   std::size_t free = 0;
   std::size_t total = 0;
   cuda::check(ask(&free, &total), "asking for the free memory");

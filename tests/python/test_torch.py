@@ -63,11 +63,26 @@ def test_calibration_quantizes_first(network):
     assert error_of(engine, network, x) < 0.02  # a few times the rounding error of 7 bits
 
 
+def test_the_options_of_quantize_are_taken_and_its_report_is_kept(network):
+    x = torch.randn(16, 3, 9, 11)
+
+    def in_float(**options):
+        engine = qfuse.from_torch(network, x[:1], calibration=x, device="cpu", **options)
+        return [layer.name for layer in engine.quantization.layers if not layer.quantized]
+
+    assert in_float(codes="symmetric", method="minmax", max_error=0.5) == []
+    assert in_float(keep_float=["/6/*"]) == ["/6/Gemm"]
+    assert in_float(layer_precisions={"/0/Conv": "fp32"}, fp16=True) == ["/0/Conv"]
+    with pytest.raises(qfuse.Error, match="not accurate enough"):
+        in_float(max_error=0)
+    assert qfuse.from_torch(network, x, device="cpu").quantization is None
+
+
 def test_images_take_the_size_of_the_example_where_the_model_has_none(network):
     PIL.Image.radial_gradient("L").save("photo.png")
     x = torch.rand(1, 3, 9, 11)
     engine = qfuse.from_torch(
-        network, x, calibration=qfuse.Images("."), dynamic="size", device="cpu"
+        network, x, calibration=qfuse.Images(".", mean=0, std=1), dynamic="size", device="cpu"
     )
     assert "int8" in [layer["precision"] for layer in engine.explain_json()["layers"]]
 

@@ -105,6 +105,9 @@ class LayerMaker {
     if (description.weight_zero_points)
       for (std::int64_t filter = 0; filter < description.filters; ++filter)
         conv.weight_zero_points.push_back(lowest + 108 + below(41));
+    for (std::int64_t i = 0; description.channel_zero_points && i < description.channels; ++i)
+      conv.channel_zero_points.push_back(description.input.zero_point - 20 + below(41));
+    if (description.channel_zero_points) conv.input_zero_point = 0;
   }
 
   void add_epilogue(const EpilogueCase& description, const Axes& extent,
@@ -228,7 +231,7 @@ plan::Plan random_convolution(const ConvCase& description) {
   maker.add_input(stored, {description.batch, description.channels, description.size});
 
   plan::Convolution conv = make_convolution(maker, description);
-  Spread input = spread_of(conv.operand_type, conv.input_zero_point);
+  Spread input = spread_of(conv.operand_type, description.input.zero_point);
   if (description.converts_from && is_quantized(conv.operand_type)) {
     conv.input_scale = 1 / kOutputGain;
     conv.input_passes_through = description.converts_through;

@@ -53,10 +53,11 @@ struct ConvCase {
   std::int64_t groups = 1;
   plan::Spatial size{1, 1, 1};
   WindowCase window;
-  TensorCase input;                 ///< Its type is the operand type.
-  DType weight_type = DType::i8;    ///< On codes only.
-  bool weight_zero_points = false;  ///< Random, near the middle of the codes.
-  bool extreme_weights = false;     ///< Only the lowest and the highest code.
+  TensorCase input;                  ///< Its type is the operand type.
+  DType weight_type = DType::i8;     ///< On codes only.
+  bool weight_zero_points = false;   ///< Random, near the middle of the codes.
+  bool channel_zero_points = false;  ///< Random, near that of the input. Depthwise only.
+  bool extreme_weights = false;      ///< Only the lowest and the highest code.
   bool allow_tf32 = false;
   EpilogueCase epilogue;
   std::optional<DType> converts_from;  ///< The float type that the input is stored as.

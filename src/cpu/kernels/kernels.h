@@ -65,9 +65,10 @@ struct Windows {
   Taps taps[kTileRows];
   std::int64_t input_step[3];  ///< From one tap to the next, in elements.
   std::int64_t kernel[3];
-  float zero_point;
-  float lowest;          ///< The maximum of no taps.
-  const float* weights;  ///< Taps x kTileChannels.
+  float zero_point;          ///< Of an average.
+  float lowest;              ///< The maximum of no taps.
+  const float* weights;      ///< Taps x kTileChannels.
+  const float* zero_points;  ///< Of a weighted sum: kTileChannels.
 };
 
 struct Kernels {

@@ -22,15 +22,15 @@ struct WindowReductions {
   }
 
   static void weighted_sum(Tile tile, const Windows& windows, float* out) {
-    reduce(tile, windows, WeightedSum{.zero_point = windows.zero_point, .weights = windows.weights},
-           out);
+    reduce(tile, windows,
+           WeightedSum{.zero_points = windows.zero_points, .weights = windows.weights}, out);
   }
 
  private:
   struct Maximum {
     Floats largest;
 
-    void add(Floats x, std::int64_t) { largest = x > largest ? x : largest; }
+    void add(Floats x, std::int64_t, std::int64_t) { largest = x > largest ? x : largest; }
     Floats result(float) const { return largest; }
   };
 
@@ -39,7 +39,7 @@ struct WindowReductions {
     double sums[kLanes] = {};
     float zero_point;
 
-    void add(Floats x, std::int64_t) {
+    void add(Floats x, std::int64_t, std::int64_t) {
       float terms[kLanes];
       V::write(terms, x - zero_point);
       for (std::int64_t lane = 0; lane < kLanes; ++lane) sums[lane] += terms[lane];
@@ -54,11 +54,12 @@ struct WindowReductions {
 
   struct WeightedSum {
     Floats sum{};
-    float zero_point;
+    const float* zero_points;
     const float* weights;
 
-    void add(Floats x, std::int64_t weight) {
-      sum = Simd::multiply_add(x - zero_point, V::read(weights + weight), sum);
+    void add(Floats x, std::int64_t tap, std::int64_t channel) {
+      sum = Simd::multiply_add(x - V::read(zero_points + channel),
+                               V::read(weights + tap * kTileChannels + channel), sum);
     }
     Floats result(float) const { return sum; }
   };
@@ -99,7 +100,7 @@ struct WindowReductions {
 #pragma GCC unroll 4
           for (int vector = 0; vector < kVectors; ++vector) {
             const std::int64_t at = channel + vector * kLanes;
-            reductions[vector].add(load(offset, at), tap * kTileChannels + at);
+            reductions[vector].add(load(offset, at), tap, at);
           }
         }
       }

@@ -21,6 +21,7 @@ Lineup convolution_lineup(const plan::Convolution& conv, const Target& target,
                           std::vector<const Family*> others) {
   if (conv.gathers_moments) return {{&kImplicitGemm, &kWindow, &kStem}, nullptr};
   if (conv.gathers_sums) return {{&kDepthwise}, nullptr};
+  if (!conv.channel_zero_points.empty()) return {{&kDepthwise}, &kGeneral};
   if (!runs_on_tensor_cores(conv, target))
     others.insert(others.begin(), &kCudaCores);
   else if (target.sm == 90)

@@ -205,6 +205,7 @@ std::string describe_shape(const plan::Layer& layer) {
         .type("weights", conv.weights.type())
         .flag("tf32", conv.allow_tf32)
         .flag("input_zero_point", conv.input_zero_point != 0)
+        .flag("channel_zero_points", !conv.channel_zero_points.empty())
         .flag("weight_zero_points", !conv.weight_zero_points.empty())
         .type("passes_through", conv.input_passes_through)
         .real("input_scale", conv.input_scale)

@@ -62,6 +62,9 @@ std::optional<Obstacle> difference(const Layer& first, const Layer& second) {
                     formatted("disable {} and {}", fusion::kMaxPool, fusion::kInputConversion)};
   if (a.gathers_sums || b.gathers_sums)
     return Obstacle{"one of them sums for a pool", formatted("disable {}", fusion::kPoolSums)};
+  if (!a.channel_zero_points.empty() || !b.channel_zero_points.empty())
+    return Obstacle{"their input has a zero point for each channel",
+                    "give all channels the same zero point"};
   if (!same_elements(first.input, second.input) || a.input_zero_point != b.input_zero_point)
     return Obstacle{
         formatted("they read '{}' and '{}', which have one source but are not the same codes or "

@@ -15,6 +15,7 @@ constexpr std::int64_t kMostStemChannels = 4;
 /// `conv` with the work of `layer`, if that is no more than it could do on its own input.
 std::optional<Convolution> converting(const Layer& layer, Convolution conv) {
   std::vector<Step> steps = layer.epilogue.steps;
+  if (!conv.channel_zero_points.empty()) return std::nullopt;
   if (is_quantized(layer.input.type) && (steps.size() > 1 || layer.input.type != conv.operand_type))
     return std::nullopt;
   if (steps.size() == 1) return conv;

@@ -68,9 +68,9 @@ void for_each_weight(const Tensor& codes, const std::vector<std::int32_t>& zero_
 bool sum_can_overflow(const Tensor& codes, const std::vector<std::int32_t>& zero_points,
                       const graph::Quantization& input) {
   const auto [lowest, highest] = code_range(input.code_type);
-  const std::int32_t zero = input.zero_points.front();
+  const auto [least_zero, most_zero] = std::ranges::minmax(input.zero_points);
   const std::int64_t limit =
-      std::numeric_limits<std::int32_t>::max() / std::max(zero - lowest, highest - zero);
+      std::numeric_limits<std::int32_t>::max() / std::max(most_zero - lowest, highest - least_zero);
   if (codes.size() / std::ssize(zero_points) * 255 <= limit) return false;
 
   std::vector<std::int64_t> magnitudes(zero_points.size());
@@ -123,13 +123,24 @@ bool spread_over_filters(graph::Quantization& weights, const WeightLayout& layou
   return true;
 }
 
+/// As stored_form(), and also with a scale for each channel where a filter reads only one.
+Stored stored_input(const graph::Graph& graph, const Head& head) {
+  const std::optional<NodeId> dequantize = graph.producer<graph::Dequantize>(head.input);
+  const auto& conv = std::get<Convolution>(head.operation);
+  if (dequantize && conv.groups > 1 && conv.groups == head.input_frame.channels)
+    if (graph::Quantization parameters = simplest_quantization(graph, *dequantize);
+        parameters.axis == 1)
+      return {graph.input(*dequantize, 0), std::move(parameters)};
+  return stored_form(graph, head.input);
+}
+
 /// Puts the convolution on codes, or says what prevents that.
 std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
                                   const WeightLayout& layout, Head& head) {
-  const Stored input = stored_form(graph, head.input);
+  const Stored input = stored_input(graph, head);
   if (!input.quantization && graph.producer<graph::Dequantize>(head.input))
     return Obstacle{formatted("its input '{}' has more than one scale", graph.name(head.input)),
-                    "quantize activations with one scale and zero point per tensor"};
+                    "use one scale per tensor, or before a depthwise convolution one per channel"};
   if (!input.quantization)
     return Obstacle{formatted("its input '{}' is not quantized", graph.name(head.input)),
                     "put a QuantizeLinear and a DequantizeLinear right before it"};
@@ -157,13 +168,29 @@ std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
         formatted("a sum of its {} products could overflow INT32", codes.size() / layout.filters),
         "split it along its input channels and add the parts"};
 
-  auto& conv = std::get<Convolution>(head.operation);
+  Convolution conv = std::get<Convolution>(head.operation);
   conv.operand_type = type;
-  conv.input_zero_point = input.quantization->zero_points.front();
   set_weight_codes(conv, codes, weights.zero_points);
+  const std::vector<std::int32_t>& zero_points = input.quantization->zero_points;
+  if (std::ranges::count(zero_points, zero_points.front()) == std::ssize(zero_points))
+    conv.input_zero_point = zero_points.front();
+  else if (takes_channel_zero_points(conv) && !head.is_transposed)
+    conv.channel_zero_points = zero_points;
+  else
+    return Obstacle{
+        formatted("its input '{}' has a zero point for each channel, which needs a Conv "
+                  "with one filter for each channel and at most {} taps",
+                  graph.name(head.input), kMostExactTaps),
+        "give all channels the same zero point"};
+
+  head.operation = std::move(conv);
   head.input = input.value;
-  head.from_source.scale.assign(weights.scales.begin(), weights.scales.end());
-  for (double& scale : head.from_source.scale) scale *= input.quantization->scales.front();
+  const std::vector<float>& input_scales = input.quantization->scales;
+  const std::int64_t filters_per_scale = layout.filters / std::ssize(input_scales);
+  head.from_source.scale.resize(layout.filters);
+  for (std::int64_t filter = 0; filter < layout.filters; ++filter)
+    head.from_source.scale[filter] = double{weights.scales[filter % weights.scales.size()]} *
+                                     input_scales[filter / filters_per_scale];
   return std::nullopt;
 }
 

@@ -81,6 +81,10 @@ std::optional<Channelwise> pass_scale(Formula::Bend& bend, const Channelwise& sc
   const double first = scale.front();
   const bool uniform = all_equal(scale, first) && is_tame(first);
   const bool positive = std::ranges::all_of(scale, [](double s) { return s > 0; });
+  const bool tame = std::ranges::all_of(scale, is_tame);
+  if (const auto* clamped = std::get_if<Formula::Clamped>(&bend);
+      clamped && !uniform && positive && tame && clamped->lowest == 0 && is_tame(clamped->highest))
+    bend = Formula::Capped{{clamped->highest}};
   const Overloaded pass{
       [&](Formula::Clamped& clamped) -> Passed {
         const auto stays = [](double bound) { return bound == 0 || std::isinf(bound); };
@@ -89,10 +93,16 @@ std::optional<Channelwise> pass_scale(Formula::Bend& bend, const Channelwise& sc
         clamped = {clamped.lowest * first, clamped.highest * first};
         return scale;
       },
+      [&](Formula::Capped& capped) -> Passed {
+        const Channelwise highest = combine(capped.highest, scale, std::multiplies{});
+        if (!positive || !std::ranges::all_of(highest, is_tame)) return std::nullopt;
+        capped.highest = highest;
+        return scale;
+      },
       [&](Formula::Leaking&) { return positive ? Passed(scale) : std::nullopt; },
       [&](Formula::HardGated& gated) -> Passed {
-        if (!uniform) return std::nullopt;
-        gated.slope /= first;
+        if (!tame) return std::nullopt;
+        gated.slope = combine(gated.slope, scale, std::divides{});
         return scale;
       },
       [&](Formula::Curved& curved) -> Passed {
@@ -107,10 +117,14 @@ std::optional<Channelwise> pass_scale(Formula::Bend& bend, const Channelwise& sc
 
 /// Drops the bounds of a clamp that rounding to these codes enforces anyway.
 void leave_to_saturation(Formula& x, const graph::Quantization& parameters) {
-  auto* clamped = std::get_if<Formula::Clamped>(&x.bend);
-  if (!clamped || is_float8(parameters.code_type)) return;
+  if (is_float8(parameters.code_type)) return;
   const auto [lowest, highest] = code_range(parameters.code_type);
   const auto [least_zero, most_zero] = std::ranges::minmax(parameters.zero_points);
+  if (const auto* capped = std::get_if<Formula::Capped>(&x.bend);
+      capped && std::rint(std::ranges::min(capped->highest)) + least_zero >= highest)
+    x.bend = Formula::Clamped{0, HUGE_VAL};
+  auto* clamped = std::get_if<Formula::Clamped>(&x.bend);
+  if (!clamped) return;
   if (std::rint(clamped->lowest) + most_zero <= lowest) clamped->lowest = -HUGE_VAL;
   if (std::rint(clamped->highest) + least_zero >= highest) clamped->highest = HUGE_VAL;
 }
@@ -195,7 +209,7 @@ Formula EpilogueBuilder::leak(Formula x, const Channelwise& slope) {
 }
 
 Formula EpilogueBuilder::hard_swish(Formula x) {
-  return bent(std::move(x), Formula::HardGated{1.0 / 6});
+  return bent(std::move(x), Formula::HardGated{{1.0 / 6}});
 }
 
 Formula EpilogueBuilder::curve(Formula x, Curve::Function function) {
@@ -314,11 +328,16 @@ Register EpilogueBuilder::emit_bend(Register sum, const Formula::Bend& bend) {
           return emit_clamp(emit_clamp(sum, -HUGE_VAL, clamped.highest), 0, HUGE_VAL);
         return emit_clamp(sum, clamped.lowest, clamped.highest);
       },
+      [&](const Formula::Capped& capped) {
+        const Channelwise inverse = combine({1}, capped.highest, std::divides{});
+        const Register share = emit_clamp(epilogue_.add(Affine{sum, narrowed(inverse), {0}}), 0, 1);
+        return epilogue_.add(Affine{share, narrowed(capped.highest), {0}});
+      },
       [&](const Formula::Leaking& leaking) {
         return epilogue_.add(Leak{sum, narrowed(leaking.slope)});
       },
       [&](const Formula::HardGated& gated) {
-        const Register line = epilogue_.add(Affine{sum, narrowed({gated.slope}), {0.5F}});
+        const Register line = epilogue_.add(Affine{sum, narrowed(gated.slope), {0.5F}});
         return epilogue_.add(Multiply{sum, emit_clamp(line, 0, 1)});
       },
       [&](const Formula::Multiplied& product) {

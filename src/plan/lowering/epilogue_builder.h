@@ -38,12 +38,16 @@ struct Formula {
     double lowest;
     double highest;
   };
+  /// From 0 to a bound that differs between channels.
+  struct Capped {
+    Channelwise highest;
+  };
   struct Leaking {
     Channelwise slope;
   };
   /// sum * clamp(slope * sum + 1 / 2, 0, 1).
   struct HardGated {
-    double slope;
+    Channelwise slope;
   };
   struct Multiplied {
     Register factor;
@@ -52,7 +56,7 @@ struct Formula {
     Curve::Function function;
     double gain = 1;
   };
-  using Bend = std::variant<Straight, Clamped, Leaking, HardGated, Multiplied, Curved>;
+  using Bend = std::variant<Straight, Clamped, Capped, Leaking, HardGated, Multiplied, Curved>;
 
   std::vector<Term> terms;
   Channelwise bias{0};

@@ -7,6 +7,7 @@
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/files.h"
+#include "quantize/images/normalization.h"
 #include "quantize/images/picture.h"
 
 namespace qfuse::quantizer {
@@ -58,7 +59,7 @@ std::vector<float> fitted(const Picture& picture, std::int64_t height, std::int6
   std::vector<float> line(std::int64_t{picture.width} * picture.channels);
   for (const Taps& row : taps_along(picture.height, down, height)) {
     std::ranges::fill(line, 0.0F);
-    const std::uint16_t* levels = picture.levels.get() + row.first * line.size();
+    const std::uint16_t* levels = picture.levels.data() + row.first * line.size();
     for (const float weight : row.weights)
       for (float& sum : line) sum += weight * static_cast<float>(*levels++);
     for (const Taps& column : columns) {
@@ -89,8 +90,11 @@ ImageInput::ImageInput(const graph::Graph& graph, const graph::Port& input, Imag
     fail("the input '{}' is {}, so images cannot serve it; expected .npy files", name,
          to_string(type_));
   find_layout(input.declared, name);
+  if (type_ == DType::u8 && options_.mean.empty()) options_.mean = {0};
+  options_ = with_normalization(options_, graph.metadata());
   check_levels();
   if (type_ == DType::u8) options_.white = 255;
+  load_image_library();
 }
 
 void ImageInput::find_layout(const graph::DeclaredShape& declared, const std::string& name) {
@@ -127,7 +131,7 @@ void ImageInput::find_layout(const graph::DeclaredShape& declared, const std::st
 
 void ImageInput::check_levels() const {
   const auto& [mean, deviation] = std::tie(options_.mean, options_.deviation);
-  if (type_ == DType::u8 && (mean != ImageOptions{}.mean || deviation != ImageOptions{}.deviation))
+  if (type_ == DType::u8 && (mean != std::vector{0.0F} || deviation != std::vector{1.0F}))
     fail("the input is uint8 and takes pixels as they are; expected no mean and no deviation");
   for (const std::vector<float>* numbers : {&mean, &deviation})
     if (numbers->size() != 1 && std::ssize(*numbers) != channels_)
@@ -161,10 +165,14 @@ Tensor ImageInput::read(const std::filesystem::path& file) const {
           type_ == DType::u8 ? std::round(level) : level;
     }
   }
+  return from_floats(type_, shape(), elements);
+}
+
+Shape ImageInput::shape() const {
   Shape shape{height_, width_};
   shape.insert(channels_last_ ? shape.end() : shape.begin(), channels_);
   if (has_batch_) shape.insert(shape.begin(), 1);
-  return from_floats(type_, shape, elements);
+  return shape;
 }
 
 std::string ImageInput::describe() const {

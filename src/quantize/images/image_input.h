@@ -4,7 +4,7 @@
 #include <string>
 
 #include "graph/graph.h"
-#include "qfuse/quantize.h"
+#include "qfuse/data.h"
 
 namespace qfuse::quantizer {
 
@@ -16,6 +16,8 @@ class ImageInput {
 
   /// Throws Error if the file cannot be read or decoded.
   Tensor read(const std::filesystem::path& file) const;
+
+  Shape shape() const;
 
   /// What it does to an image, for people.
   std::string describe() const;

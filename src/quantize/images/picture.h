@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string_view>
+#include <vector>
 
 namespace qfuse::quantizer {
 
@@ -13,11 +13,14 @@ struct Picture {
   int height = 0;
   int width = 0;
   int channels = 0;
-  std::shared_ptr<const std::uint16_t> levels;
+  std::vector<std::uint16_t> levels;
 };
 
-/// Decodes JPEG or PNG as grey (1 channel), RGB (3) or RGBA (4), whatever the file holds. An alpha
-/// that is not wanted is dropped. Throws Error with the reason.
+/// Throws Error, which says what to install, if the image library is missing.
+void load_image_library();
+
+/// Decodes an image as grey (1 channel), RGB (3) or RGBA (4), whatever the file holds, and turns it
+/// as its EXIF data says. An alpha that is not wanted is dropped. Throws Error with the reason.
 Picture decode_picture(std::string_view bytes, int channels);
 
 }  // namespace qfuse::quantizer

@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bench.machine import REPOSITORY
@@ -32,3 +33,21 @@ def quantize(qfuse):
 def explain(qfuse):
     """The plan of q.onnx."""
     return lambda *flags: json.loads(qfuse("explain", "q.onnx", "--json", "-", *flags).stdout)
+
+
+@pytest.fixture
+def scores(qfuse):
+    """What a model gives for an array, by default q.onnx for the test images."""
+
+    def run(model="q.onnx", images=None):
+        np.save("x.npy", np.load("images.npy") if images is None else images)
+        qfuse("run", model, "--input=x.npy", "--output=y.npy")
+        return np.load("y.npy")
+
+    return run
+
+
+@pytest.fixture
+def correct(scores):
+    """How many of the 600 test digits it gets right. The float model gets 587."""
+    return lambda *given: np.sum(scores(*given).argmax(1) == np.load("labels.npy"))

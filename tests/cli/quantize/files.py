@@ -15,6 +15,10 @@ class FloatSketch(Sketch):
         return self.draw_weights(*shape)
 
 
+PLAIN_PIXELS = ["--mean=0", "--std=1"]
+NO_BUDGET = "--max-error=inf"
+
+
 def one_convolution(*shape, stride=1):
     """From 'input0', which has this shape."""
     sketch = FloatSketch()
@@ -50,3 +54,14 @@ def parameters_of(operator, file="q.onnx"):
 
 def distance(values, exact):
     return np.linalg.norm(values.astype(np.float64) - exact) / np.linalg.norm(exact.astype(float))
+
+
+def centred_distance(scores, exact):
+    return np.linalg.norm(scores - exact) / np.linalg.norm(exact - exact.mean(1, keepdims=True))
+
+
+def edit_digits(file, edit):
+    model = onnx.load("digits.onnx")
+    edit(model)
+    onnx.save(model, file)
+    return file

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.cli.quantize.files import cached_ranges, one_convolution, parameters_of
+from tests.cli.quantize.files import NO_BUDGET, cached_ranges, one_convolution, parameters_of, saved
 
 CACHE = Path("ranges.cache")
 FROM_TENSORRT = (
@@ -19,12 +19,20 @@ FROM_TENSORRT = (
 
 
 @pytest.mark.parametrize("format_", ["int8", "fp8"])
-def test_a_cache_alone_gives_the_model_that_its_data_gave(quantize, format_):
+def test_a_cache_alone_gives_a_model_and_says_that_it_is_unchecked(quantize, correct, format_):
     quantize("--format", format_, "--write-cache", CACHE)
-    calibrated = Path("q.onnx").read_bytes()
-    report = quantize("--format", format_, "--read-cache", CACHE, data=None).report
-    assert Path("q.onnx").read_bytes() == calibrated
-    assert (report["samples"], report["layers"][0]["error"]) == (0, None)
+    result = quantize("--format", format_, "--read-cache", CACHE, data=None)
+    assert correct() >= 584
+    assert "accuracy is not checked" in result.stderr
+    assert (result.report["samples"], result.report["layers"][0]["error"]) == (0, None)
+
+
+@pytest.mark.parametrize("factor", [1 / 16, 100])
+def test_a_stale_cache_does_not_beat_the_data(quantize, correct, factor):
+    other = saved("other.npy", factor * np.load("calibration.npy"))
+    quantize("--write-cache", CACHE, NO_BUDGET, data=other)
+    assert "the data contradicts" in quantize("--read-cache", CACHE).stderr
+    assert correct() >= 584
 
 
 def test_a_written_cache_has_every_tensor_in_tensorrts_form(quantize):
@@ -62,6 +70,8 @@ def test_what_a_cache_lacks_stays_in_float_or_comes_from_data(quantize):
 
     completed = quantize("--read-cache", CACHE, "--write-cache", CACHE)
     assert all(layer["quantized"] for layer in completed.report["layers"])
+    assert "come from the cache ranges.cache and not from the data" in completed.stderr
+    assert parameters_of("QuantizeLinear")["images"][0] == 1 / 32
     assert cached_ranges()["images"] == 127 / 32
     assert "scores" in cached_ranges()
 

@@ -1,10 +1,19 @@
 """The ranges and codes that calibration chooses, against NumPy."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.cli.quantize.files import cached_ranges, noise, one_convolution, parameters_of, saved
+from tests.cli.quantize.files import (
+    NO_BUDGET,
+    cached_ranges,
+    noise,
+    one_convolution,
+    parameters_of,
+    saved,
+)
 
 # Few enough that clipping pays, with a tail long enough to tell the methods apart.
 LONG_TAILED = np.random.default_rng(2).laplace(size=(20, 3, 64, 64)).astype(np.float32)
@@ -12,8 +21,12 @@ LONG_TAILED = np.random.default_rng(2).laplace(size=(20, 3, 64, 64)).astype(np.f
 
 @pytest.fixture
 def input_scale(quantize):
+    """By way of a cache, whose ranges are those of all samples, with none held out."""
+
     def calibrate(samples, *flags):
-        quantize(*flags, model=one_convolution("N", 3, 64, 64), data=saved("data.npy", samples))
+        model, data = one_convolution("N", 3, 64, 64), saved("data.npy", samples)
+        quantize(*flags, NO_BUDGET, "--write-cache=ranges.cache", model=model, data=data)
+        quantize(*flags, "--read-cache=ranges.cache", model=model, data=None)
         return float(parameters_of("QuantizeLinear")["input0"][0])
 
     return calibrate
@@ -52,34 +65,49 @@ def test_mse_is_near_the_best_scale_of_a_search(input_scale, format_):
 
 def test_entropy_clips_an_outlier_and_leaves_an_even_spread_whole(input_scale):
     samples = noise(20, 3, 64, 64)
-    samples[7, 0, 0, 0] = 30
+    samples[:, 0, 0, 0] = 30
     assert 3 < 127 * input_scale(samples, "--method=entropy") < 8
     even = np.random.default_rng(3).uniform(-5, 5, samples.shape)
     assert 127 * input_scale(even, "--method=entropy") == pytest.approx(5, rel=0.02)
 
 
 @pytest.mark.parametrize("method", ["minmax", "percentile", "entropy", "mse"])
-def test_the_order_of_the_samples_does_not_matter(input_scale, method):
-    growing = LONG_TAILED * np.geomspace(0.01, 1, len(LONG_TAILED)).reshape(-1, 1, 1, 1)
-    flag = f"--method={method}"
-    assert input_scale(growing, flag) == input_scale(growing[::-1], flag)
+def test_the_order_of_the_samples_does_not_matter(quantize, method):
+    def model_from(samples):
+        quantize(f"--method={method}", data=saved("data.npy", samples))
+        return Path("q.onnx").read_bytes()
+
+    samples = np.load("calibration.npy")
+    assert model_from(samples) == model_from(samples[::-1])
+
+
+def test_the_model_takes_its_range_from_the_samples_that_are_not_held_out(quantize):
+    peaks = np.linspace(1, 2, 20, dtype=np.float32)
+    samples = LONG_TAILED.clip(-1, 1) * peaks.reshape(-1, 1, 1, 1)
+    model = one_convolution("N", 3, 64, 64)
+    report = quantize("--method=minmax", model=model, data=saved("data.npy", samples)).report
+    assert (report["calibration_samples"], report["held_out_samples"]) == (15, 5)
+    assert np.isclose(peaks[14:], 127 * parameters_of("QuantizeLinear")["input0"][0]).any()
 
 
 @pytest.mark.parametrize(("format_", "largest_code"), [("int8", 127), ("fp8", 448)])
 def test_each_filter_has_a_scale_of_its_own(quantize, format_, largest_code):
-    quantize("--format", format_)
+    quantize("--format", format_, NO_BUDGET)
     weights = [found for found in parameters_of("DequantizeLinear").values() if len(found) == 3]
     assert len(weights) == 8
+    middle = 128 if format_ == "int8" else 0
     for codes, scales, zero_points in weights:
         assert scales.shape == (len(codes),)
-        assert not zero_points.astype(np.float32).any()
-        largest = np.abs(codes.astype(np.float32)).reshape(len(codes), -1).max(axis=1)
-        np.testing.assert_array_equal(largest, largest_code)
+        np.testing.assert_array_equal(zero_points.astype(np.float32), middle)
+        largest = np.abs(codes.astype(np.float32) - middle).reshape(len(codes), -1).max(axis=1)
+        # The largest weight may move, to make up for the rounding of others.
+        assert np.median(largest) == largest.max() == largest_code
+        assert largest.min() > 0.8 * largest_code
 
 
 @pytest.mark.parametrize(("codes", "after_relu"), [("mixed", np.uint8), ("symmetric", np.int8)])
 def test_codes_after_a_relu_are_unsigned_unless_symmetric(quantize, codes, after_relu):
-    quantize("--codes", codes)
+    quantize("--codes", codes, NO_BUDGET)
     zero_points = {name: zero for name, (_, zero) in parameters_of("QuantizeLinear").items()}
     assert zero_points.pop("images").dtype == np.int8
     assert {(zero.dtype.type, int(zero)) for zero in zero_points.values()} == {(after_relu, 0)}

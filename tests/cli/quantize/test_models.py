@@ -8,7 +8,16 @@ import onnxruntime
 import pytest
 
 from bench.workloads import model_file, sample_input
-from tests.cli.quantize.files import FloatSketch, distance, noise, parameters_of, saved
+from tests.cli.quantize.files import (
+    NO_BUDGET,
+    FloatSketch,
+    centred_distance,
+    distance,
+    edit_digits,
+    noise,
+    parameters_of,
+    saved,
+)
 
 FORMATS = ["int8", "fp8"]
 
@@ -39,40 +48,91 @@ def test_digits_lose_at_most_half_a_point(quantize, qfuse, reference, method, fo
     assert correct(reference("q.onnx", images=images)[0]) >= as_floats - 0.005 * len(labels)
 
 
-@pytest.mark.parametrize("flag", ["--codes=mixed", "--codes=symmetric", "--format=fp8"])
-def test_onnx_runtime_also_runs_it_with_its_optimizer(quantize, reference, flag):
+@pytest.mark.parametrize(
+    "flag", ["--codes=asymmetric", "--codes=mixed", "--codes=symmetric", "--format=fp8"]
+)
+def test_a_plain_session_of_onnx_runtime_runs_it(quantize, reference, flag):
     images = np.load("images.npy")
     (output,) = quantize(flag).report["outputs"]
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.x64quantprecision", "1")  # exact without VNNI too
-    (scores,) = onnxruntime.InferenceSession("q.onnx", options).run(None, {"images": images})
+    (scores,) = onnxruntime.InferenceSession("q.onnx").run(None, {"images": images})
     # These are other images than those behind the report.
     assert distance(scores, reference("digits.onnx", images=images)[0]) < 2 * output["error"]
 
 
-def test_symmetric_codes_need_no_setting_in_onnx_runtime(quantize):
-    images, labels = np.load("images.npy"), np.load("labels.npy")
+def test_the_default_file_has_no_product_that_could_saturate_in_onnx_runtime(quantize):
+    """Without VNNI, it adds two products of UINT8 and INT8 in 16 bits. This holds on any CPU."""
+    quantize()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = "kernels.onnx"
+    onnxruntime.InferenceSession("q.onnx", options)
+    graph = onnx.load("kernels.onnx").graph
+    types = {tensor.name: tensor.data_type for tensor in graph.initializer}
+    products = [n for n in graph.node if n.op_type in ("QLinearConv", "QLinearMatMul", "QGemm")]
+    assert {types[node.input[3]] for node in products} == {onnx.TensorProto.UINT8}
+
+
+def test_symmetric_codes_are_what_tensorrt_takes(quantize):
     quantize("--codes=symmetric")
-    exact, rounded = (
-        np.mean(
-            onnxruntime.InferenceSession(file).run(None, {"images": images})[0].argmax(1) == labels
-        )
-        for file in ("digits.onnx", "q.onnx")
-    )
-    assert rounded >= exact - 0.005
+    zero_points = [found[-1] for found in parameters_of("DequantizeLinear").values()]
+    assert all(zero.dtype == np.int8 and not zero.any() for zero in zero_points)
+    assert all(scale.ndim == 0 for scale, _ in parameters_of("QuantizeLinear").values())
+
+
+def test_the_metadata_is_kept(quantize):
+    def describe(model):
+        onnx.helper.set_model_props(model, {"names": "{0: 'zero', 1: 'één'}", "stride": "32"})
+        model.doc_string, model.domain, model.model_version = "Digits", "org.example", 7
+
+    quantize(model=edit_digits("described.onnx", describe))
+    before, after = onnx.load("described.onnx"), onnx.load("q.onnx")
+    for field in ("metadata_props", "doc_string", "domain", "model_version"):
+        assert getattr(after, field) == getattr(before, field)
+    assert after.graph.name == before.graph.name
+
+
+def test_shared_weights_are_written_once(quantize, scores):
+    sketch = FloatSketch()
+    x, weights = sketch.input("N", 96, 2, 2), sketch.constant(sketch.weights(96, 96, 1, 1))
+    for _ in range(4):
+        x = sketch.node("Relu", sketch.node("Conv", x, weights))
+    model, samples = sketch.save("shared.onnx", x), noise(40, 96, 2, 2)
+    quantize(NO_BUDGET, model=model, data=saved("data.npy", samples))
+    assert Path("q.onnx").stat().st_size < Path(model).stat().st_size / 2
+    assert distance(scores("q.onnx", samples), scores(model, samples)) < 0.05
+
+
+def test_a_head_that_squeezes_the_batch_axis_away_is_quantized(quantize, scores):
+    """As PyTorch exports `classifier(pool(x).squeeze())`."""
+    sketch = FloatSketch()
+    x = sketch.node("Relu", sketch.conv(sketch.input("N", 3, 8, 8), 8, 3, 3, 3))
+    x = sketch.node("Squeeze", sketch.node("GlobalAveragePool", x))
+    model = sketch.save("squeeze.onnx", sketch.node("Gemm", x, sketch.weights(8, 5)))
+    quantize(model=model, data=saved("data.npy", samples := noise(17, 3, 8, 8)))
+    assert distance(scores("q.onnx", samples), scores(model, samples)) < 0.05
+
+
+def test_the_layer_that_decodes_a_distribution_stays_in_float(quantize):
+    sketch = FloatSketch()
+    x = sketch.node("Softmax", sketch.conv(sketch.input("N", 3, 8, 8), 16, 3, 3, 3), axis=1)
+    sides = sketch.node("Conv", x, np.arange(16.0).reshape(1, 16, 1, 1))
+    data = saved("data.npy", noise(20, 3, 8, 8))
+    report = quantize(NO_BUDGET, model=sketch.save("boxes.onnx", sides), data=data).report
+    assert in_float(report) == {sides}
 
 
 @pytest.mark.parametrize("format_", FORMATS)
 def test_the_reported_errors_are_onnx_runtimes(quantize, reference, format_):
-    images = np.load("calibration.npy")[:10]
-    result = quantize("--format", format_, data=saved("few.npy", images))
+    images = np.load("calibration.npy")[:1]  # which calibrates, and is judged
+    result = quantize("--format", format_, NO_BUDGET, data=saved("one.npy", images))
     exact, rounded = (reference(file, images=images)[0] for file in ("digits.onnx", "q.onnx"))
     first, *_, last = layers = result.report["layers"]
     (output,) = result.report["outputs"]
 
     # A code that flips at a tie moves the later layers a little.
-    assert output == {"name": "scores", "error": pytest.approx(distance(rounded, exact), rel=0.05)}
-    assert last["accumulated_error"] == pytest.approx(output["error"])
+    assert output["error"] == pytest.approx(centred_distance(rounded, exact), rel=0.05)
+    assert last["accumulated_error"] == pytest.approx(distance(rounded, exact), rel=0.05)
+    assert "on the same, which flatters it" in result.stdout
     assert first["error"] == pytest.approx(first["accumulated_error"])
     assert 0 < last["error"] < last["accumulated_error"]
     for layer in layers:
@@ -117,9 +177,11 @@ def network_with(block):
 @pytest.mark.parametrize("format_", FORMATS)
 @pytest.mark.parametrize("block", [residual, joined, pooled, excited, separable, transposed])
 def test_no_pair_takes_a_launch_but_the_inputs(quantize, explain, reference, block, format_):
-    samples = noise(4, 16, 10, 12)
+    samples = noise(24, 16, 10, 12)
     model = network_with(block)
-    report = quantize("--format", format_, model=model, data=saved("data.npy", samples)).report
+    report = quantize(
+        "--format", format_, NO_BUDGET, model=model, data=saved("data.npy", samples)
+    ).report
 
     plan = explain()
     assert {precisions(plan)[layer["name"]] for layer in report["layers"]} == {format_}
@@ -131,7 +193,7 @@ def test_no_pair_takes_a_launch_but_the_inputs(quantize, explain, reference, blo
 
 
 def test_the_default_codes_are_finer_after_an_activation_that_dips_below_zero(quantize):
-    arguments = {"model": network_with(joined), "data": saved("data.npy", noise(4, 16, 10, 12))}
+    arguments = {"model": network_with(joined), "data": saved("data.npy", noise(24, 16, 10, 12))}
     mixed = quantize("--codes=mixed", **arguments).report["layers"][-1]["error"]
     assert quantize(**arguments).report["layers"][-1]["error"] < mixed
     assert any(zero > 0 for _, zero in parameters_of("QuantizeLinear").values())
@@ -142,7 +204,7 @@ def test_resnet50_takes_no_more_launches_than_the_one_quantized_by_its_exporter(
     quantize, qfuse, explain
 ):
     data = saved("data.npy", sample_input((2, 3, 224, 224), seed=1))
-    report = quantize(model=model_file("resnet50_fp32", 2), data=data).report
+    report = quantize(NO_BUDGET, model=model_file("resnet50_fp32", 2), data=data).report
     ours = explain("--target=sm_90")
     Path("q.onnx").write_bytes(model_file("resnet50_int8", 2).read_bytes())
     assert len(ours["layers"]) <= len(explain("--target=sm_90")["layers"])
@@ -166,7 +228,7 @@ def test_keeping_the_worst_layers_lowers_the_error(quantize):
     assert in_float(after) == set(ranked[:3])
     assert after["outputs"][0]["error"] < before["outputs"][0]["error"]
     assert in_float(quantize("--keep-worst=1", "--keep-float", ranked[0]).report) == set(ranked[:2])
-    assert quantize("--keep-worst=99").report["outputs"][0]["error"] == 0
+    assert quantize("--keep-worst=99").report["outputs"][0]["error"] < 1e-5  # gains round
 
 
 @pytest.mark.parametrize("block", [residual, joined, pooled, excited])
@@ -175,13 +237,13 @@ def test_keeping_every_layer_leaves_no_pair_before_pools(quantize, block):
         smaller = sketch.node("AveragePool", block(sketch, x), kernel_shape=[2, 2])
         return sketch.node("AveragePool", smaller, kernel_shape=[2, 2])
 
-    data = saved("data.npy", noise(4, 16, 10, 12))
+    data = saved("data.npy", noise(24, 16, 10, 12))
     quantize("--keep-worst=99", model=network_with(with_pools), data=data)
     assert "QuantizeLinear" not in {node.op_type for node in onnx.load("q.onnx").graph.node}
 
 
 def test_a_half_precision_model_keeps_its_types(quantize, qfuse, reference):
-    samples = noise(4, 16, 10, 12)
+    samples = noise(24, 16, 10, 12)
     model = onnx.load(network_with(residual))
     model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
     for tensor in model.graph.initializer:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.cli.quantize.files import noise, saved
+from tests.cli.quantize.files import PLAIN_PIXELS, noise, saved
 
 
 @pytest.mark.parametrize(
@@ -15,6 +15,10 @@ from tests.cli.quantize.files import noise, saved
         ("--percentile=0.999", 2, "--percentile"),
         ("--format=fp8 --codes=symmetric", 2, "--codes is for INT8"),
         ("--keep-worst=-1", 2, "--keep-worst"),
+        ("--max-error=little", 2, "expected a percentage"),
+        ("--max-loss=1", 1, "neither labels nor a metric"),
+        ("--labels=images.npy", 1, "expected classes"),
+        ("--labels=labels.npy", 1, "has 600 labels; expected 200"),
         ("--size=big", 2, "HEIGHTxWIDTH"),
         ("--write-cache=q.onnx", 2, "expected a file for each"),
         ("--write-cache=calibration.npy", 2, "expected a file for each"),
@@ -61,10 +65,21 @@ def test_no_data(quantize):
     assert "expected --data or --read-cache" in quantize(data=None, status=2).stderr
     assert "no such folder or file" in quantize(data="photos", status=1).stderr
     Path("photos").mkdir()
-    Path("photos/photo.webp").touch()
-    assert "photo.webp'; expected .npy, .jpg" in quantize(data="photos", status=1).stderr
+    Path("photos/photo.heic").touch()
+    assert "photo.heic'; expected .npy or .npz" in quantize(data="photos", status=1).stderr
     Path("photos/photo.jpg").touch()
-    assert "the calibration data is empty" in quantize(data="photos", status=1).stderr
+    assert "cannot be read: 1 of 1" in quantize(*PLAIN_PIXELS, data="photos", status=1).stderr
+
+
+@pytest.mark.parametrize("flag", ["--json", "--write-cache"])
+def test_no_result_replaces_a_sample(qfuse, flag):
+    file = Path(saved("data/digits.npy", np.load("calibration.npy")))
+    before = file.read_bytes()
+    for flags in (["-o", file], ["-o", "q.onnx", flag, file]):
+        assert (
+            "digits.npy" in qfuse("quantize", "digits.onnx", "--data=data", *flags, status=1).stderr
+        )
+    assert file.read_bytes() == before
 
 
 def test_a_model_without_float_layers(quantize, save_model):

@@ -27,19 +27,28 @@ constexpr unsigned column_offset(unsigned column) {
   return column / kGroupPixels * kGroupBytes + column % kGroupPixels * kSliceBytes;
 }
 
-/// Four bytes of real zeros, as the input holds them.
-constexpr unsigned kPadding = (kInputZeroPoint & 0xff) * 0x01010101u;
+constexpr bool kPadsWithZeros = kInputZeroPoint == 0 && !kChannelZeroPoints;
+
+/// A piece of real zeros, as the input holds them. `padding` is a whole pixel of those.
+INLINE uint4 padding_piece(const char* padding, int filter) {
+  if constexpr (kChannelZeroPoints) return __ldg(reinterpret_cast<const uint4*>(padding + filter));
+  constexpr unsigned kWord = (kInputZeroPoint & 0xff) * 0x01010101u;
+  return {kWord, kWord, kWord, kWord};
+}
 
 using Element = BitsOf<kInput.type>;
 
 /// Brings one pixel's input for 16 bytes' worth of filters. With kCopiesPieces that lies at `from`;
 /// otherwise `from` is the pixel, and the channel of each filter is gathered.
-INLINE void load_piece(char* to, const Element* from, int filter, unsigned inside) {
+INLINE void load_piece(char* to, const Element* from, int filter, unsigned inside,
+                       const char* padding) {
   constexpr int kMultiplier = kDepthwiseFilters / kInput.channels;
-  if constexpr (kCopiesPieces && kPadding == 0) {
+  if constexpr (kCopiesPieces && kPadsWithZeros) {
     copy_piece_or_zeros(to, reinterpret_cast<const char*>(from), inside);
+  } else if constexpr (kCopiesPieces && kChannelZeroPoints) {
+    copy_piece(to, inside ? reinterpret_cast<const char*>(from) : padding + filter, 16);
   } else if (!inside) {
-    *reinterpret_cast<uint4*>(to) = {kPadding, kPadding, kPadding, kPadding};
+    *reinterpret_cast<uint4*>(to) = padding_piece(padding, filter);
   } else if constexpr (kCopiesPieces) {
     copy_piece(to, reinterpret_cast<const char*>(from), 16);
   } else {
@@ -83,7 +92,8 @@ constexpr int best_share_rows() {
 class Loader {
  public:
   /// `corner` is where the stage starts in every plane.
-  INLINE Loader(const char* stages, Position corner, int first_filter) {
+  INLINE Loader(const char* stages, Position corner, int first_filter, const char* padding)
+      : padding_(padding) {
 #pragma unroll
     for (int i = 0; i < kThreadShares; ++i) {
       const unsigned index = i * kThreads + threadIdx.x;
@@ -115,12 +125,12 @@ class Loader {
       for (int row = 0; row < kShareRows; ++row) {
         const auto from = [&] { return origin + share.from + row * kInput.height_stride; };
         if constexpr (kHoldsPieces) {
-          held_[i][row] = {kPadding, kPadding, kPadding, kPadding};
+          held_[i][row] = padding_piece(padding_, share.filter);
           if (has_row(i, row) && inside & 1u << row)
             held_[i][row] = *reinterpret_cast<const uint4*>(from());
         } else if (has_row(i, row)) {
           load_piece(shared_pointer(share.to + stage_offset + row * kRowBytes), from(),
-                     share.filter, inside & 1u << row);
+                     share.filter, inside & 1u << row, padding_);
         }
       }
     }
@@ -162,6 +172,7 @@ class Loader {
            share * kThreads + threadIdx.x < shares_with_row;
   }
 
+  const char* padding_;
   Share shares_[kThreadShares];
   uint4 held_[kHoldsPieces ? kThreadShares : 1][kHoldsPieces ? kShareRows : 1];
 };

@@ -103,6 +103,7 @@ void March::add_constants(KernelSource& source, const plan::View& input,
   source.window("kWindow", conv.window)
       .integer("kDepthwiseFilters", conv.filters())
       .integer("kInputZeroPoint", conv.input_zero_point)
+      .flag("kChannelZeroPoints", !conv.channel_zero_points.empty())
       .flag("kCopiesPieces", conv.filters() == input.extent.channels && has_aligned_pixels(input))
       .flag("kQuads", product_of(conv) == Product::quads)
       .flag("kGroupWords", product_of(conv) == Product::group_words)
@@ -135,7 +136,12 @@ Tensor March::pack(const plan::Convolution& conv,
   const Product product = product_of(conv);
   const std::vector<float> weights = to_floats(conv.weights);
 
-  Tensor packed(DType::i32, {initial_row + 1 + std::ssize(tables), padded_filters});
+  const std::vector<std::int32_t>& zero_points = conv.channel_zero_points;
+  const std::int64_t first_table_row = initial_row + (zero_points.empty() ? 1 : 2);
+  Tensor packed(DType::i32, {first_table_row + std::ssize(tables), padded_filters});
+  std::ranges::transform(zero_points,
+                         packed.bytes().data() + 4 * (initial_row + 1) * padded_filters,
+                         [](std::int32_t code) { return static_cast<std::byte>(code); });
   for (std::int64_t filter = 0; filter < conv.filters(); ++filter) {
     const auto word = [&](std::int64_t row) -> std::int32_t& {
       return packed.values<std::int32_t>()[row * padded_filters + filter];
@@ -160,12 +166,13 @@ Tensor March::pack(const plan::Convolution& conv,
       }
     }
     // Padding holds the zero point, so one correction serves the borders too.
-    const double initial = -conv.input_zero_point * total;
+    const double initial =
+        -(zero_points.empty() ? conv.input_zero_point : zero_points[filter]) * total;
     word(initial_row) = product != Product::floats
                             ? static_cast<std::int32_t>(initial)
                             : std::bit_cast<std::int32_t>(static_cast<float>(initial));
     for (std::int64_t table = 0; table < std::ssize(tables); ++table)
-      word(initial_row + 1 + table) = std::bit_cast<std::int32_t>(tables[table][filter]);
+      word(first_table_row + table) = std::bit_cast<std::int32_t>(tables[table][filter]);
   }
   return packed;
 }

@@ -14,8 +14,10 @@ constexpr int kDepthReach = (kKernel.d - 1) * kDilation.d;
 constexpr int kLivePlanes = kDepthReach / kStride.d + 1;
 
 /// The constants of the march lie at the start of Arguments::weights, as rows of kPaddedFilters
-/// words: the weights' slots, the sums' initial values, then the epilogue's tables.
-constexpr int kInitialRow = kSlots, kFirstTableRow = kSlots + 1;
+/// words: the weights' slots, the sums' initial values, with kChannelZeroPoints a row that starts
+/// with a pixel of padding, then the epilogue's tables.
+constexpr int kInitialRow = kSlots, kPaddingRow = kSlots + 1;
+constexpr int kFirstTableRow = kPaddingRow + kChannelZeroPoints;
 
 constexpr int kMarchSharedBytes = kStages * kStageBytes + Weights::kSharedBytes;
 
@@ -89,7 +91,7 @@ struct March {
     struct alignas(16) Four {
       Partial of[4];
     };
-    const Four initial = kInputZeroPoint != 0 ? constants<Four>(kInitialRow) : Four{};
+    const Four initial = kPadsWithZeros ? Four{} : constants<Four>(kInitialRow);
     Partial sums[kLivePlanes][kRows][kColumns][4];  // The newest plane first.
     const auto start_plane = [&] {
 #pragma unroll
@@ -105,7 +107,7 @@ struct March {
     for (int age = 0; age < kLivePlanes; ++age) start_plane();
 
     // A round starts one output plane. Planes of zeros before and after the input add nothing.
-    constexpr bool kSkipsPlanes = kPadding == 0 && kLivePlanes > 1;
+    constexpr bool kSkipsPlanes = kPadsWithZeros && kLivePlanes > 1;
     const Position corner = course.input_corner(0);
     const int skipped = kSkipsPlanes ? min(max(-corner.d, 0) / kStride.d, kLivePlanes - 1) : 0;
     const int rounds = course.planes + kLivePlanes - 1;
@@ -114,7 +116,8 @@ struct March {
     const int input_planes =
         min(busy_rounds * kStride.d, (course.planes - 1) * kStride.d + kDepthReach + 1);
 
-    Loader loader(stages, corner, course.first_filter);
+    Loader loader(stages, corner, course.first_filter,
+                  arguments.weights + i64(4 * kPaddingRow) * kPaddedFilters);
     const auto start_loading = [&](unsigned plane) {
       if (plane < input_planes)
         loader.load(plane % kStages * kStageBytes, arguments.input, course.input_corner(plane));

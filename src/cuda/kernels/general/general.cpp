@@ -59,6 +59,7 @@ class GeneralTactic final : public RunPerThreadTactic {
         .window("kWindow", conv.window)
         .integer("kGroups", conv.groups)
         .integer("kInputZeroPoint", conv.input_zero_point)
+        .flag("kChannelZeroPoints", !conv.channel_zero_points.empty())
         .integers("kFirstWeights", first_weights)
         .integers("kFirstEntries", first_entries)
         .include(family());
@@ -72,6 +73,8 @@ class GeneralTactic final : public RunPerThreadTactic {
       constants.tables.insert(constants.tables.end(), tables.begin(), tables.end());
       append_transposed(plan::geometry_of(branch), weights);
     }
+    const std::vector<std::int32_t>& zero_points = plan::geometry_of(layer).channel_zero_points;
+    weights.insert(weights.end(), zero_points.begin(), zero_points.end());
     const bool codes = is_integer_code(plan::geometry_of(layer).operand_type);
     constants.weights =
         from_floats(codes ? DType::i32 : DType::f32, {std::ssize(weights)}, weights);

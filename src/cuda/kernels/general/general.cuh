@@ -1,5 +1,6 @@
 // Any convolution on any GPU: a thread sums kRun filters for one pixel.
 // Weights are [tap][channel of the group][filter], as INT32 less their zero points, or as FP32.
+// With kChannelZeroPoints, the zero point of each input channel follows them.
 // Each of a layer's parallel convolutions has a row of the grid.
 #include "common/run_per_thread.cuh"
 
@@ -11,10 +12,17 @@ struct alignas(16) RunOfWeights {
   Sum of[kRun];
 };
 
-INLINE Sum read_input(const Arguments& arguments, i64 offset) {
+INLINE int zero_point_of(const Arguments& arguments, int channel) {
+  if constexpr (!kChannelZeroPoints) return kInputZeroPoint;
+  constexpr i64 kWeightCount = kFirstWeights[kBranchCount];
+  return reinterpret_cast<const int*>(arguments.weights)[kWeightCount + channel];
+}
+
+INLINE Sum read_input(const Arguments& arguments, i64 pixel_offset, int channel) {
+  const i64 offset = pixel_offset + channel * kInput.channel_stride;
   const Run<4> element{{static_cast<const BitsOf<kInput.type>*>(arguments.input)[offset]}};
   if constexpr (is_code(kInput.type))
-    return element.code<kInput.type>(0) - kInputZeroPoint;
+    return element.code<kInput.type>(0) - zero_point_of(arguments, channel);
   else
     return element.value<kInput.type>(0);
 }
@@ -53,8 +61,7 @@ INLINE void convolve(const Arguments& arguments) {
           *reinterpret_cast<const RunOfWeights*>(tap_weights + i64(channel) * kPaddedFilters);
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
-        const Sum x = read_input(
-            arguments, pixel_offset + (first_channels[i] + channel) * kInput.channel_stride);
+        const Sum x = read_input(arguments, pixel_offset, first_channels[i] + channel);
         sums[i] = multiply_add(x, weights.of[i], sums[i]);
       }
     }

@@ -9,13 +9,13 @@
 #define QFUSE_SYMBOL(name) \
   decltype(&::name) name = find_symbol<decltype(&::name)>(library, QFUSE_QUOTE(name))
 
-namespace qfuse::cuda {
+namespace qfuse {
 
 template <class Function>
 Function find_symbol(void* library, const char* name) {
   void* symbol = dlsym(library, name);
-  if (symbol == nullptr) fail("{}; qfuse needs CUDA 13", dlerror());
+  if (symbol == nullptr) fail("{}; expected a newer version of that library", dlerror());
   return reinterpret_cast<Function>(symbol);
 }
 
-}  // namespace qfuse::cuda
+}  // namespace qfuse

@@ -1,0 +1,115 @@
+#include "quantize/validation.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "quantize/accuracy.h"
+#include "quantize/progress.h"
+#include "quantize/roles.h"
+
+namespace qfuse::quantizer {
+
+using namespace graph;
+
+namespace {
+
+/// The inputs that stand for the node's result, or none if that stands for itself.
+std::span<const ValueId> sources_of(const Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  if (is<Concat>(node.op) || !is_activation(graph, graph.output(id))) return node.inputs;
+  const bool picks_by_data = is<Gather>(node.op) && graph.is_run_time(node.inputs[1]);
+  if (picks_by_data) return node.inputs;
+  const bool passes = rearranges(node.op) || is<Cast, Softmax, Sigmoid, TopK>(node.op);
+  return std::span(node.inputs).first(passes ? 1 : 0);
+}
+
+/// Some evenly spread elements of each sample of a large tensor, so that the references of all
+/// samples fit in memory. The step shares no factor with the length, and so meets every column.
+Tensor thinned(const Tensor& tensor, std::int64_t batch) {
+  constexpr std::int64_t kMostElements = 1 << 18;
+  if (tensor.size() <= batch * kMostElements) return tensor;
+  const std::int64_t rows = tensor.shape().front() == batch ? batch : 1;
+  const std::int64_t length = tensor.size() / rows;
+  std::int64_t step = length / kMostElements;
+  while (std::gcd(step, length) > 1) ++step;
+  // The last axis keeps it from passing for a vector of class scores.
+  const std::int64_t pairs = length / step / 2;
+  Tensor thin(tensor.type(), {rows, pairs, 2});
+  const std::int64_t width = size_of(tensor.type());
+  std::byte* to = thin.bytes().data();
+  for (std::int64_t row = 0; row < rows; ++row)
+    for (std::int64_t i = 0; i < 2 * pairs; ++i)
+      to = std::copy_n(tensor.bytes().data() + (row * length + i * step) * width, width, to);
+  return thin;
+}
+
+}  // namespace
+
+std::set<ValueId> deciding_values(const Graph& graph) {
+  std::set<ValueId> found;
+  std::set<ValueId> seen;
+  std::vector<ValueId> pending;
+  for (const Port& output : graph.outputs()) pending.push_back(output.value);
+  while (!pending.empty()) {
+    const ValueId value = pending.back();
+    pending.pop_back();
+    const std::optional<NodeId> node = graph.producer(value);
+    if (!node || !graph.is_run_time(value) || !seen.insert(value).second) continue;
+    const std::span<const ValueId> sources = sources_of(graph, *node);
+    if (sources.empty()) found.insert(value);
+    pending.insert(pending.end(), sources.begin(), sources.end());
+  }
+  return found;
+}
+
+Validator::Validator(const Graph& graph, Dataset data, const Machine& machine)
+    : data_(std::move(data)), all_batches_(data_.batches()), machine_(machine) {
+  std::iota(all_batches_.begin(), all_batches_.end(), 0);
+  for (const Port& output : graph.outputs()) outputs_.push_back(graph.name(output.value));
+  for (const ValueId value : deciding_values(graph)) deciding_.push_back(graph.name(value));
+  Progress progress(machine.options, "running the float model",
+                    static_cast<std::int64_t>(data_.batches()));
+  run(graph, all_batches_, [&](const Batch&, std::size_t, NamedTensors tensors) {
+    references_.push_back(std::move(tensors));
+    progress.step();
+  });
+}
+
+void Validator::run(Graph graph, const std::vector<std::size_t>& batches,
+                    const std::function<void(const Batch&, std::size_t, NamedTensors)>& use) const {
+  for (const std::string& name : deciding_) graph.add_output(*graph.find_value(name));
+  Runner runner(std::move(graph), machine_.device);
+  for (const std::size_t number : batches) {
+    const Batch batch = data_.batch(number);
+    NamedTensors tensors = runner.run(batch.inputs);
+    for (auto& [name, tensor] : tensors) tensor = thinned(tensor, batch.size);
+    use(batch, number, std::move(tensors));
+  }
+}
+
+Validation Validator::validate(Graph quantized) const {
+  return validate(std::move(quantized), all_batches_);
+}
+
+Validation Validator::validate(Graph quantized, const std::vector<std::size_t>& batches) const {
+  std::map<std::string, OutputMeter> meters;
+  std::map<std::string, std::vector<double>> batch_errors;
+  for (const auto& [name, tensor] : references_.front()) meters.try_emplace(name, name);
+  run(std::move(quantized), batches,
+      [&](const Batch& batch, std::size_t number, const NamedTensors& tensors) {
+        for (auto& [name, meter] : meters) {
+          batch_errors[name].push_back(
+              meter.add(batch, tensors.at(name), &references_[number].at(name)));
+        }
+      });
+  Validation result;
+  for (const std::string& name : outputs_) result.outputs.push_back(meters.at(name).figures());
+  for (const std::string& name : deciding_)
+    if (const double error = meters.at(name).figures().error; error >= result.error)
+      std::tie(result.error, result.worst) = std::tie(error, name);
+  result.batch_errors = batch_errors[result.worst];
+  return result;
+}
+
+}  // namespace qfuse::quantizer

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "graph/graph.h"
+#include "qfuse/evaluate.h"
+#include "quantize/runner.h"
+
+namespace qfuse::quantizer {
+
+/// The float tensors whose errors stand for the model's. An output is followed back through the
+/// nodes that would hide its error or make it jump: Softmax, Sigmoid, ArgMax, TopK and the like,
+/// and a Concat, in which large boxes would drown small scores.
+std::set<graph::ValueId> deciding_values(const graph::Graph& graph);
+
+struct Validation {
+  double error = 0;   ///< The largest among the deciding values.
+  std::string worst;  ///< The name of that one.
+  std::vector<OutputError> outputs;
+  std::vector<double> batch_errors;  ///< Its squared differences in each batch that ran.
+};
+
+/// Compares quantized forms of a graph with the graph itself. The machine must outlive it.
+class Validator {
+ public:
+  Validator(const graph::Graph& graph, Dataset data, const Machine& machine);
+
+  /// `quantized` has the outputs and the deciding values under their names.
+  Validation validate(graph::Graph quantized) const;
+  Validation validate(graph::Graph quantized, const std::vector<std::size_t>& batches) const;
+
+ private:
+  void run(graph::Graph graph, const std::vector<std::size_t>& batches,
+           const std::function<void(const Batch&, std::size_t, NamedTensors)>& use) const;
+
+  Dataset data_;
+  std::vector<std::size_t> all_batches_;
+  const Machine& machine_;
+  std::vector<std::string> outputs_;
+  std::vector<std::string> deciding_;
+  std::vector<NamedTensors> references_;  ///< By batch.
+};
+
+}  // namespace qfuse::quantizer
