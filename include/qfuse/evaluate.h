@@ -15,6 +15,7 @@ namespace qfuse {
 struct Accuracy {
   double top1 = 0;
   double top5 = 0;
+  std::int64_t classes = 0;  ///< 0 if the output is a class, and not scores.
 };
 
 /// How far one output is from a reference model's. All figures are fractions, not percentages.

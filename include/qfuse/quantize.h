@@ -97,7 +97,7 @@ struct QuantizeResult {
   std::int64_t calibration_samples = 0;
   std::int64_t held_out_samples = 0;
   /// The largest OutputError::error of the outputs, each taken before a last Softmax, Sigmoid,
-  /// ArgMax or Concat. Absent without data.
+  /// ArgMax or Concat, where a shift that all class scores share counts less. Absent without data.
   std::optional<double> error;
   /// What was lost of the float model's metric or top-1 accuracy, if options.max_loss is set.
   std::optional<double> loss;

@@ -103,7 +103,8 @@ def native_data(
         data = Images(data)
     if isinstance(data, Images):
         return _from_files(data, labels, model, options)
-    reader = ItemReader(dict(zip(model.input_names(), model.input_extents(), strict=True)))
+    extents = dict(zip(model.input_names(), model.input_extents(), strict=True))
+    reader = ItemReader(extents, getattr(data, "batch_size", None))
     given = [data] if is_array(data) or isinstance(data, Mapping) else data
     items: Iterator[Item] = (part for item in given for part in reader.read(item))
     if labels is not None:

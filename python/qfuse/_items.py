@@ -35,10 +35,12 @@ def _classes(value: Any, samples: int) -> list[int]:
 
 
 class ItemReader:
-    def __init__(self, extents: Mapping[str, Sequence[int]]) -> None:
-        """`extents` are those that the model declares for each input."""
+    def __init__(self, extents: Mapping[str, Sequence[int]], batch_size: object) -> None:
+        """`extents` are those that the model declares for each input, and `batch_size` that of the
+        data loader, if it has one."""
         self._names = list(extents)
         self._rank = len(next(iter(extents.values()), ()))
+        self._batch_size = batch_size
         self._has_seen_sample_list = False
 
     def read(self, item: Any) -> Iterator[Item]:
@@ -92,16 +94,17 @@ class ItemReader:
             return all(one.keys() == item[0].keys() for one in item)
         if all(map(_is_list, item)):
             # Either the inputs and the target of each sample, or all inputs and then all targets.
-            starts_alike = self._are_alike([one[0] for one in item if one])
-            return starts_alike and not (
-                len(item) == len(self._names) > 1 and self._are_alike(item[0])
-            )
+            could_be_columns = isinstance(item, tuple) or len(item[0]) > len(item)
+            if self._are_alike(item[0]) and (could_be_columns or len(item) == len(self._names) > 1):
+                return False
+            return self._are_alike([one[0] for one in item if one])
         if len(self._names) > 1 or not self._are_alike(item):
             return False
-        is_one_sample = item[0].ndim < self._rank or item[0].shape[:1] == (1,)
-        # Two could be a sample and its target, which data sets give as a tuple, and loaders stack.
-        is_pair = len(item) == 2 and (isinstance(item, tuple) or item[0].ndim == self._rank)
-        self._has_seen_sample_list |= is_one_sample and len(item) > 1 and not is_pair
+        # A short list could be one sample with its targets, which must never be taken for inputs.
+        is_bare = item[0].ndim < self._rank
+        is_long = len(item) > (2 if is_bare and isinstance(item, list) else 3)
+        if is_bare or item[0].shape[:1] == (1,):
+            self._has_seen_sample_list |= is_long or len(item) == self._batch_size != 1
         return self._has_seen_sample_list
 
     @staticmethod

@@ -210,6 +210,13 @@ Evaluation evaluate(const ModelOrEngine& model, const std::optional<ModelOrEngin
     if (!reference) fail("{}", kProblem);
     if (reader.has_seen_labels()) quantizer::warn(options, kProblem);
   }
+  for (const OutputError& output : result.outputs) {
+    if (!output.accuracy) continue;
+    const std::string doubt =
+        quantizer::doubt_about_labels(output.reference_accuracy.value_or(*output.accuracy));
+    if (!doubt.empty())
+      quantizer::warn(options, formatted("the {}'s {}", reference ? "reference" : "model", doubt));
+  }
   return result;
 }
 

@@ -25,6 +25,18 @@ double relative(double squares, double spread) {
   return squares == 0 ? 0 : std::sqrt(squares / spread);
 }
 
+/// Models rule a class out with a huge negative score, which would drown all the others.
+double highest_masked(std::span<const double> scores) {
+  constexpr double kDistance = 50;  // times that from the median to the best
+  std::vector<double> numbers;
+  std::ranges::copy_if(scores, std::back_inserter(numbers),
+                       [](double x) { return std::isfinite(x); });
+  if (numbers.empty()) return -HUGE_VAL;
+  const double median = median_of(numbers);
+  const double best = std::ranges::max(numbers);
+  return best > median ? median - kDistance * (best - median) : -HUGE_VAL;
+}
+
 }  // namespace
 
 void OutputMeter::Hits::add(std::span<const double> scores, std::int64_t label, bool is_index) {
@@ -35,6 +47,7 @@ void OutputMeter::Hits::add(std::span<const double> scores, std::int64_t label, 
     for (std::int64_t i = 0; i < std::ssize(scores); ++i)
       better += !(scores[i] < scores[label] || (scores[i] == scores[label] && i >= label)) ? 1 : 0;
   }
+  classes = is_index ? 0 : std::ssize(scores);
   ++samples;
   first += better == 0 ? 1 : 0;
   among_five += better < 5 ? 1 : 0;
@@ -43,7 +56,7 @@ void OutputMeter::Hits::add(std::span<const double> scores, std::int64_t label, 
 std::optional<Accuracy> OutputMeter::Hits::accuracy() const {
   if (samples == 0) return std::nullopt;
   const auto all = static_cast<double>(samples);
-  return Accuracy{static_cast<double>(first) / all, static_cast<double>(among_five) / all};
+  return Accuracy{static_cast<double>(first) / all, static_cast<double>(among_five) / all, classes};
 }
 
 double OutputMeter::add(const Batch& batch, const Tensor& output, const Tensor* reference) {
@@ -72,7 +85,7 @@ double OutputMeter::add(const Batch& batch, const Tensor& output, const Tensor* 
     }
     labelled_ += label ? 1 : 0;
     if (!reference) continue;
-    compare(got, wanted, number, is_float && length > 1);
+    compare(got, wanted, number, is_vector, is_float && length > 1);
     squares += differences_.back().squares;
     if (is_vector) agreements_.push_back(best_of(got) == best_of(wanted) ? 1 : 0);
     if (!is_float)
@@ -84,22 +97,30 @@ double OutputMeter::add(const Batch& batch, const Tensor& output, const Tensor* 
 }
 
 void OutputMeter::compare(std::span<const double> output, std::span<const double> reference,
-                          std::int64_t sample, bool has_cosine) {
+                          std::int64_t sample, bool is_vector, bool has_cosine) {
+  const double masked = is_vector ? highest_masked(reference) : -HUGE_VAL;
   std::vector<double> got;
   std::vector<double> wanted;
   for (std::size_t i = 0; i < output.size(); ++i) {
-    // Masked scores are infinite in both.
     const bool both_nan = std::isnan(output[i]) && std::isnan(reference[i]);
-    if (both_nan || (std::isinf(reference[i]) && output[i] == reference[i])) continue;
+    const bool both_masked = reference[i] <= masked && output[i] <= masked;
+    if (both_nan || both_masked || (reference[i] == HUGE_VAL && output[i] == HUGE_VAL)) continue;
     got.push_back(output[i]);
     wanted.push_back(reference[i]);
   }
   Difference difference{
       .sample = sample, .count = static_cast<double>(wanted.size()), .mean = mean_of(wanted)};
+  // Fewer numbers are more likely a box or a pose than class scores.
+  constexpr std::size_t kFewestClasses = 8;
+  const bool may_shift = discounts_shifts_ && is_vector && got.size() >= kFewestClasses;
+  const double shift = may_shift ? mean_of(got) - difference.mean : 0;
   for (std::size_t i = 0; i < got.size(); ++i) {
-    difference.squares += square(got[i] - wanted[i]);
+    difference.squares += square(got[i] - wanted[i] - shift);
     difference.spread += square(wanted[i] - difference.mean);
   }
+  if (shift != 0 && difference.spread > 0)
+    difference.squares += square(shift) * difference.spread /
+                          (difference.spread / difference.count + square(difference.mean));
   if (!std::isfinite(difference.spread))
     difference = {.sample = sample, .squares = NAN, .count = 1};
   differences_.push_back(difference);
@@ -158,6 +179,17 @@ OutputError OutputMeter::figures() const {
   result.worst_error = *worst;
   result.worst_sample = differences_[worst - errors.begin()].sample;
   return result;
+}
+
+std::string doubt_about_labels(const Accuracy& accuracy) {
+  constexpr double kLeastSkill = 0.15;  // of the way from guessing to knowing
+  const double chance = accuracy.classes > 0 ? 1 / static_cast<double>(accuracy.classes) : 0;
+  if (accuracy.top1 >= chance + kLeastSkill * (1 - chance)) return {};
+  return formatted(
+      "top-1 accuracy is {:.1f}%, which is little better than guessing\n"
+      "  help: check that the labels are in the order of the samples, and that the samples are "
+      "prepared as for the model's training",
+      100 * accuracy.top1);
 }
 
 }  // namespace qfuse::quantizer

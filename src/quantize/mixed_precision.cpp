@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/math.h"
 #include "engine/inputs.h"
+#include "quantize/accuracy.h"
 #include "quantize/numbers.h"
 #include "quantize/progress.h"
 #include "quantize/sensitivity.h"
@@ -25,6 +26,7 @@ constexpr double kDefaultAim = 0.09;
 constexpr double kSpareTime = 0.05;    // All that they may add.
 constexpr double kSpareLayers = 0.25;  // Their share of all layers.
 constexpr double kLeastGain = 0.04;    // Each one's share of the squared error.
+constexpr double kLeastCost = 1e-3;    // No layer is free, as a share of the time.
 constexpr std::int64_t kSamplesForSensitivity = 12;
 
 class Mixer {
@@ -77,6 +79,8 @@ class Mixer {
       progress.step();
       return squared_error_of(layers, batches) * (scale > 0 ? scale : 1);
     });
+    // Over the budget it goes on past a step that does harm, as two layers may help only together.
+    Mixed best = result;
     while (wants_another(result)) {
       const bool must = !shortfall(result.trial).empty();
       const double error = result.trial.validation.error;
@@ -84,7 +88,7 @@ class Mixer {
       const auto cost = [&](NodeId layer) -> std::optional<double> {
         const double then = time_with(with(layer));
         if (!must && then > (1 + kSpareTime) * first_time_) return std::nullopt;
-        return std::max(then - time, 1e-3);
+        return std::max(then - time, kLeastCost * first_time_);
       };
       const std::optional<NodeId> layer =
           sensitivity.take_best(cost, must ? 0 : kLeastGain * square(error));
@@ -96,7 +100,9 @@ class Mixer {
       result.kept.push_back({problem_.graph.node(*layer).name, error, trial.validation.error,
                              (time_with(in_float_) - time) / first_time_});
       result.trial = std::move(trial);
+      if (is_better(result.trial, best.trial)) best = result;
     }
+    result = std::move(best);
   }
 
   /// A few that stand for all. One sample often has most of the error, so half are the worst.
@@ -121,7 +127,7 @@ class Mixer {
   }
 
   double time_with(const std::set<NodeId>& in_float) const {
-    return estimate_time(bound_, first_batch_.size, problem_.placement.sites(in_float));
+    return estimate_time(bound_, first_batch_.size, problem_.placement, in_float);
   }
 
   bool wants_another(const Mixed& so_far) const {
@@ -170,15 +176,22 @@ class Mixer {
 
   Trial corrected_if_better(const Trial& plain) const {
     const Trial corrected = validated(corrector_.corrected(plain.scheme));
-    const auto rank = [&](const Trial& trial) {
-      return std::pair(!shortfall(trial).empty(), trial.validation.error);
-    };
-    return rank(corrected) < rank(plain) ? corrected : plain;
+    return is_better(corrected, plain) ? corrected : plain;
+  }
+
+  bool is_better(const Trial& one, const Trial& other) const {
+    return std::pair(!shortfall(one).empty(), one.validation.error) <
+           std::pair(!shortfall(other).empty(), other.validation.error);
   }
 
   static double top1_loss(const Validation& validation) {
-    for (const OutputError& output : validation.outputs)
-      if (output.accuracy) return output.reference_accuracy->top1 - output.accuracy->top1;
+    for (const OutputError& output : validation.outputs) {
+      if (!output.accuracy) continue;
+      // A model that only guesses has nothing to lose.
+      if (const std::string doubt = doubt_about_labels(*output.reference_accuracy); !doubt.empty())
+        fail("the float model's {}", doubt);
+      return output.reference_accuracy->top1 - output.accuracy->top1;
+    }
     fail(
         "a permitted loss is given, but no output can be compared with labels; expected a label "
         "for "

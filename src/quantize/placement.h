@@ -26,6 +26,9 @@ class Placement {
   /// The same for all values that must share a scale, lest the nodes between them work on floats.
   graph::ValueId group_of(graph::ValueId value) const;
 
+  /// Whether the node takes that input from the registers of the layer that it joins.
+  bool joins_layer_of(graph::NodeId node, graph::ValueId input) const;
+
  private:
   struct Facts {
     graph::ValueId origin{};     ///< What the layer that computes it starts with.
@@ -42,7 +45,6 @@ class Placement {
   void trace_origin(graph::NodeId node);
   void find_groups(graph::NodeId node);
   bool is_computed(graph::ValueId value) const;
-  bool joins_layer_of(graph::NodeId node, graph::ValueId input) const;
   bool could_read_codes(graph::NodeId node, graph::ValueId input) const;
   std::vector<bool> results_of(const std::set<graph::NodeId>& in_float) const;
 

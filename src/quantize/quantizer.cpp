@@ -173,9 +173,9 @@ class Quantizer {
 
   void refuse_or_warn(const Mixed& mixed, const Request& request) const {
     const std::string problem = formatted(
-        "the quantized model is not accurate enough: {}, even with {} of its {} layers in "
+        "the quantized model is not accurate enough: {}, even with up to half of its {} layers in "
         "floating point",
-        mixed.shortfall, mixed.kept.size(), request.placement.layers().size());
+        mixed.shortfall, request.placement.layers().size());
     if (options_.force) return warn(options_.run, problem);
     fail(
         "{}\n  help: check that the data is prepared as for the model's training{}. Otherwise "

@@ -20,9 +20,20 @@ constexpr double kLaunchMicroseconds = 1.5;
 constexpr double kLostFusionMicroseconds = 1;
 constexpr double kElementsOfFullBatch = 32 * 3 * 224 * 224;
 
+/// A MaxPool also does if all its readers do, since their Q then moves before it.
+bool reads_codes(const Graph& graph, const std::set<Site>& sites, NodeId node, ValueId input) {
+  if (sites.contains({node, input})) return true;
+  const ValueId result = graph.output(node);
+  return is<MaxPool>(graph.node(node).op) && std::ranges::all_of(graph.uses(result), [&](Use use) {
+           return sites.contains({use.node, result});
+         });
+}
+
 }  // namespace
 
-double estimate_time(const Graph& graph, std::int64_t batch, const std::set<Site>& sites) {
+double estimate_time(const Graph& graph, std::int64_t batch, const Placement& placement,
+                     const std::set<NodeId>& in_float) {
+  const std::set<Site> sites = placement.sites(in_float);
   const auto elements = [&](ValueId value) {
     return static_cast<double>(element_count(graph.shape(value)));
   };
@@ -37,21 +48,12 @@ double estimate_time(const Graph& graph, std::int64_t batch, const std::set<Site
     const bool is_launch = has_weights(op) || is_pool(graph, node) ||
                            is<MaxPool, MatrixProduct, Softmax, Normalize>(op);
     std::vector<ValueId> read = graph.node(node).inputs;
-    std::erase_if(read, [&](ValueId input) { return !is_activation(graph, input); });
-    if (read.empty() || (!is_launch && !is<Add, Mul>(op))) continue;
-    // A sum or a gate takes one side from the registers of the layer that it joins.
-    if (!is_launch) {
-      const auto is_in_memory = [&](ValueId input) {
-        return sites.contains({node, input}) ||
-               std::ranges::any_of(graph.uses(input), [&](Use use) {
-                 return has_weights(graph.node(use.node).op) || is_pool(graph, use.node) ||
-                        is<Normalize>(graph.node(use.node).op);
-               });
-      };
-      std::erase_if(read, std::not_fn(is_in_memory));
-    }
+    std::erase_if(read, [&](ValueId input) {
+      return !is_activation(graph, input) || placement.joins_layer_of(node, input);
+    });
+    if (read.empty() || (!is_launch && !is_elementwise(op))) continue;
     for (const ValueId input : read) {
-      const bool as_codes = sites.contains({node, input});
+      const bool as_codes = reads_codes(graph, sites, node, input);
       const double passes = stored.emplace(input, as_codes).second ? 2 : 1;
       time += repeats * elements(input) * (as_codes ? 1 : 2) * passes / kBytesPerMicrosecond;
     }

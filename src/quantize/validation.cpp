@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "graph/reshapes.h"
 #include "quantize/accuracy.h"
 #include "quantize/progress.h"
 #include "quantize/roles.h"
@@ -67,7 +68,10 @@ Validator::Validator(const Graph& graph, Dataset data, const Machine& machine)
     : data_(std::move(data)), all_batches_(data_.batches()), machine_(machine) {
   std::iota(all_batches_.begin(), all_batches_.end(), 0);
   for (const Port& output : graph.outputs()) outputs_.push_back(graph.name(output.value));
-  for (const ValueId value : deciding_values(graph)) deciding_.push_back(graph.name(value));
+  for (const ValueId value : deciding_values(graph))
+    deciding_[graph.name(value)] =
+        std::ranges::none_of(readers_past_reshapes(graph, value),
+                             [&](NodeId node) { return is<Sigmoid>(graph.node(node).op); });
   Progress progress(machine.options, "running the float model",
                     static_cast<std::int64_t>(data_.batches()));
   run(graph, all_batches_, [&](const Batch&, std::size_t, NamedTensors tensors) {
@@ -78,7 +82,7 @@ Validator::Validator(const Graph& graph, Dataset data, const Machine& machine)
 
 void Validator::run(Graph graph, const std::vector<std::size_t>& batches,
                     const std::function<void(const Batch&, std::size_t, NamedTensors)>& use) const {
-  for (const std::string& name : deciding_) graph.add_output(*graph.find_value(name));
+  for (const auto& [name, discounts_shifts] : deciding_) graph.add_output(*graph.find_value(name));
   Runner runner(std::move(graph), machine_.device);
   for (const std::size_t number : batches) {
     const Batch batch = data_.batch(number);
@@ -93,20 +97,23 @@ Validation Validator::validate(Graph quantized) const {
 }
 
 Validation Validator::validate(Graph quantized, const std::vector<std::size_t>& batches) const {
-  std::map<std::string, OutputMeter> meters;
+  std::vector<OutputMeter> outputs(outputs_.begin(), outputs_.end());
+  std::map<std::string, OutputMeter> deciding;
+  for (const auto& [name, discounts_shifts] : deciding_)
+    deciding.try_emplace(name, name, discounts_shifts);
   std::map<std::string, std::vector<double>> batch_errors;
-  for (const auto& [name, tensor] : references_.front()) meters.try_emplace(name, name);
   run(std::move(quantized), batches,
       [&](const Batch& batch, std::size_t number, const NamedTensors& tensors) {
-        for (auto& [name, meter] : meters) {
-          batch_errors[name].push_back(
-              meter.add(batch, tensors.at(name), &references_[number].at(name)));
-        }
+        const auto add = [&](OutputMeter& meter, const std::string& name) {
+          return meter.add(batch, tensors.at(name), &references_[number].at(name));
+        };
+        for (std::size_t i = 0; i < outputs.size(); ++i) add(outputs[i], outputs_[i]);
+        for (auto& [name, meter] : deciding) batch_errors[name].push_back(add(meter, name));
       });
   Validation result;
-  for (const std::string& name : outputs_) result.outputs.push_back(meters.at(name).figures());
-  for (const std::string& name : deciding_)
-    if (const double error = meters.at(name).figures().error; error >= result.error)
+  for (const OutputMeter& meter : outputs) result.outputs.push_back(meter.figures());
+  for (const auto& [name, meter] : deciding)
+    if (const double error = meter.figures().error; error >= result.error)
       std::tie(result.error, result.worst) = std::tie(error, name);
   result.batch_errors = batch_errors[result.worst];
   return result;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <vector>
 
@@ -38,7 +39,8 @@ class Validator {
   std::vector<std::size_t> all_batches_;
   const Machine& machine_;
   std::vector<std::string> outputs_;
-  std::vector<std::string> deciding_;
+  /// With whether a shift of all its scores is harmless, as it is unless a Sigmoid reads them.
+  std::map<std::string, bool> deciding_;
   std::vector<NamedTensors> references_;  ///< By batch.
 };
 

@@ -97,6 +97,8 @@ std::string quantization_text(const QuantizeResult& result) {
                 result.held_out_samples == 0 ? "the same, which flatters it"
                                              : count_of(result.held_out_samples, "other"));
   for (const OutputError& output : result.outputs) text += output_text(output, true);
+  text += formatted("the error that counts for the budget is {:.2f}%\n",
+                    100 * result.error.value_or(0));
   if (result.loss) text += formatted("the score falls by {:.4g}\n", *result.loss);
   return text;
 }

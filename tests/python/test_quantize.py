@@ -37,6 +37,8 @@ def test_every_form_of_the_same_data_gives_the_same_model(model, images):
         [{"photo": x, "index": np.arange(6)}],
         [(sample, 2 * sample) for sample in x],
         [[x, 2 * x]],
+        [[sample, 2 * sample] for sample in x],
+        torch.utils.data.DataLoader([(sample, 2 * sample, 3 * sample) for sample in x]),
         torch.utils.data.DataLoader(labelled, batch_size=4),
         *(
             torch.utils.data.DataLoader(samples, batch_size=size, collate_fn=collate)
@@ -46,6 +48,11 @@ def test_every_form_of_the_same_data_gives_the_same_model(model, images):
                 (labelled, 2, list),
                 (labelled, 5, list),
                 (labelled, 2, lambda batch: tuple(zip(*batch, strict=True))),
+                (
+                    list(zip(x, 2 * x, strict=True)),
+                    4,
+                    lambda batch: tuple(zip(*batch, strict=True)),
+                ),
                 ([{"x": sample} for sample in x], 4, list),
             ]
         ),

@@ -38,7 +38,7 @@ std::vector<NpyFile> arrays_for(const std::vector<std::pair<std::string, NpyFile
 
 InputFiles::InputFiles(const fs::path& path, const graph::Graph& graph, const graph::Port& input,
                        const ImageOptions& options, Messenger say)
-    : path_(path), say_(std::move(say)) {
+    : path_(path), say_(std::move(say)), has_batch_(quantizer::has_batch_axis(graph)) {
   Listing listing(path);
   Unusable unusable;
   for (const fs::path& file : listing.arrays) add_file(file, graph, input, unusable);
@@ -149,10 +149,9 @@ void InputFiles::add_array(const fs::path& file, const NpyFile& array, const gra
   } catch (const Error& error) {
     fail("{}: {}", array.name(), error.what());
   }
-  const bool has_samples = quantizer::has_batch_axis(graph);
-  const bool is_batch = shape.size() == rank && has_samples;
+  const bool is_batch = shape.size() == rank && has_batch_;
   if (is_batch) source.item_shape.front() = 1;
-  if (has_samples) source.samples_per_item = source.item_shape.front();
+  if (has_batch_) source.samples_per_item = source.item_shape.front();
   source.has_rows = is_stack || is_batch;
   add(std::move(source), is_stack || is_batch ? shape[0] : 1);
 }

@@ -58,6 +58,7 @@ class InputFiles {
 
   std::filesystem::path path_;
   Messenger say_;
+  bool has_batch_;
   NpzReader archives_;
   std::vector<Source> sources_;
   std::optional<quantizer::ImageInput> images_;

@@ -82,8 +82,16 @@ std::vector<std::int64_t> labels_in_text(const fs::path& file, const fs::path& r
     if (split > 0) by_name[fs::path(name).lexically_normal().string()] = *label;
     in_order.push_back(*label);
   }
-  // Where arrays hold the samples, what stands before a class can only count the lines.
-  if (by_name.empty() || std::ssize(files.sources()) != files.samples()) return in_order;
+  if (by_name.empty()) return in_order;
+  if (std::ssize(files.sources()) != files.samples()) {
+    const auto is_number = [](const auto& entry) { return class_in(entry.first).has_value(); };
+    if (by_name.size() != in_order.size() || !std::ranges::all_of(by_name, is_number))
+      fail(
+          "'{}' has several columns; expected a class on each line, perhaps after the line's "
+          "number",
+          file.string());
+    return in_order;
+  }
 
   std::vector<std::int64_t> labels;
   for (const InputFiles::Source& source : files.sources()) {

@@ -1,6 +1,8 @@
 #include "api/data/listing.h"
 
+#include <algorithm>
 #include <cctype>
+#include <cstring>
 
 #include "core/error.h"
 
@@ -32,7 +34,12 @@ void Listing::add(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) {
     if (!folders_.insert(fs::canonical(path)).second) return;
-    for (const fs::path& entry : entries_of(path)) add(entry);
+    const std::set<fs::path> entries = entries_of(path);
+    std::vector<fs::path> in_order(entries.begin(), entries.end());
+    std::ranges::sort(in_order, [](const fs::path& a, const fs::path& b) {
+      return strverscmp(a.c_str(), b.c_str()) < 0;
+    });
+    for (const fs::path& entry : in_order) add(entry);
     return;
   }
   // A link to nothing counts as a file that cannot be read, but a pipe would never end.

@@ -7,7 +7,8 @@
 
 namespace qfuse {
 
-/// The files at a path and below it, in the order of their names, by what their suffixes promise.
+/// The files at a path and below it, by what their suffixes promise. They are in the order of their
+/// names, with 2 before 10.
 struct Listing {
   explicit Listing(const std::filesystem::path& path) { add(path); }
 

@@ -14,7 +14,7 @@ using namespace graph;
 
 namespace {
 
-std::optional<std::int64_t> common_batch(const Graph& graph) {
+std::optional<std::int64_t> declared_batch(const Graph& graph) {
   std::optional<std::optional<std::int64_t>> common;
   bool has_samples = false;
   for (const auto& [value, declared] : graph.inputs()) {
@@ -26,6 +26,37 @@ std::optional<std::int64_t> common_batch(const Graph& graph) {
   }
   if (!has_samples) return std::nullopt;
   return std::max<std::int64_t>(common->value_or(1), 1);
+}
+
+/// The first axis may instead hold an image's rows or colours, or the frames of one clip. Then it
+/// does not reach the first convolution as its batch, or no output has it.
+bool first_axis_counts_samples(const Graph& graph, std::int64_t declared) {
+  constexpr std::int64_t kOpenBatch = 160;
+  constexpr std::int64_t kOpenSide = 224;
+  const std::int64_t batch = declared > 1 ? declared : kOpenBatch;
+  InputShapes shapes;
+  for (const auto& [value, axes] : graph.inputs()) {
+    if (!axes || axes->front().extent == 1) return true;
+    Shape& shape = shapes[graph.name(value)];
+    for (const Dimension& axis : *axes) shape.push_back(axis.extent.value_or(kOpenSide));
+    shape.front() = batch;
+  }
+  try {
+    const Graph bound = bind_shapes(graph, shapes);
+    const auto has_batch = [&](ValueId value) {
+      return !bound.shape(value).empty() && bound.shape(value).front() % batch == 0;
+    };
+    const std::vector<NodeId> convolutions = bound.find_all<Conv>();
+    return (convolutions.empty() || has_batch(bound.input(convolutions.front(), 0))) &&
+           (declared == 1 || std::ranges::any_of(bound.outputs(), has_batch, &Port::value));
+  } catch (const Error&) {
+    return true;  // It takes other sizes than these, and most models have a batch.
+  }
+}
+
+std::optional<std::int64_t> common_batch(const Graph& graph) {
+  const std::optional<std::int64_t> declared = declared_batch(graph);
+  return declared && first_axis_counts_samples(graph, *declared) ? declared : std::nullopt;
 }
 
 bool is_real(DType type) { return is_half_or_single(type) || type == DType::f64; }
@@ -116,8 +147,7 @@ void SampleReader::read_item() {
   if (!given) return;
   ++items_;
   const NamedTensors item = checked(*given);
-  const bool is_batch = has_batch_axis(graph_);
-  const std::int64_t count = is_batch ? item.begin()->second.shape().front() : 1;
+  const std::int64_t count = has_batch_ ? item.begin()->second.shape().front() : 1;
   const std::vector<std::int64_t> labels =
       data_.labels ? data_.labels() : std::vector<std::int64_t>{};
   if (!labels.empty() && std::ssize(labels) != count)
@@ -129,8 +159,8 @@ void SampleReader::read_item() {
     for (const auto& [name, tensor] : item) {
       // Always a copy, as the caller may use its memory again.
       const Tensor copy =
-          is_batch ? sample_of(tensor, i)
-                   : sample_of(tensor.reshaped({1, tensor.size()}), 0).reshaped(tensor.shape());
+          has_batch_ ? sample_of(tensor, i)
+                     : sample_of(tensor.reshaped({1, tensor.size()}), 0).reshaped(tensor.shape());
       inputs[name] = reference::converted(copy, graph_.type(*graph_.find_value(name)));
     }
     const SampleInfo info{++samples_, labels.empty() ? std::nullopt : std::optional(labels[i])};
@@ -147,8 +177,7 @@ NamedTensors SampleReader::checked(const NamedTensors& item) const try {
     if (!item.contains(name)) fail("the input '{}' is missing", name);
     const Tensor& tensor = item.at(name);
     const Shape shape = shape_as_input(graph_, input, tensor.type(), tensor.shape());
-    if (has_batch_axis(graph_) && !shaped.empty() &&
-        shaped.begin()->second.shape().front() != shape.front())
+    if (has_batch_ && !shaped.empty() && shaped.begin()->second.shape().front() != shape.front())
       fail("the input '{}' has {} samples; expected {}, as '{}' has", name, shape.front(),
            shaped.begin()->second.shape().front(), shaped.begin()->first);
     shaped[name] = tensor.reshaped(shape);

@@ -54,7 +54,7 @@ Batch stack(std::span<const Sample> samples, std::int64_t size);
 class SampleReader {
  public:
   SampleReader(const graph::Graph& graph, const CalibrationData& data)
-      : graph_(graph), data_(data) {}
+      : graph_(graph), data_(data), has_batch_(has_batch_axis(graph)) {}
 
   /// Nothing after the last.
   std::optional<Sample> next();
@@ -70,6 +70,7 @@ class SampleReader {
 
   const graph::Graph& graph_;
   const CalibrationData& data_;
+  bool has_batch_;
   std::deque<Sample> waiting_;
   std::int64_t items_ = 0;
   std::int64_t samples_ = 0;

@@ -117,6 +117,8 @@ Picture decode_picture(std::string_view bytes, int channels) {
   auto image = owned(api.PingBlob(how.get(), bytes.data(), bytes.size(), &problem));
   if (std::uint64_t{image->columns} * image->rows > kMostPixels)
     fail("it has {}x{} pixels; expected at most {}", image->columns, image->rows, kMostPixels);
+  if (image->depth > 16)
+    fail("it has {} bits a channel; expected at most 16, or else a .npy file", image->depth);
   image = owned(api.BlobToImage(how.get(), bytes.data(), bytes.size(), &problem));
 
   if (const OrientationType turn = orientation_of(*image, bytes); turn > TopLeftOrientation)

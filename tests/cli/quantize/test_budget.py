@@ -117,6 +117,17 @@ def test_the_end_of_a_model_does_not_hide_its_error(quantize, fragile, ending):
     assert report["kept"][0]["error_before"] > 0.15
 
 
+@pytest.mark.parametrize("ending", ["Softmax", "Sigmoid"])
+def test_a_shift_of_all_class_scores_counts_only_before_a_sigmoid(quantize, ending):
+    g = FloatSketch()
+    x = g.node("Relu", g.node("MatMul", g.input("N", 64), g.weights(64, 64)))
+    shift = g.node("MatMul", x, 100 * g.weights(64, 1) / 8)
+    scores = g.node("Add", g.node("MatMul", x, g.weights(64, 10) / 8), shift)
+    model = g.save("shifted.onnx", g.node(ending, scores))
+    report = quantize(NO_BUDGET, model=model, data=saved("data.npy", noise(200, 64))).report
+    assert report["error"] > 0.3 if ending == "Sigmoid" else report["error"] < 0.03
+
+
 def test_a_tighter_budget_keeps_more_layers(quantize):
     loose = quantize().report
     tight = quantize(f"--max-error={75 * loose['error']}%").report
@@ -126,7 +137,7 @@ def test_a_tighter_budget_keeps_more_layers(quantize):
 
 def test_a_budget_that_cannot_be_met_gives_no_model_unless_forced(quantize):
     flags = ["--max-error=0.01", "--write-cache=cache"]
-    assert "even with 4 of its 8 layers" in quantize(*flags, status=1).stderr
+    assert "up to half of its 8 layers" in quantize(*flags, status=1).stderr
     assert not Path("q.onnx").exists() and not Path("cache").exists()
     forced = quantize(*flags, "--force")
     assert "warning: the quantized model is not accurate enough" in forced.stderr

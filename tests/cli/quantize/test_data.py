@@ -113,6 +113,22 @@ def test_a_larger_volume_is_cut_into_tiles_that_cover_it(seen, shape):
     assert "found float32" in seen("scan.npy", shape=(1, 2, 4, 3), status=1)
 
 
+@pytest.mark.parametrize("shape", [(HEIGHT, WIDTH, 3), ("H", "W", 3)])
+def test_the_rows_of_an_input_without_a_batch_axis_are_no_samples(quantize, shape):
+    sketch = FloatSketch()
+    x = sketch.node(
+        "Unsqueeze", sketch.node("Transpose", sketch.input(*shape), perm=[2, 0, 1]), [0]
+    )
+    model = sketch.save("single.onnx", sketch.conv(x, 4, 3, 3, 3))
+    data = saved("all.npy", SAMPLES.transpose(0, 2, 3, 1))
+    assert quantize(NO_BUDGET, model=model, data=data).report["samples"] == 6
+
+
+def test_an_image_with_32_bits_is_refused(seen):
+    Image.fromarray(PIXELS[..., 0].astype(np.float32)).save("floats.tif")
+    assert "32 bits a channel" in seen("floats.tif", status=1)
+
+
 def test_a_limit_spreads_over_all_the_data(seen):
     largest = seen(saved("all.npy", SAMPLES), "--limit=2")
     np.testing.assert_allclose(largest, np.abs(SAMPLES[[0, 3]]).max(axis=0), rtol=1e-6)

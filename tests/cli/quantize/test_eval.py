@@ -143,6 +143,35 @@ def test_labels_follow_their_samples_through_a_limit_and_an_npz_file(evaluate, s
     )
 
 
+def test_numbered_files_are_in_the_order_of_their_numbers(evaluate):
+    for number, batch in enumerate(np.split(np.load("images.npy"), 12)):
+        saved(f"batches/batch_{number}.npy", batch)
+    assert evaluate("--labels=labels.npy", data="batches")["top1"] == 587 / 600
+
+
+def test_labels_that_do_not_match_are_pointed_out(evaluate, quantize):
+    saved("shifted.npy", np.roll(np.load("labels.npy"), 1))
+    evaluate("--labels=shifted.npy")
+    assert "little better than guessing" in evaluate.result.stderr
+    refusal = quantize("--labels=shifted.npy", data="images.npy", status=1)
+    assert "little better than guessing" in refusal.stderr
+    np.savetxt("rows.csv", np.eye(10)[np.load("labels.npy")], "%d", ",")
+    assert "has several columns" in evaluate("--labels=rows.csv", status=1)
+
+
+def test_a_masked_class_does_not_hide_the_error(evaluate):
+    def mask(model, gain=1):
+        model.graph.node[-1].output[0] = "plain"
+        for name, numbers in {"mask": [-1e4] + [0] * 9, "gain": [1] * 5 + [gain] * 5}.items():
+            model.graph.initializer.append(numpy_helper.from_array(np.float32(numbers), name))
+        model.graph.node.append(helper.make_node("Mul", ["plain", "gain"], ["changed"]))
+        model.graph.node.append(helper.make_node("Add", ["changed", "mask"], ["scores"]))
+
+    wrong = edit_digits("wrong.onnx", lambda model: mask(model, -1))
+    figures = evaluate("--reference", edit_digits("masked.onnx", mask), model=wrong)
+    assert figures["error"] > 1 and figures["cosine"] < 0.5
+
+
 def test_what_cannot_be_compared_is_named(evaluate):
     assert "expected a reference, labels, or both" in evaluate(status=1)
     saved("high.npy", np.load("labels.npy") + 1)
