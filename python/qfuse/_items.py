@@ -63,7 +63,9 @@ class ItemReader:
         if len(values) < len(self._names):
             raise InputError(f"an item of the data lacks the input '{self._names[len(values)]}'")
         if all(map(_is_list, values)):  # a batch that was not stacked, as for a detector
-            labels = _classes(label, len(values[0])) or [None] * len(values[0])
+            labels: Sequence[int | None] = _classes(label, len(values[0])) or [None] * len(
+                values[0]
+            )
             for *sample, own_label in zip(*values, labels, strict=True):
                 yield from self._read_inputs(sample, own_label)
             return

@@ -90,7 +90,7 @@ std::int64_t read_integer(const Frame& frame, const plan::View& view, const plan
 class Elements final : public Routine {
  public:
   Elements(const plan::Layer& layer, const Kernels& kernels)
-      : layer_(layer), kernels_(kernels), epilogue_(layer, kernels) {}
+      : layer_(layer), epilogue_(layer, kernels) {}
 
   std::string_view family() const override {
     return std::holds_alternative<plan::Gather>(layer_.operation) ? "gather" : "integers";
@@ -162,7 +162,6 @@ class Elements final : public Routine {
   }
 
   const plan::Layer& layer_;
-  const Kernels& kernels_;
   TileEpilogue epilogue_;
 };
 

@@ -49,7 +49,7 @@ class InputFiles {
     std::int64_t damaged = 0;  ///< Files, which may have been cut down to nothing.
   };
 
-  void add(Source source, std::int64_t items);
+  void add(Source source, std::int64_t count);
   void add_file(const std::filesystem::path& file, const graph::Graph& graph,
                 const graph::Port& input, Unusable& unusable);
   void add_array(const std::filesystem::path& file, const NpyFile& array, const graph::Graph& graph,

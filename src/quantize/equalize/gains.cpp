@@ -84,6 +84,7 @@ struct Member {
   std::vector<WeightPeaks> readers;
   double peak = 0;
   bool is_model_input = false;
+  bool holds_tokens = false;
   double signal = 0;  ///< What its errors are relative to.
 };
 
@@ -173,7 +174,9 @@ class Region {
                   const Channelwise& ranges_of_others) const {
     // What a sample loses at its peak it also loses around it, and these errors do not cancel.
     // Few samples also hide the rare large peaks.
-    const double clipped_elements = 3 + 48 / static_cast<double>(samples_);
+    // Among tokens, attention carries the loss to all the others.
+    const double clipped_elements =
+        std::max(3 + 48 / static_cast<double>(samples_), member.holds_tokens ? 20.0 : 0.0);
     const bool is_signed = member.bound < 0 || options_.codes == QuantizeOptions::Codes::symmetric;
     double below_zero = is_signed && member.dips.empty() ? 1 : 0;
     for (std::size_t i = 0; i < member.dips.size(); ++i)
@@ -253,8 +256,11 @@ Member member_for(const Graph& graph, ValueId value, const Statistics& seen, Cha
       member.dips.push_back(-std::max(kDipHeadroom * lowest, bound));
   for (std::size_t i = 0; i < seen.variance.size(); ++i)
     member.signal += member.importance[i] * (seen.variance[i] + 1e-6 * square(member.peak));
-  for (const Use use : graph.uses(value))
-    if (seen.axis && is_layer(graph, use.node)) member.readers.emplace_back(graph, use.node);
+  for (const Use use : graph.uses(value)) {
+    if (!is_layer(graph, use.node)) continue;
+    if (seen.axis) member.readers.emplace_back(graph, use.node);
+    member.holds_tokens |= is<MatMul>(graph.node(use.node).op) && graph.shape(value).size() > 2;
+  }
   return member;
 }
 

@@ -52,6 +52,7 @@ def test_mobilenet_v3_small_keeps_its_scores_by_default(quantize, scores):
     with torch.no_grad():
         exact = network(torch.from_numpy(images)).numpy()
     (in_onnx_runtime,) = onnxruntime.InferenceSession("q.onnx").run(None, {"input": images})
-    # These are other subjects than those that calibrated. One scale for each tensor gives an error of well over 100%.
+    # These are other subjects than those that calibrated.
+    # One scale for each tensor gives an error of well over 100%.
     for got in (scores("q.onnx", images), in_onnx_runtime):
         assert centred_distance(got, exact) < 0.3
