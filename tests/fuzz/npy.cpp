@@ -11,7 +11,7 @@ void qfuse::fuzz::consume(std::string_view bytes) {
   const Tensor whole = read_npy(path);
   if (whole.shape().empty() || whole.shape().front() == 0) return;
 
-  const Tensor row = NpyFile(path).read_row(whole.shape().front() - 1);
+  const Tensor row = NpyFile(path).read_rows(whole.shape().front() - 1, 1);
   ensure(std::ranges::equal(row.bytes(), whole.bytes().last(row.bytes().size())),
          "the two readers disagree");
 }
