@@ -94,7 +94,9 @@ def test_each_float_convolution_of_a_quantized_graph_has_its_own_reason(explain)
     assert remedies == {
         "no_input_pair": "put a QuantizeLinear and a DequantizeLinear right before it",
         "no_weight_pair": "put a QuantizeLinear and a DequantizeLinear on the weights",
-        "per_channel": "quantize activations with one scale and zero point per tensor",
+        "per_channel": (
+            "use one scale per tensor, or before a depthwise convolution one per channel"
+        ),
         "summed_axis": "quantize the weights per tensor, or along axis 0",
     }
 

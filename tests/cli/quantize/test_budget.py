@@ -122,6 +122,8 @@ def test_a_shift_of_all_class_scores_counts_only_before_a_sigmoid(quantize, endi
     g = FloatSketch()
     x = g.node("Relu", g.node("MatMul", g.input("N", 64), g.weights(64, 64)))
     shift = g.node("MatMul", x, 100 * g.weights(64, 1) / 8)
+    # A shift is measured against each sample's own scores, so it must be large in every sample.
+    shift = g.node("Add", shift, np.float32([100]))
     scores = g.node("Add", g.node("MatMul", x, g.weights(64, 10) / 8), shift)
     model = g.save("shifted.onnx", g.node(ending, scores))
     report = quantize(NO_BUDGET, model=model, data=saved("data.npy", noise(200, 64))).report
