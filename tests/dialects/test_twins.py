@@ -34,8 +34,9 @@ def test_passes_check(network):
 
 def test_has_fast_int8_kernels_and_the_layers_of_its_twin(network):
     def census(dialect):
-        # Longer epilogues may tip the price of a separable pair, or of an excitation's pool.
-        layers = hopper_layers(model(f"{network}_{dialect}"), "--disable-pass", "fuse_separable")
+        # Longer epilogues may tip the price of these, or of an excitation's pool.
+        priced = ("--disable-pass=fuse_separable", "--disable-pass=fuse_chain")
+        layers = hopper_layers(model(f"{network}_{dialect}"), *priced)
         fast_int8_layers(layers)
         layers = [
             layer
