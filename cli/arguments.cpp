@@ -31,7 +31,7 @@ CLI::Option* add_list(CLI::App& command, const char* flag, const char* help,
 }
 
 void add_device_flag(CLI::App& command, Options& options) {
-  add_text(command, "--device", "Default: the first GPU if there is one, else the CPU",
+  add_text(command, "--device", "Default: the first GPU, or the CPU on a machine without one",
            [&](const std::string& text) { options.device = parse_device(text); })
       ->type_name("cuda[:N]|cpu");
 }
@@ -94,7 +94,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   };
 
   CLI::App* command = add("run", run, "Run a model on .npy files");
-  add_inputs(command, "Once for each input");
+  add_inputs(command, "Once for each input, or one .npz file for all");
   add_list(*command, "--output", "Once for each output to keep", arguments.outputs)
       ->type_name("[NAME=]FILE.npy");
 
@@ -306,8 +306,9 @@ Shape parse_shape(std::string_view text, std::string_view flag) {
 }
 
 int parse_sm(const std::string& flag, const std::string& text) {
-  // nvcc's name for Hopper with its own instructions is sm_90a.
-  const std::string number = text.ends_with('a') ? text.substr(0, text.size() - 1) : text;
+  // nvcc's names for a GPU's or a family's own instructions are as sm_90a and sm_100f.
+  const std::string number =
+      text.ends_with('a') || text.ends_with('f') ? text.substr(0, text.size() - 1) : text;
   if (const auto sm = number_after<int>("sm_", number)) return *sm;
   throw UsageError(flag + " is '" + text + "'; expected sm_NN, such as sm_90");
 }

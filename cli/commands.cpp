@@ -1,7 +1,7 @@
 #include "commands.h"
 
 #include <filesystem>
-#include <set>
+#include <map>
 
 #include "console.h"
 #include "destinations.h"
@@ -22,16 +22,35 @@ Tensor to_numpy(const Tensor& tensor) {
   return needs_stand_in(tensor.type()) ? tensor.converted(DType::f32) : tensor;
 }
 
+/// By input. One .npz file may hold them all.
+std::map<std::string, std::string> files_of_inputs(const Model& model, const Arguments& arguments) {
+  const std::vector<std::string>& words = arguments.inputs;
+  std::error_code ignored;
+  if (words.size() != 1 || !words[0].ends_with(".npz") || !fs::exists(words[0], ignored))
+    return port_values(words, model.inputs(), "input");
+  std::map<std::string, std::string> files;
+  for (const PortInfo& port : model.inputs()) files[port.name] = words[0];
+  return files;
+}
+
+std::vector<fs::path> files_read(const Model& model, const Arguments& arguments) {
+  std::vector<fs::path> files = model.input_files();
+  for (const auto& [name, file] : files_of_inputs(model, arguments)) files.emplace_back(file);
+  return files;
+}
+
 NamedTensors read_inputs(const Model& model, const Arguments& arguments) {
   const std::vector<PortInfo> ports = model.inputs();
-  const auto files = port_values(arguments.inputs, ports, "input");
+  const auto files = files_of_inputs(model, arguments);
   NamedTensors inputs;
   for (const PortInfo& port : ports) {
     if (!files.contains(port.name))
       throw Error("input '" + port.name + "' is missing; expected --input " + port.name +
                   "=FILE.npy, with " + describe(port));
     try {
-      inputs.emplace(port.name, from_numpy(read_npy(files.at(port.name)), port));
+      const std::string& file = files.at(port.name);
+      const bool holds_all = ports.size() > 1 && arguments.inputs.size() == 1;
+      inputs.emplace(port.name, from_numpy(read_array(file, port.name, holds_all), port));
     } catch (const Error& error) {
       throw Error(error.what() + ("\n  help: input '" + port.name + "' expects " + describe(port)));
     }
@@ -67,12 +86,9 @@ void run(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   const NamedTensors inputs = read_inputs(model, arguments);
   const auto files = port_values(arguments.outputs, model.outputs(), "output");
-  std::set<fs::path> taken;
-  for (const auto& [name, file] : files) {
-    require_writable(file, model, arguments);
-    if (!taken.insert(place_of(file)).second)
-      throw UsageError("'" + file + "' is given for two outputs; expected a file for each");
-  }
+  std::vector<Destination> destinations;
+  for (const auto& [name, file] : files) destinations.push_back({"output '" + name + "'", file});
+  check_destinations(destinations, files_read(model, arguments));
 
   const NamedTensors outputs = build_engine(model, arguments, inputs).create_context().run(inputs);
   for (const auto& [name, file] : files) write_npy(file, to_numpy(outputs.at(name)));
@@ -88,17 +104,15 @@ void run(const Arguments& arguments) {
 void build(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   // An engine file may replace itself, as the new one holds the whole model too.
-  if (model.is_engine_file())
-    require_place_for(arguments.engine_file);
-  else
-    require_writable(arguments.engine_file, model, arguments);
+  check_destination(arguments.engine_file,
+                    model.is_engine_file() ? std::vector<fs::path>{} : model.input_files());
   build_engine(model, arguments).save(arguments.engine_file);
   print_message(Severity::info, "the engine is in " + arguments.engine_file);
 }
 
 void bench(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
-  require_writable(arguments.json_file, model, arguments);
+  check_destinations({{"--json", arguments.json_file}}, files_read(model, arguments));
   BenchmarkOptions options = arguments.benchmark;
   options.inputs = read_optional_inputs(model, arguments);
   const BenchmarkResult result = build_engine(model, arguments, options.inputs).benchmark(options);
@@ -107,12 +121,8 @@ void bench(const Arguments& arguments) {
 
 void explain(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
-  require_writable(arguments.json_file, model, arguments);
-  require_writable(arguments.svg_file, model, arguments);
-  if (!arguments.json_file.empty() && !arguments.svg_file.empty() &&
-      place_of(arguments.json_file) == place_of(arguments.svg_file))
-    throw UsageError("'" + arguments.svg_file +
-                     "' is given for both --json and --svg; expected a file for each");
+  check_destinations({{"--json", arguments.json_file}, {"--svg", arguments.svg_file}},
+                     model.input_files());
   const Engine engine = build_engine(model, arguments);
   deliver(engine.explain(), {{arguments.json_file, engine.explain_json()},
                              {arguments.svg_file, engine.explain_svg()}});
@@ -129,18 +139,16 @@ void check(const Arguments& arguments) {
 
 void eval(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
-  require_writable(arguments.json_file, model, arguments);
   std::optional<ModelOrEngine> reference;
-  std::vector<fs::path> inputs;
+  std::vector<fs::path> inputs = model.input_files();
   if (!arguments.reference.empty()) {
     const Model other = Model::load(arguments.reference);
     reference = other;
-    inputs = other.data_files();
-    inputs.emplace_back(arguments.reference);
+    for (const fs::path& file : other.input_files()) inputs.push_back(file);
   }
   const CalibrationData data = read_data(model, arguments.data);
   inputs.insert(inputs.end(), data.files.begin(), data.files.end());
-  require_apart_from(arguments.json_file, inputs);
+  check_destinations({{"--json", arguments.json_file}}, inputs);
   const Evaluation result = evaluate(model, reference, data, build_options(model, arguments));
   deliver(to_string(result), {{arguments.json_file, to_json(result)}});
 }

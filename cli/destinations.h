@@ -5,27 +5,21 @@
 #include <string_view>
 #include <vector>
 
-#include "arguments.h"
-#include "qfuse/model.h"
-
 // The files that commands write.
 
 namespace qfuse::cli {
 
 constexpr std::string_view kStandardOutput = "-";
 
-/// Finds the usual slips before the tuner spends a minute.
-void require_place_for(const std::filesystem::path& file);
+struct Destination {
+  std::string flag;            ///< For messages.
+  std::filesystem::path file;  ///< Empty if the result is not wanted.
+};
 
-/// Also refuses the files that the command reads.
-void require_writable(const std::filesystem::path& file, const Model& model,
-                      const Arguments& arguments);
-
-void require_apart_from(const std::filesystem::path& file,
+/// Finds the usual slips before the tuner spends a minute: a missing folder, a file that the
+/// command reads, and one file for two results.
+void check_destinations(const std::vector<Destination>& destinations,
                         const std::vector<std::filesystem::path>& inputs);
-
-/// The same for all names of one file, which need not exist.
-std::filesystem::path place_of(const std::filesystem::path& file);
 
 /// Another form of a command's result, and where the user wants it: nowhere if `file` is empty.
 struct Report {

@@ -19,10 +19,10 @@ Columns = dict[str, NDArray[Any]]
 
 
 class Classifier:
-    """Ray makes one in each worker. The engine arrives as a pickle, and opens on its device."""
+    """Ray makes one in each worker, which uses a GPU only if it was given one."""
 
-    def __init__(self, engine: qfuse.Engine, mean: Sequence[float], std: Sequence[float]) -> None:
-        self.engine = engine
+    def __init__(self, model: bytes, mean: Sequence[float], std: Sequence[float]) -> None:
+        self.engine = qfuse.load(model, device="cuda" if ray.get_gpu_ids() else "cpu")
         self.mean, self.std = np.array(mean), np.array(std)
 
     def __call__(self, batch: Columns) -> Columns:
@@ -43,14 +43,14 @@ def main(words: Sequence[str] | None = None) -> None:
     parser.add_argument("--std", type=float, nargs=3, default=[0.229, 0.224, 0.225])
     arguments = parser.parse_args(words)
 
-    engine = qfuse.load(arguments.model)
+    engine = qfuse.load(arguments.model, device="cpu")
     height, width = engine.inputs[0].shape[2:]
     images = ray.data.read_images(
         arguments.images, size=(height, width), mode="RGB", include_paths=True
     )
     images.map_batches(
         Classifier,
-        fn_constructor_args=(engine, arguments.mean, arguments.std),
+        fn_constructor_args=(engine.to_bytes(), arguments.mean, arguments.std),
         batch_size=arguments.batch,
         compute=ray.data.ActorPoolStrategy(size=arguments.workers),
         num_gpus=arguments.gpus_per_worker,

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import ray
 from numpy.typing import NDArray
 from ray import serve
 from starlette.requests import Request
@@ -25,9 +26,9 @@ LONGEST_WAIT_SECONDS = 0.005
 
 
 class Classifier:
-    def __init__(self, engine: qfuse.Engine) -> None:
-        self.engine = engine
-        [self.input] = engine.inputs
+    def __init__(self, model: bytes) -> None:
+        self.engine = qfuse.load(model, device="cuda" if ray.get_gpu_ids() else "cpu")
+        [self.input] = self.engine.inputs
 
     @serve.batch(max_batch_size=LARGEST_BATCH, batch_wait_timeout_s=LONGEST_WAIT_SECONDS)
     async def answer(self, samples: list[NDArray[Any]]) -> list[dict[str, Any]]:
@@ -52,10 +53,10 @@ class Classifier:
 
 
 def application(arguments: Mapping[str, str]) -> serve.Application:
-    """The engine travels to each replica as a pickle, and opens on that replica's device."""
+    """The engine travels to each replica as bytes, and opens on a GPU only if that has one."""
     deployment = serve.deployment(Classifier).options(
         num_replicas=int(arguments.get("replicas", 2)),
         max_ongoing_requests=2 * LARGEST_BATCH,
         ray_actor_options={"num_gpus": float(arguments.get("gpus_per_replica", 0))},
     )
-    return deployment.bind(qfuse.load(arguments["model"]))
+    return deployment.bind(qfuse.load(arguments["model"], device="cpu").to_bytes())

@@ -16,7 +16,7 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU")
 
 
-@pytest.fixture(params=[61, 75, 80, 86, 89, 90, 100, 120])
+@pytest.fixture(params=[61, 70, 75, 80, 86, 89, 90, 100, 120])
 def each_target(request):
     """The flag that builds for one kind of GPU."""
     if request.param < 75:

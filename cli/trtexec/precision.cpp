@@ -38,12 +38,16 @@ std::vector<Entry> precision_entries(const Flags& flags, const Model& model) {
   return entries;
 }
 
-/// The nodes whose last entry asks for float32, float16 or bfloat16.
+/// The nodes whose entry asks for float32, float16 or bfloat16: the last with the exact name, or
+/// else the last that matches.
 std::vector<LayerPrecision> float_nodes(const std::vector<Entry>& entries, const Model& model) {
   std::vector<LayerPrecision> found;
   for (const std::string& node : model.node_names()) {
-    const auto last = std::find_if(entries.rbegin(), entries.rend(),
-                                   [&](const Entry& entry) { return entry.matches(node); });
+    auto last = std::find_if(entries.rbegin(), entries.rend(),
+                             [&](const Entry& entry) { return entry.name == node; });
+    if (last == entries.rend())
+      last = std::find_if(entries.rbegin(), entries.rend(),
+                          [&](const Entry& entry) { return entry.matches(node); });
     if (last != entries.rend() && is_wide_float(type_of(*last)))
       found.push_back({node, type_of(*last)});
   }

@@ -10,6 +10,7 @@
 
 #include "qfuse/benchmark.h"
 #include "qfuse/error.h"
+#include "qfuse/npy.h"
 #include "trtexec/json.h"
 #include "trtexec/log.h"
 
@@ -30,11 +31,28 @@ Tensor read_raw(const std::string& path, const TensorInfo& input) {
     found = has_no_size ? expected : size;  // Such as /dev/zero.
   }
   if (found != expected)
-    throw Error(
-        "'" + path + "' has " + std::to_string(found) + " bytes; expected " +
-        std::to_string(expected) + " for input '" + input.name + "', " + describe_binding(input) +
-        "\n  help: the file has no header; NumPy's tofile() writes such, and save() does not");
+    throw Error("'" + path + "' has " + std::to_string(found) + " bytes; expected " +
+                std::to_string(expected) + " for input '" + input.name + "', " +
+                describe_binding(input) +
+                "\n  help: give bytes without a header, as NumPy's tofile() writes, or a .npy or "
+                ".npz file");
   return tensor;
+}
+
+Tensor read_input(const std::string& path, const TensorInfo& input) {
+  // Scripts also give such names to raw bytes, and those have exactly the tensor's size.
+  std::error_code ignored;
+  const std::uintmax_t raw_bytes = element_count(input.shape) * size_of(input.type);
+  if (!(path.ends_with(".npy") || path.ends_with(".npz")) ||
+      std::filesystem::file_size(path, ignored) == raw_bytes)
+    return read_raw(path, input);
+  Tensor array = read_array(path, input.name);
+  if (array.shape() != input.shape)
+    throw Error("'" + path + "' has shape " + to_string(array.shape()) + "; expected " +
+                to_string(input.shape) + " for input '" + input.name +
+                "'\n  help: --shapes sets it");
+  return needs_stand_in(input.type) && array.type() == DType::f32 ? array.converted(input.type)
+                                                                  : array;
 }
 
 std::vector<double> values_of(const TensorInfo& output, const NamedTensors& arrays) {
@@ -52,7 +70,7 @@ NamedTensors make_inputs(const std::vector<TensorInfo>& inputs,
         "Using " + (file == files.end() ? "random values" : "values loaded from " + file->second) +
             " for input " + input.name);
     tensors.emplace(input.name, file == files.end() ? sample_input(input, tensors.size())
-                                                    : read_raw(file->second, input));
+                                                    : read_input(file->second, input));
   }
   return tensors;
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <set>
 
 #include "console.h"
 #include "destinations.h"
@@ -24,27 +23,21 @@ constexpr std::string_view kManual = "qfuse trtexec --help";
 
 void log_error(std::string_view message) { log(Level::error, message); }
 
-/// Before the tuner spends a minute.
-void check_destinations(const Flags& flags, const Model& model, const InputFiles& inputs) {
-  std::set<std::filesystem::path> read;
-  for (const auto& data : model.data_files()) read.insert(place_of(data));
-  for (const auto& [name, file] : inputs) read.insert(place_of(file));
+void check_files(const Flags& flags, const Model& model, const InputFiles& inputs) {
   // An engine file may replace itself, as the new one holds the whole model too.
-  const std::string loaded = flags.load_engine == flags.save_engine ? "" : flags.load_engine;
-  for (const std::string& file : {flags.onnx, loaded, flags.calibration_cache})
-    if (!file.empty()) read.insert(place_of(file));
-
-  std::set<std::filesystem::path> written;
-  for (const std::string& file : {flags.save_engine, flags.timing_cache, flags.layers_file,
-                                  flags.profile_file, flags.times_file, flags.output_file}) {
-    if (file.empty()) continue;
-    require_place_for(file);
-    if (std::filesystem::is_other(file)) continue;
-    if (read.contains(place_of(file)))
-      throw Error("cannot write '" + file + "': this command reads it; expected another file");
-    if (!written.insert(place_of(file)).second)
-      throw UsageError("'" + file + "' is given for two results; expected a file for each");
-  }
+  const bool replaces_itself =
+      model.is_engine_file() && same_file(model.input_files().front(), flags.save_engine);
+  std::vector<std::filesystem::path> read;
+  if (!replaces_itself) read = model.input_files();
+  read.emplace_back(flags.calibration_cache);
+  for (const auto& [name, file] : inputs) read.emplace_back(file);
+  check_destinations({{"--saveEngine", flags.save_engine},
+                      {"--timingCacheFile", flags.timing_cache},
+                      {"--exportLayerInfo", flags.layers_file},
+                      {"--exportProfile", flags.profile_file},
+                      {"--exportTimes", flags.times_file},
+                      {"--exportOutput", flags.output_file}},
+                     read);
 }
 
 template <class Content>
@@ -104,6 +97,12 @@ void infer(const Flags& flags, const Engine& engine, const Bindings& bindings,
                                     .fewest_runs = flags.iterations,
                                     .streams = flags.streams,
                                     .transfers = flags.transfers});
+  if (!trace.fault.empty()) {
+    // Generated inputs may be unfit for the model, and still time it.
+    if (flags.dump_output || !flags.output_file.empty() || !flags.load_inputs.empty())
+      throw Error(trace.fault);
+    log(Level::warning, "On random inputs, " + trace.fault);
+  }
   log(Level::info, summary_text(trace, flags));
   export_to(flags.times_file, [&] { return times_json(trace); });
   if (flags.dump_output) log(Level::info, outputs_text(bindings.outputs, trace.outputs));
@@ -118,14 +117,20 @@ void infer(const Flags& flags, const Engine& engine, const Bindings& bindings,
   export_to(flags.profile_file, [&] { return profile_json(profile, layers.names()); });
 }
 
-void execute(const Flags& flags) {
+/// `note` is for the last line, which is all that many scripts read.
+void execute(const Flags& flags, std::string& note) {
   for (const std::string& notice : flags.notices) log(Level::warning, notice);
   const Model model = load_model(flags);
   const NamedShapes shapes = shapes_of_inputs("--shapes", flags.shapes, model);
   const InputFiles files = values_of_inputs("--loadInputs", flags.load_inputs, model);
-  check_destinations(flags, model, files);
+  check_files(flags, model, files);
 
   const Engine built = build_and_save(flags, model);
+  if (built.device() == Device::cpu()) {
+    note = " [on the CPU, not on a GPU]";
+    if (!flags.device)
+      log(Level::warning, "No GPU is used: the engine and its times are the CPU's");
+  }
   const NamedShapes arrays = flags.skip_inference ? NamedShapes{} : arrays_for(shapes, built);
   const Engine engine = built.specialized(arrays);
   if (flags.verbose) log(Level::verbose, engine.explain());
@@ -143,21 +148,24 @@ void execute(const Flags& flags) {
 }  // namespace
 
 int run_command(std::span<const std::string> words) {
-  std::string title = " qfuse.trtexec [qfuse v" + std::string(version()) + "] # qfuse trtexec";
-  for (const std::string& word : words) title += ' ' + printable(word);
-  std::ranges::replace(title, '\n', ' ');
+  const std::string program = " qfuse.trtexec [qfuse v" + std::string(version()) + "]";
+  std::string command = " # qfuse trtexec";
+  for (const std::string& word : words) command += ' ' + printable(word);
+  std::ranges::replace(command, '\n', ' ');
 
+  std::string note;
   bool only_helps = false;
   const int status = status_of(
       [&] {
         const Flags flags = parse_flags(words);
         only_helps = flags.help;
-        print(only_helps ? help_text() : "&&&& RUNNING" + title + '\n');
-        if (!only_helps) execute(flags);
+        print(only_helps ? help_text() : "&&&& RUNNING" + program + command + '\n');
+        if (!only_helps) execute(flags, note);
       },
       kManual, log_error);
   if (only_helps) return status;
-  const std::string verdict = (status == 0 ? "&&&& PASSED" : "&&&& FAILED") + title + '\n';
+  const std::string verdict =
+      (status == 0 ? "&&&& PASSED" : "&&&& FAILED") + program + note + command + '\n';
   return std::max(status, status_of([&] { print(verdict); }, kManual, log_error));
 }
 

@@ -73,6 +73,8 @@ struct Trace {
   std::int64_t warm_up_runs = 0;
   std::vector<TracedRun> runs;  ///< After the warm-up, by their start.
   NamedTensors outputs;
+  /// If not empty, why the outputs are wrong. See ExecutionContext::synchronize().
+  std::string fault;
 };
 
 }  // namespace qfuse

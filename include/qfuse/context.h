@@ -44,11 +44,18 @@ class ExecutionContext {
   std::vector<TensorInfo> outputs() const;
 
   /// Runs on `stream`, a cudaStream_t, and returns once the work is queued. The CPU ignores the
-  /// stream and returns once the work is done.
+  /// stream and returns once the work is done. On a GPU it throws, and queues nothing, if an
+  /// earlier run has found a fault that synchronize() has not reported.
   void enqueue(void* stream = nullptr);
 
+  /// Waits for this context's runs, and for no other work. Throws Error, with the layer, if one met
+  /// an index beyond its axis, divided an integer by zero, or overflowed FP16 where the model has
+  /// FP32. That run's outputs are wrong, and the context stays usable.
+  void synchronize();
+
   /// Copies `inputs` to the device, runs at their shapes, and returns the outputs.
-  /// It neither uses nor changes the bindings.
+  /// It neither uses nor changes the bindings, and throws as synchronize() does. float64 serves any
+  /// input of floats.
   NamedTensors run(const NamedTensors& inputs);
 
   struct State;

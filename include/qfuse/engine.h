@@ -36,7 +36,7 @@ class Engine {
   /// Builds from an ONNX file or an engine file.
   static Engine load(const std::filesystem::path& path, const Options& options = {});
 
-  /// Writes an engine file. On failure an earlier file at `path` stays as it was.
+  /// Writes an engine file as write_file() does, and never over the ONNX model or its data.
   void save(const std::filesystem::path& path) const;
 
   /// What save() writes, for Model::from_bytes().
@@ -59,6 +59,9 @@ class Engine {
   /// copies and contexts of this engine, and for save(). Inputs that are left out follow the
   /// others.
   Engine specialized(const NamedShapes& shapes) const;
+
+  /// Whether it has indices or integer divisors that only a run can check.
+  bool checks_operands() const;
 
   Device device() const;
   /// For people: "NVIDIA H100 80GB HBM3".

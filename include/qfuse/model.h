@@ -45,6 +45,9 @@ class Model {
   /// The files beside an ONNX file that hold its weights.
   std::vector<std::filesystem::path> data_files() const;
 
+  /// Those, the model's own file, and any that it was calibrated on: no result may replace them.
+  std::vector<std::filesystem::path> input_files() const;
+
   // For the library itself.
   struct State;
   explicit Model(std::shared_ptr<const State> state);

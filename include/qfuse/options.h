@@ -26,6 +26,9 @@ struct Device {
   bool operator==(const Device&) const = default;
 };
 
+/// The GPU of the calling thread, as cudaSetDevice() or PyTorch last chose it, or else the first.
+Device current_cuda_device();
+
 enum class Severity : std::uint8_t { info, warning };
 
 struct LayerPrecision {
@@ -38,7 +41,8 @@ struct LayerPrecision {
 /// How to build an engine. What is left unset comes from the engine file, if the model is one.
 /// Later releases add members at the end.
 struct Options {
-  /// By default the first GPU if it can be used, else the CPU.
+  /// By default $QFUSE_DEVICE, else current_cuda_device(). The CPU is the default only on a machine
+  /// without an NVIDIA GPU, for a model that is not an engine built for a GPU.
   std::optional<Device> device;
 
   /// A compute capability, such as 90, to build for without a GPU, from the cost model alone.
@@ -78,7 +82,8 @@ struct Options {
   std::map<std::string, PortFormat> formats;
 
   /// Exceptions to `fp16` and `bf16`: what float32 convolutions and matrix products multiply in.
-  /// The last entry that matches a node holds, and these come after an engine file's.
+  /// An entry with a node's exact name goes before those with a `*`. Otherwise the last one that
+  /// matches holds, and these come after an engine file's.
   std::vector<LayerPrecision> layer_precisions;
 
   /// How many input sizes, besides its first, an engine keeps ready. See Engine::specialized().

@@ -8,6 +8,8 @@
 #include "qfuse/engine.h"
 #include "qfuse/error.h"
 #include "qfuse/evaluate.h"
+#include "qfuse/files.h"
+#include "qfuse/interrupt.h"
 #include "qfuse/layout.h"
 #include "qfuse/model.h"
 #include "qfuse/model_builder.h"

@@ -112,6 +112,12 @@ void* Array::current_stream() const {
       nb::cast<std::uintptr_t>(library_.attr("current_stream")(device().index)));
 }
 
+void Array::order_streams(void* earlier, void* later) const {
+  nb::module_::import_("qfuse._arrays")
+      .attr("order_streams")(device().index, reinterpret_cast<std::uintptr_t>(earlier),
+                             reinterpret_cast<std::uintptr_t>(later));
+}
+
 Tensor Array::borrowed() const {
   return {type().value(), shape_copy(),
           std::shared_ptr<std::byte>(std::shared_ptr<void>(), bytes().data())};

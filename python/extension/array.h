@@ -37,6 +37,11 @@ class Array {
   /// The type that stands for `type` in this array's library: NumPy has no BF16 or FP8.
   DType stand_in_for(DType type) const;
   void* current_stream() const;
+  bool has_library_of(const Array& other) const {
+    return library_.type().is(other.library_.type());
+  }
+  /// On this array's GPU, makes `later` wait for what `earlier` holds now.
+  void order_streams(void* earlier, void* later) const;
 
   /// The elements of a dense array on the host, for as long as this lives.
   Tensor borrowed() const;

@@ -41,6 +41,7 @@ NamedTensors inputs_for(const Engine& engine, const nb::dict& arrays) {
 }
 
 nb::tuple check(const Engine& engine, const nb::dict& arrays) {
+  const ActiveCall call;
   const NamedTensors inputs = inputs_for(engine, arrays);
   const CheckResult result = without_gil([&] { return engine.check(inputs); });
   return nb::make_tuple(result.passed, to_python(result.verdict), to_python(result.table));
@@ -48,6 +49,7 @@ nb::tuple check(const Engine& engine, const nb::dict& arrays) {
 
 nb::tuple benchmark(const Engine& engine, const nb::dict& arrays, double warm_up_seconds,
                     double seconds, bool profile) {
+  const ActiveCall call;
   const BenchmarkOptions options{inputs_for(engine, arrays), warm_up_seconds, seconds, profile};
   const BenchmarkResult result = without_gil([&] { return engine.benchmark(options); });
   return nb::make_tuple(to_python(to_json(result)), to_python(to_string(result)));
@@ -61,7 +63,7 @@ nb::str report(const Engine& engine) {
 }  // namespace
 
 void bind_engine(nb::module_& module) {
-  const nb::call_guard<nb::gil_scoped_release> releasing_gil;
+  const nb::call_guard<WithoutGil> releasing_gil;
 
   nb::class_<Model>(module, "Model")
       .def_static("load", &Model::load, releasing_gil)
@@ -104,7 +106,8 @@ void bind_engine(nb::module_& module) {
 
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<Engine, bool>(), "engine"_a, "per_stream"_a)
-      .def("call", &Runner::call, "arrays"_a, "out"_a.none());
+      .def("call", &Runner::call, "arrays"_a, "out"_a.none())
+      .def("synchronize", &Runner::synchronize);
 }
 
 }  // namespace qfuse::python

@@ -28,6 +28,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("version") = to_python(qfuse::version());
+  end_calls_at_exit();
   bind_options(module);
   bind_engine(module);
   bind_quantize(module);

@@ -54,7 +54,12 @@ void bind_options(nb::module_& module) {
       .def_rw("cache_folder", &Options::cache_folder)
       .def_rw("timing_cache", &Options::timing_cache)
       .def("use_cpu", [](Options& options) { options.device = Device::cpu(); })
-      .def("use_cuda", [](Options& options, int index) { options.device = Device::cuda(index); })
+      .def(
+          "use_cuda",
+          [](Options& options, std::optional<int> index) {
+            options.device = index ? Device::cuda(*index) : current_cuda_device();
+          },
+          nb::arg().none())
       .def("set_format",
            [](Options& options, const std::string& port, const std::string& format) {
              options.formats[port] = parse_port_format(format);

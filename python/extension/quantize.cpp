@@ -144,7 +144,7 @@ void bind_quantize(nb::module_& module) {
            })
       .def("outputs", [](const QuantizeResult& result) { return describe(result.outputs, true); })
       .def("table", [](const QuantizeResult& result) { return to_python(to_string(result)); })
-      .def("save", &QuantizeResult::save, nb::call_guard<nb::gil_scoped_release>())
+      .def("save", &QuantizeResult::save, nb::call_guard<WithoutGil>())
       .def("onnx", [](const QuantizeResult& result) {
         const std::string bytes = without_gil([&] { return result.onnx(); });
         return nb::bytes(bytes.data(), bytes.size());
@@ -155,7 +155,7 @@ void bind_quantize(nb::module_& module) {
       .def_static("from_arrays", &data_from_arrays)
       .def_static("from_files", &data_from_files);
 
-  module.def("quantize", &quantize, nb::call_guard<nb::gil_scoped_release>());
+  module.def("quantize", &quantize, nb::call_guard<WithoutGil>());
   module.def("evaluate", &evaluate_on, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }
 

@@ -79,37 +79,63 @@ std::vector<Array> checked_outputs(const nb::tuple& arrays, const std::vector<Te
 /// Takes the part of the first input in a model that has none.
 Array host_array() { return Array::to_read(nb::module_::import_("numpy").attr("zeros")(1)); }
 
+/// The current stream of the second library in a call that mixes PyTorch and CuPy.
+std::optional<void*> other_stream(const Array& first, void* stream,
+                                  const std::vector<Array>& inputs,
+                                  const std::vector<Array>& outputs) {
+  for (const std::vector<Array>* arrays : {&inputs, &outputs})
+    for (const Array& array : *arrays)
+      if (!array.has_library_of(first) && array.current_stream() != stream)
+        return array.current_stream();
+  return std::nullopt;
+}
+
+/// The library narrows float64 itself.
 Tensor as_type(const Tensor& tensor, DType type) {
-  return tensor.type() == type ? tensor : tensor.converted(type);
+  return tensor.type() == type || tensor.type() == DType::f64 ? tensor : tensor.converted(type);
 }
 
 }  // namespace
 
 Runner::Runner(Engine engine, bool per_stream)
-    : engine_(std::move(engine)), per_stream_(per_stream), inputs_(engine_.inputs()) {}
+    : engine_(std::move(engine)),
+      per_stream_(per_stream),
+      waits_for_runs_(engine_.checks_operands()),
+      inputs_(engine_.inputs()) {}
 
 nb::tuple Runner::call(const nb::tuple& arrays, nb::handle out) {
+  const ActiveCall call;
   const std::vector<Array> inputs = checked_inputs(arrays);
   const Array first = inputs.empty() ? host_array() : inputs.front();
   void* stream = first.current_stream();
 
-  Slot& slot = idle_slot(stream);
-  slot.busy = true;
-  const auto make_idle = [](Slot* used) { used->busy = false; };
-  const std::unique_ptr<Slot, decltype(make_idle)> lease(&slot);
+  Slot& slot = idle_slot(stream, first.device() == Device::cpu());
+  const Lease lease(slot);
 
   set_shapes(slot, inputs);
   const std::vector<Array> outputs =
       out.is_none() ? new_outputs(slot.outputs, first)
                     : checked_outputs(nb::cast<nb::tuple>(out), slot.outputs, inputs, first);
-  if (can_bind(inputs, inputs_) && can_bind(outputs, slot.outputs))
+  if (can_bind(inputs, inputs_) && can_bind(outputs, slot.outputs)) {
+    const std::optional<void*> other = other_stream(first, stream, inputs, outputs);
+    if (other) first.order_streams(*other, stream);
     run_in_place(slot, inputs, outputs, stream);
-  else
+    if (other) first.order_streams(stream, *other);
+  } else {
     run_on_copies(slot, inputs, outputs);
+  }
 
   nb::list results;
   for (const Array& output : outputs) results.append(output.object());
   return nb::tuple(results);
+}
+
+void Runner::synchronize() {
+  for (Slot& slot : slots_) {
+    if (slot.busy) continue;
+    const Lease lease(slot);
+    without_gil([&] { slot.context.synchronize(); });
+  }
 }
 
 std::vector<Array> Runner::checked_inputs(const nb::tuple& arrays) const {
@@ -118,7 +144,10 @@ std::vector<Array> Runner::checked_inputs(const nb::tuple& arrays) const {
   for (const TensorInfo& port : inputs_) {
     inputs.push_back(Array::to_read(arrays[inputs.size()]));
     const Array& array = inputs.back();
-    check_type("input", array, port);
+    const bool is_float =
+        port.type == DType::f32 || port.type == DType::f16 || needs_stand_in(port.type);
+    if (!is_float || array.type() != DType::f64 || array.device() != Device::cpu())
+      check_type("input", array, port);
     check_device("input", array, port, inputs.front());
     if (array.device() != Device::cpu() && array.device() != engine_.device())
       refuse("input", port,
@@ -128,9 +157,9 @@ std::vector<Array> Runner::checked_inputs(const nb::tuple& arrays) const {
   return inputs;
 }
 
-Runner::Slot& Runner::idle_slot(void* stream) {
+Runner::Slot& Runner::idle_slot(void* stream, bool is_on_host) {
   Lane lane;
-  if (per_stream_) lane.stream = stream;
+  if (per_stream_) lane = {.stream = stream, .is_on_host = is_on_host};
   if (reinterpret_cast<std::uintptr_t>(lane.stream) == kPerThreadStream)
     lane.thread = std::this_thread::get_id();
   for (Slot& slot : slots_)
@@ -170,12 +199,15 @@ void Runner::run_in_place(Slot& slot, const std::vector<Array>& inputs,
     slot.context.bind_input(inputs_[i].name, inputs[i].bytes().data());
   for (std::size_t i = 0; i < outputs.size(); ++i)
     slot.context.bind_output(slot.outputs[i].name, outputs[i].bytes().data());
-  without_gil([&] { slot.context.enqueue(stream); });
+  without_gil([&] {
+    slot.context.enqueue(stream);
+    if (waits_for_runs_) slot.context.synchronize();
+  });
 }
 
 void Runner::run_on_copies(Slot& slot, const std::vector<Array>& inputs,
                            const std::vector<Array>& outputs) const {
-  const nb::gil_scoped_release release;
+  const WithoutGil released;
   NamedTensors tensors;
   for (std::size_t i = 0; i < inputs.size(); ++i)
     tensors[inputs_[i].name] = as_type(inputs[i].borrowed(), inputs_[i].type);

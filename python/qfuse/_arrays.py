@@ -105,6 +105,17 @@ class CuPy:
         return array.get()
 
 
+def order_streams(device: int, earlier: int, later: int) -> None:
+    """Makes `later` wait for what `earlier` holds now. Only calls that mix PyTorch's and CuPy's
+    arrays have two streams, so CuPy is there."""
+    import cupy
+
+    with cupy.cuda.Device(device):
+        event = cupy.cuda.Event(disable_timing=True)
+        cupy.cuda.runtime.eventRecord(event.ptr, earlier)
+        cupy.cuda.runtime.streamWaitEvent(later, event.ptr)
+
+
 _LIBRARIES: dict[tuple[str, str], type[Library]] = {
     ("numpy", "ndarray"): NumPy,
     ("torch", "Tensor"): PyTorch,

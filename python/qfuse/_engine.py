@@ -41,6 +41,11 @@ class _Callable:
         outputs = self._runner.call(tuple(inputs[name] for name in names), None)
         return {port.name: array for port, array in zip(self.outputs, outputs, strict=True)}
 
+    def synchronize(self) -> None:
+        """Waits for the calls on arrays on the GPU, and raises Error if one of them overflowed
+        FP16. Otherwise the next call on that stream raises it."""
+        self._runner.synchronize()
+
 
 class Context(_Callable):
     """Is called like its engine, but keeps one working memory whatever the stream. The caller sees
@@ -87,7 +92,8 @@ class Engine(_Callable):
         return Context(self._native, per_stream=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an engine file. On failure an earlier file at `path` stays as it was."""
+        """Writes an engine file, but not over the ONNX model. On failure an earlier file at `path`
+        stays as it was."""
         self._native.save(path)
 
     def to_bytes(self) -> bytes:
@@ -129,6 +135,15 @@ class Engine(_Callable):
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.to_bytes(), self._asked_device)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Engine":
+        """It stays on its GPU, which a pickle does not."""
+        return self.__copy__()
+
+    def __copy__(self) -> "Engine":
+        copy = Engine(self._native, self._asked_device)
+        copy.quantization = self.quantization
+        return copy
+
     def __repr__(self) -> str:
         def describe(ports: Sequence[TensorInfo]) -> str:
             return ", ".join(f"{port.name}: {port.dtype}{list(port.shape)}" for port in ports)
@@ -139,7 +154,8 @@ class Engine(_Callable):
 
 # Stored pickles depend on its name and arguments.
 def _unpickle(content: bytes, device: str | None) -> Engine:
-    return build(content, device=device)
+    # The receiver numbers its GPUs in its own way.
+    return build(content, device=device and device.partition(":")[0])
 
 
 def build(model: ModelSource, **options: Unpack[BuildOptions]) -> Engine:
@@ -147,7 +163,8 @@ def build(model: ModelSource, **options: Unpack[BuildOptions]) -> Engine:
     onnx.ModelProto, or the result of `quantize`. What is not given comes from the engine file, if
     the model is one.
 
-    device: "cpu", "cuda", "cuda:N" or a torch.device. By default the first GPU, else the CPU.
+    device: "cpu", "cuda", "cuda:N" or a torch.device. "cuda" is the current GPU, and the default.
+        On a machine without a GPU that is the CPU, unless the model is an engine built for a GPU.
     shapes: the shapes to tune for, by input name, or the shape of the only input.
     fp16, bf16: let float32 layers run in that type.
     tf32, tensor_cores: False forbids them.

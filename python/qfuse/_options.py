@@ -82,7 +82,7 @@ def _set_device(native: _core.Options, device: object) -> None:
     if str(device) == "cpu":
         native.use_cpu()
     elif match := re.fullmatch(r"cuda(?::(\d{1,4}))?", str(device)):
-        native.use_cuda(int(match[1] or 0))
+        native.use_cuda(int(match[1]) if match[1] else None)
     else:
         raise ValueError(f"device is {device!r}; expected 'cpu', 'cuda' or 'cuda:N'")
 

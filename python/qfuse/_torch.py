@@ -1,11 +1,8 @@
 """From a PyTorch module to an engine. PyTorch is imported on first use."""
 
-import contextlib
 import dataclasses
-import io
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack, cast
 
 from qfuse._data import CalibrationData, Images
 from qfuse._engine import Engine, build
@@ -17,8 +14,6 @@ if TYPE_CHECKING:
     import torch
 
 Example: TypeAlias = "torch.Tensor | Sequence[torch.Tensor]"
-
-_OPSET = 18
 
 
 class _Options(BuildOptions, QuantizeOptions, total=False):
@@ -38,29 +33,6 @@ def _image_size(example: "torch.Tensor") -> tuple[int, int] | None:
     return (example.shape[2], example.shape[3]) if example.ndim == 4 else None
 
 
-def _names(stem: str, count: int) -> list[str]:
-    return [stem] if count == 1 else [f"{stem}{number}" for number in range(count)]
-
-
-def _count_tensors(result: Any) -> int:
-    if isinstance(result, dict):
-        result = list(result.values())
-    if isinstance(result, tuple | list):
-        return sum(map(_count_tensors, result))
-    return result is not None
-
-
-@contextlib.contextmanager
-def _evaluating(module: "torch.nn.Module") -> Iterator[None]:
-    modes = [(part, part.training) for part in module.modules()]
-    module.eval()
-    try:
-        yield
-    finally:
-        for part, training in modes:
-            part.training = training
-
-
 def export_torch(
     module: "torch.nn.Module",
     example: Example,
@@ -71,36 +43,13 @@ def export_torch(
 
     Its inputs and outputs are "input" and "output", with a number from 0 if there are several.
     `dynamic` leaves open the batch size, or that and the extents after the channels, or nothing.
+    Those for which the module does something else than for the example stay fixed, with a warning.
     """
-    import torch
+    from qfuse._tracing import export
 
     if dynamic not in ("batch", "size", None):
         raise ValueError(f"dynamic is {dynamic!r}; expected 'batch', 'size' or None")
-    tensors = _tensors_of(example)
-    inputs = _names("input", len(tensors))
-    axes = {
-        name: {
-            axis: "batch" if axis == 0 else f"{name}_{axis}"
-            for axis in range(tensor.ndim)
-            if (axis == 0 and dynamic) or (axis >= 2 and dynamic == "size")
-        }
-        for name, tensor in zip(inputs, tensors, strict=True)
-    }
-    file: Any = io.BytesIO()
-    with _evaluating(module), torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        # The tracing exporter is many times faster than the newer one, and needs no onnxscript.
-        torch.onnx.export(
-            module,
-            tensors,
-            file,
-            input_names=inputs,
-            output_names=_names("output", _count_tensors(module(*tensors))),
-            dynamic_axes=axes,
-            opset_version=_OPSET,
-            dynamo=False,
-        )
-    return file.getvalue()
+    return export(module, _tensors_of(example), dynamic)
 
 
 def from_torch(
@@ -117,6 +66,8 @@ def from_torch(
     the report as `quantization`. The options are those of `quantize` and of `build`. If the example
     is on a GPU, that is the default device.
     """
+    from qfuse._tracing import port_names
+
     names = QuantizeOptions.__annotations__
     how = cast(QuantizeOptions, {k: v for k, v in given.items() if k in names and v is not None})
     options = cast(BuildOptions, {k: v for k, v in given.items() if k not in names})
@@ -145,6 +96,6 @@ def from_torch(
     if options.get("shapes") is None:
         # The exporter leaves out the inputs that the module does not use.
         used = read_model(model).input_names()
-        inputs = _names("input", len(tensors))
+        inputs = port_names("input", len(tensors))
         options["shapes"] = {n: t.shape for n, t in zip(inputs, tensors, strict=True) if n in used}
     return build(model, **options)

@@ -46,25 +46,17 @@ std::vector<TensorInfo> at_batch(std::vector<TensorInfo> ports, const plan::Plan
 
 }  // namespace
 
-ExecutionContext::State::State(const Engine::State& engine) : sizes(engine.sizes) {
-  bound = workspace_for(engine.built);
+ExecutionContext::State::State(const Engine::State& engine)
+    : sizes(engine.sizes), bound(engine.built) {
   bindings = {std::vector<const void*>(plan().inputs.size()),
               std::vector<void*>(plan().outputs.size()), plan().batch};
-  bound->executor_for(bindings.batch);
+  workspace.executor_for(bound, bindings.batch);
 }
 
-std::shared_ptr<engine::Workspace> ExecutionContext::State::workspace_for(
-    const std::shared_ptr<const engine::Built>& built) {
-  const auto found = std::ranges::find(workspaces, built, &engine::Workspace::built);
-  if (found != workspaces.end()) {
-    std::rotate(workspaces.begin(), found, found + 1);
-  } else {
-    if (workspaces.size() > sizes->capacity()) workspaces.pop_back();
-    workspaces.insert(workspaces.begin(), bound && bound->built() == built
-                                              ? bound
-                                              : std::make_shared<engine::Workspace>(built));
-  }
-  return workspaces.front();
+void ExecutionContext::State::drop_old_sizes(const engine::Built& next) {
+  workspace.keep_only([&](const engine::Built& built) {
+    return &built == &next || &built == bound.get() || sizes->keeps(built);
+  });
 }
 
 ExecutionContext::ExecutionContext(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -88,28 +80,27 @@ void ExecutionContext::set_batch(std::int64_t batch) {
         "  help: export the model with a symbolic first dimension",
         batch, plan.batch);
   require_batch(batch);
-  state_->bound->executor_for(batch);
+  state_->workspace.executor_for(state_->bound, batch);
   state_->bindings.batch = batch;
 }
 
 void ExecutionContext::set_shapes(const NamedShapes& shapes) {
   if (shapes.empty()) return;
-  const auto built = state_->sizes->serving(state_->bound->built(), shapes);
+  const auto built = state_->sizes->serving(state_->bound, shapes);
   const std::int64_t batch = *engine::fitting_batch(built->plan(), shapes);
   if (built->plan().batch_is_dynamic) require_batch(batch);
-  const auto workspace = state_->workspace_for(built);
-  workspace->executor_for(batch);
-  state_->bound = workspace;
+  state_->drop_old_sizes(*built);
+  state_->workspace.executor_for(built, batch);
+  state_->bound = built;
   state_->bindings.batch = batch;
 }
 
 std::vector<TensorInfo> ExecutionContext::inputs() const {
-  return at_batch(state_->bound->built()->interface.inputs, state_->plan(), state_->bindings.batch);
+  return at_batch(state_->bound->interface.inputs, state_->plan(), state_->bindings.batch);
 }
 
 std::vector<TensorInfo> ExecutionContext::outputs() const {
-  return at_batch(state_->bound->built()->interface.outputs, state_->plan(),
-                  state_->bindings.batch);
+  return at_batch(state_->bound->interface.outputs, state_->plan(), state_->bindings.batch);
 }
 
 void ExecutionContext::enqueue(void* stream) {
@@ -117,15 +108,21 @@ void ExecutionContext::enqueue(void* stream) {
   const plan::Bindings& bindings = state_->bindings;
   require_bound(plan.inputs, bindings.inputs, "input");
   require_bound(plan.outputs, bindings.outputs, "output");
-  state_->bound->executor_for(bindings.batch).enqueue(bindings, stream);
+  engine::Workspace& workspace = state_->workspace;
+  workspace.check_faults("an earlier run failed: ");
+  workspace.executor_for(state_->bound, bindings.batch).enqueue(bindings, stream);
+  if (state_->bound->device == Device::cpu()) workspace.check_faults();
+}
+
+void ExecutionContext::synchronize() {
+  state_->workspace.wait();
+  state_->workspace.check_faults();
 }
 
 NamedTensors ExecutionContext::run(const NamedTensors& inputs) {
-  const auto workspace =
-      state_->workspace_for(state_->sizes->running(state_->bound->built(), inputs));
-  const plan::Bindings& bindings = workspace->staging().upload(inputs);
-  workspace->executor_for(bindings.batch).enqueue(bindings, nullptr);
-  return workspace->staging().download();
+  const auto built = state_->sizes->running(state_->bound, inputs);
+  state_->drop_old_sizes(*built);
+  return state_->workspace.run(built, inputs);
 }
 
 }  // namespace qfuse

@@ -1,5 +1,6 @@
 #include "qfuse/engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "api/state.h"
@@ -29,12 +30,15 @@ Engine Engine::load(const std::filesystem::path& path, const Options& options) {
   return build(Model::load(path), options);
 }
 
-void Engine::save(const std::filesystem::path& path) const { replace_file(path, to_bytes()); }
+void Engine::save(const std::filesystem::path& path) const {
+  write_file(path, to_bytes(), state_->sizes->input_files());
+}
 
 std::string Engine::to_bytes() const { return state_->sizes->encode(*state_->built); }
 
 Model Engine::model() const {
-  return Model(std::make_shared<Model::State>(Model::State{{.graph = state_->sizes->imported()}}));
+  return Model(std::make_shared<Model::State>(Model::State{
+      {.graph = state_->sizes->imported(), .input_files = state_->sizes->input_files()}}));
 }
 
 std::vector<TensorInfo> Engine::inputs() const { return state_->built->interface.inputs; }
@@ -48,6 +52,10 @@ Engine Engine::specialized(const NamedShapes& shapes) const {
   const auto built = state_->sizes->serving(state_->built, shapes);
   if (built == state_->built) return *this;
   return Engine(std::make_shared<State>(State{state_->sizes, built, stopwatch.seconds()}));
+}
+
+bool Engine::checks_operands() const {
+  return std::ranges::any_of(state_->built->plan().layers, plan::checks_operands);
 }
 
 Device Engine::device() const { return state_->built->device; }

@@ -46,7 +46,8 @@ std::vector<PortInfo> Model::outputs() const {
 bool Model::is_engine_file() const { return state_->source.is_engine_file; }
 
 bool Model::is_quantized() const {
-  return !state_->source.graph.find_all<graph::Quantize, graph::Dequantize>().empty();
+  return !state_->source.graph.find_all<graph::Quantize, graph::Dequantize, graph::IntegerProduct>()
+              .empty();
 }
 
 std::vector<std::string> Model::node_names() const {
@@ -57,6 +58,8 @@ std::vector<std::string> Model::node_names() const {
   names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;
 }
+
+std::vector<std::filesystem::path> Model::input_files() const { return state_->source.input_files; }
 
 std::vector<std::filesystem::path> Model::data_files() const {
   return {state_->source.data_files.begin(), state_->source.data_files.end()};

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <charconv>
 #include <cstring>
-#include <fstream>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -150,14 +150,11 @@ Tensor parse_elements(const NpyHeader& header, std::string_view elements) {
   return tensor;
 }
 
-/// Fewer bytes where the file ends.
 std::string read_part(const std::filesystem::path& path, std::size_t offset, std::size_t count) {
-  std::ifstream file(path, std::ios::binary);
+  const auto close = [](std::FILE* file) { std::fclose(file); };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"));
   if (!file) fail("{}", std::strerror(errno));
-  std::string bytes(count, 0);
-  file.seekg(static_cast<std::streamoff>(offset)).read(bytes.data(), std::ssize(bytes));
-  bytes.resize(file.gcount());
-  return bytes;
+  return read_at(file.get(), offset, count);
 }
 
 std::size_t size_of_file(const std::filesystem::path& path) {
@@ -178,6 +175,13 @@ auto naming(const std::filesystem::path& path, const auto& read) {
 }
 
 }  // namespace
+
+std::string read_at(std::FILE* file, std::size_t offset, std::size_t count) {
+  std::string bytes(count, 0);
+  const bool is_there = fseeko(file, static_cast<off_t>(offset), SEEK_SET) == 0;
+  bytes.resize(is_there ? std::fread(bytes.data(), 1, count, file) : 0);
+  return bytes;
+}
 
 Tensor read_npy(const std::filesystem::path& path) {
   const std::string file = read_file(path);
@@ -219,13 +223,16 @@ Tensor NpyFile::read_rows(std::int64_t first, std::int64_t count) const {
 
     const std::size_t width = size_of(part.type);
     const std::size_t stride = rows * width;
-    const std::size_t piece_bytes = round_up(1 << 20, static_cast<std::int64_t>(stride));
+    // Reading through the gaps between the runs pays only while those are short.
+    constexpr std::size_t kLongestGap = 16 << 10;
+    const std::size_t run = count * width;
+    const std::size_t runs_in_piece = stride - run > kLongestGap ? 1 : (1 << 20) / stride + 1;
     std::string elements;
-    for (std::size_t start = 0; start < bytes_of(header_); start += piece_bytes) {
-      const std::string piece =
-          read_(offset_ + start, std::min(piece_bytes, bytes_of(header_) - start));
-      for (std::size_t at = first * width; at < piece.size(); at += stride)
-        elements.append(piece, at, count * width);
+    for (std::size_t start = first * width; start < bytes_of(header_);
+         start += runs_in_piece * stride) {
+      const std::size_t wanted = (runs_in_piece - 1) * stride + run;
+      const std::string piece = read_(offset_ + start, std::min(wanted, bytes_of(header_) - start));
+      for (std::size_t at = 0; at < piece.size(); at += stride) elements.append(piece, at, run);
     }
     return parse_elements(part, elements);
   });
@@ -248,7 +255,7 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   file += {1, 0, static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)};
   file += header;
   file.append(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
-  replace_file(path, file);
+  write_file(path, file);
 }
 
 }  // namespace qfuse

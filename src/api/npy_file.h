@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -24,6 +25,12 @@ struct NpyHeader {
   bool big_endian = false;
 };
 
+/// The rows of an array in Fortran order are best read in runs of this size.
+constexpr std::int64_t kMostBytesInOnePass = 64 << 20;
+
+/// Fewer bytes where the file ends.
+std::string read_at(std::FILE* file, std::size_t offset, std::size_t count);
+
 /// A .npy file that need not fit in memory. Errors name it.
 class NpyFile {
  public:
@@ -39,7 +46,7 @@ class NpyFile {
 
   Tensor read() const;
 
-  /// Some indices of the first axis. In Fortran order, that takes a pass over the whole file.
+  /// Some indices of the first axis. In Fortran order, that takes a read for each element of a row.
   Tensor read_rows(std::int64_t first, std::int64_t count) const;
 
  private:

@@ -26,15 +26,14 @@ struct Engine::State {
 struct ExecutionContext::State {
   explicit State(const Engine::State& engine);
 
-  /// Makes one if need be, in the place of the one that was used longest ago.
-  std::shared_ptr<engine::Workspace> workspace_for(
-      const std::shared_ptr<const engine::Built>& built);
+  /// Lets go of the sizes that the engine no longer keeps, but for the bound one and `next`.
+  void drop_old_sizes(const engine::Built& next);
 
-  const plan::Plan& plan() const { return bound->built()->plan(); }
+  const plan::Plan& plan() const { return bound->plan(); }
 
   std::shared_ptr<engine::Specializations> sizes;
-  std::vector<std::shared_ptr<engine::Workspace>> workspaces;  ///< The latest first.
-  std::shared_ptr<engine::Workspace> bound;                    ///< The one for enqueue().
+  std::shared_ptr<const engine::Built> bound;  ///< The one for enqueue().
+  engine::Workspace workspace;
   plan::Bindings bindings;
 };
 

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -26,6 +27,14 @@ struct CodeRange {
 };
 constexpr CodeRange code_range(DType type) {
   return type == DType::u8 ? CodeRange{0, 255} : CodeRange{-128, 127};
+}
+
+/// The least magnitude that FP16 rounds to infinity.
+constexpr float kHalfOverflow = 65520;
+
+constexpr bool overflows_half(float value) {
+  const float magnitude = value < 0 ? -value : value;
+  return magnitude >= kHalfOverflow && magnitude < std::numeric_limits<float>::infinity();
 }
 
 float half_to_float(std::uint16_t bits);

@@ -1,4 +1,5 @@
-// Layers that address their inputs element by element: plan::Gather and plan::Integers.
+// Layers that address their inputs element by element: plan::Gather, plan::Integers, and a
+// plan::Resampling of long integers.
 
 #include <algorithm>
 #include <array>
@@ -9,28 +10,11 @@
 #include "core/elements.h"
 #include "core/math.h"
 #include "cpu/epilogue.h"
+#include "cpu/integers.h"
 #include "cpu/routine.h"
 
 namespace qfuse::cpu {
 namespace {
-
-std::int64_t read_integer(const void* data, DType type, std::int64_t index) {
-  switch (type) {
-    case DType::i64: return static_cast<const std::int64_t*>(data)[index];
-    case DType::i32: return static_cast<const std::int32_t*>(data)[index];
-    case DType::i8: return static_cast<const std::int8_t*>(data)[index];
-    default: return static_cast<const std::uint8_t*>(data)[index];
-  }
-}
-
-void write_integer(void* data, DType type, std::int64_t index, std::int64_t value) {
-  if (type == DType::i64)
-    static_cast<std::int64_t*>(data)[index] = value;
-  else if (type == DType::i32)
-    static_cast<std::int32_t*>(data)[index] = static_cast<std::int32_t>(value);
-  else
-    static_cast<std::uint8_t*>(data)[index] = static_cast<std::uint8_t>(value);
-}
 
 template <class Integer>
 std::int64_t saturated(float x) {
@@ -79,20 +63,13 @@ std::int64_t compute(plan::Integers::Function function, std::int64_t a, std::int
   return 0;
 }
 
-std::int64_t index_in(const plan::View& view, const plan::Axes& at) {
-  return view.index(at.batch, at.channels, at.spatial);
-}
-
-std::int64_t read_integer(const Frame& frame, const plan::View& view, const plan::Axes& at) {
-  return read_integer(frame.buffers[view.buffer], view.type, index_in(view, at));
-}
-
 class Elements final : public Routine {
  public:
   Elements(const plan::Layer& layer, const Kernels& kernels)
       : layer_(layer), epilogue_(layer, kernels) {}
 
   std::string_view family() const override {
+    if (std::holds_alternative<plan::Resampling>(layer_.operation)) return "resampling";
     return std::holds_alternative<plan::Gather>(layer_.operation) ? "gather" : "integers";
   }
 
@@ -108,6 +85,8 @@ class Elements final : public Routine {
                       std::min(kTileChannels, extent.channels - corner.channel)};
       if (const auto* gather = std::get_if<plan::Gather>(&layer_.operation))
         run_tile(*gather, frame, corner, tile);
+      else if (const auto* tables = std::get_if<plan::Resampling>(&layer_.operation))
+        run_tile(*tables, frame, corner, tile);
       else
         run_tile(std::get<plan::Integers>(layer_.operation), frame, corner, tile);
     });
@@ -122,11 +101,6 @@ class Elements final : public Routine {
         use(plan::Axes{pixel.sample, corner.channel + i, pixel.at}, row * kTileChannels + i);
   }
 
-  void write_outputs(const Frame& frame, const plan::Axes& at, std::int64_t value) const {
-    for (const plan::View& output : layer_.outputs)
-      write_integer(frame.buffers[output.buffer], output.type, index_in(output, at), value);
-  }
-
   void run_tile(const plan::Integers& integers, const Frame& frame, Corner corner,
                 Tile tile) const {
     for_each_element(corner, tile, [&](const plan::Axes& at, std::int64_t) {
@@ -134,7 +108,25 @@ class Elements final : public Routine {
       for (std::size_t i = 0; i < layer_.operands.size(); ++i)
         others[i] = read_integer(frame, layer_.operands[i], at);
       const std::int64_t first = read_integer(frame, layer_.input, at);
-      write_outputs(frame, at, compute(integers.function, first, others[0], others[1]));
+      if (integers.divides() && others[0] == 0) *frame.fault = plan::Fault::zero_divisor;
+      write_outputs(frame, layer_, at, compute(integers.function, first, others[0], others[1]));
+    });
+  }
+
+  void run_tile(const plan::Resampling& tables, const Frame& frame, Corner corner,
+                Tile tile) const {
+    const plan::View& input = layer_.input;
+    for_each_element(corner, tile, [&](const plan::Axes& at, std::int64_t) {
+      std::int64_t index = input.offset + at.batch * input.stride.batch;
+      for (plan::Axis axis = 1; axis < plan::kAxisCount; ++axis) {
+        const std::vector<plan::Resampling::Tap>& table = tables.axes[axis - 1].table;
+        const std::int64_t place = along(at, axis);
+        if (!table.empty() && table[place].weight == 0)
+          return write_outputs(frame, layer_, at, tables.integer_fill);
+        index += table.empty() ? place * along(input.stride, axis) : table[place].offset;
+      }
+      write_outputs(frame, layer_, at,
+                    read_integer(frame.buffers[input.buffer], input.type, index));
     });
   }
 
@@ -147,13 +139,15 @@ class Elements final : public Routine {
       for (plan::Axis axis = 1; axis < plan::kAxisCount; ++axis) {
         const std::int64_t extent = along(input.extent, axis);
         std::int64_t& coordinate = along(from, axis);
-        if (axis == gather.indexed_axis)
+        if (axis == gather.indexed_axis) {
           coordinate = read_integer(frame, layer_.operands.front(), at);
+          if (coordinate < -extent || coordinate >= extent) *frame.fault = plan::Fault::index;
+        }
         if (coordinate < 0 || coordinate >= extent)
           coordinate = (coordinate % extent + extent) % extent;
       }
       if (keeps_bits)
-        write_outputs(frame, at, read_integer(frame, input, from));
+        write_outputs(frame, layer_, at, read_integer(frame, input, from));
       else
         source[in_tile] = static_cast<float>(
             read_element(frame.buffers[input.buffer], input.type, index_in(input, from)));

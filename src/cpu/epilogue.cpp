@@ -67,6 +67,14 @@ void select(Tile tile, const float* condition, const float* x, const float* y, f
   map(tile, out, [&](std::int64_t i) { return condition[i] != 0 ? x[i] : y[i]; });
 }
 
+bool any_overflows_half(Tile tile, const float* x) {
+  int count = 0;
+  for (std::int64_t row = 0; row < tile.rows; ++row, x += kTileChannels)
+#pragma omp simd reduction(+ : count)
+    for (std::int64_t i = 0; i < tile.channels; ++i) count += overflows_half(x[i]) ? 1 : 0;
+  return count > 0;
+}
+
 }  // namespace
 
 TileAddress tile_address(const plan::View& view, const Frame& frame, Corner corner,
@@ -105,6 +113,11 @@ TileEpilogue::TileEpilogue(const plan::Layer& layer, const Kernels& kernels)
       expand(affine->bias);
     }
   }
+  // The store rounds too, and can then tell an overflow from an infinity.
+  for (std::size_t i = 0; i < epilogue_.results.size(); ++i)
+    if (const auto* round = std::get_if<plan::Round>(&epilogue_.steps[epilogue_.results[i]]);
+        round && round->type == DType::f16 && plan::checks_overflow(outputs_[i]))
+      epilogue_.results[i] = round->x;
   assign_tiles();
 }
 
@@ -174,9 +187,12 @@ void TileEpilogue::run(const Frame& frame, Corner corner, Tile tile) const {
         }};
     std::visit(run_step, epilogue_.steps[index]);
   }
-  for (std::size_t output = 0; output < outputs_.size(); ++output)
-    kernels.store(tile, at(epilogue_.results[output]),
-                  tile_address(outputs_[output], frame, corner, tile.rows));
+  for (std::size_t output = 0; output < outputs_.size(); ++output) {
+    const float* result = at(epilogue_.results[output]);
+    if (plan::checks_overflow(outputs_[output]) && any_overflows_half(tile, result))
+      *frame.fault = plan::Fault::overflow;
+    kernels.store(tile, result, tile_address(outputs_[output], frame, corner, tile.rows));
+  }
 }
 
 }  // namespace qfuse::cpu

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/math.h"
 #include "core/overloaded.h"
+#include "core/threads.h"
 #include "cpu/routine.h"
 #include "plan/branches.h"
 #include "plan/memory.h"
@@ -21,6 +22,8 @@ using RoutinePointer = std::unique_ptr<const Routine>;
 
 RoutinePointer make_routine(const plan::Layer& layer, const Kernels& kernels) {
   ensure(refusal(layer).empty(), "the plan holds a layer that the CPU back end refused");
+  const bool is_long = plan::is_long_integer(layer.input.type);
+  const auto rows = is_long ? make_integer_rows : make_rows;
   return std::visit(
       Overloaded{[&](const plan::Convolution& conv) {
                    return runs_as_depthwise(conv) ? make_depthwise(layer, conv, kernels)
@@ -28,12 +31,14 @@ RoutinePointer make_routine(const plan::Layer& layer, const Kernels& kernels) {
                  },
                  [&](const plan::Pooling& pool) { return make_pooling(layer, pool, kernels); },
                  [&](const plan::Pointwise&) { return make_pointwise(layer, kernels); },
-                 [&](const plan::Reduction&) { return make_rows(layer, kernels); },
-                 [&](const plan::Ranking&) { return make_rows(layer, kernels); },
+                 [&](const plan::Reduction&) { return rows(layer, kernels); },
+                 [&](const plan::Ranking&) { return rows(layer, kernels); },
                  [&](const plan::Gather&) { return make_elements(layer, kernels); },
                  [&](const plan::MatrixProduct&) { return make_matrix_product(layer, kernels); },
                  [&](const plan::Integers&) { return make_elements(layer, kernels); },
-                 [&](const plan::Resampling&) { return make_resampling(layer, kernels); },
+                 [&](const plan::Resampling&) {
+                   return is_long ? make_elements(layer, kernels) : make_resampling(layer, kernels);
+                 },
                  [](const auto&) -> RoutinePointer { bug("the CPU refuses this operation"); }},
       layer.operation);
 }
@@ -44,6 +49,7 @@ class Program final : public plan::Program, public std::enable_shared_from_this<
       : plan_(std::move(plan)), instructions_(instructions), threads_(threads) {
     for (const plan::Layer& layer : plan_.layers) {
       for (const plan::Layer& branch : plan::branches_of(layer)) {
+        poll_interrupt();
         routines_.push_back(make_routine(branch, *instructions.kernels));
         scratch_bytes_ = std::max(scratch_bytes_, routines_.back()->scratch_bytes());
       }
@@ -60,7 +66,8 @@ class Program final : public plan::Program, public std::enable_shared_from_this<
 
   plan::KernelArchive archive() const override { return {}; }
 
-  std::unique_ptr<plan::Executor> make_executor(std::int64_t largest_batch) const override;
+  std::unique_ptr<plan::Executor> make_executor(std::int64_t largest_batch,
+                                                plan::Memory arena) const override;
 
   std::int64_t scratch_bytes() const { return threads_ * scratch_bytes_; }
 
@@ -68,16 +75,23 @@ class Program final : public plan::Program, public std::enable_shared_from_this<
 
   /// Runs the layers from `first` up to `end`, with one team of threads.
   void run(std::size_t first, std::size_t end, std::span<std::byte* const> buffers,
-           std::int64_t batch, std::span<SharedWork> work, std::byte* scratch) const {
-    for (std::size_t i = first_routines_[first]; i < first_routines_[end]; ++i) work[i].reset();
-#pragma omp parallel num_threads(threads_)
+           std::int64_t batch, std::span<SharedWork> work, std::byte* scratch,
+           std::span<std::atomic<plan::Fault>> faults) const {
+    TeamInterrupt interrupt;
+    for (std::size_t i = first_routines_[first]; i < first_routines_[end]; ++i)
+      work[i].reset(interrupt);
+#pragma omp parallel num_threads(threads_) if (has_thread_team())
     for (std::size_t layer = first; layer < end; ++layer)
       for (std::size_t i = first_routines_[layer]; i < first_routines_[layer + 1]; ++i)
         routines_[i]->run({.buffers = buffers,
                            .samples = plan_.samples(plan_.layers[layer], batch),
                            .threads = omp_get_num_threads(),
                            .work = &work[i],
-                           .scratch = scratch + omp_get_thread_num() * scratch_bytes_});
+                           .scratch = scratch + omp_get_thread_num() * scratch_bytes_,
+                           .fault = &faults[layer]});
+    if (!interrupt.has_stopped()) return;
+    std::ranges::fill(faults, plan::Fault::none);  // Skipped work left any numbers.
+    interrupt.rethrow();
   }
 
  private:
@@ -94,15 +108,16 @@ std::byte* as_buffer(const void* data) { return static_cast<std::byte*>(const_ca
 
 class Executor final : public plan::Executor {
  public:
-  Executor(std::shared_ptr<const Program> program, std::int64_t largest_batch)
+  Executor(std::shared_ptr<const Program> program, std::int64_t largest_batch, plan::Memory arena)
       : program_(std::move(program)),
         largest_batch_(largest_batch),
         scratch_(allocate_aligned(program_->scratch_bytes())),
         buffers_(program_->plan().buffers.size()),
-        work_(program_->routine_count()) {
+        work_(program_->routine_count()),
+        faults_(program_->plan().layers.size()) {
     const plan::Plan& plan = program_->plan();
     const plan::MemoryPlan memory = plan::plan_memory(plan, largest_batch);
-    arena_ = allocate_aligned(memory.arena_bytes);
+    arena_ = arena ? std::move(arena) : allocate_aligned(memory.arena_bytes);
     for (std::size_t id = 0; id < buffers_.size(); ++id) {
       const plan::Buffer& buffer = plan.buffers[id];
       if (buffer.role == plan::Buffer::Role::arena)
@@ -120,6 +135,15 @@ class Executor final : public plan::Executor {
     run(layer, layer + 1, bindings);
   }
 
+  std::optional<plan::LayerFault> take_fault() override {
+    const auto first =
+        std::ranges::find_if(faults_, [](const auto& one) { return one != plan::Fault::none; });
+    if (first == faults_.end()) return std::nullopt;
+    const plan::LayerFault found{static_cast<std::size_t>(first - faults_.begin()), *first};
+    std::ranges::fill(faults_, plan::Fault::none);
+    return found;
+  }
+
   void* address(plan::BufferId buffer) const override { return buffers_[buffer]; }
 
  private:
@@ -134,19 +158,21 @@ class Executor final : public plan::Executor {
       buffers_[plan.inputs[port].buffer] = as_buffer(bindings.inputs[port]);
     for (std::size_t port = 0; port < plan.outputs.size(); ++port)
       buffers_[plan.outputs[port].buffer] = as_buffer(bindings.outputs[port]);
-    program_->run(first, end, buffers_, bindings.batch, work_, as_buffer(scratch_.get()));
+    program_->run(first, end, buffers_, bindings.batch, work_, as_buffer(scratch_.get()), faults_);
   }
 
   std::shared_ptr<const Program> program_;
   std::int64_t largest_batch_;
   plan::Memory arena_;
   plan::Memory scratch_;
-  std::vector<std::byte*> buffers_;  ///< By BufferId.
-  std::vector<SharedWork> work_;     ///< By routine.
+  std::vector<std::byte*> buffers_;               ///< By BufferId.
+  std::vector<SharedWork> work_;                  ///< By routine.
+  std::vector<std::atomic<plan::Fault>> faults_;  ///< By layer.
 };
 
-std::unique_ptr<plan::Executor> Program::make_executor(std::int64_t largest_batch) const {
-  return std::make_unique<Executor>(shared_from_this(), largest_batch);
+std::unique_ptr<plan::Executor> Program::make_executor(std::int64_t largest_batch,
+                                                       plan::Memory arena) const {
+  return std::make_unique<Executor>(shared_from_this(), largest_batch, std::move(arena));
 }
 
 }  // namespace

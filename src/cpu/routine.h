@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -8,6 +9,7 @@
 
 #include "cpu/kernels/kernels.h"
 #include "cpu/shared_work.h"
+#include "plan/faults.h"
 #include "plan/layer.h"
 
 namespace qfuse::cpu {
@@ -18,7 +20,8 @@ struct Frame {
   std::int64_t samples;
   std::int64_t threads;
   SharedWork* work;
-  std::byte* scratch;  ///< This thread's own, aligned to 64 bytes.
+  std::byte* scratch;               ///< This thread's own, aligned to 64 bytes.
+  std::atomic<plan::Fault>* fault;  ///< Where the layer reports one.
 };
 
 /// A layer made ready to run. It refers to the layer and to the kernels.
@@ -56,7 +59,10 @@ std::unique_ptr<const Routine> make_rows(const plan::Layer& layer, const Kernels
 std::unique_ptr<const Routine> make_matrix_product(const plan::Layer& layer,
                                                    const Kernels& kernels);
 
-/// A Gather or Integers.
+/// A Reduction or a Ranking of long integers.
+std::unique_ptr<const Routine> make_integer_rows(const plan::Layer& layer, const Kernels& kernels);
+
+/// A Gather, Integers, or a Resampling of long integers.
 std::unique_ptr<const Routine> make_elements(const plan::Layer& layer, const Kernels& kernels);
 
 }  // namespace qfuse::cpu

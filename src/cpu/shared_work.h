@@ -5,6 +5,8 @@
 #include <chrono>
 #include <cstdint>
 
+#include "core/interrupt.h"
+
 namespace qfuse::cpu {
 
 /// Shares one layer's units of work among threads. An OpenMP loop would wait for every thread, and
@@ -12,7 +14,8 @@ namespace qfuse::cpu {
 class alignas(64) SharedWork {
  public:
   /// Before the threads start.
-  void reset() {
+  void reset(TeamInterrupt& interrupt) {
+    interrupt_ = &interrupt;
     taken_ = 0;
     done_ = 0;
     finished_ = 0;
@@ -25,7 +28,9 @@ class alignas(64) SharedWork {
     for (std::int64_t first = taken_; first < units; first = taken_) {
       const std::int64_t count = std::max<std::int64_t>((units - first) / (2 * threads), 1);
       if (!taken_.compare_exchange_weak(first, first + count)) continue;
-      for (std::int64_t unit = first; unit < first + count; ++unit) work(unit);
+      for (std::int64_t unit = first; unit < first + count; ++unit)
+        if (!(unit % kUnitsPerPoll == 0 ? interrupt_->poll() : interrupt_->has_stopped()))
+          work(unit);
       mine += count;
     }
     if (mine > 0 && (done_ += mine) == units) {
@@ -41,6 +46,9 @@ class alignas(64) SharedWork {
   /// Longer than most units take, and than waking a thread does.
   static constexpr std::chrono::microseconds kSpin{200};
 
+  static constexpr std::int64_t kUnitsPerPoll = 8;
+
+  TeamInterrupt* interrupt_ = nullptr;
   std::atomic<std::int64_t> taken_ = 0;
   std::atomic<std::int64_t> done_ = 0;
   std::atomic<int> finished_ = 0;

@@ -49,13 +49,17 @@ class CudaBackend final : public plan::Backend {
   std::shared_ptr<const plan::Program> compile(plan::Plan plan) override {
     std::vector<Choice> choices = choose({&plan.layers, 1});
     for (const Choice& choice : choices)
-      ensure(choice.tactic != nullptr, "a refused layer was planned: " + choice.note);
+      if (!choice.tactic)
+        fail("layer '{}' cannot run on {}: {}", plan.layers[&choice - choices.data()].name,
+             device_name(), choice.note);
     plan::KernelArchive records = prices_;
     if (device_) records.merge(rehearse(toolchain_, *device_, plan, choices));
     return make_program(toolchain_, std::move(plan), std::move(choices), std::move(records));
   }
 
   plan::Memory allocate(std::int64_t bytes) const override { return device().allocate(bytes); }
+
+  plan::Stream stream() const override { return device().stream(); }
 
   void upload(void* destination, std::span<const std::byte> source) const override {
     device().upload(destination, source);
@@ -98,6 +102,16 @@ std::optional<std::string> why_unavailable(int device) {
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();
+  }
+}
+
+bool has_gpu() { return has_nvidia_gpu(); }
+
+int current_device() {
+  try {
+    return Device::current_ordinal();
+  } catch (const Error&) {
+    return 0;  // Opening it says why.
   }
 }
 

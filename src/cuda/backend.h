@@ -37,6 +37,12 @@ struct Options {
 /// Why CUDA device `device` cannot be used, or nothing if it can.
 std::optional<std::string> why_unavailable(int device);
 
+/// See has_nvidia_gpu() in driver.h, which needs CUDA's headers.
+bool has_gpu();
+
+/// See Device::current_ordinal(). 0 without a usable driver.
+int current_device();
+
 /// Throws Error if the target is unknown, or if there is none and the device is unavailable.
 std::shared_ptr<plan::Backend> make_backend(Options options);
 

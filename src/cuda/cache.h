@@ -14,6 +14,7 @@ namespace qfuse::cuda {
 
 /// Cubins and timings by key: in memory, and as one file each in a folder. Safe for several
 /// threads, and for several processes on one folder. A damaged file counts as missing.
+/// Beyond $QFUSE_CACHE_MEGABYTES, the files that were used longest ago are deleted.
 class Cache {
  public:
   using Warn = std::function<void(std::string_view)>;
@@ -32,6 +33,8 @@ class Cache {
 
  private:
   std::filesystem::path folder_;
+  std::uintmax_t limit_bytes_;
+  std::uintmax_t room_bytes_ = 0;  ///< What may be written before the folder is measured again.
   std::mutex mutex_;
   plan::KernelArchive entries_;
   Warn warn_;

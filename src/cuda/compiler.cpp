@@ -1,9 +1,13 @@
 #include "cuda/compiler.h"
 
+#include <omp.h>
+
+#include <algorithm>
 #include <atomic>
-#include <exception>
+#include <future>
 #include <map>
 
+#include "core/interrupt.h"
 #include "cuda/nvrtc.h"
 
 namespace qfuse::cuda {
@@ -19,37 +23,44 @@ std::map<std::string, std::string> compile_missing(std::span<const std::string> 
   std::map<std::string, std::size_t> first_with_key;
   std::vector<std::size_t> missing;
   for (std::size_t i = 0; i < sources.size(); ++i) {
+    poll_interrupt();
     keys.push_back(cubin_key(sources[i], target));
     if (first_with_key.emplace(keys[i], i).second && !cache.find(keys[i])) missing.push_back(i);
   }
 
+  // The calling thread only watches, so that an interrupt need not wait for a long kernel.
   const int total = static_cast<int>(missing.size());
-  int done = 0;
-  std::atomic<bool> failed = false;
-  std::exception_ptr failure;
-  std::map<std::string, std::string> messages;
-#pragma omp parallel for schedule(dynamic) if (total > 1)
-  for (int i = 0; i < total; ++i) {
-    if (failed) continue;
-    std::exception_ptr mine;
-    try {
-      cache.store(keys[missing[i]], compile_cubin(sources[missing[i]], target));
-    } catch (const CompileError& error) {
-#pragma omp critical(qfuse_compile_progress)
-      messages[keys[missing[i]]] = error.what();
-    } catch (...) {
-      mine = std::current_exception();
+  std::atomic<int> taken = 0;
+  std::atomic<int> done = 0;
+  std::atomic<bool> cancelled = false;
+  std::vector<std::string> logs(total);
+  const auto work = [&] {
+    for (int i = taken++; i < total && !cancelled; i = taken++, ++done) try {
+        cache.store(keys[missing[i]], compile_cubin(sources[missing[i]], target, &cancelled));
+      } catch (const CompileError& error) {
+        logs[i] = error.what();
+      }
+  };
+  std::vector<std::future<void>> workers;
+  try {
+    for (int i = 0; i < std::min(total, omp_get_max_threads()); ++i)
+      workers.push_back(std::async(std::launch::async, work));
+    int told = 0;
+    for (std::future<void>& worker : workers) {
+      for (bool is_ready = false; !is_ready; poll_interrupt()) {
+        is_ready = worker.wait_for(std::chrono::milliseconds(20)) == std::future_status::ready;
+        while (progress && told < done) progress("compiling kernels", ++told, total);
+      }
+      worker.get();
     }
-#pragma omp critical(qfuse_compile_progress)
-    try {
-      if (mine) std::rethrow_exception(mine);
-      if (progress) progress("compiling kernels", ++done, total);
-    } catch (...) {
-      failure = std::current_exception();
-      failed = true;
-    }
+  } catch (...) {
+    cancelled = true;
+    throw;
   }
-  if (failure) std::rethrow_exception(failure);
+
+  std::map<std::string, std::string> messages;
+  for (int i = 0; i < total; ++i)
+    if (!logs[i].empty()) messages[keys[missing[i]]] = logs[i];
   return messages;
 }
 

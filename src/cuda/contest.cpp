@@ -37,9 +37,13 @@ LoadedLayer Contest::load(const Device& device, const std::shared_ptr<const Tact
 }
 
 bool Contest::admits(const Device& device, const std::shared_ptr<const Tactic>& tactic) const {
-  const auto fault = referee_.find_fault(toolchain_, device, load(device, tactic));
-  if (fault) report(*tactic, *fault);
-  return !fault;
+  try {
+    const auto fault = referee_.find_fault(toolchain_, device, load(device, tactic));
+    if (fault) report(*tactic, *fault);
+    return !fault;
+  } catch (const LaunchRefused&) {
+    return false;
+  }
 }
 
 std::vector<Standing> Contest::run(
@@ -48,9 +52,13 @@ std::vector<Standing> Contest::run(
   std::vector<Standing> field;
   const auto race = [&](std::size_t places, int replays) {
     const auto best = std::span(field).first(std::min(places, field.size()));
-    for (Standing& entry : best)
-      entry.microseconds = stopwatch.time(layer_, load(device, entry.tactic), replays);
+    for (Standing& entry : best) try {
+        entry.microseconds = stopwatch.time(layer_, load(device, entry.tactic), replays);
+      } catch (const LaunchRefused&) {
+        entry.tactic = nullptr;
+      }
     std::ranges::stable_sort(best, {}, &Standing::microseconds);
+    std::erase_if(field, [](const Standing& entry) { return !entry.tactic; });
   };
 
   for (const auto& tactic : tactics_) {

@@ -26,7 +26,8 @@ class Contest {
 
   /// The tactics from the winner on, or if none is left, the plain one if there is any. A tactic
   /// that has a message of the compiler, or that the referee faults, is dropped with a warning.
-  /// With QFUSE_STRICT set, that is an Error.
+  /// With QFUSE_STRICT set, that is an Error. One that the driver refuses to launch is just
+  /// dropped.
   std::vector<Standing> run(const Device& device, Stopwatch& stopwatch,
                             const std::map<std::string, std::string>& compiler_messages) const;
 

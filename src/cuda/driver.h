@@ -21,15 +21,18 @@ struct Driver {
   QFUSE_SYMBOL(cuDevicePrimaryCtxRetain);
   QFUSE_SYMBOL(cuCtxPushCurrent);
   QFUSE_SYMBOL(cuCtxPopCurrent);
-  QFUSE_SYMBOL(cuCtxSynchronize);
+  QFUSE_SYMBOL(cuCtxGetDevice);
+  QFUSE_SYMBOL(cuThreadExchangeStreamCaptureMode);
   QFUSE_SYMBOL(cuMemAlloc);
   QFUSE_SYMBOL(cuMemFree);
+  QFUSE_SYMBOL(cuMemAllocAsync);
+  QFUSE_SYMBOL(cuMemFreeAsync);
   QFUSE_SYMBOL(cuMemAllocHost);
   QFUSE_SYMBOL(cuMemFreeHost);
   QFUSE_SYMBOL(cuMemcpyAsync);
-  QFUSE_SYMBOL(cuMemcpyHtoD);
-  QFUSE_SYMBOL(cuMemcpyDtoH);
-  QFUSE_SYMBOL(cuMemcpyDtoD);
+  QFUSE_SYMBOL(cuMemcpyHtoDAsync);
+  QFUSE_SYMBOL(cuMemcpyDtoHAsync);
+  QFUSE_SYMBOL(cuMemcpyDtoDAsync);
   QFUSE_SYMBOL(cuModuleLoadData);
   QFUSE_SYMBOL(cuModuleUnload);
   QFUSE_SYMBOL(cuModuleGetFunction);
@@ -42,9 +45,10 @@ struct Driver {
   QFUSE_SYMBOL(cuStreamSynchronize);
   QFUSE_SYMBOL(cuStreamWaitEvent);
   QFUSE_SYMBOL(cuStreamIsCapturing);
-  QFUSE_SYMBOL(cuStreamBeginCapture);
-  QFUSE_SYMBOL(cuStreamEndCapture);
-  QFUSE_SYMBOL(cuStreamGetCaptureInfo);
+  QFUSE_SYMBOL(cuGraphCreate);
+  QFUSE_SYMBOL(cuGraphAddKernelNode);
+  QFUSE_SYMBOL(cuGraphKernelNodeSetAttribute);
+  QFUSE_SYMBOL(cuGraphAddDependencies);
   QFUSE_SYMBOL(cuGraphInstantiateWithFlags);
   QFUSE_SYMBOL(cuGraphExecKernelNodeSetParams);
   QFUSE_SYMBOL(cuGraphLaunch);
@@ -53,14 +57,30 @@ struct Driver {
   QFUSE_SYMBOL(cuEventCreate);
   QFUSE_SYMBOL(cuEventDestroy);
   QFUSE_SYMBOL(cuEventRecord);
+  QFUSE_SYMBOL(cuEventRecordWithFlags);
   QFUSE_SYMBOL(cuEventSynchronize);
   QFUSE_SYMBOL(cuEventElapsedTime);
+};
+
+/// The driver found a kernel or a launch beyond this GPU, and nothing ran. The context is unharmed.
+class LaunchRefused : public Error {
+ public:
+  using Error::Error;
 };
 
 /// Throws Error if there is no usable driver.
 const Driver& driver();
 
+/// Whether the process was forked after the driver had started. It may then make no call at all.
+bool is_lost_to_fork();
+
+/// Whether the machine has an NVIDIA GPU, usable or not, that CUDA_VISIBLE_DEVICES does not hide.
+bool has_nvidia_gpu();
+
 /// Throws Error, with the driver's reason, unless `result` is success.
 void check(CUresult result, std::string_view doing);
+
+/// The same for loading or launching a kernel, where it may be LaunchRefused.
+void check_launch(CUresult result, std::string_view doing);
 
 }  // namespace qfuse::cuda

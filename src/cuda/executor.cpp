@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "core/interrupt.h"
+#include "cuda/fault_words.h"
 #include "plan/memory.h"
 
 namespace qfuse::cuda {
@@ -11,17 +13,22 @@ namespace {
 
 class GraphExecutor final : public plan::Executor {
  public:
-  GraphExecutor(std::shared_ptr<const LoadedPlan> loaded, std::int64_t largest_batch)
+  GraphExecutor(std::shared_ptr<const LoadedPlan> loaded, std::int64_t largest_batch,
+                plan::Memory arena)
       : loaded_(std::move(loaded)),
         plan_(*loaded_->plan),
         largest_batch_(largest_batch),
         overlap_(loaded_->device.target().overlaps_launches() ? Overlap::with_previous
                                                               : Overlap::none),
         memory_(plan::plan_memory(plan_, largest_batch)),
-        arena_(loaded_->device.allocate(memory_.arena_bytes)) {}
+        arena_(arena ? std::move(arena) : loaded_->device.allocate(memory_.arena_bytes)),
+        faults_(loaded_->device, plan_.layers.size()),
+        finished_(loaded_->device.make_event(CU_EVENT_DISABLE_TIMING)) {}
 
   /// Queued runs still use the arena and the kernels, on streams that may be gone by now.
-  ~GraphExecutor() override { wait_until_idle(loaded_->device); }
+  ~GraphExecutor() override {
+    if (!is_lost_to_fork()) await_runs();
+  }
 
   void enqueue(const plan::Bindings& bindings, plan::Stream caller_stream) override {
     const Device::Scope scope = loaded_->device.use();
@@ -29,8 +36,13 @@ class GraphExecutor final : public plan::Executor {
     CUstreamCaptureStatus capture{};
     check(driver().cuStreamIsCapturing(stream, &capture), "looking at the caller's stream");
     // A graph cannot be launched into the caller's own capture, but its kernels can.
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
-      return launch_all(all_calls(bindings), overlap_, stream);
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+      if (!replayed_) replayed_ = loaded_->device.make_event(CU_EVENT_DISABLE_TIMING);
+      launch_all(all_calls(bindings), overlap_, stream);
+      return check(
+          driver().cuEventRecordWithFlags(replayed_.get(), stream, CU_EVENT_RECORD_EXTERNAL),
+          "recording an event");
+    }
 
     if (!graph_)
       graph_.emplace(loaded_->device, all_calls(bindings), overlap_);
@@ -38,7 +50,20 @@ class GraphExecutor final : public plan::Executor {
       rebind(bindings);
     bound_ = bindings;
     graph_->launch(stream);
+    check(driver().cuEventRecord(finished_.get(), stream), "recording an event");
   }
+
+  void wait() override { check(await_runs(), "running kernels"); }
+
+  std::optional<plan::LayerFault> take_fault() override {
+    if (is_lost_to_fork() || !faults_.first()) return std::nullopt;
+    wait();  // Its later layers would report it again.
+    const std::optional<plan::LayerFault> first = faults_.first();
+    faults_.clear();
+    return first;
+  }
+
+  bool is_captured() const override { return replayed_ != nullptr; }
 
   void enqueue_layer(std::size_t layer, const plan::Bindings& bindings,
                      plan::Stream stream) override {
@@ -68,6 +93,13 @@ class GraphExecutor final : public plan::Executor {
   }
 
  private:
+  CUresult await_runs() const {
+    const Device::Scope scope = loaded_->device.use();
+    const CUresult result = driver().cuEventSynchronize(finished_.get());
+    return result == CUDA_SUCCESS && replayed_ ? driver().cuEventSynchronize(replayed_.get())
+                                               : result;
+  }
+
   const void* address(plan::BufferId buffer, const plan::Bindings& bindings) const {
     const auto port_of = [&](const std::vector<plan::Port>& ports) {
       return std::ranges::find(ports, buffer, &plan::Port::buffer) - ports.begin();
@@ -87,7 +119,7 @@ class GraphExecutor final : public plan::Executor {
     return loaded_->layers[layer].call(
         plan_.samples(plan_.layers[layer], bindings.batch),
         [&](plan::BufferId buffer) { return address(buffer, bindings); },
-        loaded_->directions[layer]);
+        loaded_->directions[layer], faults_.of(layer));
   }
 
   std::vector<KernelCall> all_calls(const plan::Bindings& bindings) const {
@@ -120,6 +152,9 @@ class GraphExecutor final : public plan::Executor {
   Overlap overlap_;
   plan::MemoryPlan memory_;
   plan::Memory arena_;
+  FaultWords faults_;
+  std::shared_ptr<CUevent_st> finished_;  ///< Follows each run.
+  std::shared_ptr<CUevent_st> replayed_;  ///< Ends each replay of a graph of the caller's.
   std::optional<Graph> graph_;
   plan::Bindings bound_;  ///< What graph_ runs on.
 };
@@ -130,6 +165,7 @@ LoadedPlan::LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded, cons
                        std::span<const std::string> cubins)
     : device(std::move(on)), plan(std::move(loaded)) {
   for (std::size_t i = 0; i < plan->layers.size(); ++i) {
+    poll_interrupt();
     layers.emplace_back(device, plan->layers[i], tactics[i], cubins[i]);
     directions.push_back(
         layers[i].direction_after(i > 0 ? directions[i - 1] : Direction::forwards));
@@ -139,8 +175,8 @@ LoadedPlan::LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded, cons
 }
 
 std::unique_ptr<plan::Executor> make_executor(std::shared_ptr<const LoadedPlan> loaded,
-                                              std::int64_t largest_batch) {
-  return std::make_unique<GraphExecutor>(std::move(loaded), largest_batch);
+                                              std::int64_t largest_batch, plan::Memory arena) {
+  return std::make_unique<GraphExecutor>(std::move(loaded), largest_batch, std::move(arena));
 }
 
 }  // namespace qfuse::cuda

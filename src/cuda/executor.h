@@ -25,8 +25,8 @@ struct LoadedPlan {
   std::vector<plan::Memory> constants;  ///< By BufferId.
 };
 
-/// Runs the plan as one CUDA graph over an arena of its own.
+/// Runs the plan as one CUDA graph. See Program::make_executor().
 std::unique_ptr<plan::Executor> make_executor(std::shared_ptr<const LoadedPlan> loaded,
-                                              std::int64_t largest_batch);
+                                              std::int64_t largest_batch, plan::Memory arena);
 
 }  // namespace qfuse::cuda

@@ -2,13 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 
 namespace qfuse::cuda {
 namespace {
-
-/// Waiting for a context spoils a capture that another thread has begun in it.
-std::mutex capture_mutex;
 
 /// The fields that the driver's two descriptions of a launch have in common.
 template <class Description>
@@ -38,8 +34,8 @@ void launch_one(const KernelCall& call, Overlap overlap, CUstream stream) {
     attribute.value.clusterDim = {static_cast<unsigned>(call.grid.cluster), 1, 1};
   }
   void* arguments = const_cast<std::byte*>(call.arguments.data());
-  check(driver().cuLaunchKernelEx(&config, call.function, &arguments, nullptr),
-        "launching a kernel");
+  check_launch(driver().cuLaunchKernelEx(&config, call.function, &arguments, nullptr),
+               "launching a kernel");
 }
 
 /// What precedes the first call is not ours, and may be writing what we take for constant.
@@ -47,15 +43,29 @@ Overlap overlap_of(std::size_t index, Overlap overlap) {
   return index == 0 ? Overlap::none : overlap;
 }
 
-CUgraphNode last_captured_node(CUstream stream) {
-  CUstreamCaptureStatus status{};
-  const CUgraphNode* nodes = nullptr;
-  const CUgraphEdgeData* edges = nullptr;
-  std::size_t count = 0;
-  check(driver().cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
-        "recording a graph");
-  ensure(count == 1, "a captured stream ends in one node");
-  return nodes[0];
+/// `arguments` must outlive the result.
+CUDA_KERNEL_NODE_PARAMS describe_node(const KernelCall& call, void*& arguments) {
+  auto parameters = describe<CUDA_KERNEL_NODE_PARAMS>(call.grid);
+  arguments = const_cast<std::byte*>(call.arguments.data());
+  parameters.func = call.function;
+  parameters.kernelParams = &arguments;
+  return parameters;
+}
+
+CUgraphNode add_node(CUgraph graph, const KernelCall& call) {
+  void* arguments = nullptr;
+  const CUDA_KERNEL_NODE_PARAMS parameters = describe_node(call, arguments);
+  CUgraphNode node = nullptr;
+  check_launch(driver().cuGraphAddKernelNode(&node, graph, nullptr, 0, &parameters),
+               "building a graph");
+  if (call.grid.cluster > 1) {
+    CUkernelNodeAttrValue value{};
+    value.clusterDim = {static_cast<unsigned>(call.grid.cluster), 1, 1};
+    check_launch(
+        driver().cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &value),
+        "building a graph");
+  }
+  return node;
 }
 
 }  // namespace
@@ -65,46 +75,37 @@ void launch_all(std::span<const KernelCall> calls, Overlap overlap, CUstream str
     launch_one(calls[i], overlap_of(i, overlap), stream);
 }
 
-void wait_until_idle(const Device& device) {
-  const Device::Scope scope = device.use();
-  const std::scoped_lock lock(capture_mutex);
-  driver().cuCtxSynchronize();
-}
-
+// Not by capturing a stream, which would make the application's cudaDeviceSynchronize() fail.
 Graph::Graph(const Device& device, std::span<const KernelCall> calls, Overlap overlap) {
   const Driver& api = driver();
-  const std::shared_ptr<CUstream_st> stream = device.make_stream();
   CUgraph graph = nullptr;
-  const std::scoped_lock lock(capture_mutex);
-  check(api.cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED),
-        "recording a graph");
-  try {
-    for (std::size_t i = 0; i < calls.size(); ++i) {
-      launch_one(calls[i], overlap_of(i, overlap), stream.get());
-      nodes_.push_back(last_captured_node(stream.get()));
-    }
-  } catch (...) {
-    if (api.cuStreamEndCapture(stream.get(), &graph) == CUDA_SUCCESS) api.cuGraphDestroy(graph);
-    throw;
-  }
-  check(api.cuStreamEndCapture(stream.get(), &graph), "recording a graph");
+  check(api.cuGraphCreate(&graph, 0), "building a graph");
   graph_ = device.own(graph, api.cuGraphDestroy);
+  CUgraphEdgeData edge{};
+  if (overlap == Overlap::with_previous) {
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  }
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    nodes_.push_back(add_node(graph, calls[i]));
+    if (i > 0)
+      check(api.cuGraphAddDependencies(graph, &nodes_[i - 1], &nodes_[i], &edge, 1),
+            "building a graph");
+  }
   CUgraphExec executable = nullptr;
-  check(api.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");
+  check_launch(api.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");
   executable_ = device.own(executable, api.cuGraphExecDestroy);
 }
 
 void Graph::update(std::size_t index, const KernelCall& call) {
-  auto parameters = describe<CUDA_KERNEL_NODE_PARAMS>(call.grid);
-  void* arguments = const_cast<std::byte*>(call.arguments.data());
-  parameters.func = call.function;
-  parameters.kernelParams = &arguments;
+  void* arguments = nullptr;
+  const CUDA_KERNEL_NODE_PARAMS parameters = describe_node(call, arguments);
   check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_.at(index), &parameters),
         "rebinding a graph");
 }
 
 void Graph::launch(CUstream stream) const {
-  check(driver().cuGraphLaunch(executable_.get(), stream), "launching a graph");
+  check_launch(driver().cuGraphLaunch(executable_.get(), stream), "launching a graph");
 }
 
 double Graph::median_us(const Device& device, int replays) const {

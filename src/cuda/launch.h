@@ -24,9 +24,6 @@ enum class Overlap : std::uint8_t { none, with_previous };
 /// Queues the calls in order. The device's context must be current.
 void launch_all(std::span<const KernelCall> calls, Overlap overlap, CUstream stream);
 
-/// Returns once the work on all streams is done, and ignores its faults.
-void wait_until_idle(const Device& device);
-
 /// A sequence of calls as one CUDA graph. The device's context must be current in all its
 /// functions.
 class Graph {

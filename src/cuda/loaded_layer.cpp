@@ -81,7 +81,7 @@ Direction LoadedLayer::direction_after(Direction previous) const {
 
 KernelCall LoadedLayer::call(std::int64_t samples,
                              const std::function<const void*(plan::BufferId)>& address_of,
-                             Direction direction) const {
+                             Direction direction, plan::Fault* fault) const {
   require_countable(layer_, samples);
   const auto first_element = [&](const plan::View& view) -> const void* {
     return static_cast<const std::byte*>(address_of(view.buffer)) +
@@ -96,6 +96,7 @@ KernelCall LoadedLayer::call(std::int64_t samples,
   append(arguments, first_element(layer_.input));
   for (const plan::Memory* constants : {&weights_, &tables_, &corrections_})
     append(arguments, constants->get());
+  append(arguments, fault);
   for (const plan::View& operand : layer_.operands) append(arguments, first_element(operand));
   for (const plan::View& output : layer_.outputs) append(arguments, first_element(output));
   append(arguments, static_cast<std::int32_t>(samples));

@@ -21,10 +21,10 @@ class LoadedLayer {
   LoadedLayer(const Device& device, const plan::Layer& layer, std::shared_ptr<const Tactic> tactic,
               const std::string& cubin);
 
-  /// The launch for `samples` samples, given where each buffer lies.
+  /// The launch for `samples` samples, given where each buffer lies, and where to report a fault.
   KernelCall call(std::int64_t samples,
                   const std::function<const void*(plan::BufferId)>& address_of,
-                  Direction direction = Direction::forwards) const;
+                  Direction direction = Direction::forwards, plan::Fault* fault = nullptr) const;
 
   /// The way to run after a layer that ran this way: if it can, the opposite one. It then starts on
   /// the pixels that were written last, which are still in L2.

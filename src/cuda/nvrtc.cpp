@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <vector>
@@ -23,6 +24,15 @@ struct Nvrtc {
   QFUSE_SYMBOL(nvrtcGetProgramLog);
   QFUSE_SYMBOL(nvrtcGetCUBINSize);
   QFUSE_SYMBOL(nvrtcGetCUBIN);
+  QFUSE_SYMBOL(nvrtcGetPTXSize);
+  QFUSE_SYMBOL(nvrtcGetPTX);
+  QFUSE_SYMBOL(nvrtcGetNumSupportedArchs);
+  QFUSE_SYMBOL(nvrtcGetSupportedArchs);
+
+  /// Null before NVRTC 12.8.
+  using SetFlowCallback = nvrtcResult (*)(nvrtcProgram, int (*)(void*, void*), void*);
+  SetFlowCallback set_flow_callback =
+      reinterpret_cast<SetFlowCallback>(dlsym(library, "nvrtcSetFlowCallback"));
 };
 
 void* open_library() {
@@ -62,9 +72,25 @@ const Nvrtc& nvrtc_for(const Target& target) {
   return api;
 }
 
+/// The newest that NVRTC knows and the GPU can run.
+int nearest_architecture(const Nvrtc& api, const Target& target) {
+  int count = 0;
+  api.nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> known(count);
+  api.nvrtcGetSupportedArchs(known.data());
+  std::erase_if(known, [&](int sm) { return sm > target.hardware_sm; });
+  if (known.empty()) fail("this NVRTC compiles for no GPU as old as {}", target.architecture());
+  return std::ranges::max(known);
+}
+
+int is_cancelled(void* flag, void* /*reserved*/) {
+  return *static_cast<const std::atomic<bool>*>(flag) ? 1 : 0;
+}
+
 }  // namespace
 
-std::string compile_cubin(const std::string& source, const Target& target) {
+std::string compile_cubin(const std::string& source, const Target& target,
+                          const std::atomic<bool>* cancelled) {
   const Nvrtc& api = nvrtc_for(target);
   const auto check = [&](nvrtcResult result) {
     if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", api.nvrtcGetErrorString(result));
@@ -81,12 +107,18 @@ std::string compile_cubin(const std::string& source, const Target& target) {
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
       &program, api.nvrtcDestroyProgram);
 
-  const std::string architecture = "-arch=" + target.architecture();
+  if (cancelled != nullptr && api.set_flow_callback != nullptr)
+    check(api.set_flow_callback(program, is_cancelled, const_cast<std::atomic<bool>*>(cancelled)));
+
+  const int nearest = nearest_architecture(api, target);
+  const bool is_known = nearest == target.hardware_sm;
+  const std::string architecture =
+      is_known ? "-arch=" + target.architecture() : formatted("-arch=compute_{}", nearest);
   // Kernels choose their instructions by this, so that a restricted GPU runs the older code.
   const std::string features = formatted("-DQFUSE_SM={}", target.sm);
   // Contraction is off because the CPU and the GPU must round an epilogue alike.
-  const std::array options{architecture.c_str(), features.c_str(), "-std=c++20",
-                           "-default-device",    "-fmad=false",    "-w"};
+  const std::array options{architecture.c_str(), features.c_str(), "-std=c++20", "-default-device",
+                           "-fmad=false",        "-device-int128", "-w"};
   std::size_t size = 0;
   if (api.nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     check(api.nvrtcGetProgramLogSize(program, &size));
@@ -95,9 +127,9 @@ std::string compile_cubin(const std::string& source, const Target& target) {
     throw CompileError(
         formatted("a kernel did not compile for {}:\n{}", target.architecture(), log.c_str()));
   }
-  check(api.nvrtcGetCUBINSize(program, &size));
+  check((is_known ? api.nvrtcGetCUBINSize : api.nvrtcGetPTXSize)(program, &size));
   std::string cubin(size, '\0');
-  check(api.nvrtcGetCUBIN(program, cubin.data()));
+  check((is_known ? api.nvrtcGetCUBIN : api.nvrtcGetPTX)(program, cubin.data()));
   return cubin;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <string>
 
 #include "cuda/target.h"
@@ -15,6 +16,9 @@ class CompileError : public Error {
 
 /// Compiles a kernel's source, which may include the embedded headers, to a cubin. Needs no GPU,
 /// and may be called from several threads. Throws CompileError, or Error if NVRTC is missing.
-std::string compile_cubin(const std::string& source, const Target& target);
+/// For a GPU that is newer than NVRTC it gives PTX, which the driver compiles as it loads it.
+/// Setting `cancelled` ends it early, with a CompileError.
+std::string compile_cubin(const std::string& source, const Target& target,
+                          const std::atomic<bool>* cancelled = nullptr);
 
 }  // namespace qfuse::cuda

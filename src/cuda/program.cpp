@@ -3,6 +3,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/threads.h"
 #include "cuda/executor.h"
 
 namespace qfuse::cuda {
@@ -35,7 +36,8 @@ class CudaProgram final : public plan::Program {
     return archive;
   }
 
-  std::unique_ptr<plan::Executor> make_executor(std::int64_t largest_batch) const override {
+  std::unique_ptr<plan::Executor> make_executor(std::int64_t largest_batch,
+                                                plan::Memory arena) const override {
     const std::scoped_lock lock(mutex_);
     if (!loaded_) {
       Device device = toolchain_.open_device();
@@ -43,7 +45,7 @@ class CudaProgram final : public plan::Program {
       for (const Choice& choice : choices_) tactics.push_back(choice.tactic);
       loaded_ = std::make_shared<LoadedPlan>(std::move(device), plan_, tactics, compile(sources()));
     }
-    return cuda::make_executor(loaded_, largest_batch);
+    return cuda::make_executor(loaded_, largest_batch, std::move(arena));
   }
 
  private:
@@ -62,7 +64,7 @@ class CudaProgram final : public plan::Program {
   std::shared_ptr<const plan::Plan> plan_;
   std::vector<Choice> choices_;
   plan::KernelArchive records_;
-  mutable std::mutex mutex_;
+  mutable PollingMutex mutex_;
   mutable std::shared_ptr<const LoadedPlan> loaded_;
 };
 

@@ -8,6 +8,7 @@
 
 #include "core/elements.h"
 #include "core/math.h"
+#include "cuda/agreement.h"
 #include "cuda/kernels/families.h"
 #include "plan/branches.h"
 #include "plan/transfer.h"
@@ -62,8 +63,8 @@ class Playground {
     const Device::Scope scope = device_.use();
     const KernelCall call = kernel.call(
         samples_, [&](plan::BufferId id) { return buffers_.at(id).memory.get(); }, direction);
-    launch_all({&call, 1}, Overlap::none, nullptr);
-    check(driver().cuStreamSynchronize(nullptr), "running a kernel");
+    launch_all({&call, 1}, Overlap::none, device_.stream());
+    check(driver().cuStreamSynchronize(device_.stream()), "running a kernel");
   }
 
   /// All channels of pixels that are spread evenly over the view.
@@ -109,39 +110,6 @@ class Playground {
   std::int64_t samples_;
   std::map<plan::BufferId, Buffer> buffers_;
 };
-
-bool is_exact(const plan::Layer& layer) {
-  return std::holds_alternative<plan::Pointwise>(layer.operation) ||
-         is_integer_code(layer.input.type);
-}
-
-double standard_deviation(const std::vector<double>& values) {
-  double sum = 0;
-  double squares = 0;
-  for (const double value : values)
-    if (std::isfinite(value)) sum += value, squares += value * value;
-  const auto count = static_cast<double>(values.size());
-  return std::sqrt(std::max(squares / count - sum * sum / count / count, 0.0));
-}
-
-/// Inexact sums may move an element by a step of its type and a little noise. A comparison or an
-/// inner rounding makes more of that, but only in a few elements.
-std::optional<std::string> compare(const std::vector<double>& actual,
-                                   const std::vector<double>& expected, DType type, bool exact) {
-  const double noise = 0.05 * standard_deviation(expected);
-  std::size_t differing = 0;
-  for (std::size_t i = 0; i < actual.size(); ++i) {
-    const double step =
-        is_integer_code(type) ? 1 : std::abs(expected[i]) * (is_float8(type) ? 0.25 : 0.01);
-    const bool agrees = actual[i] == expected[i] ||
-                        (std::isnan(actual[i]) && std::isnan(expected[i])) ||
-                        (!exact && std::abs(actual[i] - expected[i]) <= step + noise);
-    differing += agrees ? 0 : 1;
-  }
-  if (differing <= (exact ? 0 : 1 + actual.size() / 50)) return std::nullopt;
-  return formatted("differs from the general kernel in {} of {} elements", differing,
-                   actual.size());
-}
 
 }  // namespace
 
@@ -190,17 +158,18 @@ std::optional<std::string> Referee::find_fault(const Toolchain& toolchain, const
   for (const plan::View& output : outputs) expected.push_back(playground.read(output));
   if (sums) expected.push_back(playground.totals(summed));
 
-  const bool exact = std::ranges::all_of(plain_layers_, is_exact);
+  const Leeway leeway = leeway_of(plain_layers_);
   for (const Direction direction :
        std::set{Direction::forwards, kernel.direction_after(Direction::forwards)}) {
     playground.reset();
     playground.run(kernel, direction);
     for (std::size_t i = 0; i < outputs.size(); ++i)
-      if (auto fault = compare(playground.read(outputs[i]), expected[i], outputs[i].type, exact))
+      if (auto fault =
+              find_difference(playground.read(outputs[i]), expected[i], outputs[i].type, leeway))
         return fault;
     if (sums)
-      if (auto fault =
-              compare(playground.totals(layer_.outputs.back()), expected.back(), DType::f32, exact))
+      if (auto fault = find_difference(playground.totals(layer_.outputs.back()), expected.back(),
+                                       DType::f32, leeway))
         return fault;
   }
   return std::nullopt;

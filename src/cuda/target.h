@@ -15,6 +15,7 @@ struct Target {
   std::int64_t shared_bytes = 0;  ///< Per multiprocessor.
   bool tensor_cores = true;       ///< Whether kernels may use them.
   int hardware_sm = sm;           ///< What they are compiled for; above `sm` if it is restricted.
+  bool is_partition = false;      ///< A MIG instance, in which large clusters may find no room.
 
   /// A typical GPU of a compute capability. Throws Error for one that qfuse does not know.
   static Target typical(int sm);
@@ -35,6 +36,8 @@ struct Target {
   }
 
   bool has_wgmma() const { return sm == 90 && tensor_cores; }
+  /// Other GPUs take an mma.sync of FP8 too, from sm_90 on, but run it as one of FP16.
+  bool has_float8_mma() const { return sm == 89 || sm == 120 || sm == 121; }
   bool overlaps_launches() const { return hardware_sm >= 90; }
 };
 

@@ -112,7 +112,8 @@ void Tuner::time_all(const std::vector<Search*>& searches) const {
       for (const Standing& entry : contests[i].run(*device_, stopwatch, messages))
         record += record_line(*entry.tactic, entry.microseconds);
       cache.store(search.choice.key, record);
-      if (!recall(search, search.choice.key)) search.choice.note = "all its kernels are faulty";
+      if (!recall(search, search.choice.key))
+        search.choice.note = "all its kernels are faulty or beyond this GPU";
     }
     if (toolchain_.progress) toolchain_.progress("timing layers", i + 1, total);
   }

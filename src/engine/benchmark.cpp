@@ -64,7 +64,7 @@ BenchmarkResult benchmark(const plan::Program& program, const plan::Backend& bac
   const plan::Plan& plan = program.plan();
   Staging staging(backend, plan);
   const plan::Bindings& bindings = staging.upload(or_samples(plan, options.inputs));
-  const std::unique_ptr<plan::Executor> executor = program.make_executor(bindings.batch);
+  const std::unique_ptr<plan::Executor> executor = program.make_executor(bindings.batch, nullptr);
   const auto time = [&](int runs) {
     return backend.time([&](plan::Stream stream) { executor->enqueue(bindings, stream); }, runs);
   };

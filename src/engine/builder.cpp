@@ -63,6 +63,12 @@ Lowered lower_for(const graph::Graph& imported, Settings settings,
   const bool is_mixed =
       passes::set_precisions(literal, options.working_type(DType::f32), settings.layer_precisions);
   if (is_mixed) options.fp16 = options.bf16 = false;  // The graph now has its halves.
+  options.has_added_halves =
+      is_mixed || std::ranges::any_of(settings.formats, [&](const auto& entry) {
+        const graph::ValueId port = *imported.find_value(entry.first);
+        return entry.second.type == DType::f16 && imported.is_output(port) &&
+               imported.type(port) != DType::f16;
+      });
   if (is_mixed || !settings.formats.empty())
     optimized = graph::bind_shapes(literal, array_shapes(settings, settings.shapes));
   for (const TensorInfo& output : interface.outputs)
@@ -120,6 +126,7 @@ std::int64_t batch_to_tune(const Built& base, const graph::InputShapes& shapes) 
 }
 
 Built compile(Lowered lowered, OpenDevice on) {
+  lowered.settings.is_for_cpu = on.device == Device::cpu();
   plan::choose_alternatives(lowered.plan, *on.backend, lowered.settings.plan, lowered.remarks);
   std::shared_ptr<const plan::Program> program = on.backend->compile(std::move(lowered.plan));
   return {std::move(lowered.settings), std::move(lowered.remarks), on.device,
@@ -143,7 +150,9 @@ Built build(const Source& source, const Options& options, const graph::Tensors& 
   TimingCache timings(options);
   plan::KernelArchive archive = source.archive;
   archive.insert(timings.entries().begin(), timings.entries().end());
-  OpenDevice device = open_device(options, lowered.settings.tensor_cores, archive);
+  OpenDevice device =
+      open_device(options, {lowered.settings.tensor_cores, std::move(archive),
+                            !source.archive.empty() && !source.settings.is_for_cpu});
   if (!lowered.settings.caveat.empty() && options.on_message)
     options.on_message(Severity::warning, lowered.settings.caveat);
   Built built = compile(std::move(lowered), std::move(device));

@@ -12,6 +12,7 @@
 
 #include "core/elements.h"
 #include "core/float8.h"
+#include "core/interrupt.h"
 #include "engine/check_bounds.h"
 #include "engine/check_sums.h"
 #include "graph/infer.h"
@@ -231,7 +232,7 @@ class Rig {
       : plan_(program.plan()), backend_(backend) {
     bindings_.batch =
         plan_.batch_is_dynamic ? inputs.at(plan_.inputs.front().name).shape().front() : plan_.batch;
-    executor_ = program.make_executor(bindings_.batch);
+    executor_ = program.make_executor(bindings_.batch, nullptr);
     for (const plan::Port& port : plan_.inputs) {
       bindings_.inputs.push_back(allocate(port));
       backend.upload(address(port.buffer), inputs.at(port.name).bytes());
@@ -239,7 +240,7 @@ class Rig {
     for (const plan::Port& port : plan_.outputs) bindings_.outputs.push_back(allocate(port));
   }
 
-  void run(std::size_t layer) { executor_->enqueue_layer(layer, bindings_, nullptr); }
+  void run(std::size_t layer) { executor_->enqueue_layer(layer, bindings_, backend_.stream()); }
 
   Tensor read(const View& view) const {
     return plan::gather(distinct_elements(view), download(view.buffer));
@@ -483,8 +484,10 @@ CheckReport check(const graph::Graph& imported, const plan::Program& program,
                   plan::Backend& backend, const graph::Tensors& inputs) {
   Checker checker(imported, program, backend, inputs);
   CheckReport report;
-  for (std::size_t layer = 0; layer < program.plan().layers.size(); ++layer)
+  for (std::size_t layer = 0; layer < program.plan().layers.size(); ++layer) {
+    poll_interrupt();
     report.layers.push_back(checker.check(layer));
+  }
   return report;
 }
 

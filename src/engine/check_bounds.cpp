@@ -7,8 +7,10 @@
 #include "core/float8.h"
 #include "core/format.h"
 #include "core/overloaded.h"
+#include "graph/infer.h"
 #include "plan/branches.h"
 #include "plan/overlap.h"
+#include "plan/ranges.h"
 #include "plan/walk.h"
 
 namespace qfuse::engine {
@@ -25,8 +27,9 @@ constexpr double kSpreadTolerance = 1.0 / 32;
 // of kHalfTolerance takes a code of middling size, 64, across a tie.
 constexpr double kFlipShare = 1e-3;
 constexpr double kHalfFlipShare = kHalfTolerance * 64;
-// That rule would allow all of them, and so miss a constant offset of one code.
 constexpr double kBfloat16FlipShare = 0.5;
+// However many roundings there are. A share of 1 would miss a constant offset of one code.
+constexpr double kLargestFlipShare = 0.6;
 
 Precision coarsest_in(const plan::Layer& layer) {
   Precision coarsest = Precision::single;
@@ -73,45 +76,15 @@ double steepness(const plan::Curve& step) {
   return std::abs(step.gain) * (step.function == plan::Curve::Function::logistic ? 0.174 : 1.13);
 }
 
-/// The largest magnitude that each register can hold, where that follows from codes or a bounded
-/// function. It limits what a flip in one factor does to a product.
-std::vector<double> magnitudes(const plan::Layer& layer) {
-  const auto of_type = [](DType type) -> double {
-    if (is_float8(type)) return largest_float8(type);
-    return type == DType::u8 ? 255 : type == DType::i8 ? 128 : HUGE_VAL;
-  };
-  std::vector<double> most;
-  const Overloaded magnitude{
-      [&](const plan::Load& load) { return of_type(layer.operands[load.operand].type); },
-      [&](const plan::Round& step) { return of_type(step.type); },
-      [&](const plan::Affine& step) {
-        return times(most[step.x], magnitude_range(step.scale).second) +
-               magnitude_range(step.bias).second;
-      },
-      [&](const plan::Activate& step) {
-        return step.function == plan::Activation::saturate ? 1 : most[step.x];
-      },
-      [&](const plan::Clamp& step) -> double {
-        return std::max(std::abs(step.lowest), std::abs(step.highest));
-      },
-      [&](const plan::Curve& step) {
-        using enum plan::Curve::Function;
-        const bool is_bounded =
-            step.function == logistic || step.function == tanh || step.function == erf;
-        return std::abs(step.gain) * (is_bounded ? 1 : most[step.x] + 1);
-      },
-      [](const auto&) { return HUGE_VAL; }};
-  for (const plan::Step& step : layer.epilogue.steps) most.push_back(std::visit(magnitude, step));
-  return most;
-}
-
-std::int64_t most_flips_of_a_rounding(double elements, const Bounds& bounds) {
+std::int64_t most_flips(double elements, const Bounds& bounds) {
   if (bounds.precision == Precision::single)
-    return std::max<std::int64_t>(1, static_cast<std::int64_t>(elements * kFlipShare));
+    return bounds.roundings *
+           std::max<std::int64_t>(1, static_cast<std::int64_t>(elements * kFlipShare));
   // These flips are chance events, so a small tensor needs room for three standard deviations.
-  const double expected =
-      elements * (bounds.precision == Precision::half ? kHalfFlipShare : kBfloat16FlipShare);
-  return static_cast<std::int64_t>(expected + 3 * std::sqrt(expected));
+  const double each = bounds.precision == Precision::half ? kHalfFlipShare : kBfloat16FlipShare;
+  const double share = std::min(bounds.roundings * each, kLargestFlipShare);
+  return static_cast<std::int64_t>(elements * share +
+                                   3 * std::sqrt(elements * share * (1 - share)));
 }
 
 bool sums_floats(const plan::Layer& layer) {
@@ -139,6 +112,10 @@ double flip_at(float magnitude, DType type, const Bounds& bounds) {
 
 bool same_number(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
+double distance_between(std::int64_t a, std::int64_t b) {
+  return static_cast<double>(static_cast<std::uint64_t>(std::max(a, b)) - std::min(a, b));
+}
+
 double root_mean_square(const std::vector<float>& values) {
   double sum = 0;
   for (const double value : values)
@@ -161,7 +138,8 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
   if (gives_indices(layer) && source.precision != Precision::single)
     source = stepped(source, HUGE_VAL);
 
-  const std::vector<double> most = magnitudes(layer);
+  // They limit what a flip in one factor does to a product.
+  const std::vector<plan::ValueRange> ranges = plan::ranges_of(layer.epilogue, {}, layer.operands);
   std::vector<Bounds> registers;
   const Overloaded bounds_of{
       [&](const plan::Source&) { return source; },
@@ -176,8 +154,8 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
         return joined(amplified(registers[step.x], std::abs(step.scale)), registers[step.y]);
       },
       [&](const plan::Multiply& step) {
-        return joined(amplified(registers[step.x], most[step.y]),
-                      amplified(registers[step.y], most[step.x]));
+        return joined(amplified(registers[step.x], ranges[step.y].magnitude),
+                      amplified(registers[step.y], ranges[step.x].magnitude));
       },
       [&](const plan::Quotient& step) {
         return amplified(joined(registers[step.x], registers[step.y]), HUGE_VAL);
@@ -259,13 +237,18 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
   const double typical_step =
       may_cancel ? float8_step(actual.type(), static_cast<float>(typical)) : 0;
 
+  const bool is_long = plan::is_long_integer(actual.type()) && actual.type() == expected.type();
+  const auto found_integers = is_long ? graph::integers_of(actual) : std::vector<std::int64_t>{};
+  const auto wanted_integers = is_long ? graph::integers_of(expected) : std::vector<std::int64_t>{};
+
   OutputCheck result{.type = actual.type(), .elements = actual.size()};
   std::int64_t not_numbers = 0;
   std::int64_t beyond_a_flip = 0;
   double squared_error = 0;
   for (std::size_t i = 0; i < found.size(); ++i) {
-    if (same_number(found[i], wanted[i])) continue;
-    const double difference = std::abs(double{found[i]} - wanted[i]);
+    const double difference = is_long ? distance_between(found_integers[i], wanted_integers[i])
+                                      : std::abs(double{found[i]} - wanted[i]);
+    if (is_long ? difference == 0 : same_number(found[i], wanted[i])) continue;
     if (!std::isfinite(difference)) {
       ++not_numbers;
       continue;
@@ -290,7 +273,7 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
   const auto elements = static_cast<double>(result.elements);
   if (squared_error > 0) result.relative_error = std::sqrt(squared_error / elements) / typical;
 
-  const std::int64_t most_flips = bounds.roundings * most_flips_of_a_rounding(elements, bounds);
+  const std::int64_t allowed_flips = most_flips(elements, bounds);
   if (not_numbers > 0)
     result.fault = formatted("{} of {} elements are unwritten, or NaN or infinite on one side only",
                              not_numbers, result.elements);
@@ -302,9 +285,9 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
     result.fault =
         formatted("{} of {} elements are off by up to {:.3g}{}; the bound is {:.3g}", beyond_a_flip,
                   result.elements, result.largest_difference, codes ? " codes" : "", bounds.flip);
-  else if (result.flipped > most_flips)
+  else if (result.flipped > allowed_flips)
     result.fault = formatted("{} of {} elements are rounded to another code; the bound is {}",
-                             result.flipped, result.elements, most_flips);
+                             result.flipped, result.elements, allowed_flips);
   else if (result.relative_error > tolerance)
     result.fault = formatted("the relative L2 error is {:.2e}; the bound is {:.1e}",
                              result.relative_error, tolerance);

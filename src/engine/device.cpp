@@ -8,6 +8,12 @@
 #include "cuda/backend.h"
 #include "cuda/timeline.h"
 
+namespace qfuse {
+
+Device current_cuda_device() { return Device::cuda(cuda::current_device()); }
+
+}  // namespace qfuse
+
 namespace qfuse::engine {
 namespace {
 
@@ -24,23 +30,48 @@ std::filesystem::path default_cache_folder() {
   return {};
 }
 
+std::optional<Device> asked_device(const Options& options) {
+  const char* variable = std::getenv("QFUSE_DEVICE");
+  const std::string_view name = variable != nullptr ? variable : "";
+  if (options.device || name.empty() || options.target_sm || options.restrict_to_sm)
+    return options.device;
+  if (name == "cpu") return Device::cpu();
+  if (name == "cuda") return current_cuda_device();
+  fail("QFUSE_DEVICE is '{}'; expected cpu or cuda", name);
+}
+
+/// A GPU's work would take many times longer on the CPU, which nobody should find out in service.
+[[noreturn]] void refuse_cpu_by_default(std::string_view situation, std::string_view reason) {
+  fail(
+      "{}: {}\n"
+      "  help: to run on the CPU, ask for the device cpu: --device=cpu, device=\"cpu\" in Python, "
+      "Device::cpu() in C++, or QFUSE_DEVICE=cpu in the environment",
+      situation, reason);
+}
+
 }  // namespace
 
-OpenDevice open_device(const Options& options, bool tensor_cores,
-                       const plan::KernelArchive& archive) {
+OpenDevice open_device(const Options& options, Needs needs) {
   const auto say = [on_message = options.on_message](Severity severity, std::string_view message) {
     if (on_message) on_message(severity, message);
   };
-  const Device device = options.device.value_or(Device::cuda());
+  const std::optional<Device> asked = asked_device(options);
+  // A build for a target leaves the driver alone.
+  const Device device = asked ? *asked : options.target_sm ? Device::cuda() : current_cuda_device();
   if (device.kind == Device::Kind::cpu && options.target_sm)
     fail("the target sm_{} is a GPU, but the device is the CPU; give only one", *options.target_sm);
   if (device.kind == Device::Kind::cpu && options.restrict_to_sm)
     fail("only a GPU can be restricted to sm_{}, but the device is the CPU",
          *options.restrict_to_sm);
   const std::optional<std::string> why_not_gpu =
-      options.device || options.target_sm || options.restrict_to_sm
-          ? std::nullopt
-          : cuda::why_unavailable(device.index);
+      device.kind == Device::Kind::cpu || options.target_sm ? std::nullopt
+                                                            : cuda::why_unavailable(device.index);
+  if (why_not_gpu && (asked || options.restrict_to_sm))
+    refuse_cpu_by_default("the GPU cannot be used", *why_not_gpu);
+  if (why_not_gpu && needs.was_built_for_gpu)
+    refuse_cpu_by_default("the engine was built for a GPU, but none can be used", *why_not_gpu);
+  if (why_not_gpu && cuda::has_gpu())
+    refuse_cpu_by_default("this machine has an NVIDIA GPU, but it cannot be used", *why_not_gpu);
 
   OpenDevice opened;
   if (device.kind == Device::Kind::cpu || why_not_gpu) {
@@ -50,10 +81,10 @@ OpenDevice open_device(const Options& options, bool tensor_cores,
                           .device = device.index,
                           .target_sm = options.target_sm,
                           .restrict_to_sm = options.restrict_to_sm,
-                          .tensor_cores = tensor_cores,
+                          .tensor_cores = needs.tensor_cores,
                           .tune = options.tune.value_or(true),
                           .cache_folder = options.cache_folder.value_or(default_cache_folder()),
-                          .archive = archive,
+                          .archive = std::move(needs.archive),
                           .on_progress = options.on_progress,
                           .on_warning = [say](auto message) { say(Severity::warning, message); },
                       })};

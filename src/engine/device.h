@@ -13,9 +13,16 @@ struct OpenDevice {
   std::shared_ptr<plan::Backend> backend;
 };
 
+/// What a model brings to its device.
+struct Needs {
+  bool tensor_cores = true;
+  plan::KernelArchive archive;
+  bool was_built_for_gpu = false;
+};
+
 /// Opens the device that `options` asks for, or the default, and tells options.on_message which.
-OpenDevice open_device(const Options& options, bool tensor_cores,
-                       const plan::KernelArchive& archive);
+/// The CPU is the default only if neither the machine nor the model has anything of a GPU.
+OpenDevice open_device(const Options& options, Needs needs = {});
 
 std::unique_ptr<plan::Timeline> open_timeline(Device device);
 

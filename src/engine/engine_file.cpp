@@ -80,7 +80,7 @@ std::string encode_description(std::string_view model, const Settings& settings,
       builder.CreateVector(shapes), settings.plan.fp16, settings.plan.tf32, settings.tensor_cores,
       builder.CreateVectorOfStrings(settings.plan.disabled), add_archive(builder, archive),
       settings.plan.bf16, add_formats(builder, settings), add_precisions(builder, settings),
-      builder.CreateString(settings.caveat)));
+      builder.CreateString(settings.caveat), settings.is_for_cpu));
   return std::string(view_of(builder));
 }
 
@@ -147,6 +147,7 @@ Settings decode_settings(const schema::Description& description) {
       settings.layer_precisions.push_back(
           {table->nodes()->str(), decode_enum(table->type(), DType::boolean)});
   settings.caveat = flatbuffers::GetString(description.caveat());
+  settings.is_for_cpu = description.is_for_cpu();
   return settings;
 }
 

@@ -1,9 +1,11 @@
 #include "engine/inputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <string>
 
+#include "core/elements.h"
 #include "core/error.h"
 #include "engine/check_input.h"
 
@@ -63,7 +65,25 @@ std::int64_t implied_batch(const plan::Plan& plan, const graph::InputShapes& arr
   return plan.batch;
 }
 
+bool narrows_doubles(const plan::Port& port, const Tensor& given) {
+  return given.type() == DType::f64 && (is_half_or_single(port.type) || is_float8(port.type));
+}
+
 }  // namespace
+
+Tensor in_type_of(const plan::Port& port, const Tensor& given) {
+  if (!narrows_doubles(port, given)) return given;
+  Tensor narrowed(port.type, given.shape());
+  std::byte* elements = narrowed.bytes().data();
+  for (std::int64_t i = 0; const double value : given.values<double>()) {
+    write_element(elements, port.type, i, value);
+    if (std::isfinite(value) && !std::isfinite(read_element(elements, port.type, i)))
+      fail("input '{}' holds {}, which is beyond its type {}", port.name, value,
+           to_string(port.type));
+    ++i;
+  }
+  return narrowed;
+}
 
 graph::InputShapes complete_shapes(const graph::Graph& graph, const graph::InputShapes& given,
                                    const graph::InputShapes& earlier) {
@@ -97,7 +117,7 @@ void require_types(const plan::Plan& plan, const graph::Tensors& inputs) {
     if (found == inputs.end())
       fail("input '{}' is missing; expected {} {}", port.name, to_string(port.type),
            to_string(port.shape));
-    if (found->second.type() != port.type)
+    if (found->second.type() != port.type && !narrows_doubles(port, found->second))
       fail("input '{}' has type {}; expected {}", port.name, to_string(found->second.type()),
            to_string(port.type));
   }
@@ -151,10 +171,10 @@ std::size_t port_index(const std::vector<plan::Port>& ports, std::string_view na
 }
 
 graph::Tensors or_samples(const plan::Plan& plan, const graph::Tensors& inputs) {
-  if (!inputs.empty()) return inputs;
   graph::Tensors samples;
   for (const plan::Port& port : plan.inputs)
-    samples.emplace(port.name, sample_input(port.type, port.shape, samples.size()));
+    samples.emplace(port.name, inputs.empty() ? sample_input(port.type, port.shape, samples.size())
+                                              : in_type_of(port, inputs.at(port.name)));
   return samples;
 }
 

@@ -39,4 +39,7 @@ std::size_t port_index(const std::vector<plan::Port>& ports, std::string_view na
 /// `inputs`, or generated ones if it is empty.
 graph::Tensors or_samples(const plan::Plan& plan, const graph::Tensors& inputs);
 
+/// NumPy's default, float64, serves any input of floats. Throws Error for a number beyond those.
+Tensor in_type_of(const plan::Port& port, const Tensor& given);
+
 }  // namespace qfuse::engine

@@ -15,14 +15,16 @@ Source read_source(const std::filesystem::path& path) {
   if (is_engine_file(bytes)) {
     try {
       Source source = decode_engine(std::move(bytes));
-      source.path = path;
+      source.input_files = {std::filesystem::absolute(path)};
       return source;
     } catch (const Error& error) {
       fail("{}: {}", path.string(), error.what());
     }
   }
-  Source source{.path = path};
+  Source source{.input_files = {std::filesystem::absolute(path)}};
   source.graph = onnx::import_file(path, bytes, source.data_files);
+  for (const std::filesystem::path& file : source.data_files)
+    source.input_files.push_back(std::filesystem::absolute(file));
   passes::quantize_weights(source.graph);
   return source;
 }

@@ -12,7 +12,7 @@
 
 namespace qfuse::engine {
 
-/// The choices of a build that an engine file remembers. The device is not among them.
+/// The choices of a build that an engine file remembers.
 struct Settings {
   graph::InputShapes shapes;
   plan::Options plan;  ///< Its `disabled` names passes as well as fusions.
@@ -20,6 +20,7 @@ struct Settings {
   std::map<std::string, PortFormat> formats;
   std::vector<LayerPrecision> layer_precisions;
   std::string caveat;
+  bool is_for_cpu = false;  ///< It was built there, whatever kernels it has inherited.
 };
 
 /// What a build starts from, and what an engine file holds. An ONNX file gives the graph alone.
@@ -29,7 +30,8 @@ struct Source {
   plan::KernelArchive archive;
   bool is_engine_file = false;
   std::set<std::filesystem::path> data_files;  ///< An ONNX file's external data.
-  std::filesystem::path path;                  ///< Empty if it came from memory.
+  /// All that it was read or made from, which no result may replace. The paths are absolute.
+  std::vector<std::filesystem::path> input_files;
 };
 
 /// Reads an ONNX file or an engine file, whichever the content is.

@@ -21,6 +21,9 @@ Specializations::Specializations(const Source& source, const Options& options,
                                  const graph::Tensors& inputs)
     : imported_(source.graph),
       inherited_(source.archive),
+      // An engine file may replace itself, as the new one holds the whole model too.
+      input_files_(source.is_engine_file ? std::vector<std::filesystem::path>{}
+                                         : source.input_files),
       capacity_(checked_capacity(options.cached_sizes)),
       first_(std::make_shared<Built>(build(source, options, inputs))) {}
 
@@ -59,6 +62,12 @@ std::shared_ptr<const Built> Specializations::find(const graph::InputShapes& arr
   if (found == recent_.end()) return nullptr;
   std::rotate(recent_.begin(), found, found + 1);
   return recent_.front();
+}
+
+bool Specializations::keeps(const Built& built) {
+  const std::scoped_lock lock(recent_mutex_);
+  return &built == first_.get() ||
+         std::ranges::any_of(recent_, [&](const auto& kept) { return kept.get() == &built; });
 }
 
 CheckReport Specializations::check(const Built& built, const graph::Tensors& inputs) {

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "core/threads.h"
 #include "engine/builder.h"
 #include "engine/check.h"
 
@@ -19,8 +19,11 @@ class Specializations {
   const graph::Graph& imported() const { return imported_; }
   const std::shared_ptr<const Built>& first() const { return first_; }
 
-  /// How many it keeps besides the first.
-  std::size_t capacity() const { return capacity_; }
+  /// Whether it is the first, or among the latest.
+  bool keeps(const Built& built);
+
+  /// The files behind the model that an engine file must not replace.
+  const std::vector<std::filesystem::path>& input_files() const { return input_files_; }
 
   /// One that runs input arrays of these shapes: `present`, if that does. Throws Error if the model
   /// does not take them.
@@ -41,11 +44,12 @@ class Specializations {
 
   graph::Graph imported_;
   plan::KernelArchive inherited_;  ///< From the engine file that this was loaded from.
-  std::size_t capacity_;
+  std::vector<std::filesystem::path> input_files_;
+  std::size_t capacity_;  ///< Besides the first.
   std::shared_ptr<const Built> first_;
 
-  std::mutex backend_mutex_;  ///< Held while compiling, so that known sizes need not wait.
-  std::mutex recent_mutex_;
+  PollingMutex backend_mutex_;  ///< Held while compiling, so that known sizes need not wait.
+  PollingMutex recent_mutex_;
   std::vector<std::shared_ptr<const Built>> recent_;  ///< The latest first.
 };
 

@@ -10,8 +10,10 @@ const plan::Bindings& Staging::upload(const graph::Tensors& inputs) {
   const std::int64_t batch = batch_of(plan_, inputs);
   reserve(batch);
   bindings_.batch = batch;
-  for (std::size_t index = 0; index < plan_.inputs.size(); ++index)
-    backend_.upload(memory_[index].get(), inputs.at(plan_.inputs[index].name).bytes());
+  for (std::size_t index = 0; index < plan_.inputs.size(); ++index) {
+    const plan::Port& port = plan_.inputs[index];
+    backend_.upload(memory_[index].get(), in_type_of(port, inputs.at(port.name)).bytes());
+  }
   return bindings_;
 }
 

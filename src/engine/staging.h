@@ -17,7 +17,7 @@ class Staging {
   /// Checks `inputs`, copies them to the device, and returns the bindings that run them.
   const plan::Bindings& upload(const graph::Tensors& inputs);
 
-  /// The outputs, once the work on the default stream is done.
+  /// The outputs, once the work on the back end's stream is done.
   graph::Tensors download() const;
 
  private:

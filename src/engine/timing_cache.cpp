@@ -63,7 +63,7 @@ void TimingCache::add(const plan::Program& program) {
     entries_.merge(read_timings(path).value_or(plan::KernelArchive{}));
     flatbuffers::FlatBufferBuilder builder;
     builder.Finish(schema::CreateTimings(builder, add_archive(builder, entries_)));
-    replace_file(path, timing_header(view_of(builder)).append(view_of(builder)));
+    write_file(path, timing_header(view_of(builder)).append(view_of(builder)));
   } catch (const Error& error) {
     warn(formatted("the timing cache is not kept: {}", error.what()));
   }

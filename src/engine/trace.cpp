@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "engine/device.h"
 #include "engine/inputs.h"
 #include "engine/staging.h"
@@ -52,7 +53,7 @@ class Lane {
         upload_stream_(timeline.add_stream()),
         compute_stream_(timeline.add_stream()),
         download_stream_(timeline.add_stream()),
-        executor_(built.program->make_executor(bindings_.batch)) {
+        executor_(built.program->make_executor(bindings_.batch, nullptr)) {
     const auto span = [&] { return Span{timeline.add_mark(), timeline.add_mark()}; };
     for (std::size_t i = 0; i < kRunsInFlight; ++i) slots_.push_back({span(), span(), span()});
     if (transfers) prepare_copies(built.program->plan(), inputs);
@@ -67,6 +68,7 @@ class Lane {
   /// Queues a run, once an earlier one has made room.
   void launch(const Clocks& clocks, bool is_measured, Trace& trace) {
     Slot& slot = slots_[launched_++ % kRunsInFlight];
+    poll_interrupt();
     collect(slot, clocks, trace);
     if (transfers_) {
       queue_copies(uploads_, slot.upload, upload_stream_);
@@ -89,6 +91,7 @@ class Lane {
     for (Slot& slot : slots_) collect(slot, clocks, trace);
   }
 
+  std::optional<plan::LayerFault> take_fault() { return executor_->take_fault(); }
   graph::Tensors outputs() const { return staging_.download(); }
 
  private:
@@ -189,6 +192,8 @@ Trace trace(const Built& built, const TraceOptions& options) {
   for (Lane& lane : lanes) lane.finish(clocks, result);
 
   std::ranges::sort(result.runs, {}, [](const TracedRun& run) { return run.upload.start_ms; });
+  if (const auto fault = lanes.front().take_fault())
+    result.fault = plan::describe(built.plan(), *fault);
   result.outputs = lanes.front().outputs();
   return result;
 }

@@ -1,38 +1,51 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <utility>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "engine/builder.h"
 #include "engine/staging.h"
 
 namespace qfuse::engine {
 
-/// One context's memory for one input size.
+/// One context's memory. Its runs never overlap, so the executors for all input sizes of an engine
+/// share one arena, as large as the largest has needed.
 class Workspace {
  public:
-  explicit Workspace(std::shared_ptr<const Built> built)
-      : built_(std::move(built)), staging_(*built_->backend, built_->plan()) {}
+  /// An executor that can run `batch`: an earlier one, if that is large enough.
+  plan::Executor& executor_for(const std::shared_ptr<const Built>& built, std::int64_t batch);
 
-  const std::shared_ptr<const Built>& built() const { return built_; }
-  Staging& staging() { return staging_; }
+  /// Lets go of the sizes that are not wanted, but for those that a caller's graph has captured.
+  void keep_only(const std::function<bool(const Built&)>& is_wanted);
 
-  /// An executor that can run `batch`: the present one, if it is large enough.
-  plan::Executor& executor_for(std::int64_t batch) {
-    if (!executor_ || batch > largest_batch_) {
-      executor_.reset();  // the old and the new arena need not fit at once
-      executor_ = built_->program->make_executor(batch);
-      largest_batch_ = batch;
-    }
-    return *executor_;
-  }
+  /// Copies in, runs after all that was queued, and copies out. Throws as check_faults().
+  graph::Tensors run(const std::shared_ptr<const Built>& built, const graph::Tensors& inputs);
+
+  void wait();
+
+  /// Throws Error, once, if a run has reported a fault. `prefix` starts the message.
+  void check_faults(std::string_view prefix = "");
 
  private:
-  std::shared_ptr<const Built> built_;
-  Staging staging_;
-  std::unique_ptr<plan::Executor> executor_;
-  std::int64_t largest_batch_ = 0;
+  struct Entry {
+    std::shared_ptr<const Built> built;
+    std::unique_ptr<plan::Executor> executor;
+    std::int64_t largest_batch;
+  };
+
+  void drop(const std::function<bool(const Entry&)>& is_dropped);
+  void note_fault(Entry& entry);
+
+  std::shared_ptr<const Built> staged_;  ///< What staging_ is for.
+  std::optional<Staging> staging_;
+  plan::Memory arena_;
+  std::int64_t arena_bytes_ = 0;
+  std::vector<Entry> entries_;
+  std::string fault_;  ///< Not thrown yet.
 };
 
 }  // namespace qfuse::engine

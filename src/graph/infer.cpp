@@ -94,6 +94,17 @@ std::int64_t normalized_run(const Normalize& op, const Shape& shape) {
   return count / groups;
 }
 
+Shape zero_point_shape(const IntegerProduct& op, const Operands& inputs, std::size_t side) {
+  const Shape& given = inputs[side + 2].shape;
+  if (element_count(given) == 1) return {};
+  if (given.size() != 1) return given;
+  // A list runs along the channels, the filters, the rows or the columns.
+  const bool is_conv = op.kind == IntegerProduct::Kind::conv;
+  Shape shape(is_conv ? inputs[side].shape.size() + side - 1 : 2 - side, 1);
+  shape.front() = given.front();
+  return shape;
+}
+
 bool are_spatial_axes(std::vector<std::int64_t> axes, std::size_t rank, Channels channels) {
   if (rank < 3 || rank > 5) return false;
   for (std::int64_t& axis : axes)

@@ -66,6 +66,9 @@ std::vector<bool> reduced_axes(const Reduce& op, const Operands& inputs);
 /// How many consecutive elements of an input of this shape share their statistics.
 std::int64_t normalized_run(const Normalize& op, const Shape& shape);
 
+/// The shape under which the zero points of input 0 or 1 broadcast to it.
+Shape zero_point_shape(const IntegerProduct& op, const Operands& inputs, std::size_t side);
+
 enum class Channels : std::uint8_t { first, last };
 
 /// Whether `axes` are exactly the one to three spatial axes of a tensor of this rank.

@@ -129,6 +129,18 @@ struct ShapeRules {
     return *result;
   }
 
+  Shape operator()(const IntegerProduct& op) const {
+    const Operands sides{in[0], in[1]};
+    const Shape result = op.kind == IntegerProduct::Kind::conv
+                             ? infer_shape(op.conv, sides)
+                             : infer_shape(MatrixProduct{}, sides);
+    for (const std::size_t side : {0, 1})
+      if (is_given(in, side + 2) &&
+          broadcast_shapes(in[side].shape, zero_point_shape(op, in, side)) != in[side].shape)
+        fail("the zero points {} do not fit {}", shown(in[side + 2]), shown(in[side]));
+    return result;
+  }
+
   Shape operator()(const Normalize& op) const {
     normalized_run(op, x);
     for (std::size_t i = 1; i < in.size(); ++i) {
@@ -167,7 +179,11 @@ struct ShapeRules {
   Shape operator()(const Pad& op) const {
     if (is_given(in, 2)) expect_one_element(in[2]);
     const std::vector<PadAxis> pads = pads_of(in);
-    for (const PadAxis& axis : pads) pad_source(op.mode, axis, 0);  // Refuses to repeat nothing.
+    for (const PadAxis& axis : pads)
+      if (op.mode != Pad::Mode::constant && axis.input + std::min<std::int64_t>(axis.before, 0) +
+                                                    std::min<std::int64_t>(axis.after, 0) <
+                                                1)
+        fail("it crops a whole axis, which leaves nothing to pad with");
     return outputs_of(pads);
   }
 
@@ -186,11 +202,15 @@ struct ShapeRules {
   }
 
   Shape operator()(const Range&) const {
-    const auto number = [&](std::size_t i) {
+    // A long double holds every int64.
+    const auto number = [&](std::size_t i) -> long double {
       expect_one_element(in[i]);
-      return read_element(known_elements(in[i]).bytes().data(), in[i].type, 0);
+      const Tensor& value = known_elements(in[i]);
+      if (in[i].type == DType::i64) return value.values<std::int64_t>().front();
+      return read_element(value.bytes().data(), in[i].type, 0);
     };
-    const double count = std::ceil((number(1) - number(0)) / number(2));
+    const double count =
+        std::ceil(static_cast<double>(number(1) - number(0)) / static_cast<double>(number(2)));
     if (!std::isfinite(count) || count > INT32_MAX)
       fail("it counts from {} to {} in steps of {}, which is too far", number(0), number(1),
            number(2));
@@ -359,7 +379,8 @@ struct ShapeRules {
 
 Shape infer_shape(const Op& op, const Operands& inputs) {
   Shape result = std::visit(ShapeRules{inputs}, op);
-  const bool needs_no_elements = is<Concat, Pad, Reduce, Gemm, MatMul, MatrixProduct, ShapeOf>(op);
+  const bool needs_no_elements =
+      is<Concat, Pad, Reduce, Gemm, MatMul, MatrixProduct, IntegerProduct, ShapeOf>(op);
   if (element_count(result) > 0 && element_count(inputs[0].shape) == 0 && !needs_no_elements)
     fail("{} has no elements", shown(inputs[0]));
   // Constants that the file holds may be of any size, and so may what is no larger than they are.

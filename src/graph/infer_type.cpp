@@ -54,6 +54,14 @@ struct TypeRules {
   DType operator()(const Clip&) const { return common_type(in, kNumbers); }
   DType operator()(const MatMul&) const { return common_float_type(in); }
   DType operator()(const MatrixProduct&) const { return common_float_type(in); }
+  DType operator()(const IntegerProduct& op) const {
+    for (const std::size_t side : {0, 1})
+      expect_if_given(side + 2, {expect(in[side], {DType::i8, DType::u8})});
+    for (std::size_t i = 1; op.kind == IntegerProduct::Kind::conv && i < in.size(); i += 2)
+      if (in[i].run_time)
+        fail("'{}' depends on an input of the model; expected a constant", in[i].name);
+    return DType::i32;
+  }
   DType operator()(const Normalize&) const { return common_float_type(in); }
   DType operator()(const Softmax&) const { return common_float_type(in); }
   DType operator()(const Range&) const { return common_type(in, kWideNumbers); }
@@ -169,6 +177,9 @@ struct TypeRules {
   DType operator()(const Quantize& quantize) const {
     expect(in[0], kFloats);
     expect(in[1], kFloats);
+    if (!is_half_or_single(quantize.precision))
+      fail("it divides in {}; expected float32, float16 or bfloat16",
+           to_string(quantize.precision));
     const bool has_zero_point = in.size() > 2;
     const DType type = quantize.output_type.value_or(has_zero_point ? in[2].type : DType::u8);
     if (!is_quantized(type))

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "graph/bind.h"
 #include "graph/infer.h"
 #include "graph/reference/reference.h"
@@ -65,6 +66,7 @@ class Interpreter {
   }
 
   void run_node(NodeId node) {
+    poll_interrupt();
     Operands operands;
     for (const ValueId input : graph_.node(node).inputs)
       operands.push_back(operand(graph_.name(input), read(input)));

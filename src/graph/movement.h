@@ -33,9 +33,6 @@ std::vector<PadAxis> pads_of(const Operands& inputs);
 /// What Pad::Mode::constant fills in.
 double pad_value(const Operands& inputs);
 
-/// The index of the input that index `i` of the result holds, or nothing for pad_value().
-std::optional<std::int64_t> pad_source(Pad::Mode mode, const PadAxis& axis, std::int64_t i);
-
 struct ResizeAxis {
   std::int64_t input = 0;
   std::int64_t output = 0;
@@ -48,15 +45,6 @@ struct ResizeAxis {
   }
 };
 std::vector<ResizeAxis> resize_of(const Resize& op, const Operands& inputs);
-
-struct ResizeTap {
-  std::int64_t index;  ///< Inside the input.
-  double weight;
-};
-
-/// Index `i` of the result is the sum over these: one for Mode::nearest, and at most two for
-/// Mode::linear without antialiasing. None means Resize::extrapolation. The axes are independent.
-std::vector<ResizeTap> resize_taps(const Resize& op, const ResizeAxis& axis, std::int64_t i);
 
 /// A MoveBlocks reshapes x to `parts`, transposes those, and reshapes them to `result`.
 struct BlockMoves {

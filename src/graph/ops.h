@@ -366,6 +366,7 @@ struct Quantize {
   std::int64_t axis = 1;
   std::optional<DType> output_type;  ///< If absent, the zero point's type, else u8.
   bool saturate = true;  ///< Otherwise an 8-bit float overflows to infinity, or E4M3 to NaN.
+  DType precision = DType::f32;  ///< Of x / scale: both sides and the quotient are rounded to it.
 };
 
 /// codes, scale, optional zero point.
@@ -465,6 +466,16 @@ struct MaxPoolIndices {
   bool column_major = false;  ///< Of the spatial axes.
 };
 
+/// x, w, and optional zero points of both: the exact i32 sums of products of codes. It becomes
+/// Conv or MatMul nodes whose sums FP32 holds exactly.
+struct IntegerProduct {
+  enum class Kind : std::uint8_t { conv, matmul };
+  static constexpr std::array kSignatures{Signature{"ConvInteger", 2, 4, 4},
+                                          Signature{"MatMulInteger", 2, 4, 4}};
+  Kind kind = Kind::conv;
+  Conv conv;
+};
+
 struct ShapeOf {
   static constexpr Signature kSignature{"Shape"};
   std::int64_t start = 0;
@@ -476,13 +487,14 @@ struct Range {
   static constexpr Signature kSignature{"Range", 3, 3, 0};
 };
 
-using Op = std::variant<Conv, ConvTranspose, Gemm, MatMul, MatrixProduct, BatchNorm, Normalize,
-                        Softmax, Relu, Clip, LeakyRelu, PRelu, Sigmoid, Tanh, HardSigmoid,
-                        HardSwish, Swish, Gelu, Erf, Softplus, Mish, Pow, Math, Combine, Where, Add,
-                        Sub, Mul, Div, MaxPool, AveragePool, GlobalAveragePool, GlobalMaxPool,
-                        ReduceMean, Reduce, ArgExtreme, TopK, Flatten, Reshape, Squeeze, Unsqueeze,
-                        Transpose, Identity, Cast, Quantize, Dequantize, Concat, Slice, Pad, Resize,
-                        Gather, Expand, Tile, Split, MoveBlocks, MaxPoolIndices, ShapeOf, Range>;
+using Op =
+    std::variant<Conv, ConvTranspose, Gemm, MatMul, MatrixProduct, BatchNorm, Normalize, Softmax,
+                 Relu, Clip, LeakyRelu, PRelu, Sigmoid, Tanh, HardSigmoid, HardSwish, Swish, Gelu,
+                 Erf, Softplus, Mish, Pow, Math, Combine, Where, Add, Sub, Mul, Div, MaxPool,
+                 AveragePool, GlobalAveragePool, GlobalMaxPool, ReduceMean, Reduce, ArgExtreme,
+                 TopK, Flatten, Reshape, Squeeze, Unsqueeze, Transpose, Identity, Cast, Quantize,
+                 Dequantize, Concat, Slice, Pad, Resize, Gather, Expand, Tile, Split, MoveBlocks,
+                 MaxPoolIndices, IntegerProduct, ShapeOf, Range>;
 
 const Signature& signature(const Op& op);
 

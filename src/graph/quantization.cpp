@@ -20,7 +20,8 @@ Quantization quantization_of(const Graph& graph, NodeId node) {
   Quantization result{.code_type = graph.type(codes), .real_type = graph.type(reals)};
   if (quantizes && is_float8(result.code_type))
     result.saturates = graph.op<Quantize>(node).saturate;
-  result.scales = to_floats(parameter(graph.input(node, 1)));
+  if (quantizes) result.precision = graph.op<Quantize>(node).precision;
+  result.scales = to_floats(parameter(graph.input(node, 1)).converted(result.precision));
   for (const float scale : result.scales) {
     if (!std::isfinite(scale) || (quantizes && scale == 0))
       fail(

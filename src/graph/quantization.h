@@ -17,6 +17,7 @@ struct Quantization {
   std::vector<float> scales;              ///< Finite. A Quantize's are not zero.
   std::vector<std::int32_t> zero_points;  ///< As many as scales. 0 for 8-bit floats.
   bool saturates = true;                  ///< Only a Quantize to 8-bit floats may not.
+  DType precision = DType::f32;           ///< See Quantize. The scales are rounded to it.
 
   bool per_tensor() const { return !axis; }
   auto operator<=>(const Quantization&) const = default;

@@ -56,6 +56,10 @@ void write_nodes(const Graph& graph, proto::ModelProto& model) {
     write_inputs(graph, node, out);
     write_outputs(graph, node, out);
     write_operator(node.op, out);
+    if (const auto* quantize = std::get_if<graph::Quantize>(&node.op);
+        quantize && quantize->precision == DType::f32 && graph.type(node.inputs[1]) != DType::f32 &&
+        opset_of(model) >= kOpsetOfPrecision)
+      write_precision(DType::f32, out);
     for (std::size_t i = 0; i < node.absorbed.size(); ++i)
       set_entry(*model.add_metadata_props(), absorbed_key(position, i), node.absorbed[i]);
   }
@@ -68,7 +72,8 @@ std::int64_t oldest_opset(const Graph& graph, graph::NodeId id) {
   if (is<Swish>(op)) return 24;
   if (const auto* dequantize = std::get_if<Dequantize>(&op); dequantize && dequantize->output_type)
     return 23;
-  if (is<Quantize>(op) && graph.type(graph.input(id, 0)) != graph.type(graph.input(id, 1)))
+  if (is<Quantize>(op) && (graph.type(graph.input(id, 0)) != graph.type(graph.input(id, 1)) ||
+                           std::get<Quantize>(op).precision != DType::f32))
     return 23;
   if (graph.type(graph.output(id)) == DType::bf16) return 22;
   if (const auto* quantize = std::get_if<Quantize>(&op); quantize && quantize->output_type)

@@ -28,7 +28,9 @@ std::string type_of(const proto::NodeProto& node) {
 void translate_plainly(Translation& node) {
   graph::Op op = find_operator(node.node());
   read_attributes_into(node.attributes(), op);
-  node.define(op, node.inputs_for(op));
+  const std::vector<ValueId> inputs = node.inputs_for(op);
+  if (auto* quantize = std::get_if<graph::Quantize>(&op)) quantize->precision = precision_of(node);
+  node.define(op, inputs);
 }
 
 class Importer {
@@ -140,6 +142,7 @@ class Importer {
 
     Translation::Source source{node, opset_of(model_), outline_.node_names[position],
                                absorbed_by(position)};
+    source.is_written_by_qfuse = model_.producer_name() == kProducerName;
     source.is_taken = [&](const std::string& name) { return outline_.definitions.contains(name); };
     for (const std::string& name : node.output())
       source.needed.push_back(!name.empty() && needed_.contains(name));

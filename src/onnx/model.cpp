@@ -71,6 +71,11 @@ proto::ModelProto parse_model(std::string_view bytes) {
         "the model has opset {}; expected {} or newer\n"
         "  help: export it again, or upgrade it with onnx.version_converter",
         opset, kOldestOpset);
+  if (opset > kNewestOpset)
+    fail(
+        "the model has opset {}; expected at most {}, the newest whose operators qfuse knows\n"
+        "  help: export it with an older opset, or use a later qfuse",
+        opset, kNewestOpset);
   if (model.graph().output().empty()) fail("the model has no outputs; expected at least one");
   return model;
 }

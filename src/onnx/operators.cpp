@@ -146,7 +146,15 @@ struct Attributes {
   void operator()(Quantize& op) {
     quantization(op);
     access("saturate", op.saturate);
-    access.only("precision", {0, type_code(DType::f32)});
+    // The default depends on the scale, so the exporter decides whether to state FP32.
+    std::optional<DType> precision;
+    if (op.precision != DType::f32) precision = op.precision;
+    access("precision", precision);
+    op.precision = precision.value_or(DType::f32);
+  }
+
+  void operator()(IntegerProduct& op) {
+    if (op.kind == IntegerProduct::Kind::conv) (*this)(op.conv);
   }
 
   void operator()(Dequantize& op) { quantization(op); }
@@ -251,6 +259,11 @@ Op find_operator(const proto::NodeProto& node) {
 
 void read_attributes_into(AttributeReader& reader, Op& op) {
   std::visit(Attributes<AttributeReader>{reader}, op);
+}
+
+void write_precision(DType precision, proto::NodeProto& node) {
+  Writer writer(node);
+  writer("precision", std::optional(precision));
 }
 
 void write_operator(Op op, proto::NodeProto& node) {

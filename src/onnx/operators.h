@@ -15,7 +15,9 @@
 namespace qfuse::onnx {
 
 constexpr std::int64_t kOldestOpset = 11;
+constexpr std::int64_t kOpsetOfPrecision = 23;  ///< Of QuantizeLinear.
 constexpr std::int64_t kExportedOpset = 24;
+constexpr std::int64_t kNewestOpset = 29;  ///< That of ONNX 1.24.
 
 inline bool is_standard_domain(const std::string& domain) {
   return domain.empty() || domain == "ai.onnx";
@@ -28,7 +30,8 @@ inline bool has_type(const proto::NodeProto& node, std::string_view type) {
 /// Whether this input may be absent although a later one is not. The graph has an empty constant.
 inline bool may_be_gap(const graph::Op& op, std::size_t input) {
   if (graph::is<graph::Resize>(op)) return input > 0;
-  return graph::is<graph::Pad, graph::Slice>(op) && input >= signature(op).fewest_inputs;
+  return graph::is<graph::Pad, graph::Slice, graph::IntegerProduct>(op) &&
+         input >= signature(op).fewest_inputs;
 }
 
 /// The operator of this type, with default attributes. Throws Unsupported if there is none.
@@ -46,5 +49,8 @@ Kind read_attributes(AttributeReader& reader, Kind defaults = {}) {
 
 /// Sets the type and the attributes of `node`, which has its inputs, as of kExportedOpset.
 void write_operator(graph::Op op, proto::NodeProto& node);
+
+/// Of a QuantizeLinear for which write_operator() wrote none.
+void write_precision(DType precision, proto::NodeProto& node);
 
 }  // namespace qfuse::onnx

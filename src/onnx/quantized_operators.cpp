@@ -116,43 +116,6 @@ void resize(Translation& node) {
   node.define(Quantize{.output_type = type}, {node.add(op, inputs), one});
 }
 
-/// Input number `codes` less its zero points, which are two inputs further on.
-ValueId centred(Translation& node, std::size_t codes, std::int64_t axis) {
-  const ValueId x = node.input(codes);
-  const ValueId one = node.number(1, DType::f32);
-  const std::optional<ValueId> zero = node.optional_input(codes + 2);
-  if (!zero) return node.add(Dequantize{}, {x, one});
-  if (node.graph().is_run_time(*zero))
-    return node.add(Sub{}, {node.add(Dequantize{}, {x, one}), node.add(Cast{}, {*zero})});
-  // Not by its shape, which would look as if it could depend on the batch size.
-  const ValueId ones = node.add(Pow{}, {node.add(Cast{}, {*zero}), node.number(0, DType::f32)});
-  return node.add(Dequantize{axis}, {x, ones, *zero});
-}
-
-void integer_product(Translation& node, const Op& op, std::int64_t x_axis, ValueId weights) {
-  const std::optional<ValueId> zero = node.optional_input(2);
-  if (!zero || !node.graph().is_run_time(*zero)) {
-    node.define(Cast{DType::i32}, {node.add(op, {centred(node, 0, x_axis), weights})});
-    return;
-  }
-  // The product still runs on codes. What each unit of the zero point adds is a constant.
-  const ValueId one = node.number(1, DType::f32);
-  const ValueId sums = node.add(op, {node.add(Dequantize{}, {node.input(0), one}), weights});
-  const ValueId ones = node.add(Expand{}, {one, node.add(ShapeOf{}, {node.input(0)})});
-  const ValueId units = node.add(Reshape{}, {node.add(Cast{}, {*zero}), node.integers({})});
-  const ValueId excess = node.add(Mul{}, {node.add(op, {ones, weights}), units});
-  node.define(Cast{DType::i32}, {node.add(Sub{}, {sums, excess})});
-}
-
-void integer_conv(Translation& node) {
-  integer_product(node, read_attributes<Conv>(node.attributes()), 1, centred(node, 1, 0));
-}
-
-void integer_matmul(Translation& node) {
-  const ValueId b = centred(node, 1, -1);
-  integer_product(node, matrix_product(node, b), -2, b);
-}
-
 void dynamic_quantize(Translation& node) {
   const ValueId x = node.input(0);
   const ValueId zero = node.number(0, DType::f32);
@@ -206,10 +169,13 @@ DType read_blocked(Translation& node, Kind& op) {
 
 void blocked_quantize(Translation& node) {
   Quantize op{.saturate = node.attributes().get("saturate", true)};
-  node.attributes().only("precision", {0, type_code(DType::f32)});
+  const DType precision = precision_of(node);
+  const auto rounded = [&](ValueId x) {
+    return node.add(Cast{DType::f32}, {is_half(precision) ? node.add(Cast{precision}, {x}) : x});
+  };
   const DType type = read_blocked(node, op);
-  ValueId steps = node.add(Div{}, {node.add(Cast{DType::f32}, {node.input(0)}),
-                                   spread_over_blocks(node, node.input(1), op.axis)});
+  ValueId steps = rounded(node.add(
+      Div{}, {rounded(node.input(0)), rounded(spread_over_blocks(node, node.input(1), op.axis))}));
   if (const std::optional<ValueId> zero = node.optional_input(2); zero && !is_float8(type))
     steps = node.add(Add{}, {node.add(Math{Math::Kind::round}, {steps}),
                              spread_over_blocks(node, *zero, op.axis)});
@@ -262,12 +228,25 @@ void modelopt_dequantize(Translation& node) {
 
 }  // namespace
 
+// qfuse states any precision but FP32 itself, so that the engines of release 0.1 keep their
+// meaning.
+DType precision_of(Translation& node) {
+  std::optional<DType> stated;
+  node.attributes()("precision", stated);
+  if (stated) return *stated;
+  const DType scale = node.type(node.input(1));
+  return node.opset() >= kOpsetOfPrecision && !node.is_written_by_qfuse() && is_half(scale)
+             ? scale
+             : DType::f32;
+}
+
 Translator find_quantized_operator(const proto::NodeProto& node) {
   using Translators = std::map<std::string_view, Translator>;
   static const Translators kStandard{
-      {"ConvInteger", integer_conv},     {"DynamicQuantizeLinear", dynamic_quantize},
-      {"MatMulInteger", integer_matmul}, {"QLinearConv", linear_conv},
-      {"QLinearMatMul", linear_matmul},  {"Resize", resize},
+      {"DynamicQuantizeLinear", dynamic_quantize},
+      {"QLinearConv", linear_conv},
+      {"QLinearMatMul", linear_matmul},
+      {"Resize", resize},
   };
   static const Translators kMicrosoft{
       {"DequantizeLinear", as_standard<Dequantize>},

@@ -31,6 +31,7 @@ class Translation {
     std::vector<bool> needed;                    ///< For each output.
     /// Whether the file has a value of this name.
     std::function<bool(const std::string&)> is_taken;
+    bool is_written_by_qfuse = false;
   };
 
   Translation(graph::Graph& graph, Source source)
@@ -39,6 +40,7 @@ class Translation {
   const graph::Graph& graph() const { return graph_; }
   const proto::NodeProto& node() const { return source_.node; }
   std::int64_t opset() const { return source_.opset; }
+  bool is_written_by_qfuse() const { return source_.is_written_by_qfuse; }
   AttributeReader& attributes() { return attributes_; }
 
   std::size_t input_count() const { return source_.inputs.size(); }
@@ -115,5 +117,8 @@ std::pair<graph::Op, std::vector<graph::ValueId>> softmax_steps(Translation& nod
                                                                 graph::Softmax::Kind kind,
                                                                 graph::ValueId x,
                                                                 std::int64_t opset);
+
+/// The type that a QuantizeLinear divides in. From opset 23 on, the default is its scale's.
+DType precision_of(Translation& node);
 
 }  // namespace qfuse::onnx

@@ -15,7 +15,8 @@ namespace {
 
 /// Equal parameters are not proof: the floats in between can overflow, above all as halves.
 bool restores_every_code(const Graph& graph, NodeId dequantize, NodeId quantize) {
-  const Quantization quantization = quantization_of(graph, dequantize);
+  Quantization quantization = quantization_of(graph, dequantize);
+  quantization.precision = graph.op<Quantize>(quantize).precision;
   if (!quantization.per_tensor() || quantization != quantization_of(graph, quantize)) return false;
   Tensor codes(quantization.code_type, {256});
   std::iota(codes.values<std::uint8_t>().begin(), codes.values<std::uint8_t>().end(), 0);

@@ -4,9 +4,11 @@
 #include <array>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "graph/verify.h"
 #include "passes/cancel_requantize.h"
 #include "passes/cancel_transposes.h"
+#include "passes/expand_integer_products.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_empty_tensors.h"
 #include "passes/fold_padding.h"
@@ -38,6 +40,7 @@ struct Pass {
 constexpr std::array kPipeline{
     Pass{"fold_empty_tensors", fold_empty_tensors, false},
     Pass{"remove_identities", remove_identities},
+    Pass{"expand_integer_products", expand_integer_products, false},
     Pass{"simplify_operators", simplify_operators, false},
     Pass{"merge_casts", merge_casts},
     Pass{"rearrange_weight_codes", rearrange_weight_codes},
@@ -89,6 +92,7 @@ void optimize(graph::Graph& graph, const std::vector<std::string>& disabled,
   for (const std::string& name : disabled) check_pass_name(name);
   for (const Pass& pass : kPipeline) {
     if (contains(disabled, pass.name)) continue;
+    poll_interrupt();
     pass.run(graph, remarks);
     graph::verify(graph, pass.name);
   }

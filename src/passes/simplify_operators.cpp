@@ -7,6 +7,7 @@
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/limits.h"
+#include "graph/interpreter.h"
 #include "graph/movement.h"
 #include "graph/patch.h"
 #include "graph/permutation.h"
@@ -112,7 +113,9 @@ class Simpler {
     const std::size_t side = !is_power && graph_.known(inputs_[0]) ? 1 : 0;
     const ValueId x = inputs_[side];
     const Tensor* other = graph_.known(inputs_[1 - side]);
-    if (!other || other->size() != 1 || graph_.shape(x) != shape_ || !is_activation(x))
+    if (other && is_power && !is_float(graph_.type(x))) return whole_power(*other);
+    if (!other || other->size() != 1 || graph_.shape(x) != shape_ || !is_activation(x) ||
+        std::isnan(to_floats(*other).front()))
       return std::nullopt;
     const ValueId number = patch_.add_constant(
         from_floats(is_power ? DType::f32 : other->type(), {}, to_floats(*other)));
@@ -137,6 +140,14 @@ class Simpler {
   }
 
  private:
+  /// An integer to a power that is a whole float is as exact as to an integer one.
+  Result whole_power(const Tensor& exponents) const {
+    if (!is_float(exponents.type())) return std::nullopt;
+    const Tensor whole = evaluate(Cast{DType::i64}, {exponents});
+    if (evaluate(Cast{exponents.type()}, {whole}) != exponents) return std::nullopt;
+    return patch_.add(id_, Combine{Combine::Kind::pow}, {inputs_[0], patch_.add_constant(whole)});
+  }
+
   bool is_activation(ValueId value) const { return is_half_or_single(graph_.type(value)); }
 
   const Graph& graph_;

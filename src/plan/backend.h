@@ -5,10 +5,12 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "plan/faults.h"
 #include "plan/plan.h"
 
 namespace qfuse::plan {
@@ -32,13 +34,22 @@ struct Bindings {
   bool operator==(const Bindings&) const = default;
 };
 
-/// Runs a program, with an arena of its own. One thread at a time may use it.
+/// Runs a program in an arena. One thread at a time may use it. Its end waits for its last run.
 class Executor {
  public:
   virtual ~Executor() = default;
 
   /// Runs all layers. The GPU returns once the work is queued, the CPU once it is done.
   virtual void enqueue(const Bindings& bindings, Stream stream) = 0;
+
+  /// Returns once the last enqueue() is done, and the last replay of a graph that captured one.
+  virtual void wait() {}
+
+  /// The first layer that has found a fault since the last call. It waits only if there is one.
+  virtual std::optional<LayerFault> take_fault() { return std::nullopt; }
+
+  /// Whether a graph of the caller's has captured a run, and so uses the arena.
+  virtual bool is_captured() const { return false; }
 
   /// Runs one layer, on whatever its buffers hold.
   virtual void enqueue_layer(std::size_t layer, const Bindings& bindings, Stream stream) = 0;
@@ -72,7 +83,9 @@ class Program {
   virtual KernelArchive archive() const = 0;
 
   /// An executor for batches up to `largest_batch`. It keeps what it needs of the program alive.
-  virtual std::unique_ptr<Executor> make_executor(std::int64_t largest_batch) const = 0;
+  /// `arena` is as large as plan_memory() says, or null for one of its own.
+  virtual std::unique_ptr<Executor> make_executor(std::int64_t largest_batch,
+                                                  Memory arena) const = 0;
 };
 
 /// A back end's answer to what some layers would cost.
@@ -100,7 +113,10 @@ class Backend {
 
   virtual Memory allocate(std::int64_t bytes) const = 0;
 
-  /// Copies return when they are done, after the work queued on the default stream.
+  /// The back end's own, which neither waits for the application's streams nor holds them up.
+  virtual Stream stream() const { return nullptr; }
+
+  /// Copies return when they are done, after the work queued on stream().
   virtual void upload(void* destination, std::span<const std::byte> source) const = 0;
   virtual void download(std::span<std::byte> destination, const void* source) const = 0;
 

@@ -57,7 +57,7 @@ struct Quotient {
 };
 
 enum class Activation : std::uint8_t {
-  relu,      ///< x > 0 ? x : 0
+  relu,      ///< x <= 0 ? 0 : x, so a NaN stays.
   saturate,  ///< The same, and at most 1. Free on the GPU after an Affine.
 };
 
@@ -66,8 +66,8 @@ struct Activate {
   Activation function;
 };
 
-/// x > lowest ? x : lowest, then x <= highest ? x : highest. One bound may be skipped, by giving
-/// it as -infinity or +infinity. Neither is -0.
+/// x <= lowest ? lowest : x, then x > highest ? highest : x, so a NaN stays. One bound may be
+/// skipped, by giving it as -infinity or +infinity. Neither is -0.
 struct Clamp {
   Register x;
   float lowest;

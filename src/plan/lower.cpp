@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/interrupt.h"
 #include "plan/lowering/batch.h"
 #include "plan/lowering/drafts.h"
 #include "plan/lowering/elementwise.h"
@@ -12,6 +13,7 @@
 #include "plan/lowering/resampling.h"
 #include "plan/lowering/rows.h"
 #include "plan/lowering/schedule.h"
+#include "plan/lowering/working_types.h"
 #include "plan/pitch.h"
 
 namespace qfuse::plan {
@@ -70,13 +72,17 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
   Drafts drafts(optimized, imported, schedule(optimized), options, remarks);
   for (const NodeId node : drafts.order()) {
     if (!optimized.is_run_time(optimized.output(node))) continue;
+    poll_interrupt();
     const graph::Op& op = optimized.node(node).op;
     if (graph::has_weights(op))
-      open_layer(optimized, node, convolution_head(optimized, node, options, why_float), drafts);
+      open_layer(optimized, node,
+                 convolution_head(optimized, node, drafts.arena_type(optimized.input(node, 0)),
+                                  options.tf32, why_float),
+                 drafts);
     else if (is_pooling(op))
       open_layer(optimized, node, pooling_head(optimized, node), drafts);
     else if (works_on_rows(op))
-      lower_rows(optimized, node, drafts, remarks);
+      lower_rows(optimized, node, drafts);
     else if (graph::is<graph::MatrixProduct>(op))
       lower_matrix_product(optimized, node, drafts);
     else if (graph::is<graph::Gather>(op))
@@ -96,6 +102,7 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
 
   Plan plan = drafts.finish();
   settle_integer_types(plan);
+  mark_narrowed_views(plan, imported, options);
   choose_pitches(plan);
   if (!plan.inputs.empty() && !plan.inputs.front().shape.empty())
     plan.batch = std::max<std::int64_t>(plan.inputs.front().shape.front(), 1);

@@ -39,6 +39,8 @@ struct Options {
   bool fp16 = false;
   bool bf16 = false;  ///< Likewise. At most one of the two is set.
   bool tf32 = true;
+  /// The builder has put Casts to FP16 into the graph, for layer precisions or formats.
+  bool has_added_halves = false;
   /// Names that are not in fusion::kAll are ignored.
   std::vector<std::string> disabled;
 

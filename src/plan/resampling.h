@@ -28,6 +28,8 @@ struct Resampling {
   std::array<Axis, 4> axes;     ///< Channels, depth, height and width.
   std::int32_t zero_point = 0;  ///< Only if it interpolates.
   float fill = 0;               ///< Source where some axis has no tap.
+  /// In its place for long integers, which are only moved, and skip the epilogue.
+  std::int64_t integer_fill = 0;
 
   std::int64_t choices() const { return axes[0].taps * axes[1].taps * axes[2].taps * axes[3].taps; }
   bool interpolates() const { return choices() > 1; }

@@ -19,6 +19,8 @@ struct Decoding {
 };
 
 /// Works on rows: sets of elements that differ only along `axes`. Sums are in any fixed order.
+/// Long integers are folded in 64 bits, where they wrap around, and skip the epilogue unless the
+/// result is an index.
 struct Reduction {
   enum class Kind : std::uint8_t {
     // Source is one number for each row, and the outputs have extent 1 along `axes`.
@@ -47,10 +49,15 @@ struct Reduction {
     mean_and_gain,
   };
 
+  /// What becomes of a sum of long integers, in place of an epilogue. Each truncates.
+  enum class Finish : std::uint8_t { none, square_root, log };
+
   Kind kind = Kind::sum;
   AxisSet axes{};  ///< Never the batch.
   Decoding decoding;
   float epsilon = 0;
+  Finish finish = Finish::none;
+  std::int64_t divisor = 1;  ///< Likewise.
 
   bool picks() const { return kind >= Kind::maximum && kind <= Kind::last_minimum; }
   bool gives_indices() const { return kind >= Kind::first_maximum && kind <= Kind::last_minimum; }
@@ -59,7 +66,7 @@ struct Reduction {
 };
 
 /// Sorts along one axis, as far as the outputs reach. Of equal elements the earlier comes first,
-/// and a NaN is larger than any number.
+/// and a NaN is larger than any number. Elements that are long integers skip the epilogue.
 struct Ranking {
   Axis axis = kChannelAxis;  ///< Never the batch.
   bool descending = true;
@@ -70,8 +77,10 @@ struct Ranking {
 /// Source is the input's element at the same coordinates, modulo the input's extents. Long integers
 /// skip the epilogue.
 struct Gather {
-  /// Along this axis, never the batch, operands[0] holds the coordinate instead.
+  /// Along this axis, never the batch, operands[0] holds the coordinate instead. A negative one
+  /// counts from the end, and one that is still outside is a Fault::index.
   std::optional<Axis> indexed_axis;
+  bool has_valid_indices = false;  ///< They are constants, which were checked.
 };
 
 /// The input's matrices times those of operands[0], less their zero points, summed in FP32. The
@@ -96,7 +105,7 @@ struct Integers {
     add,
     subtract,
     multiply,
-    divide,     ///< Truncates. This and the next two give 0 where b is 0.
+    divide,     ///< Truncates. For this and the next two, a b of 0 is a Fault::zero_divisor.
     remainder,  ///< With the sign of a.
     modulo,     ///< With the sign of b.
     power,      ///< Truncates, and gives 0 for a negative power of 0.
@@ -110,6 +119,9 @@ struct Integers {
   };
 
   Function function = Function::copy;
+  bool has_valid_divisors = false;  ///< They are constants, and none is 0.
+
+  bool divides() const { return function >= Function::divide && function <= Function::modulo; }
 };
 
 }  // namespace qfuse::plan

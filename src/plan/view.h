@@ -59,6 +59,9 @@ struct View {
   std::optional<Phase> phase;  ///< If it shows only some of that value's pixels.
   /// Elements after each pixel's last channel that belong to nothing, and may be overwritten.
   std::int64_t padding = 0;
+  /// The model has the value in FP32, and the build may hold it in FP16. A layer that rounds a
+  /// finite number of it to infinity reports Fault::overflow.
+  bool is_narrowed = false;
 
   /// Channels last, with pixels `pitch` elements apart. Elements between the last channel and the
   /// next pixel are not this view's: no layer may depend on them, or write any but `padding`.

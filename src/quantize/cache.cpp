@@ -63,7 +63,7 @@ void write_cache(const std::filesystem::path& path, const Ranges& ranges) {
   for (const auto& [name, range] : ranges)
     if (name.find('\n') == std::string::npos)
       text += formatted("{}: {:08x}\n", name, std::bit_cast<std::uint32_t>(cached_scale(range)));
-  replace_file(path, text);
+  write_file(path, text);
 }
 
 double as_cached(double range) { return cached_scale(range) * kCachedSteps; }

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/interrupt.h"
+#include "core/threads.h"
 #include "quantize/bounds.h"
 #include "quantize/methods.h"
 
@@ -53,7 +55,7 @@ StatisticsByValue gather_statistics(const Graph& graph, const std::map<ValueId, 
   }
   observe(graph, values, data, machine, "measuring channels",
           [&](std::size_t batch, const NamedTensors& tensors) {
-#pragma omp parallel for schedule(dynamic)
+#pragma omp parallel for schedule(dynamic) if (has_thread_team())
             for (Observed& one : observed)
               one.is_finite = one.observer.add(tensors.at(graph.name(one.value)));
             for (const Observed& one : observed)
@@ -96,7 +98,7 @@ Calibration calibrate(const Graph& graph, const std::set<ValueId>& values, const
 
   observe(graph, read, data, machine, "calibrating",
           [&](std::size_t batch, const NamedTensors& tensors) {
-#pragma omp parallel
+#pragma omp parallel if (has_thread_team())
             {
 #pragma omp for schedule(dynamic) nowait
               for (CountedValue& one : counted) one.add(tensors.at(graph.name(one.value)), batch);
@@ -105,9 +107,11 @@ Calibration calibrate(const Graph& graph, const std::set<ValueId>& values, const
                 one.add(tensors.at(graph.name(graph.input(one.layer, 0))), data.batches());
             }
           });
-#pragma omp parallel for schedule(dynamic)
+  TeamInterrupt interrupt;
+#pragma omp parallel for schedule(dynamic) if (has_thread_team())
   for (CountedValue& one : counted)
-    one.range = choose_range(one.histogram, one.hint.lowest, options);
+    if (!interrupt.poll()) one.range = choose_range(one.histogram, one.hint.lowest, options);
+  interrupt.rethrow();
 
   for (const CountedValue& one : counted)
     if (one.histogram.is_finite()) calibration.ranges[graph.name(one.value)] = as_cached(one.range);

@@ -5,7 +5,7 @@
 
 #include "core/elements.h"
 #include "engine/builder.h"
-#include "engine/staging.h"
+#include "engine/workspace.h"
 #include "quantize/progress.h"
 
 namespace qfuse::quantizer {
@@ -16,25 +16,20 @@ class Runner::Instance {
   Instance(const engine::Source& source, const engine::OpenDevice& device,
            const NamedTensors& inputs)
       // TF32's own error would count as that of the codes.
-      : built_(engine::build_on(device, source, {.tf32 = false}, inputs)),
-        staging_(*built_.backend, built_.program->plan()),
-        executor_(built_.program->make_executor(built_.program->plan().batch)) {}
+      : built_(std::make_shared<engine::Built>(
+            engine::build_on(device, source, {.tf32 = false}, inputs))) {}
 
   bool takes(const NamedTensors& inputs) const {
     return std::ranges::all_of(inputs, [&](const auto& input) {
-      return built_.settings.shapes.at(input.first) == input.second.shape();
+      return built_->settings.shapes.at(input.first) == input.second.shape();
     });
   }
 
-  NamedTensors run(const NamedTensors& inputs) {
-    executor_->enqueue(staging_.upload(inputs), nullptr);
-    return staging_.download();
-  }
+  NamedTensors run(const NamedTensors& inputs) { return workspace_.run(built_, inputs); }
 
  private:
-  engine::Built built_;
-  engine::Staging staging_;
-  std::unique_ptr<plan::Executor> executor_;
+  std::shared_ptr<const engine::Built> built_;
+  engine::Workspace workspace_;
 };
 
 Machine::Machine(const Options& given)
@@ -43,10 +38,9 @@ Machine::Machine(const Options& given)
       device(engine::open_device({.device = given.device,
                                   .cache_folder = given.cache_folder,
                                   .on_message = given.on_message,
-                                  .tune = false},
-                                 true, {})) {}
+                                  .tune = false})) {}
 
-engine::OpenDevice open_cpu() { return engine::open_device({.device = Device::cpu()}, true, {}); }
+engine::OpenDevice open_cpu() { return engine::open_device({.device = Device::cpu()}); }
 
 Runner::Runner(graph::Graph graph, engine::OpenDevice device)
     : source_{std::move(graph)}, device_(std::move(device)) {}

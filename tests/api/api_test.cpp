@@ -87,7 +87,7 @@ class Api : public testing::TestWithParam<std::string> {
   std::filesystem::path path(const char* name) const { return folder_ / name; }
 
   Model model(const graph::Graph& graph = residual_block(true)) const {
-    replace_file(path("model.onnx"), onnx::export_file(graph));
+    write_file(path("model.onnx"), onnx::export_file(graph));
     return Model::load(path("model.onnx"));
   }
   Engine engine() const { return Engine::build(model(), options()); }
@@ -178,6 +178,7 @@ TEST_P(Api, EnqueuesOnPointersThatChangeWithEveryRun) {
     context.set_batch(batch);
     context.enqueue();
   }
+  context.synchronize();
 
   for (const auto& [codes, data] : results) {
     Tensor found(codes.type(), codes.shape());
@@ -265,6 +266,7 @@ TEST_P(Api, EnqueuesOnArraysInAnotherLayoutAtANewSize) {
   context.bind_input("x", in.get());
   context.bind_output("codes", out.get());
   context.enqueue();
+  context.synchronize();
   memory->download(codes.bytes(), out.get());
 
   EXPECT_EQ(from_layout(codes, output.layout, output.model_shape), expected_codes(image));
@@ -307,7 +309,7 @@ TEST_P(Api, RefusesUnfitTensorsAndStillRunsAfterwards) {
       context.run(inputs);
     };
   };
-  expect_error(run_with("x", {DType::f64, {2, 5, 9, 11}}), "type float64; expected float32");
+  expect_error(run_with("x", {DType::i32, {2, 5, 9, 11}}), "type int32; expected float32");
   expect_error(run_with("x", {DType::f32, {2, 9, 11, 5}}), "shape 2x9x11x5; expected 2x5x9x11");
   expect_error(run_with("x", {DType::f32, {0, 5, 9, 11}}), "shape 0x5x9x11; expected 1x5x9x11");
   expect_error(run_with("skip", {DType::f32, {3, 32, 9, 11}}), "expected 2x32x9x11");
@@ -370,9 +372,9 @@ TEST_P(Api, AnEngineRemembersItsOptionsUntilTheyAreOverridden) {
 TEST_P(Api, RefusesUnfitOptionsBeforeItOpensADevice) {
   Options bad = options();
   bad.on_message = [](Severity, std::string_view message) { ADD_FAILURE() << message; };
-  NamedTensors doubles = inputs_at(1);
-  doubles["x"] = Tensor(DType::f64, {1, 5, 9, 11});
-  expect_error([&] { Engine::build(model(), bad, doubles); }, "type float64");
+  NamedTensors integers = inputs_at(1);
+  integers["x"] = Tensor(DType::i32, {1, 5, 9, 11});
+  expect_error([&] { Engine::build(model(), bad, integers); }, "type int32");
   bad.disabled_passes = {"fuse_all"};
   expect_error([&] { Engine::build(model(), bad); }, "no pass 'fuse_all'; expected one of");
 }

@@ -114,7 +114,8 @@ def test_an_engine_for_a_target_runs_anywhere_at_any_size(qfuse, reference, any_
     qfuse("build", any_size, *SMALL_TARGET_BUILD, "--no-tf32")
     for shape in [(1, 3, 9, 11), (2, 3, 14, 6)]:
         np.save("x.npy", random_array(*shape))
-        qfuse("run", "conv.qfe", "--input", "x.npy", "--output", "y.npy", gpu=device == "cuda")
+        ports = ("--input", "x.npy", "--output", "y.npy")
+        qfuse("run", "conv.qfe", *ports, "--device", device, gpu=device == "cuda")
         (expected,) = reference(any_size, x=np.load("x.npy"))
         assert relative_error(np.load("y.npy"), expected) < 1e-5  # the bound for an FP32 layer
 

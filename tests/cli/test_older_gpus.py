@@ -99,3 +99,11 @@ def test_a_restricted_gpu_runs_the_older_instructions(qfuse):
 def test_networks_compile_for_every_target(qfuse, workload, flags, each_target):
     qfuse("build", workloads.model_file(workload, 1), "-o", "x.qfe", each_target, *flags)
     assert "general" not in {words[0] for words in kernels(qfuse, "x.qfe", each_target)}
+
+
+@pytest.mark.parametrize("sm", [62, 70, 72, 87, 88, 101, 103, 110, 121])
+def test_every_gpu_that_nvrtc_knows_is_a_target(qfuse, any_size, sm):
+    flags = any_size, "--shape=1x3x8x8", f"--target=sm_{sm}"
+    assert f"sm_{sm}" in qfuse("explain", *flags).stdout
+    if sm >= 75:
+        qfuse("build", *flags, "-o", "model.qfe")

@@ -147,7 +147,7 @@ def test_the_picture_can_take_the_place_of_the_text(qfuse):
     [
         ("--svg - --json -", 2, "both --json and --svg"),
         ("--svg plan --json ./plan", 2, "both --json and --svg"),
-        ("--svg model.onnx", 1, "it is the model"),
+        ("--svg model.onnx", 1, "it is the input"),
         ("--svg missing/plan.svg", 1, "there is no folder 'missing'"),
         ("--svg /dev/full", 1, "No space left"),
     ],

@@ -405,6 +405,7 @@ def test_each_flag_that_means_nothing_here_gets_one_line(trtexec):
         " --versionCompatible --hardwareCompatibilityLevel=ampere+ --noCudaGraph --noSpinWait"
     )
     heeded = ["--noTF32", "--builderOptimizationLevel=5", "--streams=2", "--includeDataTransfers"]
+    heeded.append("--device=cpu")
 
     notices = trtexec("--onnx=model.onnx", *idle.split(), *heeded).stderr.splitlines()
 
@@ -443,11 +444,12 @@ def test_the_page_names_every_flag_of_the_help(qfuse):
         ("--onnx=m.onnx --inputIOFormats=fp16:chw,fp16:chw", 1, "has 2 formats; expected 1"),
         ("--onnx=m.onnx --inputIOFormats=fp16:nchw", 2, "cannot read 'nchw'"),
         ("--onnx=m.onnx --layerPrecisions=Conv0:half", 2, "half"),
-        ("--onnx=m.onnx --loadInputs=input0:x.npy", 1, "bytes; expected 4608 for input 'input0'"),
+        ("--onnx=m.onnx --loadInputs=input0:m.onnx", 1, "bytes; expected 4608 for input 'input0'"),
+        ("--onnx=m.onnx --loadInputs=input0:x.npy", 1, "expected 1x16x8x9 for input 'input0'"),
         ("--onnx=m.onnx --loadInputs=input0:none.bin", 1, "cannot read 'none.bin'"),
         ("--onnx=m.onnx --int8 --calib=none.cache", 1, "none.cache"),
-        ("--onnx=m.onnx --saveEngine=m.onnx", 1, "this command reads it"),
-        ("--onnx=m.onnx --exportTimes=a.json --exportOutput=a.json", 2, "two results"),
+        ("--onnx=m.onnx --saveEngine=m.onnx", 1, "it is the input"),
+        ("--onnx=m.onnx --exportTimes=a.json --exportOutput=a.json", 2, "a file for each"),
         ("--onnx=m.onnx --exportTimes=none/a.json", 1, "there is no folder"),
         ("--loadEngine=m.onnx", 1, "is an ONNX model"),
         ("--loadEngine=x.npy", 1, "and not TensorRT's"),
@@ -456,3 +458,18 @@ def test_the_page_names_every_flag_of_the_help(qfuse):
 def test_a_bad_command_line_fails_with_the_cause(trtexec, flags, status, message):
     two_convolutions()
     assert message in trtexec(*flags.split(), status=status).stderr
+
+
+def test_an_exact_layer_name_beats_a_later_wildcard(qfuse, any_size):
+    def layers(precisions):
+        flags = "--shapes=1x3x8x8", "--fp16", "--precisionConstraints=obey", "--skipInference"
+        qfuse(
+            "trtexec",
+            f"--onnx={any_size}",
+            *flags,
+            f"--layerPrecisions={precisions}",
+            "--exportLayerInfo=layers.json",
+        )
+        return Path("layers.json").read_text()
+
+    assert layers("y:fp32,*:fp16") == layers("*:fp16,y:fp32") != layers("*:fp16")

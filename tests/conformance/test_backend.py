@@ -69,7 +69,7 @@ def test_one_node_runs_in_the_opset_that_is_asked_for():
         ([LINE], r"the number of inputs is 1; expected \['x', 'w'\]"),
         ({"x": LINE, "v": RISE}, r"the inputs are \['x', 'v'\]"),
         ([LINE, [[[-1, 1]]]], "input 'w' is a list"),
-        ([LINE.astype(np.float64), RISE], "input 'x' has type float64; expected float32"),
+        ([LINE.astype(np.int32), RISE], "input 'x' has type int32; expected float32"),
         ([LINE, RISE.astype(np.float16)], "'w' is float16; expected float32"),
         ([LINE, RISE[..., :1]], r"'w' has shape \[1, 1, 1\]; expected \[1, 1, 2\]"),
     ],

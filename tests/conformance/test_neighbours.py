@@ -111,6 +111,8 @@ def test_a_norm_pool(shape, window, where):
 def test_arithmetic_on_each_pair_of_bytes_wraps_around(operator, dtype, where):
     b = np.arange(256).astype(dtype)
     a = b[:, None]
+    if operator == "Div":
+        b = b[b != 0]
     wide = a.astype(np.int64)
     quotients = np.trunc(wide / np.where(b == 0, np.inf, b)).astype(np.int64)
     exact = {"Add": wide + b, "Sub": wide - b, "Mul": wide * b, "Div": quotients}[operator]

@@ -98,7 +98,7 @@ TEST(CpuBackend, RunsSeveralExecutorsOfOneProgramAtOnce) {
 
 TEST(CpuBackend, RunsLayerByLayerAfterItsProgramIsReleased) {
   const plan::Plan plan = three_layers();
-  const auto executor = on_threads(2)->compile(plan)->make_executor(2);
+  const auto executor = on_threads(2)->compile(plan)->make_executor(2, nullptr);
   const std::vector<Tensor> inputs = random_inputs(plan, 2);
   Tensor output(plan.outputs[0].type, plan.outputs[0].shape);
   const plan::Bindings bindings{{inputs[0].bytes().data()}, {output.bytes().data()}, 2};

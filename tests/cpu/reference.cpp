@@ -39,8 +39,8 @@ void for_each_tap(const plan::Window& window, const Spatial& output,
 }
 
 float clamp(float x, float lowest, float highest) {
-  if (lowest != -HUGE_VALF) x = x > lowest ? x : lowest;
-  return highest == HUGE_VALF || x <= highest ? x : highest;
+  if (x <= lowest) return lowest;
+  return x > highest ? highest : x;
 }
 
 double curve(plan::Curve::Function function, double x) {

@@ -16,24 +16,31 @@ namespace {
 /// A real tactic with one fault.
 class Saboteur final : public Tactic {
  public:
-  enum class Fault : std::uint8_t { syntax, weights };
+  enum class Fault : std::uint8_t { syntax, weights, few_nans, grid };
 
   Saboteur(std::shared_ptr<const Tactic> real, Fault fault)
-      : Tactic(real->family(), fault == Fault::syntax ? "bad_syntax" : "bad_weights", 0),
+      : Tactic(real->family(), formatted("fault {}", static_cast<int>(fault)), 0),
         real_(std::move(real)),
         fault_(fault) {}
 
   std::string source(const plan::Layer& layer) const override {
-    return real_->source(layer) + (fault_ == Fault::syntax ? "\n#error planted" : "");
+    std::string text = real_->source(layer);
+    // About one sum in 256.
+    if (const std::string load = "r0 = source;"; fault_ == Fault::few_nans)
+      text.replace(text.find(load), load.size(),
+                   "r0 = __float_as_uint(source) / 4096 % 256 == 0 ? sqrtf(-1) : source;");
+    return text + (fault_ == Fault::syntax ? "\n#error planted" : "");
   }
   Constants pack(const plan::Layer& layer) const override {
     Constants constants = real_->pack(layer);
     const auto bytes = constants.weights.bytes();
-    std::rotate(bytes.begin(), bytes.begin() + 64, bytes.end());
+    if (fault_ == Fault::weights) std::rotate(bytes.begin(), bytes.begin() + 64, bytes.end());
     return constants;
   }
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
-    return real_->grid(layer, samples);
+    Grid grid = real_->grid(layer, samples);
+    if (fault_ == Fault::grid) grid.filter_tiles = Grid::kMostFilterTiles + 1;
+    return grid;
   }
   std::optional<InputMap> input_map(const plan::Layer& layer, std::int64_t samples) const override {
     return real_->input_map(layer, samples);
@@ -90,6 +97,15 @@ TEST_P(ContestOnTheGpu, ReportsAndReplacesFaultyTactics) {
   setenv("QFUSE_STRICT", "1", 1);
   EXPECT_THROW(winner_of({faulty(Saboteur::Fault::weights), faulty(Saboteur::Fault::syntax)}),
                Error);
+}
+
+TEST_P(ContestOnTheGpu, FindsAFewNans) {
+  EXPECT_THAT(winner_of({faulty(Saboteur::Fault::few_nans)}), testing::StartsWith("general"));
+}
+
+TEST_P(ContestOnTheGpu, PassesOverALaunchThatTheDriverRefuses) {
+  EXPECT_EQ(winner_of({faulty(Saboteur::Fault::grid), real_}), real_->name());
+  EXPECT_THAT(warnings_, testing::IsEmpty());
 }
 
 INSTANTIATE_TEST_SUITE_P(Types, ContestOnTheGpu,

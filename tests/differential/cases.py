@@ -113,6 +113,9 @@ def statistics_layer(s):
 def integer_layer(s):
     shape, dtype = any_shape(s, s.between(1, 9)), s.pick(np.int32, np.int64)
     x = s.feed(s.random.integers(-40000, 40000, shape, dtype))
+    if s.one_in(2):
+        axes = sorted({s.any_axis(x), s.any_axis(x)})
+        return finish(s, [s.node(s.pick("ReduceSum", "ReduceMax", "ReduceMin"), x, axes)])
     other = s.random.integers(1, 50000, [s.pick(1, extent) for extent in shape[1:]], dtype)
     return finish(s, [s.node(s.pick("Add", "Sub", "Mul", "Div", "Mod", "Max"), x, other)])
 

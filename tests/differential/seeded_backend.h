@@ -31,6 +31,7 @@ class SeededBackend final : public plan::Backend {
   std::shared_ptr<const plan::Program> compile(plan::Plan plan) override;
   plan::Memory allocate(std::int64_t bytes) const override;
 
+  plan::Stream stream() const override { return real_->stream(); }
   void upload(void* destination, std::span<const std::byte> source) const override {
     real_->upload(destination, source);
   }

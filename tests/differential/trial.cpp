@@ -111,13 +111,13 @@ graph::Tensors run(const engine::Built& built, const graph::Tensors& inputs, Pac
       backend.download(outputs[plan.outputs[i].name].bytes(), bindings.outputs[i]);
   };
 
-  const auto executor = built.program->make_executor(bindings.batch);
+  const auto executor = built.program->make_executor(bindings.batch, nullptr);
   if (pace == Pace::at_once) {
-    executor->enqueue(bindings, nullptr);
+    executor->enqueue(bindings, built.backend->stream());
     wait_for_outputs();
   } else {
     for (std::size_t layer = 0; layer < plan.layers.size(); ++layer) {
-      executor->enqueue_layer(layer, bindings, nullptr);
+      executor->enqueue_layer(layer, bindings, built.backend->stream());
       wait_for_outputs();
     }
   }

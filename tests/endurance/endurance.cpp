@@ -35,7 +35,6 @@ class Client {
  public:
   Client(const Engine& engine, const std::optional<cuda::Device>& gpu)
       : context_(engine.create_context()),
-        gpu_(gpu),
         backend_(gpu ? cuda::make_backend({}) : cpu::make_backend()),
         stream_(gpu ? gpu->make_stream() : nullptr) {}
 
@@ -49,10 +48,7 @@ class Client {
       for (const auto& [name, output] : samples[0].outputs)
         context_.bind_output(name, address_of(output));
       context_.enqueue(stream_.get());
-      if (gpu_) {
-        const auto scope = gpu_->use();
-        cuda::check(cuda::driver().cuStreamSynchronize(stream_.get()), "waiting for a run");
-      }
+      context_.synchronize();
       for (const auto& [name, expected] : outputs) {
         Tensor actual(expected.type(), expected.shape());
         backend_->download(actual.bytes(), address_of(samples[0].outputs.at(name)));
@@ -74,7 +70,6 @@ class Client {
   }
 
   ExecutionContext context_;
-  std::optional<cuda::Device> gpu_;
   std::shared_ptr<plan::Backend> backend_;
   std::shared_ptr<CUstream_st> stream_;
   std::map<const Tensor*, plan::Memory> memory_;

@@ -44,7 +44,7 @@ void run(plan::Backend& backend, const plan::Plan& plan) {
   plan::Bindings bindings{.batch = plan.batch};
   for (const plan::Port& port : plan.inputs) bindings.inputs.push_back(allocate(port));
   for (const plan::Port& port : plan.outputs) bindings.outputs.push_back(allocate(port));
-  backend.compile(plan)->make_executor(plan.batch)->enqueue(bindings, nullptr);
+  backend.compile(plan)->make_executor(plan.batch, nullptr)->enqueue(bindings, nullptr);
 }
 
 }  // namespace

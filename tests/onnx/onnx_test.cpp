@@ -184,7 +184,7 @@ TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
   node("Conv", "correlation", {"d", "d"}, {"e"});
   node("Concat", "join", {"e", "e"}, {"f"});
   set(node("Relu", "odd", {"f"}, {"g"}), "slope", 1);
-  set(node("QuantizeLinear", "coarse", {"g", "scale"}, {"h"}), "precision", 10);
+  set(node("QuantizeLinear", "coarse", {"g", "scale"}, {"h"}), "precision", 22);
   node("DequantizeLinear", "dq4", {"h", "scale", "nibble"}, {"i"});
   node("Relu", "twofold", {"i"}, {"j", "y"});
   const std::string message = error();
@@ -193,7 +193,7 @@ TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
         "DequantizeLinear 'dq8'", "Atanh 'gate': the operator is not supported",
         "com.example::Relu 'foreign'", "Conv 'correlation': 'd' depends on an input",
         "Concat 'join': the attribute 'axis' is missing", "Relu 'odd': the attribute 'slope'",
-        "QuantizeLinear 'coarse': precision=10",
+        "QuantizeLinear 'coarse': the element type int4",
         "DequantizeLinear 'dq4': 'nibble': the element type int4",
         "Relu 'twofold': its output 'y' is used"})
     EXPECT_THAT(message, HasSubstr(line));
@@ -249,8 +249,8 @@ class ExternalFile : public Import {
  protected:
   ExternalFile() {
     fs::create_directories(root / "model" / "data");
-    replace_file(root / "model" / "data" / "w.bin", content);
-    replace_file(root / "outside.bin", content);
+    write_file(root / "model" / "data" / "w.bin", content);
+    write_file(root / "outside.bin", content);
     tensor.set_data_location(TensorProto::EXTERNAL);
     node("Add", "add", {"x", "c"}, {"y"});
   }
@@ -264,7 +264,7 @@ class ExternalFile : public Import {
       entry.set_key(key);
       entry.set_value(value);
     }
-    replace_file(path, model.SerializeAsString());
+    write_file(path, model.SerializeAsString());
   }
 
   std::string refusal(const std::string& location, const std::string& offset = "3",
@@ -382,8 +382,10 @@ Graph varied_graph() {
   v = b.node("matmul", MatMul{}, {v, b.random(DType::f32, {5, 3})});
   const ValueId scales = b.random(DType::f32, {3}, 0.1F, 0.2F);
   v = b.node("q", Quantize{-1, DType::i8}, {v, scales});
+  const ValueId sums = b.node("sums", IntegerProduct{IntegerProduct::Kind::matmul},
+                              {v, b.node("columns", Transpose{{1, 0}}, {v})});
   v = b.node("dq", Dequantize{-1, DType::f16}, {v, scales});
-  return b.finish_unbound({b.node("y", Identity{}, {v}), mean, moved, indices, places});
+  return b.finish_unbound({b.node("y", Identity{}, {v}), mean, moved, indices, places, sums});
 }
 
 TEST(Export, RoundTripsEveryOperator) {

@@ -120,6 +120,40 @@ TEST(Check, GivesBfloat16EightTimesTheErrorButNoConstantOffset) {
   EXPECT_NE(fault_of(DType::i8, 5000, 1, 2, codes), "");
 }
 
+TEST(Check, LetsNoNumberOfRoundingsFlipEveryElement) {
+  for (const auto precision : {engine::Precision::half, engine::Precision::bfloat16})
+    for (const int roundings : {1, 2, 9})
+      for (const std::int64_t size : {16, 5000})
+        EXPECT_THAT(fault_of(DType::i8, size, size, 1, {precision, roundings, 1}),
+                    HasSubstr("rounded to another code"));
+}
+
+TEST(Check, TellsLongIntegersApartThatAreOneFloat) {
+  const auto list = [](std::int64_t value) {
+    Tensor tensor(DType::i64, {1});
+    tensor.values<std::int64_t>().front() = value;
+    return tensor;
+  };
+  constexpr std::int64_t kLarge = std::int64_t{1} << 60;
+  EXPECT_NE(engine::judge(list(kLarge + 1), list(kLarge), {}, {}).fault, "");
+}
+
+TEST(Check, FindsAResizeOrAPadThatTakesTheWrongElements) {
+  using graph::Pad;
+  using graph::Resize;
+  const auto moved = [](Resize::Coordinates coordinates, Pad::Mode mode) {
+    GraphBuilder b(Seed{1});
+    const ValueId x = b.input("x", DType::f32, {1, 2, 5, 7});
+    return lower(b, {b.resize("resize", x, {1, 1, 1.5, 2}, {Resize::Mode::linear, coordinates}),
+                     b.pad("pad", x, {0, 0, 2, 1, 0, 0, 1, 3}, mode)});
+  };
+  Lowered lowered = moved(Resize::Coordinates::half_pixel, Pad::Mode::reflect);
+  EXPECT_TRUE(check_on_cpu(lowered).passed());
+  lowered.plan = moved(Resize::Coordinates::asymmetric, Pad::Mode::edge).plan;
+  for (const engine::LayerCheck& layer : check_on_cpu(lowered).layers)
+    EXPECT_FALSE(layer.passed()) << layer.name;
+}
+
 TEST(Check, JudgesTheSmallCodesOfFloat8ByTheStepOfTheTypicalOnes) {
   // Most elements are 10, where the step is 1.
   const auto fault_with = [](std::size_t count, float in_place_of_zero) {

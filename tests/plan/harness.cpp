@@ -78,7 +78,10 @@ graph::Tensors run_on_cpu(const plan::Plan& plan, const graph::Tensors& inputs) 
     outputs[port.name] = results.emplace_back(port.type, port.shape);
     bindings.outputs.push_back(results.back().bytes().data());
   }
-  cpu::make_backend()->compile(plan)->make_executor(plan.batch)->enqueue(bindings, nullptr);
+  cpu::make_backend()
+      ->compile(plan)
+      ->make_executor(plan.batch, nullptr)
+      ->enqueue(bindings, nullptr);
   return outputs;
 }
 

@@ -73,7 +73,7 @@ class SpellingExecutor final : public plan::Executor {
         bindings.outputs.push_back(code_bytes.data());
         return codes;
       });
-    cpu_->compile(one)->make_executor(bindings.batch)->enqueue(bindings, stream);
+    cpu_->compile(one)->make_executor(bindings.batch, nullptr)->enqueue(bindings, stream);
     if (code_bytes.empty()) return;
 
     plan::View sums = plan_.layers[layer].outputs.back();
@@ -95,7 +95,8 @@ class SpellingExecutor final : public plan::Executor {
 
 }  // namespace
 
-std::unique_ptr<plan::Executor> SpellingProgram::make_executor(std::int64_t batch) const {
+std::unique_ptr<plan::Executor> SpellingProgram::make_executor(std::int64_t batch,
+                                                               plan::Memory) const {
   return std::make_unique<SpellingExecutor>(plan_, batch);
 }
 

@@ -20,7 +20,7 @@ class SpellingProgram final : public plan::Program {
   const plan::Plan& plan() const override { return plan_; }
   plan::KernelInfo kernel(std::size_t) const override { return {"spelled out"}; }
   plan::KernelArchive archive() const override { return {}; }
-  std::unique_ptr<plan::Executor> make_executor(std::int64_t batch) const override;
+  std::unique_ptr<plan::Executor> make_executor(std::int64_t batch, plan::Memory) const override;
 
  private:
   plan::Plan plan_;

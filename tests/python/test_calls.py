@@ -149,7 +149,7 @@ def test_other_threads_run_during_a_call(model, images):
     ("call", "message"),
     [
         (lambda engine, x: engine(), "the number of inputs is 0; expected 1: 'x'"),
-        (lambda engine, x: engine(x.astype("d")), "'x' has type float64; expected float32"),
+        (lambda engine, x: engine(x.astype("i")), "'x' has type int32; expected float32"),
         (lambda engine, x: engine(x.astype("F")), "'x' has type complex64; expected float32"),
         (lambda engine, x: engine(x.astype("O")), "has type object; expected numbers"),
         (lambda engine, x: engine(x[0]), "'x'.*3x9x11"),

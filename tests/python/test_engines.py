@@ -172,3 +172,33 @@ def test_the_stub_declares_what_the_extension_has():
                 "name",
                 "value",
             }
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_exact_layer_name_beats_a_wildcard(model, order):
+    precisions = dict([("conv", "fp32"), ("*", "fp16")][::order])
+    engine = qfuse.build(model, shapes=(1, 3, 8, 8), device="cpu", layer_precisions=precisions)
+    assert engine.explain_json()["layers"][-1]["precision"] in ("fp32", "tf32")
+
+
+def test_an_engine_is_not_saved_over_its_model(tiny_resnet, folder, monkeypatch):
+    model = folder / "model.onnx"
+    model.write_bytes(tiny_resnet.read_bytes())
+    engine = qfuse.build("model.onnx", device="cpu")
+    monkeypatch.chdir(folder.parent)
+    with pytest.raises(qfuse.Error, match="it is the input"):
+        engine.save(model)
+    assert model.read_bytes() == tiny_resnet.read_bytes()
+
+
+def test_float64_serves_an_input_of_floats(engine, images, expected):
+    assert (engine(images().astype("d")) == expected(images())).all()
+    assert engine.check(images().astype("d"))
+    with pytest.raises(qfuse.Error, match="holds 1e\\+300, which is beyond its type float32"):
+        engine(images().astype("d") + 1e300)
+
+
+def test_one_context_takes_sizes_in_any_order(engine, images, expected):
+    context = engine.create_context()
+    for size in [(2, 9, 11), (1, 30, 40), (5, 9, 11), (1, 5, 5), (3, 30, 40), (2, 9, 11)]:
+        assert (context(images(*size)) == expected(images(*size))).all()

@@ -129,7 +129,7 @@ def test_a_cache_does_not_replace_the_model_or_the_data(file):
     shutil.copy(DIGITS, "digits.onnx")
     np.save("data.npy", IMAGES)
     before = Path(file).read_bytes()
-    with pytest.raises(qfuse.Error, match="holds the model or its data"):
+    with pytest.raises(qfuse.Error, match="it is the input"):
         quantized("digits.onnx", "data.npy", write_cache=file)
     assert Path(file).read_bytes() == before
 

@@ -103,3 +103,66 @@ def test_bad_arguments_are_named(network):
         qfuse.from_torch(network, x, format="fp8")
     with pytest.raises(ValueError, match="dynamic is True"):
         qfuse.export_torch(network, x, dynamic=True)
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.relu().view(len(x), -1),
+        lambda x: x.reshape(int(x.shape[0]) * 3, 4).softmax(1).reshape(len(x), 12),
+    ],
+    ids=["len", "multiple"],
+)
+def test_a_batch_size_that_the_tracer_took_for_a_constant_may_still_change(function, batch):
+    engine = qfuse.from_torch(Calling(function), torch.randn(batch, 3, 2, 2), device="cpu")
+    for other in (1, 4, 7):
+        x = torch.randn(other, 3, 2, 2)
+        torch.testing.assert_close(engine(x), function(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "dynamic", "shape"),
+    [
+        (lambda x: torch.stack([x[i] * i for i in range(len(x))]), "batch", (4, 3, 4, 4)),
+        (lambda x: x + torch.arange(len(x)).view(-1, 1, 1, 1), "batch", (4, 3, 4, 4)),
+        (lambda x: x / float(len(x)), "batch", (4, 3, 4, 4)),
+        (lambda x: x.view(-1, int(x.shape[3])), "size", (2, 3, 4, 8)),
+    ],
+    ids=["loop", "range", "float", "size"],
+)
+def test_an_extent_that_the_tracer_cannot_follow_is_refused(function, dynamic, shape, caplog):
+    example = torch.randn(2, 3, 4, 4)
+    engine = qfuse.from_torch(Calling(function), example, dynamic=dynamic, device="cpu")
+    assert "takes only the example's" in caplog.text
+    torch.testing.assert_close(engine(example), function(example))
+    with pytest.raises(qfuse.InputError, match="has shape"):
+        engine(torch.randn(shape))
+
+
+def test_the_example_stays_as_it_was():
+    example = torch.ones(2, 3)
+    engine = qfuse.from_torch(Calling(lambda x: x.sub_(0.5).div_(0.25)), example, device="cpu")
+    assert (example == 1).all()
+    assert (engine(example) == 2).all()
+
+
+@pytest.mark.parametrize("is_whole_layer", [False, True])
+def test_multihead_attention_is_exported_for_any_batch(is_whole_layer):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+    attend = Calling(lambda x: layer.self_attn(x, x, x)[0])
+    attend.layer = layer
+    module = layer if is_whole_layer else attend
+    engine = qfuse.from_torch(module, torch.randn(2, 5, 16), device="cpu")
+    x = torch.randn(3, 5, 16)
+    torch.testing.assert_close(engine(x), module(x), atol=1e-5, rtol=1e-4)
+    assert torch.backends.mha.get_fastpath_enabled() and "forward" not in vars(module)

@@ -125,8 +125,10 @@ std::vector<Tensor> run_program(const plan::Backend& backend, const plan::Progra
     bindings.outputs.push_back(output_memory.back().data());
   }
 
-  const auto executor = program.make_executor(std::max(bindings.batch, plan.batch));
-  executor->enqueue(bindings, nullptr);
+  const auto executor = program.make_executor(std::max(bindings.batch, plan.batch), nullptr);
+  executor->enqueue(bindings, backend.stream());
+  executor->wait();
+  EXPECT_FALSE(executor->take_fault());
 
   std::vector<Tensor> outputs(plan.outputs.size());
   for (std::size_t index = 0; index < outputs.size(); ++index)

@@ -171,14 +171,14 @@ std::optional<Tensor> InputFiles::read(std::int64_t item) {
 }
 
 Tensor InputFiles::read_row(const Source& source, std::int64_t item) {
-  constexpr std::int64_t kBytesPerPass = 64 << 20;
   const NpyHeader& header = source.array->header();
   Tensor row(header.type, source.item_shape);
   const std::int64_t bytes = std::ssize(row.bytes());
   if (item < first_row_ || item >= first_row_ + rows_.shape().front()) {
     const std::int64_t count =
-        header.fortran_order ? std::clamp<std::int64_t>(kBytesPerPass / bytes, 1, source.end - item)
-                             : 1;
+        header.fortran_order
+            ? std::clamp<std::int64_t>(kMostBytesInOnePass / bytes, 1, source.end - item)
+            : 1;
     rows_ = source.array->read_rows(item - source.first_item, count);
     first_row_ = item;
   }

@@ -4,8 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
 
 #include "core/error.h"
+#include "qfuse/npy.h"
 
 namespace qfuse {
 namespace {
@@ -16,6 +21,28 @@ Archive open_archive(const std::filesystem::path& path) {
   Archive archive(unzOpen64(path.c_str()), unzClose);
   if (!archive) fail("cannot read '{}': it is not a whole .npz file", path.string());
   return archive;
+}
+
+/// The rows of an array in Fortran order lie all over it, and a member can only be read forwards.
+/// So it is copied to a temporary file, when more than its header is first asked for.
+NpyFile::Reader unpacking_once(NpyFile::Reader read, std::size_t bytes) {
+  return [read = std::move(read), bytes, copy = std::shared_ptr<std::FILE>()](
+             std::size_t offset, std::size_t count) mutable {
+    constexpr std::size_t kPiece = 1 << 20;
+    if (!copy && offset == 0) return read(offset, count);
+    if (!copy) {
+      const std::shared_ptr<std::FILE> file(std::tmpfile(), [](std::FILE* open) {
+        if (open != nullptr) std::fclose(open);
+      });
+      for (std::size_t at = 0; at < bytes; at += kPiece)
+        if (const std::string piece = read(at, kPiece);
+            !file || std::fwrite(piece.data(), 1, piece.size(), file.get()) != piece.size() ||
+            std::fflush(file.get()) != 0)
+          fail("there is no room to unpack it: {}", std::strerror(errno));
+      copy = file;
+    }
+    return read_at(copy.get(), offset, count);
+  };
 }
 
 }  // namespace
@@ -88,12 +115,34 @@ std::vector<std::pair<std::string, NpyFile>> NpzReader::arrays_in(
       return cursor->read(path, member, offset, count);
     };
     try {
-      arrays.emplace_back(name, NpyFile(path.string() + ":" + name, info.uncompressed_size, read));
+      const std::size_t bytes = info.uncompressed_size;
+      NpyFile file(path.string() + ":" + name, bytes, read);
+      if (file.header().fortran_order && bytes > kMostBytesInOnePass)
+        file = NpyFile(file.name(), bytes, unpacking_once(read, bytes));
+      arrays.emplace_back(name, std::move(file));
     } catch (const UnreadType&) {
       continue;  // such as the names of the classes
     }
   }
   return arrays;
+}
+
+Tensor read_array(const std::filesystem::path& path, std::string_view name, bool needs_name) {
+  // A pipe can be read only once, and holds no archive.
+  std::error_code ignored;
+  std::array<char, 2> start{};
+  if (std::filesystem::is_regular_file(path, ignored))
+    std::ifstream(path).read(start.data(), start.size());
+  if (start != std::array{'P', 'K'}) return read_npy(path);
+
+  const auto arrays = NpzReader().arrays_in(path);
+  std::string names;
+  for (const auto& [own, file] : arrays) {
+    if (own == name || (arrays.size() == 1 && !needs_name)) return file.read();
+    names += formatted("{}'{}'", names.empty() ? "" : ", ", own);
+  }
+  fail("'{}' has no array '{}'; it has {}", path.string(), name,
+       names.empty() ? "none of numbers" : names);
 }
 
 }  // namespace qfuse

@@ -86,8 +86,8 @@ struct Steps {
   static void clamp(Tile tile, const float* x, float lowest, float highest, float* out) {
     const Floats floor = V::broadcast(lowest);
     const Floats ceiling = V::broadcast(highest);
-    const auto raise = [=](Floats value) { return value > floor ? value : floor; };
-    const auto lower = [=](Floats value) { return value <= ceiling ? value : ceiling; };
+    const auto raise = [=](Floats value) { return value <= floor ? floor : value; };
+    const auto lower = [=](Floats value) { return value > ceiling ? ceiling : value; };
     if (lowest == -kInfinity)
       map_values(tile, x, out, lower);
     else if (highest == kInfinity)

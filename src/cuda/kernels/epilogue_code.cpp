@@ -1,11 +1,14 @@
 #include "cuda/kernels/epilogue_code.h"
 
 #include <cmath>
+#include <set>
+#include <utility>
 
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/math.h"
 #include "plan/branches.h"
+#include "plan/faults.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -13,7 +16,8 @@ namespace {
 /// Gives the expression of each step, in which register N is the variable rN.
 class Translator {
  public:
-  explicit Translator(EpilogueCode& code) : code_(code) {}
+  Translator(EpilogueCode& code, const std::vector<plan::ValueRange>& ranges)
+      : code_(code), ranges_(ranges) {}
 
   std::string operator()(const plan::Source&) { return "source"; }
 
@@ -33,11 +37,13 @@ class Translator {
   }
 
   std::string operator()(const plan::Activate& step) {
-    switch (step.function) {
-      case plan::Activation::relu: return formatted("fmaxf(r{}, 0.0f)", step.x);
-      case plan::Activation::saturate: return formatted("__saturatef(r{})", step.x);
-    }
-    bug("unknown activation");
+    // The GPU merges these two into its neighbours' instructions, but they turn a NaN into 0.
+    const bool is_relu = step.function == plan::Activation::relu;
+    if (ranges_[step.x].is_finite)
+      return is_relu ? formatted("fmaxf(r{}, 0.0f)", step.x)
+                     : formatted("__saturatef(r{})", step.x);
+    const std::string raised = formatted("at_least(r{}, 0.0f)", step.x);
+    return is_relu ? raised : formatted("at_most({}, 1.0f)", raised);
   }
 
   std::string operator()(const plan::Multiply& step) {
@@ -49,11 +55,14 @@ class Translator {
   }
 
   std::string operator()(const plan::Clamp& step) {
+    const bool is_finite = ranges_[step.x].is_finite;
     std::string value = formatted("r{}", step.x);
     if (step.lowest != -HUGE_VALF)
-      value = formatted("fmaxf({}, {})", value, constant({step.lowest}));
+      value =
+          formatted("{}({}, {})", is_finite ? "fmaxf" : "at_least", value, constant({step.lowest}));
     if (step.highest != HUGE_VALF)
-      value = formatted("fminf({}, {})", value, constant({step.highest}));
+      value =
+          formatted("{}({}, {})", is_finite ? "fminf" : "at_most", value, constant({step.highest}));
     return value;
   }
 
@@ -158,37 +167,57 @@ class Translator {
   }
 
   EpilogueCode& code_;
+  const std::vector<plan::ValueRange>& ranges_;
 };
 
+/// Only the type and View::is_narrowed of `outputs` count. With `makes_infinities`, one of those
+/// may lie beside an overflow, even where the channels are only padding, and must not hide it.
 EpilogueCode translate(std::string_view name, const plan::Epilogue& epilogue,
-                       const std::vector<DType>& types) {
+                       const std::vector<plan::ValueRange>& ranges,
+                       std::span<const plan::View> outputs, bool makes_infinities) {
   EpilogueCode code;
-  Translator translator(code);
+  Translator translator(code, ranges);
   code.function = formatted(
-      "INLINE void {}(float source, const float* table, const float* scalar,\n"
+      "INLINE float {}(float source, const float* table, const float* scalar,\n"
       "    const float* operand, float* result) {{\n",
       name);
   for (std::size_t i = 0; i < epilogue.steps.size(); ++i)
     code.function +=
         formatted("  const float r{} = {};\n", i, std::visit(translator, epilogue.steps[i]));
-  for (std::size_t i = 0; i < epilogue.results.size(); ++i)
-    code.function += formatted("  result[{}] = {};\n", i,
-                               translator.result(epilogue, epilogue.results[i], types[i]));
-  code.function += "}\n";
+  std::string largest = "0";
+  std::set<plan::Register> checked;
+  for (std::size_t i = 0; i < epilogue.results.size(); ++i) {
+    const plan::Register stored = epilogue.results[i];
+    code.function +=
+        formatted("  result[{}] = {};\n", i, translator.result(epilogue, stored, outputs[i].type));
+    if (!plan::checks_overflow(outputs[i]) || ranges[stored].magnitude < kHalfOverflow ||
+        !checked.insert(stored).second)
+      continue;
+    const std::string own =
+        formatted("{}(result[{}])", makes_infinities ? "finite_magnitude" : "fabsf", i);
+    largest =
+        std::exchange(code.checks_halves, true) ? formatted("fmaxf({}, {})", largest, own) : own;
+  }
+  code.function += formatted("  return {};\n}}\n", largest);
   return code;
 }
 
 }  // namespace
 
 EpilogueCode translate_epilogue(const plan::Layer& layer) {
-  std::vector<DType> types;
-  for (const plan::View& output : layer.outputs) types.push_back(output.type);
-  if (plan::gathers_sums(layer)) types.back() = plan::summed_type(layer);
-  return translate("run_epilogue", layer.epilogue, types);
+  std::vector<plan::View> outputs = layer.outputs;
+  if (plan::gathers_sums(layer)) outputs.back().type = plan::summed_type(layer);
+  const bool convolves = std::holds_alternative<plan::Convolution>(layer.operation) ||
+                         std::holds_alternative<plan::Separable>(layer.operation);
+  return translate("run_epilogue", layer.epilogue,
+                   plan::ranges_of(layer.epilogue, plan::source_range(layer), layer.operands),
+                   outputs, !convolves);
 }
 
-EpilogueCode translate_inner_epilogue(const plan::Epilogue& epilogue, DType type) {
-  return translate("run", epilogue, {type});
+EpilogueCode translate_inner_epilogue(const plan::Epilogue& epilogue, DType type,
+                                      plan::ValueRange source, bool is_narrowed) {
+  const plan::View output{.type = type, .is_narrowed = is_narrowed};
+  return translate("run", epilogue, plan::ranges_of(epilogue, source, {}), {&output, 1}, false);
 }
 
 std::vector<float> padded_tables(const plan::Layer& layer, std::int64_t run) {
@@ -201,8 +230,11 @@ std::vector<float> padded_tables(const plan::Layer& layer, std::int64_t run) {
 }
 
 std::int64_t count_tables(const plan::Epilogue& epilogue) {
-  return std::ssize(
-      translate("", epilogue, std::vector(epilogue.results.size(), DType::f32)).tables);
+  EpilogueCode code;
+  const std::vector<plan::ValueRange> unknown(epilogue.steps.size());
+  Translator translator(code, unknown);
+  for (const plan::Step& step : epilogue.steps) std::visit(translator, step);
+  return std::ssize(code.tables);
 }
 
 std::string_view kernel_type(DType type) {

@@ -51,8 +51,10 @@ Lineup lineup_for(const plan::Layer& layer, const Target& target) {
                  [](const plan::Pointwise&) {
                    return Lineup{{}, &kPointwise};
                  },
-                 [](const plan::Reduction&) {
-                   return Lineup{{&kReduction}, nullptr};
+                 [&](const plan::Reduction&) {
+                   return Lineup{
+                       {plan::is_long_integer(layer.input.type) ? &kIntegerRows : &kReduction},
+                       nullptr};
                  },
                  [](const plan::Ranking&) {
                    return Lineup{{&kRanking}, nullptr};
@@ -85,7 +87,10 @@ Candidates find_candidates(const plan::Layer& layer, const Target& target) {
   Candidates found;
   for (const Family* family : lineup.fast) {
     const Verdict verdict = family->applies(layer, target);
-    const Tactics tactics = verdict ? family->tactics(layer, target) : Tactics{};
+    Tactics tactics = verdict ? family->tactics(layer, target) : Tactics{};
+    std::erase_if(tactics, [&](const auto& tactic) {
+      return tactic->grid(layer, 1).filter_tiles > Grid::kMostFilterTiles;
+    });
     found.tactics.insert(found.tactics.end(), tactics.begin(), tactics.end());
     const std::string reason = verdict ? "has no tile that fits" : verdict.refusal;
     if (found.note.find(reason) == std::string::npos)

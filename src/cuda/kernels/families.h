@@ -32,6 +32,7 @@ extern const Family kRanking;
 extern const Family kGather;
 extern const Family kMatrixProduct;
 extern const Family kIntegers;
+extern const Family kIntegerRows;
 
 struct Candidates {
   Tactics tactics;     ///< The cost model's favourite first. Empty if no family applies.

@@ -34,6 +34,8 @@ struct Verdict {
 };
 
 struct Grid {
+  static constexpr std::int64_t kMostFilterTiles = 65535;  ///< CUDA's limit.
+
   std::int64_t blocks = 1;
   std::int64_t filter_tiles = 1;  ///< The grid's second dimension.
   std::int64_t threads = 1;

@@ -37,6 +37,12 @@ bool has_members(const plan::Layer& layer) {
   return plan::is_parallel(layer) || plan::is_chain(layer);
 }
 
+bool narrows_its_input(const plan::Layer& layer) {
+  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+  return conv != nullptr && conv->operand_type == DType::f16 && layer.input.type != DType::f16 &&
+         layer.input.is_narrowed;
+}
+
 }  // namespace
 
 std::vector<plan::View> computed_outputs(const plan::Layer& layer) {
@@ -82,6 +88,12 @@ KernelSource::KernelSource(const plan::Layer& layer)
   integer("kMomentCount", plan::gathers_moments(layer) ? 2 : 0);
   integer("kOutputCount", plan::gathers_moments(layer) ? 1 : std::ssize(layer.outputs));
   integer("kTableCount", most_tables(layer));
+  flag("kChecksHalves", epilogue.checks_halves);
+  flag("kChecksInput", narrows_its_input(layer));
+  if (const auto* pair = std::get_if<plan::Separable>(&layer.operation))
+    inner_source_ = plan::range_of(pair->depthwise);
+  is_narrowed_inside_ = std::ranges::any_of(
+      layer.parts, [](const plan::Layer& part) { return part.outputs.front().is_narrowed; });
   scalars_ = std::ssize(epilogue.scalars);
   function(epilogue.function);
   define_branches(layer);
@@ -101,9 +113,11 @@ void KernelSource::define_branches(const plan::Layer& layer) {
         "static constexpr int kFirstOperand = {}, kOperandCount = {};\n"
         "static constexpr int kFirstOutput = {}, kOutputCount = {};\n"
         "static constexpr int kChannels = {}, kTableCount = {}, kFirstScalar = {};\n"
+        "static constexpr bool kChecksHalves = {};\n"
         "static {}}};\n",
         index, operands, branch.operands.size(), outputs, branch.outputs.size(),
-        branch.outputs.front().extent.channels, code.tables.size(), scalars_, code.function);
+        branch.outputs.front().extent.channels, code.tables.size(), scalars_, code.checks_halves,
+        code.function);
     operands += branch.operands.size();
     outputs += branch.outputs.size();
     scalars_ += std::ssize(code.scalars);
@@ -157,11 +171,13 @@ KernelSource& KernelSource::function(std::string_view definition) {
 
 KernelSource& KernelSource::inner_epilogue(std::string_view name, const plan::Epilogue& epilogue,
                                            DType type) {
-  const EpilogueCode code = translate_inner_epilogue(epilogue, type);
+  const EpilogueCode code =
+      translate_inner_epilogue(epilogue, type, inner_source_, is_narrowed_inside_);
   text_ += formatted("struct {} {{\n", name);
   text_ += formatted("static constexpr Type kType = {};\n", kernel_type(type));
   text_ += formatted("static constexpr int kTables = {}, kFirstScalar = {};\n", code.tables.size(),
                      scalars_);
+  text_ += formatted("static constexpr bool kChecksHalves = {};\n", code.checks_halves);
   text_ += formatted("static {}}};\n", code.function);
   scalars_ += std::ssize(code.scalars);
   return *this;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plan/layer.h"
+#include "plan/ranges.h"
 
 namespace qfuse::cuda {
 
@@ -47,6 +48,8 @@ class KernelSource {
   std::string text_;
   std::string headers_;
   std::int64_t scalars_ = 0;
+  plan::ValueRange inner_source_;
+  bool is_narrowed_inside_ = false;
 };
 
 /// kOutputs: the layer's outputs, and among them those that a Chain does not store. Gathered sums

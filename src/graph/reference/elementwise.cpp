@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -35,13 +36,24 @@ std::optional<std::size_t> axis_of(const Scaling& scaling, const Tensor& x) {
   return resolve_axis(scaling.axis, x.shape().size());
 }
 
+float quotient_of(float value, const Scaling& scaling, std::int64_t index) {
+  const float scale = scaling.scales.values<float>()[index];
+  if (scaling.precision == DType::f32) return value / scale;
+  const auto rounded = [&](double x) {
+    std::array<std::byte, 2> half{};
+    write_element(half.data(), scaling.precision, 0, x);
+    return read_element(half.data(), scaling.precision, 0);
+  };
+  return static_cast<float>(rounded(rounded(value) / rounded(scale)));
+}
+
 template <class Code>
 Tensor quantize_to(const Tensor& x, const Scaling& scaling, DType type) {
-  const float* scales = scaling.scales.values<float>().data();
   const auto lowest = static_cast<float>(code_range(type).lowest);
   const auto highest = static_cast<float>(code_range(type).highest);
   return map_along<float, Code>(x, axis_of(scaling, x), type, [&](float value, std::int64_t i) {
-    const float code = std::rint(value / scales[i]) + static_cast<float>(scaling.zero_points[i]);
+    const float code =
+        std::rint(quotient_of(value, scaling, i)) + static_cast<float>(scaling.zero_points[i]);
     return std::isnan(code) ? 0 : std::clamp(code, lowest, highest);
   });
 }
@@ -58,16 +70,16 @@ Tensor dequantize_from(const Tensor& codes, const Scaling& scaling) {
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
-/// A NaN becomes the lower bound, which gives way to a smaller upper one.
+/// A NaN stays. The lower bound gives way to a smaller upper one.
 double clip(double x, double lowest, double highest) {
-  return std::min(x > lowest ? x : lowest, highest);
+  return std::isnan(x) ? x : std::min(x > lowest ? x : lowest, highest);
 }
 
 struct Function {
   double x;
   const std::vector<double>& parameters;
 
-  double operator()(const Relu&) const { return x > 0 ? x : 0; }
+  double operator()(const Relu&) const { return x <= 0 ? 0 : x; }
   double operator()(const LeakyRelu& op) const { return x < 0 ? op.alpha * x : x; }
   double operator()(const Sigmoid&) const { return sigmoid(x); }
   double operator()(const Tanh&) const { return std::tanh(x); }
@@ -137,12 +149,11 @@ Tensor quantize(const Tensor& x, const Scaling& scaling, DType type) {
 }
 
 Tensor quantize_to_float8(const Tensor& x, const Scaling& scaling, DType type, const Quantize& op) {
-  const float* scales = scaling.scales.values<float>().data();
   const float overflow = float8_overflow(type);
   const float beyond = type == DType::f8e5m2 ? HUGE_VALF : std::numeric_limits<float>::quiet_NaN();
   return map_along<float, std::uint8_t>(
       x, axis_of(scaling, x), type, [&](float value, std::int64_t i) {
-        const float quotient = value / scales[i];
+        const float quotient = quotient_of(value, scaling, i);
         return float_to_float8(type, !op.saturate && std::abs(quotient) >= overflow
                                          ? std::copysign(beyond, quotient)
                                          : round_to_float8(type, quotient));

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "core/elements.h"
 #include "core/error.h"
@@ -8,7 +9,7 @@ namespace qfuse::graph::reference {
 namespace {
 
 /// Multiplies each matrix of `a` [..., M, K] with that of `b` [..., K, N].
-Tensor multiply_batches(const Tensor& a, const Tensor& b) {
+Tensor multiply_batches(const Tensor& a, const Tensor& b, DType type) {
   const auto leading = [](const Tensor& x) {
     return Shape(x.shape().begin(), x.shape().end() - 2);
   };
@@ -24,7 +25,7 @@ Tensor multiply_batches(const Tensor& a, const Tensor& b) {
   };
   const Tensor left = matrices(a);
   const Tensor right = matrices(b);
-  const Tensor zeros(DType::f32, {left.shape()[1], right.shape()[2]});
+  const Tensor zeros(type, {left.shape()[1], right.shape()[2]});
   std::vector<Tensor> products;
   products.reserve(count);
   for (std::int64_t i = 0; i < count; ++i)
@@ -84,6 +85,13 @@ struct Evaluator {
   }
 
   Tensor operator()(const Range&) const {
+    if (type == DType::i64) {
+      std::vector<std::int64_t> integers(shape[0], integers_of(tensor(2)).front());
+      integers.front() = integers_of(tensor(0)).front();
+      std::inclusive_scan(integers.begin(), integers.end(), integers.begin(),
+                          std::plus<std::uint64_t>{});
+      return from_integers(type, shape, integers);
+    }
     std::vector<double> values(shape[0]);
     const double start = number(0);
     const double step = number(2);
@@ -122,14 +130,19 @@ struct Evaluator {
   }
 
   Tensor operator()(const MatrixProduct&) const {
-    const std::int64_t features = in[0].shape.back();
-    if (features == 0) return {type, shape};
-    Tensor a = floats(0);
-    Tensor b = floats(1);
-    if (b.shape().size() == 1) b = b.reshaped({features, 1});
-    if (a.shape().size() == 1 || b.shape().size() == 2)
-      a = a.reshaped({a.size() / features, features});
-    return multiply_batches(a, b).reshaped(shape);
+    return matrix_product(floats(0), floats(1), DType::f32);
+  }
+
+  Tensor operator()(const IntegerProduct& op) const {
+    const auto centred = [&](std::size_t side) {
+      if (!is_given(in, side + 2)) return floats(side);
+      const Tensor zero_points = floats(side + 2).reshaped(zero_point_shape(op, in, side));
+      return combine_elements(Sub{}, floats(side), broadcast(zero_points, in[side].shape));
+    };
+    if (op.kind == IntegerProduct::Kind::matmul)
+      return matrix_product(centred(0), centred(1), DType::f64);
+    return convolve(centred(0), centred(1), Tensor(DType::f64, {shape[1]}),
+                    resolve_window(op.conv, in[0].shape, in[1].shape), shape);
   }
 
   Tensor operator()(const BatchNorm& norm) const {
@@ -174,8 +187,10 @@ struct Evaluator {
   }
 
   Tensor operator()(const Quantize& op) const {
-    if (is_float8(type)) return quantize_to_float8(floats(0), scaling(op.axis), type, op);
-    return quantize(floats(0), scaling(op.axis), type);
+    Scaling parameters = scaling(op.axis);
+    parameters.precision = op.precision;
+    if (is_float8(type)) return quantize_to_float8(floats(0), parameters, type, op);
+    return quantize(floats(0), parameters, type);
   }
 
   Tensor operator()(const Dequantize& op) const { return dequantize(tensor(0), scaling(op.axis)); }
@@ -207,6 +222,15 @@ struct Evaluator {
 
   double number(std::size_t input) const {
     return read_element(tensor(input).bytes().data(), in[input].type, 0);
+  }
+
+  Tensor matrix_product(Tensor a, Tensor b, DType sums) const {
+    const std::int64_t features = a.shape().back();
+    if (features == 0) return {type, shape};
+    if (b.shape().size() == 1) b = b.reshaped({features, 1});
+    if (a.shape().size() == 1 || b.shape().size() == 2)
+      a = a.reshaped({a.size() / features, features});
+    return multiply_batches(a, b, sums).reshaped(shape);
   }
 
   Tensor pool_globally(Reduction reduction) const {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/elements.h"
+#include "core/interrupt.h"
 #include "graph/reference/reference.h"
 
 // The operators that make a line of the result from each line of the input along one axis.
@@ -12,25 +13,40 @@
 namespace qfuse::graph::reference {
 namespace {
 
-using Line = std::vector<double>;
-
-/// `map` gives `length` numbers for each line.
-Tensor map_lines(const Tensor& x, std::size_t axis, std::int64_t length, DType type,
-                 const std::function<Line(Line)>& map) {
-  Shape shape = x.shape();
+/// `shape` becomes that of the result.
+template <class Number>
+std::vector<Number> map_numbers_by_line(const std::vector<Number>& in, Shape& shape,
+                                        std::size_t axis, std::int64_t length, const auto& map) {
   const std::int64_t extent = std::exchange(shape[axis], length);
   const std::int64_t inner = count_after(shape, axis);
-  const Line in = doubles_of(x);
-  Line out(element_count(shape));
-  for (std::int64_t n = 0; n < x.size() / extent; ++n) {
-    Line line(extent);
+  std::vector<Number> out(element_count(shape));
+  for (std::int64_t n = 0; n < std::ssize(in) / extent; ++n) {
+    poll_interrupt();
+    std::vector<Number> line(extent);
     for (std::int64_t i = 0; i < extent; ++i)
       line[i] = in[(n / inner * extent + i) * inner + n % inner];
     line = map(std::move(line));
     for (std::int64_t i = 0; i < length; ++i)
       out[(n / inner * length + i) * inner + n % inner] = line[i];
   }
-  return from_doubles(type, shape, out);
+  return out;
+}
+
+using IntegerLine = std::vector<std::int64_t>;
+
+/// Doubles cannot hold every i64.
+Tensor map_integer_lines(const Tensor& x, std::size_t axis, std::int64_t length, DType type,
+                         const std::function<IntegerLine(IntegerLine)>& map) {
+  Shape shape = x.shape();
+  const IntegerLine out = map_numbers_by_line(integers_of(x), shape, axis, length, map);
+  return from_integers(type, shape, out);
+}
+
+/// For a `map` that takes lines of either kind.
+Tensor map_exact_lines(const Tensor& x, std::size_t axis, std::int64_t length, DType type,
+                       const auto& map) {
+  return x.type() == DType::i64 ? map_integer_lines(x, axis, length, type, map)
+                                : map_lines(x, axis, length, type, map);
 }
 
 double sum_of(const Line& line, const std::function<double(double)>& term = std::identity()) {
@@ -46,6 +62,10 @@ double extreme_of(const Line& line, bool largest) {
   double best = largest ? -HUGE_VAL : HUGE_VAL;
   for (const double value : line) best = largest ? std::fmax(best, value) : std::fmin(best, value);
   return best;
+}
+
+std::int64_t extreme_of(const IntegerLine& line, bool largest) {
+  return largest ? std::ranges::max(line) : std::ranges::min(line);
 }
 
 double log_sum_exp(const Line& line) {
@@ -72,10 +92,34 @@ double reduced(Reduce::Kind kind, const Line& line) {
   return sum_of(line, square);
 }
 
+/// Sums and products wrap around. Means, roots and logarithms truncate.
+std::int64_t reduced(Reduce::Kind kind, const IntegerLine& line) {
+  using enum Reduce::Kind;
+  if (kind == max || kind == min) return extreme_of(line, kind == max);
+  if (kind == log_sum_exp) {
+    const std::int64_t most = extreme_of(line, true);
+    long double total = 0;
+    for (const std::int64_t x : line) total += std::exp(static_cast<long double>(x) - most);
+    return std::llround(std::min<long double>(std::trunc(most + std::log(total)), INT64_MAX));
+  }
+  std::uint64_t total = kind == product ? 1 : 0;
+  for (const std::int64_t x : line) {
+    const auto bits = static_cast<std::uint64_t>(x);
+    if (kind == product)
+      total *= bits;
+    else
+      total += kind == l2 || kind == sum_square ? bits * bits : kind == l1 && x < 0 ? -bits : bits;
+  }
+  const auto result = static_cast<std::int64_t>(total);
+  if (kind == l2) return static_cast<std::int64_t>(std::sqrt(static_cast<long double>(total)));
+  if (kind == log_sum) return result > 0 ? static_cast<std::int64_t>(std::log(result)) : INT64_MIN;
+  return kind == mean ? result / std::ssize(line) : result;
+}
+
 /// What an empty line reduces to. from_doubles() saturates the infinities for i64.
 double reduced_from_nothing(Reduce::Kind kind, DType type) {
   if (kind == Reduce::Kind::log_sum_exp) return -HUGE_VAL;
-  if (kind != Reduce::Kind::max && kind != Reduce::Kind::min) return reduced(kind, {});
+  if (kind != Reduce::Kind::max && kind != Reduce::Kind::min) return reduced(kind, Line{});
   const bool is_max = kind == Reduce::Kind::max;
   if (type == DType::boolean) return is_max ? 0 : 1;
   if (is_integer_code(type)) return is_max ? code_range(type).lowest : code_range(type).highest;
@@ -84,10 +128,10 @@ double reduced_from_nothing(Reduce::Kind kind, DType type) {
 }
 
 /// Its indices, best first. A NaN counts as the largest number.
-std::vector<std::size_t> ranking(const Line& line, bool largest) {
+std::vector<std::size_t> ranking(const auto& line, bool largest) {
   std::vector<std::size_t> order(line.size());
   std::iota(order.begin(), order.end(), 0);
-  const auto less = [](double a, double b) { return !std::isnan(a) && (a < b || std::isnan(b)); };
+  const auto less = [](auto a, auto b) { return !std::isnan(a) && (a < b || std::isnan(b)); };
   std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) {
     return largest ? less(line[b], line[a]) : less(line[a], line[b]);
   });
@@ -95,6 +139,13 @@ std::vector<std::size_t> ranking(const Line& line, bool largest) {
 }
 
 }  // namespace
+
+Tensor map_lines(const Tensor& x, std::size_t axis, std::int64_t length, DType type,
+                 const std::function<Line(Line)>& map) {
+  Shape shape = x.shape();
+  const Line out = map_numbers_by_line(doubles_of(x), shape, axis, length, map);
+  return from_doubles(type, shape, out);
+}
 
 Tensor reduce(Reduce::Kind kind, const Tensor& x, const std::vector<bool>& axes,
               const Shape& shape) {
@@ -104,8 +155,11 @@ Tensor reduce(Reduce::Kind kind, const Tensor& x, const std::vector<bool>& axes,
   std::iota(order.begin(), order.end(), 0);
   std::stable_partition(order.begin(), order.end(), [&](std::size_t axis) { return !axes[axis]; });
   const std::int64_t rows = element_count(shape);
-  return map_lines(transpose(x, order).reshaped({rows, x.size() / rows}), 1, 1, x.type(),
-                   [&](const Line& line) { return Line{reduced(kind, line)}; })
+  const Tensor lines = transpose(x, order).reshaped({rows, x.size() / rows});
+  const auto map = [&]<class Numbers>(const Numbers& line) { return Numbers{reduced(kind, line)}; };
+  const bool is_long = x.type() == DType::i32 || x.type() == DType::i64;
+  return (is_long ? map_integer_lines(lines, 1, 1, x.type(), map)
+                  : map_lines(lines, 1, 1, x.type(), map))
       .reshaped(shape);
 }
 
@@ -122,23 +176,25 @@ Tensor softmax(const Softmax& op, const Tensor& x) {
 }
 
 Tensor find_extreme(const ArgExtreme& op, const Tensor& x) {
-  return map_lines(x, resolve_axis(op.axis, x.shape().size()), 1, DType::i64, [&](Line line) {
+  const auto locate = [&]<class Number>(std::vector<Number> line) {
     if (op.last_of_equals) std::ranges::reverse(line);
     const auto found = std::ranges::find(line, extreme_of(line, op.kind == ArgExtreme::Kind::max));
-    if (found == line.end()) return Line{0};
+    if (found == line.end()) return std::vector<Number>{0};
     const std::size_t best = found - line.begin();
-    return Line{static_cast<double>(op.last_of_equals ? line.size() - 1 - best : best)};
-  });
+    return std::vector{static_cast<Number>(op.last_of_equals ? line.size() - 1 - best : best)};
+  };
+  return map_exact_lines(x, resolve_axis(op.axis, x.shape().size()), 1, DType::i64, locate);
 }
 
 Tensor top(const TopK& op, const Tensor& x, std::int64_t count) {
-  return map_lines(x, resolve_axis(op.axis, x.shape().size()), count,
-                   op.gives_indices ? DType::i64 : x.type(), [&](const Line& line) {
-                     Line sorted;
-                     for (const std::size_t i : ranking(line, op.largest))
-                       sorted.push_back(op.gives_indices ? static_cast<double>(i) : line[i]);
-                     return sorted;
-                   });
+  const auto sort = [&]<class Number>(const std::vector<Number>& line) {
+    std::vector<Number> sorted;
+    for (const std::size_t i : ranking(line, op.largest))
+      sorted.push_back(op.gives_indices ? static_cast<Number>(i) : line[i]);
+    return sorted;
+  };
+  return map_exact_lines(x, resolve_axis(op.axis, x.shape().size()), count,
+                         op.gives_indices ? DType::i64 : x.type(), sort);
 }
 
 Tensor standardize(const Tensor& x, std::int64_t run, float epsilon) {
@@ -151,24 +207,6 @@ Tensor standardize(const Tensor& x, std::int64_t run, float epsilon) {
   };
   return map_lines(x.reshaped({x.size() / run, run}), 1, run, DType::f64, standardized)
       .reshaped(x.shape());
-}
-
-Tensor resize(const Resize& op, Tensor x, const std::vector<ResizeAxis>& axes) {
-  const DType type = x.type();
-  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    if (axes[axis].is_unchanged()) continue;
-    std::vector<std::vector<ResizeTap>> taps(axes[axis].output);
-    for (std::int64_t i = 0; i < std::ssize(taps); ++i) taps[i] = resize_taps(op, axes[axis], i);
-    x = map_lines(x, axis, axes[axis].output, DType::f64, [&](const Line& line) {
-      Line result;
-      for (const std::vector<ResizeTap>& terms : taps) {
-        result.push_back(terms.empty() ? op.extrapolation : -0.0);
-        for (const auto [index, weight] : terms) result.back() += line[index] * weight;
-      }
-      return result;
-    });
-  }
-  return converted(x, type);
 }
 
 }  // namespace qfuse::graph::reference

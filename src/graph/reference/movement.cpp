@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "core/interrupt.h"
 #include "graph/permutation.h"
 #include "graph/reference/reference.h"
 
@@ -18,6 +19,7 @@ Tensor strided(const Tensor& x, const std::vector<std::int64_t>& pitches, const 
   const std::byte* in = x.bytes().data();
   std::byte* out = result.bytes().data();
   for (std::int64_t i = 0, count = result.size(); i < count; ++i) {
+    if (i % 4096 == 0) poll_interrupt();
     std::int64_t rest = i;
     std::int64_t offset = 0;
     for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
@@ -27,10 +29,23 @@ Tensor strided(const Tensor& x, const std::vector<std::int64_t>& pitches, const 
   return result;
 }
 
-/// Index i along `axis` of the result is index source(i) of x, or `filler` if there is none.
+/// For an index that may lie outside a line of `length` elements.
+std::optional<std::int64_t> padded_index(Pad::Mode mode, std::int64_t index, std::int64_t length) {
+  if (index >= 0 && index < length) return index;
+  if (mode == Pad::Mode::constant) return std::nullopt;
+  if (mode == Pad::Mode::edge) return std::clamp<std::int64_t>(index, 0, length - 1);
+  // A reflection is the line, then its inner elements backwards, over and over.
+  const std::int64_t period =
+      mode == Pad::Mode::wrap ? length : std::max<std::int64_t>(2 * length - 2, 1);
+  const std::int64_t phase = index < 0 ? period - 1 - (-index - 1) % period : index % period;
+  return phase < length ? phase : period - phase;
+}
+
+}  // namespace
+
 Tensor pick(const Tensor& x, std::size_t axis, std::int64_t length,
             const std::function<std::optional<std::int64_t>(std::int64_t)>& source,
-            const Tensor& filler = {}) {
+            const Tensor& filler) {
   Shape shape = x.shape();
   const std::int64_t extent = shape[axis];
   shape[axis] = length;
@@ -48,8 +63,6 @@ Tensor pick(const Tensor& x, std::size_t axis, std::int64_t length,
   }
   return result;
 }
-
-}  // namespace
 
 std::int64_t count_after(const Shape& shape, std::size_t axis) {
   return element_count({shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, shape.end()});
@@ -87,9 +100,17 @@ Tensor slice(Tensor x, const std::vector<SliceAxis>& axes) {
 
 Tensor pad(Tensor x, Pad::Mode mode, const std::vector<PadAxis>& axes, const Tensor& value) {
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    if (axes[axis].before == 0 && axes[axis].after == 0) continue;
-    const auto source = [&](std::int64_t i) { return pad_source(mode, axes[axis], i); };
-    x = pick(x, axis, axes[axis].output(), source, value);
+    const PadAxis& pads = axes[axis];
+    if (pads.before == 0 && pads.after == 0) continue;
+    // Negative pads crop, before the others pad what is left.
+    const std::int64_t cut = std::max<std::int64_t>(-pads.before, 0);
+    const std::int64_t kept =
+        std::max<std::int64_t>(pads.input - cut + std::min<std::int64_t>(pads.after, 0), 0);
+    x = pick(x, axis, kept, [&](std::int64_t i) { return cut + i; });
+    const std::int64_t before = pads.before + cut;
+    x = pick(
+        x, axis, pads.output(),
+        [&](std::int64_t i) { return padded_index(mode, i - before, kept); }, value);
   }
   return x;
 }

@@ -48,6 +48,16 @@ std::int64_t remainder_of(std::int64_t a, std::int64_t b) {
   return b == -1 ? 0 : a % b;
 }
 
+double power_of(double base, double exponent) { return std::pow(base, exponent); }
+
+/// Wraps around, and truncates a negative power.
+std::int64_t power_of(std::int64_t base, std::int64_t exponent) {
+  if (base == -1) return exponent % 2 == 0 ? 1 : -1;
+  if (exponent <= 0) return exponent == 0 || base == 1 ? 1 : 0;
+  const auto root = static_cast<std::uint64_t>(power_of(base, exponent / 2));
+  return static_cast<std::int64_t>(root * root * (exponent % 2 == 0 ? 1 : base));
+}
+
 template <class Number>
 Number apply(Combine::Kind kind, Number a, Number b) {
   switch (kind) {
@@ -68,7 +78,7 @@ Number apply(Combine::Kind kind, Number a, Number b) {
     case Combine::Kind::only_one: return (a != 0) != (b != 0);
     case Combine::Kind::pow: break;
   }
-  return static_cast<Number>(std::pow(a, b));
+  return power_of(a, b);
 }
 
 double arithmetic(const Op& op, double a, double b) {
@@ -139,16 +149,20 @@ Tensor converted(const Tensor& x, DType type) {
 }
 
 Tensor map_numbers(const Math& op, const Tensor& x) {
+  if (x.type() == DType::i64 && op.kind == Math::Kind::abs)
+    return combine_numbers(Mul{}, x, map_numbers({Math::Kind::sign}, x), x.type());
   std::vector<double> values = doubles_of(x);
   for (double& value : values) value = apply(op.kind, value);
   return from_doubles(x.type(), x.shape(), values);
 }
 
 Tensor combine_numbers(const Op& op, const Tensor& a, const Tensor& b, DType type) {
-  const auto* combine = std::get_if<Combine>(&op);
-  if (is_float(a.type()) || (combine && combine->kind == Combine::Kind::pow))
+  // Only an integer's exponent can be a float, and that may be a whole number.
+  const auto is_whole = [](double x) { return x == std::trunc(x); };
+  if (is_float(a.type()) || (is_float(b.type()) && !std::ranges::all_of(doubles_of(b), is_whole)))
     return from_doubles(type, a.shape(), combined(op, doubles_of(a), doubles_of(b)));
-  return from_integers(type, a.shape(), combined(op, integers_of(a), integers_of(b)));
+  const Tensor integers = is_float(b.type()) ? converted(b, DType::i64) : b;
+  return from_integers(type, a.shape(), combined(op, integers_of(a), integers_of(integers)));
 }
 
 }  // namespace qfuse::graph::reference

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/interrupt.h"
 #include "graph/reference/reference.h"
 #include "graph/reference/taps.h"
 
@@ -67,6 +68,7 @@ Tensor pool(const Tensor& x, const Window& window, Reduction reduction, const Sh
   for (std::int64_t first = 0; first < output_pixels; first += kWindowsPerBlock) {
     const std::int64_t pixels = std::min(kWindowsPerBlock, output_pixels - first);
     const Taps taps(window, first, pixels);
+    poll_interrupt();
     for (std::int64_t channel = 0; channel < shape[0] * shape[1]; ++channel)
       for (std::int64_t pixel = 0; pixel < pixels; ++pixel)
         output[channel * output_pixels + first + pixel] =

@@ -1,7 +1,9 @@
 #include <Eigen/Core>
 #include <algorithm>
 
+#include "core/interrupt.h"
 #include "core/math.h"
+#include "core/threads.h"
 #include "graph/reference/reference.h"
 #include "graph/reference/taps.h"
 
@@ -20,6 +22,22 @@ Matrix to_matrix(const float* elements, std::int64_t rows, std::int64_t columns,
     for (std::int64_t column = 0; column < columns; ++column)
       (transpose ? matrix(column, row) : matrix(row, column)) = *elements++;
   return matrix;
+}
+
+void for_each_task(std::int64_t count, const auto& work) {
+  TeamInterrupt interrupt;
+#pragma omp parallel for schedule(dynamic) if (count > 1 && has_thread_team())
+  for (std::int64_t task = 0; task < count; ++task)
+    if (!interrupt.poll()) work(task);
+  interrupt.rethrow();
+}
+
+/// Into f32 or f64.
+void store(Tensor& result, std::int64_t index, double value) {
+  if (result.type() == DType::f64)
+    result.values<double>()[index] = value;
+  else
+    result.values<float>()[index] = static_cast<float>(value);
 }
 
 Matrix product(const Matrix& a, const Matrix& b) {
@@ -61,12 +79,10 @@ Tensor convolve(const Tensor& x, const Tensor& weights, const Tensor& bias, cons
     kernels.push_back(
         to_matrix(&weights.values<float>()[group * filters * depth], filters, depth, true));
 
-  Tensor result(DType::f32, shape);
+  Tensor result(bias.type(), shape);
   const float* input = x.values<float>().data();
-  const float* biases = bias.values<float>().data();
-  float* output = result.values<float>().data();
-#pragma omp parallel for schedule(dynamic)
-  for (std::int64_t task = 0; task < shape[0] * blocks; ++task) {
+  const std::vector<double> biases = doubles_of(bias);
+  for_each_task(shape[0] * blocks, [&](std::int64_t task) {
     const std::int64_t first = task % blocks * kPixelsPerBlock;
     const std::int64_t pixels = std::min(kPixelsPerBlock, output_pixels - first);
     const Taps taps(window, first, pixels);
@@ -76,12 +92,12 @@ Tensor convolve(const Tensor& x, const Tensor& weights, const Tensor& bias, cons
       const Matrix sums =
           product(unfold(source, channels, input_pixels, taps, pixels), kernels[group]);
       for (std::int64_t filter = 0; filter < filters; ++filter) {
-        float* out = output + (slice * filters + filter) * output_pixels + first;
+        const std::int64_t start = (slice * filters + filter) * output_pixels + first;
         for (std::int64_t pixel = 0; pixel < pixels; ++pixel)
-          out[pixel] = static_cast<float>(sums(pixel, filter) + biases[group * filters + filter]);
+          store(result, start + pixel, sums(pixel, filter) + biases[group * filters + filter]);
       }
     }
-  }
+  });
   return result;
 }
 
@@ -95,7 +111,8 @@ Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Tensor&
   const std::int64_t output_pixels = volume(window, &WindowAxis::input);
 
   Tensor result(DType::f32, shape);
-#pragma omp parallel for schedule(dynamic)
+  TeamInterrupt interrupt;
+#pragma omp parallel for schedule(dynamic) if (has_thread_team())
   for (std::int64_t slice = 0; slice < shape[0] * groups; ++slice) {
     const std::int64_t group = slice % groups;
     const Matrix input = to_matrix(&x.values<float>()[slice * channels * input_pixels], channels,
@@ -103,7 +120,8 @@ Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Tensor&
     const Matrix kernel =
         to_matrix(&weights.values<float>()[group * channels * columns], channels, columns, false);
     std::vector<double> sums(filters * output_pixels);
-    for (std::int64_t first = 0; first < input_pixels; first += kPixelsPerBlock) {
+    for (std::int64_t first = 0; first < input_pixels && !interrupt.poll();
+         first += kPixelsPerBlock) {
       const std::int64_t pixels = std::min(kPixelsPerBlock, input_pixels - first);
       const Taps taps(window, first, pixels);
       const Matrix terms = product(input.middleRows(first, pixels), kernel);
@@ -117,6 +135,7 @@ Tensor convolve_transposed(const Tensor& x, const Tensor& weights, const Tensor&
     for (std::int64_t i = 0; i < std::ssize(sums); ++i)
       output[i] = static_cast<float>(sums[i] + biases[i / output_pixels]);
   }
+  interrupt.rethrow();
   return result;
 }
 
@@ -125,13 +144,19 @@ Tensor multiply(const Gemm& gemm, const Tensor& a, const Tensor& b, const Tensor
     return to_matrix(tensor.values<float>().data(), tensor.shape()[0], tensor.shape()[1],
                      transpose);
   };
-  const Matrix sums = product(matrix(a, gemm.transpose_a), matrix(b, gemm.transpose_b));
-  Tensor result(DType::f32, addend.shape());
-  float* out = result.values<float>().data();
-  const float* added = addend.values<float>().data();
-  for (std::int64_t row = 0; row < sums.rows(); ++row)
-    for (std::int64_t column = 0; column < sums.cols(); ++column)
-      *out++ = static_cast<float>(gemm.alpha * sums(row, column) + double{gemm.beta} * *added++);
+  const Matrix left = matrix(a, gemm.transpose_a);
+  const Matrix right = matrix(b, gemm.transpose_b);
+  const std::vector<double> added = doubles_of(addend);
+  Tensor result(addend.type(), addend.shape());
+  for_each_task(ceil_div(left.rows(), kPixelsPerBlock), [&](std::int64_t block) {
+    const std::int64_t first = block * kPixelsPerBlock;
+    const Matrix sums =
+        product(left.middleRows(first, std::min(kPixelsPerBlock, left.rows() - first)), right);
+    std::int64_t at = first * sums.cols();
+    for (std::int64_t row = 0; row < sums.rows(); ++row)
+      for (std::int64_t column = 0; column < sums.cols(); ++column, ++at)
+        store(result, at, gemm.alpha * sums(row, column) + gemm.beta * added[at]);
+  });
   return result;
 }
 

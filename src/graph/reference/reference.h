@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "graph/infer.h"
@@ -17,6 +19,7 @@ Tensor evaluate(const Op& op, const Operands& inputs);
 // The functions below trust their shapes. They take and give f32, which holds every half and every
 // 8-bit code exactly; `shape` is that of the result.
 
+/// This and multiply() give the type of `bias` or `addend`, which may also be f64.
 Tensor convolve(const Tensor& x, const Tensor& weights, const Tensor& bias, const Window& window,
                 const Shape& shape);
 
@@ -51,6 +54,7 @@ struct Scaling {
   Tensor scales;
   std::vector<std::int64_t> zero_points;
   std::int64_t axis;
+  DType precision = DType::f32;  ///< See Quantize.
 };
 
 /// Gives `type`. A NaN becomes code 0.
@@ -74,6 +78,12 @@ Tensor map_numbers(const Math& op, const Tensor& x);
 /// A Combine, Add, Sub, Mul or Div on tensors of one shape.
 Tensor combine_numbers(const Op& op, const Tensor& a, const Tensor& b, DType type);
 
+using Line = std::vector<double>;
+
+/// `map` gives `length` numbers for each line along `axis`.
+Tensor map_lines(const Tensor& x, std::size_t axis, std::int64_t length, DType type,
+                 const std::function<Line(Line)>& map);
+
 Tensor reduce(Reduce::Kind kind, const Tensor& x, const std::vector<bool>& axes,
               const Shape& shape);
 Tensor softmax(const Softmax& op, const Tensor& x);
@@ -86,6 +96,11 @@ Tensor standardize(const Tensor& x, std::int64_t run, float epsilon);
 
 /// How many elements a step along `axis` passes.
 std::int64_t count_after(const Shape& shape, std::size_t axis);
+
+/// Index i along `axis` of the result is index source(i) of x, or `filler` if there is none.
+Tensor pick(const Tensor& x, std::size_t axis, std::int64_t length,
+            const std::function<std::optional<std::int64_t>(std::int64_t)>& source,
+            const Tensor& filler = {});
 
 Tensor broadcast(const Tensor& x, const Shape& shape);
 Tensor transpose(const Tensor& x, const std::vector<std::size_t>& permutation);

@@ -194,11 +194,11 @@ std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
   return std::nullopt;
 }
 
-void use_floats(const graph::Graph& graph, NodeId node, const WeightLayout& layout,
-                const Options& options, Head& head) {
+void use_floats(const graph::Graph& graph, NodeId node, const WeightLayout& layout, DType type,
+                bool tf32, Head& head) {
   auto& conv = std::get<Convolution>(head.operation);
-  conv.operand_type = options.working_type(graph.type(head.input));
-  conv.allow_tf32 = options.tf32 && conv.operand_type == DType::f32;
+  conv.operand_type = type;
+  conv.allow_tf32 = tf32 && type == DType::f32;
   Tensor weights = constant_value(graph, graph.input(node, 1));
   if (weights.type() != conv.operand_type)
     weights = from_floats(conv.operand_type, weights.shape(), to_floats(weights));
@@ -207,7 +207,7 @@ void use_floats(const graph::Graph& graph, NodeId node, const WeightLayout& layo
 
 }  // namespace
 
-Head convolution_head(const graph::Graph& graph, NodeId node, const Options& options,
+Head convolution_head(const graph::Graph& graph, NodeId node, DType float_type, bool tf32,
                       graph::Remarks& why_float) {
   const graph::Op& op = graph.node(node).op;
   const auto* gemm = std::get_if<graph::Gemm>(&op);
@@ -245,7 +245,7 @@ Head convolution_head(const graph::Graph& graph, NodeId node, const Options& opt
         {{graph.node(node).name},
          formatted("{} runs in floating point: {}", graph.describe(node), obstacle->reason),
          obstacle->remedy});
-    use_floats(graph, node, layout, options, head);
+    use_floats(graph, node, layout, float_type, tf32, head);
   }
   if (gemm)
     for (double& scale : head.from_source.scale) scale *= gemm->alpha;

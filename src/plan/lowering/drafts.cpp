@@ -45,6 +45,7 @@ Drafts::Drafts(const graph::Graph& graph, const graph::Graph& imported, std::vec
       imported_(imported),
       order_(std::move(order)),
       options_(options),
+      working_types_(graph, order_, options),
       remarks_(remarks),
       roots_(graph.value_limit()),
       ranks_(graph.node_limit()),
@@ -180,8 +181,6 @@ std::string Drafts::checkable_name(ValueId value) const {
     value = graph_.input(*graph_.producer(value), 0);
   return graph_.name(value);
 }
-
-DType Drafts::arena_type(ValueId value) const { return options_.working_type(graph_.type(value)); }
 
 BufferId Drafts::add_buffer(Buffer::Role role, std::int64_t bytes) {
   plan_.buffers.push_back({role, bytes});

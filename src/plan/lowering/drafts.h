@@ -13,6 +13,7 @@
 #include "graph/remarks.h"
 #include "plan/lowering/epilogue_builder.h"
 #include "plan/lowering/layout.h"
+#include "plan/lowering/working_types.h"
 #include "plan/options.h"
 #include "plan/plan.h"
 
@@ -58,6 +59,8 @@ class Drafts {
          const Options& options, graph::Remarks& remarks);
 
   const std::vector<graph::NodeId>& order() const { return order_; }
+
+  DType arena_type(graph::ValueId value) const { return working_types_(value); }
 
   /// Appends a layer that has a name, an operation and an input, which shows `input`.
   Draft& open(Layer layer, graph::ValueId input, const Axes& frame);
@@ -136,7 +139,6 @@ class Drafts {
 
   bool is_checkable(const std::string& name) const;
   std::string checkable_name(graph::ValueId value) const;
-  DType arena_type(graph::ValueId value) const;
   BufferId add_buffer(Buffer::Role role, std::int64_t bytes);
   Port add_port(graph::ValueId value, Buffer::Role role);
   View new_pitched(graph::ValueId value, const Axes& frame);
@@ -191,6 +193,7 @@ class Drafts {
   const graph::Graph& imported_;
   std::vector<graph::NodeId> order_;
   Options options_;
+  WorkingTypes working_types_;
   graph::Remarks& remarks_;
 
   std::vector<graph::ValueId> roots_;  ///< By value: what it is a reshape of, or itself.

@@ -247,10 +247,7 @@ class Elementwise {
   /// Arithmetic on 8-bit integers, whose sums and products FP32 holds exactly.
   Formula wrapped(EpilogueBuilder& epilogue, const Formula& main, const Formula& other,
                   DType type) const {
-    Formula result = combine(epilogue, main, other);
-    if (graph::is<graph::Div>(node_.op))  // A division by zero gives 0, as for longer integers.
-      result = epilogue.select(main_is_first() ? other : main, result, epilogue.constant({0}));
-    return epilogue.to_integer(result, type);
+    return epilogue.to_integer(combine(epilogue, main, other), type);
   }
 
   bool main_is_first() const { return main_ == node_.inputs.front(); }

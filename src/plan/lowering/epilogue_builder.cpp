@@ -363,6 +363,10 @@ Register EpilogueBuilder::emit_clamp(Register x, double lowest, double highest) 
 Register EpilogueBuilder::emit_quotient(const Formula& x, const graph::Quantization& parameters) {
   const std::vector<float>& scales = parameters.scales;
   const Channelwise divisor = widened(scales);
+  if (const DType type = parameters.precision; is_half(type)) {
+    const Register dividend = epilogue_.add(Round{emit(x), type});
+    return epilogue_.add(Round{epilogue_.add(Divide{dividend, narrowed(divisor)}), type});
+  }
   if (!(x.literal && source_is_exact_) && std::ranges::all_of(scales, has_tame_reciprocal)) {
     Formula scaled = affine(x, combine({1}, divisor, std::divides{}), {0});
     leave_to_saturation(scaled, parameters);

@@ -5,7 +5,6 @@
 #include "graph/window.h"
 #include "plan/layer.h"
 #include "plan/lowering/parameters.h"
-#include "plan/options.h"
 
 namespace qfuse::plan {
 
@@ -19,9 +18,9 @@ struct Head {
   bool is_transposed = false;  ///< See Draft::is_transposed.
 };
 
-/// A node with weights: on codes if it can be, else on floats with a remark to `why_float`.
+/// A node with weights: on codes if it can be, else on `float_type` with a remark to `why_float`.
 /// A Gemm's transposed A and its addend C are left to the caller.
-Head convolution_head(const graph::Graph& graph, graph::NodeId node, const Options& options,
+Head convolution_head(const graph::Graph& graph, graph::NodeId node, DType float_type, bool tf32,
                       graph::Remarks& why_float);
 
 /// Any pool, or a ReduceMean.

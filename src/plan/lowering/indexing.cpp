@@ -12,10 +12,9 @@ namespace {
 
 Draft& open_gather(const graph::Graph& graph, graph::NodeId node, Drafts& drafts,
                    const Stored& stored, const View& input, const Axes& frame,
-                   std::optional<Axis> indexed_axis = std::nullopt) {
-  return drafts.open(
-      {.name = graph.node(node).name, .operation = Gather{indexed_axis}, .input = input},
-      stored.value, frame);
+                   const Gather& gather = {}) {
+  return drafts.open({.name = graph.node(node).name, .operation = gather, .input = input},
+                     stored.value, frame);
 }
 
 void define_gathered(graph::ValueId result, Drafts& drafts, Draft& draft, const Stored& stored) {
@@ -41,7 +40,8 @@ void lower_gather(const graph::Graph& graph, graph::NodeId node, Drafts& drafts)
   spread.stride = {0, 0, {0, 0, 0}};
   along(spread.stride, axis) = list.stride.spatial[2];
 
-  Draft& draft = open_gather(graph, node, drafts, data, drafts.read(data.value, from), frame, axis);
+  Draft& draft = open_gather(graph, node, drafts, data, drafts.read(data.value, from), frame,
+                             {axis, graph.known(indices) != nullptr});
   drafts.load(draft, indices, spread);
   define_gathered(graph.output(node), drafts, draft, data);
 }

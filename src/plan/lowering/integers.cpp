@@ -6,6 +6,7 @@
 
 #include "graph/infer.h"
 #include "plan/lowering/frame.h"
+#include "plan/lowering/parameters.h"
 #include "plan/walk.h"
 
 namespace qfuse::plan {
@@ -70,12 +71,19 @@ bool holds_indices(const graph::Graph& graph, graph::ValueId value) {
 bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& drafts) {
   std::vector<graph::ValueId> inputs = graph.node(node).inputs;
   const auto type_of = [&](graph::ValueId value) { return graph.type(value); };
-  if (std::ranges::none_of(inputs, is_long_integer, type_of) ||
-      std::ranges::any_of(inputs, graph::is_float, type_of))
-    return false;
+  if (std::ranges::any_of(inputs, graph::is_float, type_of)) return false;
   const IntegerFunction::Result function =
       std::visit(IntegerFunction{graph, inputs}, graph.node(node).op);
   if (!function) return false;
+  Integers operation{*function};
+  if (operation.divides() && !graph.is_run_time(inputs[1])) {
+    const Channelwise divisors = constant_numbers(graph, inputs[1]);
+    operation.has_valid_divisors = std::ranges::count(divisors, 0) == 0;
+  }
+  // An epilogue does for 8 bits, unless a divisor must be checked.
+  if (std::ranges::none_of(inputs, is_long_integer, type_of) &&
+      (!operation.divides() || operation.has_valid_divisors))
+    return false;
 
   Shape shape = graph.shape(graph.output(node));
   // A bound of a Clip may have a higher rank than the result.
@@ -86,9 +94,9 @@ bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& draft
   for (const graph::ValueId input : inputs)
     views.push_back(drafts.read_broadcast(input, shape, frame));
 
-  Draft& draft = drafts.open(
-      {.name = graph.node(node).name, .operation = Integers{*function}, .input = views.front()},
-      inputs.front(), frame);
+  Draft& draft =
+      drafts.open({.name = graph.node(node).name, .operation = operation, .input = views.front()},
+                  inputs.front(), frame);
   for (std::size_t i = 1; i < inputs.size(); ++i) drafts.load(draft, inputs[i], views[i]);
   drafts.define(graph.output(node), draft, draft.epilogue.source());
   return true;

@@ -11,7 +11,8 @@ namespace qfuse::plan {
 /// Whether it is the result of an ArgMax, ArgMin or TopK, and so small enough for FP32.
 bool holds_indices(const graph::Graph& graph, graph::ValueId value);
 
-/// Opens an Integers layer if the node is arithmetic on i32 or i64, and says whether it did.
+/// Opens an Integers layer if the node is arithmetic on i32 or i64, or may divide an integer by
+/// zero, and says whether it did.
 bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& drafts);
 
 /// Leaves the back ends no booleans, which are u8 to them, and no copies of long integers by way of

@@ -141,7 +141,7 @@ std::optional<View> Drafts::place_in_concat(ValueId value, const Axes& frame) {
     for (const graph::Use use : graph_.uses(parts.front())) {
       const ValueId whole = graph_.output(use.node);
       if (!joins_channels(graph_, use.node) || graph_.use_count(whole) == 0 ||
-          graph_.shape(whole)[1] <= channels)
+          graph_.shape(whole)[1] <= channels || arena_type(whole) != arena_type(value))
         continue;
       const std::optional<std::int64_t> first = first_channel(graph_, use.node, parts);
       if (!first || *first % granule != 0) continue;

@@ -4,25 +4,32 @@
 #include <functional>
 #include <utility>
 
+#include "core/elements.h"
 #include "core/error.h"
 #include "core/limits.h"
 #include "graph/movement.h"
 #include "plan/lowering/frame.h"
 #include "plan/lowering/parameters.h"
+#include "plan/lowering/sources.h"
 
 namespace qfuse::plan {
 namespace {
 
 using graph::NodeId;
 using graph::ValueId;
-using Taps = std::vector<graph::ResizeTap>;
+using Taps = std::vector<ResizeTap>;
 
 /// Where a node's elements come from.
 struct Sources {
   std::string node;  ///< For messages.
   std::function<Taps(std::size_t axis, std::int64_t index)> taps;
-  float fill = 0;
+  Resampling filler;  ///< Has only the fill.
 };
+
+Resampling filling_with(const Tensor& number) {
+  return {.fill = to_floats(number).front(),
+          .integer_fill = is_long_integer(number.type()) ? graph::integers_of(number).front() : 0};
+}
 
 Sources sources_of(const graph::Graph& graph, NodeId node) {
   const graph::Op& op = graph.node(node).op;
@@ -30,16 +37,20 @@ Sources sources_of(const graph::Graph& graph, NodeId node) {
   if (const auto* resize = std::get_if<graph::Resize>(&op))
     return {graph.describe(node),
             [resize, axes = graph::resize_of(*resize, inputs)](std::size_t axis, std::int64_t i) {
-              return graph::resize_taps(*resize, axes[axis], i);
+              return resize_taps(*resize, axes[axis], i);
             },
-            resize->extrapolation};
+            {.fill = resize->extrapolation,
+             .integer_fill = from_floats(DType::i64, {}, {&resize->extrapolation, 1})
+                                 .values<std::int64_t>()
+                                 .front()}};
   if (const auto* pad = std::get_if<graph::Pad>(&op))
-    return {graph.describe(node),
-            [pad, axes = graph::pads_of(inputs)](std::size_t axis, std::int64_t i) {
-              const std::optional<std::int64_t> index = graph::pad_source(pad->mode, axes[axis], i);
-              return index ? Taps{{*index, 1}} : Taps{};
-            },
-            static_cast<float>(graph::pad_value(inputs))};
+    return {
+        graph.describe(node),
+        [pad, axes = graph::pads_of(inputs)](std::size_t axis, std::int64_t i) {
+          const std::optional<std::int64_t> index = pad_source(pad->mode, axes[axis], i);
+          return index ? Taps{{*index, 1}} : Taps{};
+        },
+        graph::is_given(inputs, 2) ? filling_with(graph::known_elements(inputs[2])) : Resampling{}};
   return {graph.describe(node),
           [axes = graph::slice_of(graph::Slice{}, inputs)](std::size_t axis, std::int64_t i) {
             return Taps{{axes[axis].start + i * axes[axis].step, 1}};
@@ -101,7 +112,8 @@ void lower_at_once(const graph::Graph& graph, NodeId node, Resampling operation,
 }
 
 void lower_axis_by_axis(const graph::Graph& graph, NodeId node,
-                        const std::vector<Resampling::Axis>& axes, float fill, Drafts& drafts) {
+                        const std::vector<Resampling::Axis>& axes, Resampling operation,
+                        Drafts& drafts) {
   const ValueId input = graph.input(node, 0);
   const ValueId result = graph.output(node);
   Shape shape = with_rank(graph.shape(input), axes.size());
@@ -110,8 +122,9 @@ void lower_axis_by_axis(const graph::Graph& graph, NodeId node,
     // Even a node that changes nothing needs a home.
     if (axes[axis].table.empty() && (draft || axis + 1 < axes.size())) continue;
     const Axes before = frame_around(shape, axis);
+    operation.axes[2] = axes[axis];
     Layer layer{.name = formatted("{} along axis {}", graph.node(node).name, axis),
-                .operation = Resampling{.axes = {{{}, {}, axes[axis], {}}}, .fill = fill}};
+                .operation = operation};
     if (draft) {
       const View handed = drafts.new_dense(draft->layer.input.type, draft->frame);
       draft->layer.outputs = {handed};
@@ -145,9 +158,10 @@ void lower_selection(const graph::Graph& graph, NodeId node, Drafts& drafts) {
     factors.push_back(repeats_of(axes[axis], from[axis], to[axis]));
   }
   if (axes.size() < 2 || axes.size() > kViewRank || !axes.front().table.empty())
-    return lower_axis_by_axis(graph, node, axes, sources.fill, drafts);
+    return lower_axis_by_axis(graph, node, axes, sources.filler, drafts);
 
-  Resampling operation{.axes = {axes[1]}, .fill = sources.fill};
+  Resampling operation = sources.filler;
+  operation.axes.front() = axes[1];
   std::move_backward(axes.begin() + 2, axes.end(), operation.axes.end());
   if (element_count(factors) == 0 || factors[1] > 1)
     return lower_at_once(graph, node, std::move(operation), drafts);

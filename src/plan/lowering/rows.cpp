@@ -136,6 +136,8 @@ class RowLowering {
     const std::int64_t length = element_count(shape_) / element_count(result_shape());
     Marks marks = graph::reduced_axes(op, graph::operands_of(graph_, graph_.node(id_).inputs));
     RowKind kind = kind_for(op.kind);
+    // Truncated parts of this would not add up.
+    const bool has_stages = !is_long() || kind != RowKind::log_sum_exp;
     const auto reduce_partly = [&](const RowFrame& rows, Shape rest) {
       partial_ = open_stage(reduction(kind, rows.axes), read(rows.frame), rows.reduced(), 1)
                      .layer.outputs.front();
@@ -145,21 +147,29 @@ class RowLowering {
     };
 
     if (const Axes parts = in_parts(frame_of(shape_));
-        length > kLongestRow && parts.spatial[2] > 1 &&
+        has_stages && length > kLongestRow && parts.spatial[2] > 1 &&
         std::all_of(marks.begin() + 2, marks.end(), std::identity{})) {
       reduce_partly({parts, only(kWidthAxis)}, {parts.batch, parts.channels, parts.spatial[1]});
       marks.resize(3);
     }
     // A frame has room for only two separate runs of marked axes.
     for (std::size_t axis = shape_.size() - 1; !find_rows(marks); --axis) {
+      if (!has_stages)
+        fail(
+            "{} reduces integers along more than two separate runs of axes\n  help: cast them to "
+            "floats first",
+            graph_.describe(id_));
       Marks one(marks.size());
       one[axis] = true;
       if (marks[axis]) reduce_partly(*find_rows(one), without_marked(shape_, one));
     }
 
     const RowFrame rows = *find_rows(marks);
-    Draft& draft = open(reduction(kind, rows.axes), read(rows.frame), rows.reduced());
-    define(draft, finish_reduce(op.kind, static_cast<double>(length), draft.epilogue));
+    Reduction last = reduction(kind, rows.axes);
+    if (is_long()) finish_integers(op.kind, length, last);
+    Draft& draft = open(last, read(rows.frame), rows.reduced());
+    define(draft, is_long() ? draft.epilogue.source()
+                            : finish_reduce(op.kind, static_cast<double>(length), draft.epilogue));
   }
 
   void operator()(const graph::Normalize& op) {
@@ -198,6 +208,8 @@ class RowLowering {
 
   const Shape& result_shape() const { return graph_.shape(graph_.output(id_)); }
 
+  bool is_long() const { return is_long_integer(graph_.type(stored_.value)); }
+
   Decoding decoding() const {
     if (partial_ || !stored_.quantization) return {};
     return {stored_.quantization->scales.front(), stored_.quantization->zero_points.front()};
@@ -224,7 +236,7 @@ class RowLowering {
     Draft& draft = open(operation, std::move(input), frame);
     draft.layer.name += formatted(", stage {}", ++stages_);
     for (int i = 0; i < outputs; ++i)
-      draft.layer.outputs.push_back(drafts_.new_dense(DType::f32, frame));
+      draft.layer.outputs.push_back(drafts_.new_dense(is_long() ? DType::i64 : DType::f32, frame));
     draft.results.assign(outputs, 0);
     draft.writes = {graph_.output(id_)};
     return draft;
@@ -252,15 +264,18 @@ class RowLowering {
     return frame_with_axis(shape_, axis);
   }
 
-  Formula finish_reduce(graph::Reduce::Kind kind, double length, EpilogueBuilder& epilogue) const {
+  static void finish_integers(graph::Reduce::Kind kind, std::int64_t length, Reduction& last) {
     using Kind = graph::Reduce::Kind;
-    const DType type = graph_.type(graph_.output(id_));
+    if (kind == Kind::mean) last.divisor = length;
+    if (kind == Kind::l2) last.finish = Reduction::Finish::square_root;
+    if (kind == Kind::log_sum) last.finish = Reduction::Finish::log;
+  }
+
+  static Formula finish_reduce(graph::Reduce::Kind kind, double length, EpilogueBuilder& epilogue) {
+    using Kind = graph::Reduce::Kind;
     Formula x = epilogue.source();
     if (kind == Kind::l2) x = epilogue.unary(x, Unary::Function::square_root);
     if (kind == Kind::log_sum) x = epilogue.unary(x, Unary::Function::log);
-    // The store of an integer truncates, which would expose the error of a reciprocal.
-    if (kind == Kind::mean && is_long_integer(type))
-      return epilogue.divide(x, epilogue.constant({length}));
     return kind == Kind::mean ? epilogue.affine(x, {1 / length}, {0}) : x;
   }
 
@@ -344,13 +359,7 @@ class RowLowering {
 
 }  // namespace
 
-void lower_rows(const graph::Graph& graph, graph::NodeId node, Drafts& drafts,
-                graph::Remarks& remarks) {
-  if (const DType type = graph.type(graph.input(node, 0)); is_long_integer(type))
-    remarks.missed({{graph.node(node).name},
-                    formatted("{} works on {} in FP32, which is exact up to {}",
-                              graph.describe(node), to_string(type), kLongestExactCount),
-                    "none, unless its numbers can be larger"});
+void lower_rows(const graph::Graph& graph, graph::NodeId node, Drafts& drafts) {
   std::visit(RowLowering(graph, node, drafts), graph.node(node).op);
 }
 

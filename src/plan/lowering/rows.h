@@ -1,7 +1,6 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "graph/remarks.h"
 #include "plan/lowering/drafts.h"
 
 namespace qfuse::plan {
@@ -13,7 +12,6 @@ inline bool works_on_rows(const graph::Op& op) {
 }
 
 /// Opens the node's layer, after layers that shorten its rows if those are long.
-void lower_rows(const graph::Graph& graph, graph::NodeId node, Drafts& drafts,
-                graph::Remarks& remarks);
+void lower_rows(const graph::Graph& graph, graph::NodeId node, Drafts& drafts);
 
 }  // namespace qfuse::plan

@@ -3,6 +3,7 @@
 #include <Eigen/Cholesky>
 #include <algorithm>
 
+#include "core/interrupt.h"
 #include "core/math.h"
 #include "graph/window.h"
 
@@ -92,6 +93,7 @@ void PatchCovariance::round(std::span<float> weights,
     const Eigen::MatrixXd& lower = factors.matrixLLT();
     Eigen::VectorXd errors(terms);
     for (std::int64_t filter = group * per_group; filter < (group + 1) * per_group; ++filter) {
+      poll_interrupt();
       for (std::int64_t term = terms - 1; term >= 0; --term) {
         const std::int64_t later = terms - 1 - term;
         const double owed = lower.col(term).tail(later).dot(errors.tail(later)) / lower(term, term);

@@ -1,5 +1,6 @@
 """Engines and caches stay whole, whatever happens to the builds that write them."""
 
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -96,3 +97,21 @@ def test_eight_builds_share_a_cache_folder_and_a_timing_cache(mocked, cache, any
     # The timing cache has lost no build's entries.
     monkeypatch.setenv("QFUSE_CACHE_DIR", "empty")
     assert [build(number, "again.trt", missing="libnvrtc") for number in range(4)] == engines[:4]
+
+
+def test_a_full_cache_drops_the_entries_that_were_used_longest_ago(mocked, cache, monkeypatch):
+    mocked(*BUILD, "model.qfe")
+    used = set(cache.iterdir())
+    stale = [cache / f"{number:032x}.cubin" for number in range(20)]
+    foreign = cache / "notes.cubin"
+    for age, file in enumerate([*stale, foreign, *used]):
+        if file not in used:
+            file.write_bytes(bytes(1 << 20))
+        os.utime(file, (0, 1e9 - age))
+    mocked(*BUILD, "model.qfe")
+
+    monkeypatch.setenv("QFUSE_CACHE_MEGABYTES", "10")
+    mocked(*BUILD, "model.qfe", "--no-tensor-cores")
+
+    assert used | {foreign} <= set(cache.iterdir())
+    assert [file.exists() for file in stale] == [True] * 8 + [False] * 12

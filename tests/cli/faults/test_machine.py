@@ -1,9 +1,16 @@
-"""A machine that lacks something gets a message that says what, or a stated fallback."""
+"""A machine that lacks something gets a message that says what."""
 
+import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from bench.machine import BUILD_FOLDER
+from tests.cli.faults.conftest import MOCKS
 
 BUILD = ("build", "model.onnx", "--shape", "4x3x32x32", "-o", "model.qfe")
 PORTS = ("--input", "x.npy", "--output", "y.npy")
@@ -12,19 +19,66 @@ PORTS = ("--input", "x.npy", "--output", "y.npy")
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        ({"missing": "libcuda"}, "no NVIDIA driver"),
         ({"version": 12040}, "driver is for CUDA 12.4; expected one for CUDA 13"),
         ({"sm": 52}, "is sm_52; qfuse needs sm_61"),
+        ({"start": 803}, "starting the driver"),
     ],
 )
-def test_without_a_usable_gpu_the_cpu_runs_unless_a_gpu_is_asked_for(mocked, fault, reason):
-    refusal = mocked("run", "model.onnx", *PORTS, "--device", "cuda", status=1, **fault).stderr
-    assert reason in refusal
+def test_a_gpu_that_cannot_be_used_is_an_error_unless_the_cpu_is_asked_for(mocked, fault, reason):
+    for command in [("run", "model.onnx", *PORTS), ("trtexec", "--onnx=model.onnx")]:
+        refusal = mocked(*command, status=1, **fault).stderr
+        assert reason in refusal
+        assert "--device=cpu" in refusal
     assert not Path("y.npy").exists()
+    mocked("run", "model.onnx", *PORTS, "--device=cpu", **fault)
 
-    log = mocked("run", "model.onnx", *PORTS, **fault).stderr
-    assert re.search(f"using CPU.*as no GPU can be used: .*{reason}", log)
-    assert Path("y.npy").exists()
+
+@pytest.mark.parametrize(
+    "fault", [{"missing": "libcuda"}, {"start": 100}], ids=["driver", "device"]
+)
+def test_without_a_gpu_the_cpu_runs_a_model_but_no_gpus_engine(mocked, fault, monkeypatch):
+    assert "using CPU" in mocked("run", "model.onnx", *PORTS, **fault).stderr
+    mocked("run", "model.onnx", *PORTS, "--device", "cuda", status=1, **fault)
+    verdict = mocked("trtexec", "--onnx=model.onnx", "--buildOnly", **fault).stdout.splitlines()[-1]
+    assert re.match("&&&& PASSED .*on the CPU", verdict)
+
+    mocked(*BUILD)
+    assert "built for a GPU" in mocked("run", "model.qfe", *PORTS, status=1, **fault).stderr
+    mocked("build", "model.qfe", "--device", "cpu", "-o", "cpu.qfe", **fault)
+    mocked("run", "cpu.qfe", *PORTS, **fault)
+    monkeypatch.setenv("QFUSE_DEVICE", "cpu")
+    assert "using CPU" in mocked("run", "model.qfe", *PORTS, **fault).stderr
+
+
+def test_cuda_is_the_current_gpu_and_a_pickle_keeps_no_ordinal():
+    def printed(script, gpus):
+        variables = {
+            "LD_LIBRARY_PATH": f"{MOCKS}:{os.environ.get('LD_LIBRARY_PATH', '')}",
+            "MOCK_GPUS": str(gpus),
+            "PYTHONPATH": str(BUILD_FOLDER / "python"),
+        }
+        command = [sys.executable, "-c", f"import copy, pickle, qfuse; {script}"]
+        return subprocess.check_output(command, env={**os.environ, **variables}, text=True).split()
+
+    sender = """engine = qfuse.build("model.onnx", device="cuda:1", tune=False)
+pickle.dump(engine, open("engine.pickle", "wb"))
+print(qfuse.build("model.onnx", device="cuda", tune=False).device, copy.deepcopy(engine).device)"""
+    assert printed(sender, gpus=4) == ["cuda:3", "cuda:1"]
+    assert printed('print(pickle.load(open("engine.pickle", "rb")).device)', gpus=1) == ["cuda:0"]
+
+
+def test_a_tactic_that_the_driver_refuses_gives_way_to_another(mocked, any_size):
+    def family(**settings):
+        words = "explain", any_size, "--shape", "1x3x64x64", "--cache-dir", "", "--json", "-"
+        return json.loads(mocked(*words, **settings).stdout)["layers"][-1]["kernel"].split()[0]
+
+    usual = family()
+    assert family(refuses=f"{usual}/{usual}.cuh") != usual
+
+
+def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx(mocked, cache):
+    assert "warning" not in mocked("run", "model.onnx", *PORTS, sm=130).stderr
+    assert all(b"-arch=compute_120" in entry.read_bytes() for entry in cache.glob("*.cubin"))
 
 
 def test_only_compiling_needs_nvrtc(mocked, monkeypatch):

@@ -21,7 +21,7 @@ from tests.cli.quantize.files import PLAIN_PIXELS, noise, saved
         ("--labels=labels.npy", 1, "has 600 labels; expected 200"),
         ("--size=big", 2, "HEIGHTxWIDTH"),
         ("--write-cache=q.onnx", 2, "expected a file for each"),
-        ("--write-cache=calibration.npy", 2, "expected a file for each"),
+        ("--write-cache=calibration.npy", 1, "it is the input"),
         ("--write-cache=nowhere/ranges.cache", 1, "nowhere"),
         ("--keep-float=conv1", 1, "no node is named 'conv1'"),
     ],

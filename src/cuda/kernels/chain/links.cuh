@@ -106,6 +106,7 @@ struct ChainRows {
   template <int kLength, class Own>
   INLINE void deliver(const OutputRuns<kLength, Own>& outputs, int row, int span) {
     const int channel = channel_in_span<kLength>(span);
+    if (pixels[row] >= 0) outputs.check_halves(arguments, channel);
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
       constexpr int kOutput = Own::kFirstOutput + kIndex;
       constexpr View kView = kOutputs[kOutput];

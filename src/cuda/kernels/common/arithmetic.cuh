@@ -58,4 +58,22 @@ INLINE float sign_of(float x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 INLINE float minimum_or_nan(float x, float y) { return x != x || x < y ? x : y; }
 INLINE float maximum_or_nan(float x, float y) { return x != x || x > y ? x : y; }
 
+// Unlike fmaxf and fminf, these keep an x that is NaN.
+#if QFUSE_SM >= 80
+INLINE float at_least(float x, float bound) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+}
+INLINE float at_most(float x, float bound) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+}
+#else
+INLINE float at_least(float x, float bound) { return x <= bound ? bound : x; }
+INLINE float at_most(float x, float bound) { return x > bound ? bound : x; }
+#endif
+
+/// An infinity becomes a NaN, which fmaxf passes over.
+INLINE float finite_magnitude(float x) { return fabsf(fmaf(x, 0.0f, x)); }
+
 INLINE float infinity() { return __uint_as_float(0x7f800000); }

@@ -88,6 +88,34 @@ class IntegersTactic final : public ElementTactic {
   }
 };
 
+class IntegerRowsTactic final : public ElementTactic {
+ public:
+  IntegerRowsTactic(const plan::Layer& layer, const Target& target)
+      : ElementTactic(kIntegerRows, layer, target,
+                      {elements_per_sample(layer.outputs.front()) * team(layer),
+                       60 + 20 * length(layer) / team(layer)}) {}
+
+ private:
+  static std::int64_t length(const plan::Layer& layer) {
+    return elements_per_sample(layer.input) / elements_per_sample(layer.outputs.front());
+  }
+
+  static std::int64_t team(const plan::Layer& layer) {
+    constexpr std::int64_t kElementsOfAThread = 16;
+    return std::min<std::int64_t>(
+        kElementThreads, static_cast<std::int64_t>(
+                             std::bit_ceil<std::uint64_t>(length(layer) / kElementsOfAThread)));
+  }
+
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    const auto& rows = std::get<plan::Reduction>(layer.operation);
+    source.integer("kKindNumber", static_cast<int>(rows.kind))
+        .integer("kFinish", static_cast<int>(rows.finish))
+        .integers("kDivisors", {&rows.divisor, 1})
+        .integer("kTeam", team(layer));
+  }
+};
+
 class RankingTactic final : public ElementTactic {
  public:
   RankingTactic(const plan::Layer& layer, const Target& target)
@@ -182,6 +210,7 @@ Tactics only(const plan::Layer& layer, const Target& target) {
 
 const Family kGather{"gather", applies, only<GatherTactic>};
 const Family kIntegers{"integers", applies, only<IntegersTactic>};
+const Family kIntegerRows{"integer_rows", applies, only<IntegerRowsTactic>};
 const Family kRanking{"ranking", applies, only<RankingTactic>};
 const Family kMatrixProduct{"matrix_product", applies, only<MatrixProductTactic>};
 

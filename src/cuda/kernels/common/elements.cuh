@@ -99,7 +99,7 @@ INLINE void finish_element(const Arguments& arguments, const Element& at, float 
     if constexpr (kIndex >= kOwnOperands)
       operand[kIndex] = load_float<kView>(arguments.operand(kIndex), at);
   });
-  run_epilogue(source, table, arguments.scalars, operand, result);
+  arguments.check_half(run_epilogue(source, table, arguments.scalars, operand, result));
   for_each_index<kOutputCount>([&]<int kIndex>() {
     constexpr View kView = kOutputs[kIndex];
     store_float<kView>(arguments.output(kIndex), at, result[kIndex]);

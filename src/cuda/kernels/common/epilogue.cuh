@@ -1,4 +1,5 @@
-// Applies the generated run_epilogue() to runs of channels.
+// Applies the generated run_epilogue() to runs of channels. That function returns the magnitude
+// for Arguments::check_half(), which counts only for elements that exist.
 #pragma once
 
 #include "common/launch.cuh"
@@ -9,18 +10,21 @@ INLINE float component(float4 four, int index) {
 }
 
 /// Four channels through the epilogue of a layer fused inside this one, packed as Inner::kType.
-/// `entries` holds their part of each of its tables.
+/// `entries` holds their part of each of its tables. The first `valid` of them exist.
 template <class Inner>
 INLINE Run<4> apply_inner(const Arguments& arguments, const float (&sources)[4],
-                          const float4* entries) {
-  float results[4];
+                          const float4* entries, int valid) {
+  float results[4], largest = 0;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     float table[at_least_one(Inner::kTables)];
 #pragma unroll
     for (int t = 0; t < Inner::kTables; ++t) table[t] = component(entries[t], i);
-    Inner::run(sources[i], table, arguments.scalars + Inner::kFirstScalar, nullptr, &results[i]);
+    const float magnitude = Inner::run(sources[i], table, arguments.scalars + Inner::kFirstScalar,
+                                       nullptr, &results[i]);
+    if constexpr (Inner::kChecksHalves) largest = fmaxf(largest, i < valid ? magnitude : 0);
   }
+  arguments.check_half(largest);
   Run<4> run;
   run.set_four<Inner::kType>(0, results);
   return run;
@@ -34,10 +38,11 @@ struct Branch {
   static constexpr int kFirstOutput = 0, kOutputCount = ::kOutputCount;
   static constexpr int kChannels = kOutputs[0].channels;
   static constexpr int kTableCount = ::kTableCount, kFirstScalar = 0;
+  static constexpr bool kChecksHalves = ::kChecksHalves;
 
-  static INLINE void run_epilogue(float source, const float* table, const float* scalar,
-                                  const float* operand, float* result) {
-    ::run_epilogue(source, table, scalar, operand, result);
+  static INLINE float run_epilogue(float source, const float* table, const float* scalar,
+                                   const float* operand, float* result) {
+    return ::run_epilogue(source, table, scalar, operand, result);
   }
 };
 
@@ -64,6 +69,8 @@ struct OperandRuns {
 template <int kCount, class Own = Branch<0>>
 struct OutputRuns {
   Run<kCount> of[Own::kOutputCount];
+  /// Of the channels that every run has, and of those that the last run lacks.
+  float largest[2] = {};
 
   /// Computes channels `first` to `first + 3` of the run.
   INLINE void compute_four(const Arguments& arguments, int first, const float (&sources)[4],
@@ -79,7 +86,12 @@ struct OutputRuns {
         constexpr Type kType = kOperands[Own::kFirstOperand + kIndex].type;
         operand[kIndex] = operands.of[kIndex].template value<kType>(first + i);
       });
-      Own::run_epilogue(sources[i], table, arguments.scalars + Own::kFirstScalar, operand, result);
+      const float magnitude = Own::run_epilogue(
+          sources[i], table, arguments.scalars + Own::kFirstScalar, operand, result);
+      if constexpr (Own::kChecksHalves) {
+        float& so_far = largest[first + i > (Own::kChannels - 1) % kCount];
+        so_far = first + i == 0 ? magnitude : fmaxf(so_far, magnitude);
+      }
 #pragma unroll
       for (int output = 0; output < Own::kOutputCount; ++output)
         results[output][i] = result[output];
@@ -99,10 +111,21 @@ struct OutputRuns {
       for (int i = 0; i < kCount * size_of(kType) / 4; ++i)
         asm volatile("" : "+r"(of[kIndex].words[i]));
     });
+    if constexpr (Own::kChecksHalves) asm volatile("" : "+f"(largest[0]));
+  }
+
+  /// For a run of a pixel that exists.
+  INLINE void check_halves(const Arguments& arguments, int channel) const {
+    if constexpr (Own::kChecksHalves) {
+      const bool is_whole = Own::kChannels % kCount != 0 && channel + kCount <= Own::kChannels;
+      if (channel < Own::kChannels)
+        arguments.check_half(is_whole ? fmaxf(largest[0], largest[1]) : largest[0]);
+    }
   }
 
   template <class Pixel>
   INLINE void store(const Arguments& arguments, Pixel pixel, int channel) const {
+    check_halves(arguments, channel);
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
       constexpr View kView = kOutputs[Own::kFirstOutput + kIndex];
       store_run<kView>(arguments.output(Own::kFirstOutput + kIndex), offset_of<kView>(pixel),

@@ -12,6 +12,9 @@ struct alignas(64) TensorMap {
   char opaque[128];
 };
 
+/// As plan::Fault.
+enum class Fault : unsigned { none, overflow, index, zero_divisor };
+
 /// cuda/loaded_layer.cpp writes this layout.
 struct Arguments {
   TensorMap input_map;
@@ -19,6 +22,7 @@ struct Arguments {
   const char* weights;
   const float* tables;     ///< The epilogue's per-channel constants.
   const int* corrections;  ///< For an input zero point: see fragments/fragments.cuh.
+  Fault* fault;            ///< The layer's word in host memory, or null if nobody reads it.
   void* tensors[kOperandCount + kOutputCount + kMomentCount];
   int samples;
   int backwards;  ///< Whether to start at the last pixels: see Tactic::can_run_backwards.
@@ -26,6 +30,15 @@ struct Arguments {
 
   INLINE const void* operand(int index) const { return tensors[index]; }
   INLINE void* output(int index) const { return tensors[kOperandCount + index]; }
+
+  INLINE void report_if(bool is_found, Fault found) const {
+    if (is_found && fault != nullptr) *fault = found;
+  }
+
+  /// Of numbers that are rounded to FP16. A constant 0 leaves no code.
+  INLINE void check_half(float magnitude) const {
+    report_if(magnitude >= 65520.0f && magnitude < __uint_as_float(0x7f800000), Fault::overflow);
+  }
 };
 
 /// Must precede every access to a tensor; weights and tables may be read before it. It also lets

@@ -30,6 +30,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void depthwise(
     outputs.pin();
     if constexpr (kGathersSums) sums.add(exists ? outputs.of[kOutputCount - 1].words[0] : 0);
     if (!exists) return;
+    outputs.check_halves(arguments, march.filter);
     for_each_index<kOutputCount - kGathersSums>([&]<int kIndex>() {
       store_run<kOutputs[kIndex]>(arguments.output(kIndex), offset_of<kOutputs[kIndex]>(at),
                                   march.filter, outputs.of[kIndex]);

@@ -96,6 +96,7 @@ INLINE void apply_gates(const Arguments& arguments, Part part, unsigned index, c
         outputs.compute_four(arguments, 4 * quad,
                              {gate[quad].x, gate[quad].y, gate[quad].z, gate[quad].w},
                              entries[quad], operands.at[i]);
+      outputs.check_halves(arguments, column.channel);
       for_each_index<kOutputCount>([&]<int kIndex>() {
         column.store<kOutputs[kIndex]>(arguments.output(kIndex), step, i, outputs.of[kIndex]);
       });
@@ -136,7 +137,8 @@ INLINE void excite(const Arguments& arguments, Memory& shared) {
 
   if constexpr (kPools) {
     shared.averages.divide([&](int quad, const float(&averages)[4]) {
-      shared.pooled.set(quad, parameters.pooled.apply(arguments, quad, averages),
+      shared.pooled.set(quad,
+                        parameters.pooled.apply(arguments, quad, averages, channels - 4 * quad),
                         channels - 4 * quad);
     });
     __syncthreads();
@@ -145,7 +147,8 @@ INLINE void excite(const Arguments& arguments, Memory& shared) {
   shared.reduced.add_up(
       [&](int quad, int member) { return parameters.reduce.share(shared.pooled, quad, member); },
       [&](int quad, const auto& sums) {
-        shared.hidden.set(quad, parameters.hidden.apply(arguments, quad, sums.of),
+        shared.hidden.set(quad,
+                          parameters.hidden.apply(arguments, quad, sums.of, kHidden - 4 * quad),
                           kHidden - 4 * quad);
       });
   __syncthreads();
@@ -153,7 +156,7 @@ INLINE void excite(const Arguments& arguments, Memory& shared) {
   shared.expanded.add_up(
       [&](int quad, int member) { return parameters.expand.share(shared.hidden, quad, member); },
       [&](int quad, const auto& sums) {
-        const Run<4> gate = parameters.gate.apply(arguments, quad, sums.of);
+        const Run<4> gate = parameters.gate.apply(arguments, quad, sums.of, channels - 4 * quad);
         shared.gates[quad] = {gate.value<Gate::kType>(0), gate.value<Gate::kType>(1),
                               gate.value<Gate::kType>(2), gate.value<Gate::kType>(3)};
       });

@@ -47,9 +47,10 @@ struct InnerTables {
   float4 entries[kQuads][at_least_one(Inner::kTables)];
 
   template <class Sum>
-  INLINE Run<4> apply(const Arguments& arguments, int quad, const Sum (&sums)[4]) const {
-    return apply_inner<Inner>(
-        arguments, {float(sums[0]), float(sums[1]), float(sums[2]), float(sums[3])}, entries[quad]);
+  INLINE Run<4> apply(const Arguments& arguments, int quad, const Sum (&sums)[4], int valid) const {
+    return apply_inner<Inner>(arguments,
+                              {float(sums[0]), float(sums[1]), float(sums[2]), float(sums[3])},
+                              entries[quad], valid);
   }
 };
 

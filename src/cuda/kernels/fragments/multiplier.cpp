@@ -16,7 +16,7 @@ bool runs_on_tensor_cores(const plan::Convolution& conv, const Target& target) {
 Multiplier::Multiplier(const plan::Convolution& conv, const Target& target)
     : type_(conv.operand_type),
       on_tensor_cores_(runs_on_tensor_cores(conv, target)),
-      widens_(on_tensor_cores_ && is_float8(type_) && target.sm < 89),
+      widens_(on_tensor_cores_ && is_float8(type_) && !target.has_float8_mma()),
       promotes_(on_tensor_cores_ && is_float8(type_) && !widens_ &&
                 conv.weights.size() / conv.filters() > kMostFloat8Terms) {}
 

@@ -12,8 +12,10 @@ extern "C" __global__ __launch_bounds__(kThreads) void gather(
     constexpr int kAxis = kIndex + 1, kExtent = extents_of(kInput).along[kAxis];
     if constexpr (kAxis == kIndexedAxis) {
       constexpr View kIndices = kOperands[0];
-      const int index = load_integer<kIndices>(arguments.operand(0), at) % kExtent;
-      from.along[kAxis] = index < 0 ? index + kExtent : index;
+      const i64 index = load_integer<kIndices>(arguments.operand(0), at);
+      const bool is_outside = index < -kExtent || index >= kExtent;
+      arguments.report_if(is_outside, Fault::index);
+      from.along[kAxis] = is_outside ? 0 : index < 0 ? index + kExtent : index;
     } else if constexpr (kExtent < extents_of(kOutputs[0]).along[kAxis]) {
       from.along[kAxis] = unsigned(at.along[kAxis]) % kExtent;
     }

@@ -110,6 +110,7 @@ std::int64_t totals_bytes(std::int64_t quads, std::int64_t blocks) {
 
 std::vector<std::int64_t> cluster_sizes(const Target& target) {
   if (target.sm < 90) return {1};
+  if (target.is_partition) return {1, 2};
   return {1, 2, 4, 8};
 }
 

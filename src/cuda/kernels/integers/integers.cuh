@@ -71,5 +71,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void integers(
     others[kIndex] = load_integer<kView>(arguments.operand(kIndex), at);
   });
   const i64 first = load_integer<kInput>(arguments.input, at);
+  if constexpr (kFunction >= int(Function::divide) && kFunction <= int(Function::modulo))
+    arguments.report_if(others[0] == 0, Fault::zero_divisor);
   store_integer(arguments, at, compute(first, others[0], others[1]));
 }

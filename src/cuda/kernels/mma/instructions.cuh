@@ -11,6 +11,9 @@
       : "r"(pixels.x), "r"(pixels.y), "r"(pixels.z), "r"(pixels.w), "r"(filters.x), \
         "r"(filters.y))
 
+/// As Target::has_float8_mma().
+constexpr bool kHasFloat8Mma = QFUSE_SM == 89 || QFUSE_SM == 120 || QFUSE_SM == 121;
+
 /// sm_75's product of codes: 8 pixels by 16 bytes.
 template <Type kType>
 INLINE void multiply_quarter(int* sums, unsigned pixels, unsigned filters) {
@@ -56,7 +59,7 @@ INLINE void multiply_matrices(int* sums, uint4 pixels, uint2 filters) {
 /// The compiler shares the conversions between all the products of an operand.
 template <Type kType>
 INLINE void multiply_matrices(float* sums, uint4 pixels, uint2 filters) {
-  if constexpr (is_float8(kType) && QFUSE_SM < 89) {
+  if constexpr (is_float8(kType) && !kHasFloat8Mma) {
     // A word's four codes land in two matrices of halves, in the same order on both sides.
     const auto as_halves = [&](unsigned upper_codes, unsigned lower_codes, unsigned filter_codes) {
       const uint2 upper = float8_to_halves<kType>(upper_codes);

@@ -47,11 +47,13 @@ INLINE float operand_of(Element bits) {
 /// A thread's outputs in the planes that are under way, the newest first.
 struct Sums {
   float of[kLivePlanes][kSweeps][kRows] = {};
+  float largest_input = 0;  ///< Only with kChecksInput.
 
   /// Adds an input plane that lies kPhase planes after the start of the newest output's window.
-  /// `window` is where the first output's window starts in the stage, `column` in the image.
+  /// `window` is where the first output's window starts in the stage, and `first_row` and `column`
+  /// where in the image.
   template <int kPhase>
-  INLINE void add(const Shared& shared, const char* window, int column) {
+  INLINE void add(const Shared& shared, const char* window, int first_row, int column) {
 #pragma unroll
     for (int tap_w = 0; tap_w < kKernel.w; ++tap_w)
 #pragma unroll
@@ -62,8 +64,12 @@ struct Sums {
                               : shared.padding_column;
         float x[kInputRows];
 #pragma unroll
-        for (int row = 0; row < kInputRows; ++row)
-          x[row] = operand_of(*reinterpret_cast<const Element*>(top + row * kPitch));
+        for (int row = 0; row < kInputRows; ++row) {
+          const Element bits = *reinterpret_cast<const Element*>(top + row * kPitch);
+          x[row] = operand_of(bits);
+          if (kChecksInput && unsigned(first_row + row) < kWindow.input.h)
+            largest_input = fmaxf(largest_input, fabsf(value_of<kInput.type>(bits)));
+        }
 #pragma unroll
         for (int tap = 0; tap < kKernel.d * kKernel.h; ++tap) {
           const int deep = tap / kKernel.h * kDilation.d, down = tap % kKernel.h * kDilation.h;
@@ -111,7 +117,9 @@ INLINE void finish(const Arguments& arguments, const float* table, int filter, P
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
     float results[kOutputCount];
-    run_epilogue(sums[row], table, arguments.scalars, operands[row], results);
+    const float magnitude =
+        run_epilogue(sums[row], table, arguments.scalars, operands[row], results);
+    if (exists(row)) arguments.check_half(magnitude);
     for_each_index<kOutputCount>([&]<int kIndex>() {
       constexpr View kView = kOutputs[kIndex];
       auto* tensor = static_cast<BitsOf<kView.type>*>(arguments.output(kIndex));
@@ -170,7 +178,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void planar(
       start_loading(plane + kPlanesAhead);
       if (planes.has(plane))
         sums.add<kPhase>(shared, shared.stages[plane % kStages] + planes.shift(plane) + window,
-                         column);
+                         top * kStride.h - kWindow.pad_before.h, column);
     });
     const int oldest = newest - (kLivePlanes - 1);
 #pragma unroll
@@ -181,4 +189,5 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void planar(
     }
     sums.advance();
   }
+  if constexpr (kChecksInput) arguments.check_half(sums.largest_input);
 }

@@ -7,6 +7,11 @@
 constexpr int kLength = extents_of(kInput).along[kAxis];
 constexpr int kRanks = extents_of(kOutputs[0]).along[kAxis];
 
+/// The element's bits, in an order that is that of the numbers, above 32 for its index.
+using Bits = Choose<kInput.type == Type::i64, u64, unsigned>::Result;
+using Key = Choose<kInput.type == Type::i64, unsigned __int128, u64>::Result;
+constexpr int kKeyBits = 8 * sizeof(Bits) + 32;
+
 struct Row {
   const Arguments& arguments;
   Element place;  ///< Of any of its elements.
@@ -17,22 +22,35 @@ struct Row {
     return is_quantized(kInput.type) ? (x - decoding.y) * decoding.x : x;
   }
 
-  INLINE u64 key(int index) const {
-    const float x = value(index);
-    // The sum makes 0 of -0.
-    const unsigned bits = x != x ? 0x7fffffff : __float_as_uint(__fadd_rn(x, 0.0f));
-    const unsigned ascending = bits >> 31 ? ~bits : bits | 0x80000000;
-    return u64(kDescending ? ascending : ~ascending) << 32 | ~unsigned(index);
+  INLINE i64 integer(int index) const {
+    return load_integer<kInput>(arguments.input, with(place, kAxis, index));
   }
 
-  INLINE void finish(u64 key, int rank) const {
+  INLINE Bits ascending(int index) const {
+    constexpr Bits kSign = Bits(1) << (8 * sizeof(Bits) - 1);
+    if constexpr (is_long_integer(kInput.type)) return Bits(integer(index)) ^ kSign;
+    const float x = value(index);
+    // The sum makes 0 of -0.
+    const Bits bits = x != x ? 0x7fffffff : __float_as_uint(__fadd_rn(x, 0.0f));
+    return bits & kSign ? ~bits : bits | kSign;
+  }
+
+  INLINE Key key(int index) const {
+    return Key(kDescending ? ascending(index) : ~ascending(index)) << 32 | ~unsigned(index);
+  }
+
+  INLINE void finish(Key key, int rank) const {
     const int index = ~unsigned(key);
-    finish_element(arguments, with(place, kAxis, rank), kGivesIndices ? index : value(index));
+    const Element at = with(place, kAxis, rank);
+    if constexpr (is_long_integer(kInput.type) && !kGivesIndices)
+      store_integer(arguments, at, integer(index));
+    else
+      finish_element(arguments, at, kGivesIndices ? index : value(index));
   }
 };
 
 INLINE void rank_element(const Row& row) {
-  const u64 mine = row.key(row.place.along[kAxis]);
+  const Key mine = row.key(row.place.along[kAxis]);
   int rank = 0;
 #pragma unroll 8
   for (int index = 0; index < kLength; ++index) rank += row.key(index) > mine;
@@ -70,23 +88,23 @@ INLINE Digit find_digit(const int* counts, int wanted) {
 }
 
 /// A bound such that exactly `wanted` keys lie between it and `ceiling`, both included.
-INLINE u64 find_floor(const Row& row, u64 ceiling, int wanted) {
+INLINE Key find_floor(const Row& row, Key ceiling, int wanted) {
   __shared__ int counts[kDigits];
-  u64 floor = 0;
+  Key floor = 0;
 #pragma unroll 1
-  for (int shift = 56; shift >= 0; shift -= 8) {
+  for (int shift = kKeyBits - 8; shift >= 0; shift -= 8) {
     __syncthreads();
     for (int digit = threadIdx.x; digit < kDigits; digit += kThreads) counts[digit] = 0;
     __syncthreads();
 #pragma unroll 4
     for (int index = threadIdx.x; index < kLength; index += kThreads) {
-      const u64 key = row.key(index);
+      const Key key = row.key(index);
       if (key <= ceiling && (key ^ floor) >> shift < kDigits)
-        atomicAdd(&counts[(key >> shift) % kDigits], 1);
+        atomicAdd(&counts[unsigned(key >> shift) % kDigits], 1);
     }
     __syncthreads();
     const Digit digit = find_digit(counts, wanted);
-    floor |= u64(digit.value) << shift;
+    floor |= Key(digit.value) << shift;
     wanted -= digit.larger;
     if (digit.equal == wanted) break;
   }
@@ -96,23 +114,23 @@ INLINE u64 find_floor(const Row& row, u64 ceiling, int wanted) {
 INLINE void rank_row(const Row& row) {
   constexpr int kBatch = smaller(kRanks, 1024);
   // They arrive in any order, which their ranks do not depend on.
-  __shared__ u64 winners[kBatch];
+  __shared__ Key winners[kBatch];
   __shared__ int arrived;
-  u64 ceiling = ~0ull;
+  Key ceiling = ~Key(0);
 #pragma unroll 1
   for (int first = 0; first < kRanks; first += kBatch) {
     const int count = min(kBatch, kRanks - first);
     // The barriers of find_floor() publish this, and end the last batch's reads of `winners`.
     if (threadIdx.x == 0) arrived = 0;
-    const u64 floor = find_floor(row, ceiling, count);
+    const Key floor = find_floor(row, ceiling, count);
 #pragma unroll 4
     for (int index = threadIdx.x; index < kLength; index += kThreads) {
-      const u64 key = row.key(index);
+      const Key key = row.key(index);
       if (key >= floor && key <= ceiling) winners[atomicAdd(&arrived, 1)] = key;
     }
     __syncthreads();
     for (int mine = threadIdx.x; mine < count; mine += kThreads) {
-      const u64 key = winners[mine];
+      const Key key = winners[mine];
       int rank = first;
       for (int other = 0; other < count; ++other) rank += winners[other] > key;
       row.finish(key, rank);

@@ -4,28 +4,8 @@
 // Threads move runs of channels. Where rows do not run along the channels, a team therefore works
 // on kRun rows at once.
 #include "common/epilogue.cuh"
+#include "reduction/kinds.cuh"
 
-/// In the order of plan::Reduction::Kind.
-enum class Kind {
-  sum,
-  sum_of_magnitudes,
-  sum_of_squares,
-  product,
-  log_sum_exp,
-  maximum,
-  minimum,
-  first_maximum,
-  last_maximum,
-  first_minimum,
-  last_minimum,
-  softmax,
-  log_softmax,
-  standardize,
-  moments,
-  mean_and_gain,
-};
-
-constexpr Kind kKind = Kind(kKindNumber);
 constexpr bool kHasParts = kKind == Kind::mean_and_gain;
 constexpr int kRuns = ceil_div(kInput.channels, kRun);
 constexpr int kRunsInRow = kAlongChannels ? kRuns : 1;

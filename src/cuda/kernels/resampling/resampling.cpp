@@ -38,6 +38,9 @@ class ResamplingTactic final : public RunPerThreadTactic {
     constants.weights = Tensor(DType::u8, {std::ssize(bytes)});
     std::ranges::copy(bytes, constants.weights.bytes().begin());
     constants.corrections = {operation.zero_point, std::bit_cast<std::int32_t>(operation.fill)};
+    if (plan::is_long_integer(layer.input.type))
+      constants.corrections = {static_cast<std::int32_t>(operation.integer_fill),
+                               static_cast<std::int32_t>(operation.integer_fill >> 32)};
     return constants;
   }
 };

@@ -1,5 +1,6 @@
 // Resize, Pad and other moves by tables: see plan/resampling.h. The weights are the axes' tables,
-// one after the other, and the corrections are the zero point and the bits of the fill.
+// one after the other, and the corrections are the zero point and the bits of the fill, or
+// the two halves of a fill for long integers.
 // An axis without a table has 0 for its number of taps.
 #include "common/run_per_thread.cuh"
 
@@ -36,6 +37,23 @@ INLINE Tap tap_at(const Arguments& arguments, Position at, int channel, int choi
 /// Shows load_run() a single element.
 constexpr View kElement{.type = kInput.type, .channels = 1, .alignment = 1};
 
+/// Moves elements that floats cannot hold, past the epilogue.
+template <Type kType>
+INLINE void move_integers(const Arguments& arguments, Position at, int first_channel) {
+  const i64 fill = *reinterpret_cast<const i64*>(arguments.corrections);
+  for (int channel = first_channel; channel < min(first_channel + kRun, kResult.channels);
+       ++channel) {
+    const Tap tap = tap_at(arguments, at, channel, 0);
+    const i64 x =
+        tap.weight == 0 ? fill : static_cast<const IntegerOf<kType>*>(arguments.input)[tap.offset];
+    for_each_index<kOutputCount>([&]<int kIndex>() {
+      constexpr View kView = kOutputs[kIndex];
+      static_cast<IntegerOf<kView.type>*>(
+          arguments.output(kIndex))[offset_of<kView>(at) + channel * kView.channel_stride] = x;
+    });
+  }
+}
+
 extern "C" __global__ __launch_bounds__(kThreads) void resampling(
     const __grid_constant__ Arguments arguments) {
   const RunOfOutput mine = run_of_output(arguments, thread_in_grid());
@@ -44,6 +62,8 @@ extern "C" __global__ __launch_bounds__(kThreads) void resampling(
   const float fill = __int_as_float(arguments.corrections[1]);
   await_previous_kernel();
   if (!mine.exists) return;
+  if constexpr (is_long_integer(kInput.type))
+    return move_integers<kInput.type>(arguments, at, mine.channel);
 
   // A tap that is not there has offset 0, so that every load is safe and none needs a branch.
   float sources[kRun];

@@ -81,8 +81,12 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void separable(
 
   char* const first_result =
       &shared.middle[march.top * kTileWidth + march.left][march.filter * kMiddleElementBytes];
-  const auto keep = [&](int, int row, int column, const float(&sources)[4]) {
-    Run<4> run = apply_inner<Middle>(arguments, sources, entries);
+  const auto keep = [&](int plane, int row, int column, const float(&sources)[4]) {
+    const bool exists = (kLivePlanes == 1 || plane >= 0) &&
+                        march.course.top + march.top + row < kWindow.output.h &&
+                        march.course.left + march.left + column < kWindow.output.w;
+    Run<4> run = apply_inner<Middle>(arguments, sources, entries,
+                                     exists ? kDepthwiseFilters - march.filter : 0);
     if constexpr (kZeroesTail && kDepthwiseFilters % 4 != 0) {
 #pragma unroll
       for (int i = 1; i < 4; ++i) {

@@ -80,6 +80,14 @@ struct Cell {
         rows[row][kWideRows ? 0 : column].template value<kInput.type>(kWideRows ? column : 0));
   }
 
+  INLINE float largest() const {
+    float most = 0;
+#pragma unroll
+    for (int index = 0; index < kCellRows * kCellWidth; ++index)
+      most = fmaxf(most, fabsf(operand(index)));
+    return most;
+  }
+
   INLINE uint4 plane(int index) const {
     Run<kPerPlane> run;
 #pragma unroll

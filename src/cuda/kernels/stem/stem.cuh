@@ -67,6 +67,7 @@ INLINE void load_cells(const Arguments& arguments, Shared& shared, Position orig
 #pragma unroll
     for (int i = 0; i < kCellsInFlight; ++i) {
       if (first + i * kThreads >= kCells) break;
+      if constexpr (kChecksInput) arguments.check_half(cells[i].largest());
 #pragma unroll
       for (int plane = 0; plane < kPlanes; ++plane)
         shared.planes[plane][first + i * kThreads] = cells[i].plane(plane);
@@ -109,6 +110,7 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
     if constexpr (kPooled) {
       mine.finish(arguments, tables, blockIdx.y,
                   [&](int row, int, int channel, const OutputRuns<kRun>& outputs) {
+                    outputs.check_halves(arguments, channel);
                     store_words<16, 16>(
                         shared.result(fragment * 64 + mine.place_of(row), channel % kTileFilters),
                         outputs.of[0].words);

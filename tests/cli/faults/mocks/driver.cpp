@@ -3,12 +3,16 @@
 //   MOCK_SM       its kind, 90 by default
 //   MOCK_BYTES    the most that one allocation may take
 //   MOCK_SPEED_UP by how many hundredths of a percent each timing is shorter than the one before
+//   MOCK_START    what cuInit returns
+//   MOCK_REFUSES  kernels with this in their source cannot be launched
+//   MOCK_GPUS     how many there are; the last is the current one
 //   MOCK_VERSION  the driver's, 13000 by default
 
 #include <cuda.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 namespace {
 
@@ -26,13 +30,20 @@ CUresult cuDriverGetVersion(int* driverVersion) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuInit(unsigned int) { return static_cast<CUresult>(setting("MOCK_START", 0)); }
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  *device = static_cast<CUdevice>(setting("MOCK_GPUS", 1)) - 1;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorString(CUresult error, const char** pStr) {
-  *pStr = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "a kernel for another GPU";
+  *pStr = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "a fault of the mock";
   return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetCount(int* count) {
-  *count = 1;
+  *count = static_cast<int>(setting("MOCK_GPUS", 1));
   return CUDA_SUCCESS;
 }
 
@@ -51,25 +62,37 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc(CUdeviceptr* dptr, size_t bytesize) {
+CUresult cuMemAllocHost(void** pp, size_t bytesize) {
+  *pp = std::calloc(bytesize, 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t bytesize, CUstream) {
   *dptr = 1 << 20;
   const bool fits = static_cast<long>(bytesize) <= setting("MOCK_BYTES", 1L << 36);
   return fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult cuModuleLoadData(CUmodule*, const void* image) {
+// A module, and its function, is not null if it is refused.
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  const auto* text = static_cast<const char*>(image);
+  const char* refused = std::getenv("MOCK_REFUSES");
+  const bool is_refused = refused != nullptr && std::strstr(text, refused) != nullptr;
+  *module = is_refused ? reinterpret_cast<CUmodule>(module) : nullptr;
   int kind = 0;
-  std::sscanf(static_cast<const char*>(image), "-arch=sm_%d", &kind);
+  if (std::sscanf(text, "-arch=compute_%d", &kind) == 1 && kind <= sm()) return CUDA_SUCCESS;
+  std::sscanf(text, "-arch=sm_%d", &kind);
   return kind == sm() ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
 }
 
-CUresult cuStreamGetCaptureInfo(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
-                                const CUgraphNode** dependencies_out, const CUgraphEdgeData**,
-                                size_t* numDependencies_out) {
-  static const CUgraphNode node = nullptr;
-  *dependencies_out = &node;
-  *numDependencies_out = 1;
+CUresult cuModuleGetFunction(CUfunction* hfunc, CUmodule hmod, const char*) {
+  *hfunc = reinterpret_cast<CUfunction>(hmod);
   return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode*, CUgraph, const CUgraphNode*, size_t,
+                              const CUDA_KERNEL_NODE_PARAMS* nodeParams) {
+  return nodeParams->func == nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CLUSTER_SIZE;
 }
 
 CUresult cuEventElapsedTime(float* pMilliseconds, CUevent, CUevent) {
@@ -85,21 +108,20 @@ CUresult cuEventElapsedTime(float* pMilliseconds, CUevent, CUevent) {
   CUresult succeed_##name() asm(QUOTED(name)); \
   CUresult succeed_##name() { return CUDA_SUCCESS; }
 
-SUCCEEDS(cuInit)
 SUCCEEDS(cuDeviceGet)
 SUCCEEDS(cuDevicePrimaryCtxRetain)
 SUCCEEDS(cuCtxPushCurrent)
 SUCCEEDS(cuCtxPopCurrent)
-SUCCEEDS(cuCtxSynchronize)
+SUCCEEDS(cuThreadExchangeStreamCaptureMode)
+SUCCEEDS(cuMemAlloc)
 SUCCEEDS(cuMemFree)
-SUCCEEDS(cuMemAllocHost)
+SUCCEEDS(cuMemFreeAsync)
 SUCCEEDS(cuMemFreeHost)
 SUCCEEDS(cuMemcpyAsync)
-SUCCEEDS(cuMemcpyHtoD)
-SUCCEEDS(cuMemcpyDtoH)
-SUCCEEDS(cuMemcpyDtoD)
+SUCCEEDS(cuMemcpyHtoDAsync)
+SUCCEEDS(cuMemcpyDtoHAsync)
+SUCCEEDS(cuMemcpyDtoDAsync)
 SUCCEEDS(cuModuleUnload)
-SUCCEEDS(cuModuleGetFunction)
 SUCCEEDS(cuFuncSetAttribute)
 SUCCEEDS(cuLaunchKernelEx)
 SUCCEEDS(cuTensorMapEncodeTiled)
@@ -109,14 +131,16 @@ SUCCEEDS(cuStreamDestroy)
 SUCCEEDS(cuStreamSynchronize)
 SUCCEEDS(cuStreamWaitEvent)
 SUCCEEDS(cuStreamIsCapturing)
-SUCCEEDS(cuStreamBeginCapture)
-SUCCEEDS(cuStreamEndCapture)
 SUCCEEDS(cuGraphInstantiateWithFlags)
 SUCCEEDS(cuGraphExecKernelNodeSetParams)
+SUCCEEDS(cuGraphCreate)
+SUCCEEDS(cuGraphKernelNodeSetAttribute)
+SUCCEEDS(cuGraphAddDependencies)
 SUCCEEDS(cuGraphLaunch)
 SUCCEEDS(cuGraphDestroy)
 SUCCEEDS(cuGraphExecDestroy)
 SUCCEEDS(cuEventCreate)
 SUCCEEDS(cuEventDestroy)
 SUCCEEDS(cuEventRecord)
+SUCCEEDS(cuEventRecordWithFlags)
 SUCCEEDS(cuEventSynchronize)

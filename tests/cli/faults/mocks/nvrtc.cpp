@@ -2,7 +2,11 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
+#include <array>
 #include <string>
+
+constexpr std::array kArchitectures{75, 80, 86, 89, 90, 100, 120};
 
 struct _nvrtcProgram {
   std::string text;
@@ -31,6 +35,21 @@ nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t* cubinSizeRet) {
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char* cubin) {
   prog->text.copy(cubin, prog->text.size());
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram prog, size_t* ptxSizeRet) {
+  return nvrtcGetCUBINSize(prog, ptxSizeRet);
+}
+nvrtcResult nvrtcGetPTX(nvrtcProgram prog, char* ptx) { return nvrtcGetCUBIN(prog, ptx); }
+
+nvrtcResult nvrtcGetNumSupportedArchs(int* numArchs) {
+  *numArchs = kArchitectures.size();
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int* supportedArchs) {
+  std::ranges::copy(kArchitectures, supportedArchs);
   return NVRTC_SUCCESS;
 }
 
