@@ -41,6 +41,7 @@ endif()
 include(cmake/cuda.cmake)
 add_subdirectory(src/cuda)
 
+add_subdirectory(src/check)
 add_subdirectory(src/engine)
 add_subdirectory(src/quantize)
 add_subdirectory(src/report)

@@ -15,9 +15,9 @@
 #include "core/files.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "cuda/contest.h"
 #include "cuda/program.h"
-#include "plan/pitch.h"
+#include "cuda/tune/tactic_timer.h"
+#include "plan/memory/pitch.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
 
@@ -147,7 +147,7 @@ void compile_shortlists(const cuda::Toolchain& toolchain,
   std::vector<std::string> sources;
   for (const plan::Layer* layer : layers) {
     const cuda::Tactics tactics = cuda::shortlist(cuda::find_candidates(*layer, toolchain.target));
-    std::ranges::move(cuda::Contest(toolchain, *layer, tactics).sources(),
+    std::ranges::move(cuda::TacticTimer(toolchain, *layer, tactics).sources(),
                       std::back_inserter(sources));
   }
   cuda::compile_all(sources, toolchain.target, *toolchain.cache, nullptr);

@@ -4,7 +4,7 @@ foreach(name IN LISTS names)
   file(READ ${FOLDER}/${name} text)
   string(APPEND entries "{\"${name}\", R\"cuh(${text})cuh\"},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"cuda/kernels/embedded.h\"
+file(WRITE ${OUTPUT} "#include \"cuda/jit/embedded.h\"
 
 std::span<const qfuse::cuda::EmbeddedFile> qfuse::cuda::embedded_files() {
   static constexpr EmbeddedFile kFiles[] = {\n${entries}};

@@ -76,7 +76,7 @@ std::string Engine::explain_svg() const {
 
 CheckResult Engine::check(const NamedTensors& inputs) const {
   const auto built = state_->sizes->running(state_->built, inputs);
-  const engine::CheckReport report =
+  const check::CheckReport report =
       state_->sizes->check(*built, engine::or_samples(built->plan(), inputs));
   return {report.passed(), report::check_verdict(report), report::check_table(report)};
 }

@@ -10,7 +10,7 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "cpu/program.h"
-#include "plan/branches.h"
+#include "plan/ir/branches.h"
 
 namespace qfuse::cpu {
 namespace {

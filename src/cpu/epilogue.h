@@ -6,7 +6,7 @@
 #include "cpu/kernels/kernels.h"
 #include "cpu/pixels.h"
 #include "cpu/routine.h"
-#include "plan/layer.h"
+#include "plan/ir/layer.h"
 
 namespace qfuse::cpu {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "plan/layer.h"
+#include "plan/ir/layer.h"
 
 // A layer's output is a matrix with one row for each pixel, in N, D, H, W order.
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "cpu/kernels/kernels.h"
-#include "plan/layer.h"
+#include "plan/ir/layer.h"
 
 namespace qfuse::cpu {
 

@@ -12,8 +12,8 @@
 #include "core/overloaded.h"
 #include "core/threads.h"
 #include "cpu/routine.h"
-#include "plan/branches.h"
-#include "plan/memory.h"
+#include "plan/ir/branches.h"
+#include "plan/memory/arena.h"
 
 namespace qfuse::cpu {
 namespace {

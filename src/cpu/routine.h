@@ -9,8 +9,8 @@
 
 #include "cpu/kernels/kernels.h"
 #include "cpu/shared_work.h"
-#include "plan/faults.h"
-#include "plan/layer.h"
+#include "plan/ir/faults.h"
+#include "plan/ir/layer.h"
 
 namespace qfuse::cpu {
 

@@ -9,7 +9,7 @@
 #include "core/math.h"
 #include "cpu/epilogue.h"
 #include "cpu/routine.h"
-#include "plan/walk.h"
+#include "plan/ir/walk.h"
 
 namespace qfuse::cpu {
 namespace {

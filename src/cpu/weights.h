@@ -5,7 +5,7 @@
 
 #include "cpu/kernels/kernels.h"
 #include "cpu/product_shape.h"
-#include "plan/layer.h"
+#include "plan/ir/layer.h"
 
 namespace qfuse::cpu {
 

@@ -3,7 +3,7 @@ find_package(OpenMP REQUIRED)
 qfuse_component(cuda USES qfuse_plan qfuse_cuda_headers OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # The kernels are compiled at run time, so the library carries their text.
-set(kernel_folder ${CMAKE_CURRENT_SOURCE_DIR}/kernels)
+set(kernel_folder ${CMAKE_CURRENT_SOURCE_DIR})
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS ${kernel_folder}/*.cuh)
 add_custom_command(

@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "cuda/limits.h"
 #include "cuda/program.h"
-#include "cuda/rehearsal.h"
-#include "cuda/tuner.h"
+#include "cuda/runtime/limits.h"
+#include "cuda/tune/network_timer.h"
+#include "cuda/tune/tuner.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -53,7 +53,7 @@ class CudaBackend final : public plan::Backend {
         fail("layer '{}' cannot run on {}: {}", plan.layers[&choice - choices.data()].name,
              device_name(), choice.note);
     plan::KernelArchive records = prices_;
-    if (device_) records.merge(rehearse(toolchain_, *device_, plan, choices));
+    if (device_) records.merge(retime_in_network(toolchain_, *device_, plan, choices));
     return make_program(toolchain_, std::move(plan), std::move(choices), std::move(records));
   }
 

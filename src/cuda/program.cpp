@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/threads.h"
-#include "cuda/executor.h"
+#include "cuda/runtime/executor.h"
 
 namespace qfuse::cuda {
 namespace {

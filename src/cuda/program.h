@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "cuda/tuner.h"
+#include "cuda/tune/tuner.h"
 #include "plan/backend.h"
 
 namespace qfuse::cuda {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "cuda/cache.h"
-#include "cuda/compiler.h"
-#include "cuda/device.h"
+#include "cuda/jit/cache.h"
+#include "cuda/jit/compiler.h"
+#include "cuda/runtime/device.h"
 
 namespace qfuse::cuda {
 

@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "engine/inputs.h"
 #include "engine/staging.h"
-#include "plan/memory.h"
+#include "plan/memory/arena.h"
 
 namespace qfuse::engine {
 namespace {

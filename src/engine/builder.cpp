@@ -11,8 +11,8 @@
 #include "passes/adapt_ports.h"
 #include "passes/pipeline.h"
 #include "passes/set_precisions.h"
-#include "plan/alternatives.h"
-#include "plan/lower.h"
+#include "plan/fuse/select.h"
+#include "plan/lower/lower.h"
 
 namespace qfuse::engine {
 namespace {
@@ -127,7 +127,7 @@ std::int64_t batch_to_tune(const Built& base, const graph::InputShapes& shapes) 
 
 Built compile(Lowered lowered, OpenDevice on) {
   lowered.settings.is_for_cpu = on.device == Device::cpu();
-  plan::choose_alternatives(lowered.plan, *on.backend, lowered.settings.plan, lowered.remarks);
+  plan::fuse(lowered.plan, *on.backend, lowered.settings.plan, lowered.remarks);
   std::shared_ptr<const plan::Program> program = on.backend->compile(std::move(lowered.plan));
   return {std::move(lowered.settings), std::move(lowered.remarks), on.device,
           std::move(on.backend),       std::move(program),         std::move(lowered.literal),

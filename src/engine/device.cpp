@@ -6,7 +6,7 @@
 #include "cpu/backend.h"
 #include "cpu/timeline.h"
 #include "cuda/backend.h"
-#include "cuda/timeline.h"
+#include "cuda/runtime/timeline.h"
 
 namespace qfuse {
 

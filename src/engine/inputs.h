@@ -6,7 +6,7 @@
 #include "graph/bind.h"
 #include "graph/graph.h"
 #include "graph/interpreter.h"
-#include "plan/plan.h"
+#include "plan/ir/plan.h"
 
 namespace qfuse::engine {
 

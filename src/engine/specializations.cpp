@@ -70,9 +70,9 @@ bool Specializations::keeps(const Built& built) {
          std::ranges::any_of(recent_, [&](const auto& kept) { return kept.get() == &built; });
 }
 
-CheckReport Specializations::check(const Built& built, const graph::Tensors& inputs) {
+check::CheckReport Specializations::check(const Built& built, const graph::Tensors& inputs) {
   const std::scoped_lock compiling(backend_mutex_);
-  return engine::check(built.literal, *built.program, *built.backend, inputs);
+  return check::compare(built.literal, *built.program, *built.backend, inputs);
 }
 
 std::string Specializations::encode(const Built& built) {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "check/check.h"
 #include "core/threads.h"
 #include "engine/builder.h"
-#include "engine/check.h"
 
 namespace qfuse::engine {
 
@@ -34,7 +34,7 @@ class Specializations {
   std::shared_ptr<const Built> running(const std::shared_ptr<const Built>& present,
                                        const graph::Tensors& inputs);
 
-  CheckReport check(const Built& built, const graph::Tensors& inputs);
+  check::CheckReport check(const Built& built, const graph::Tensors& inputs);
 
   /// An engine file that loads as `built`, with the kernels of all the others.
   std::string encode(const Built& built);

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "plan/memory.h"
+#include "plan/memory/arena.h"
 
 namespace qfuse::engine {
 

@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "plan/faults.h"
-#include "plan/plan.h"
+#include "plan/ir/faults.h"
+#include "plan/ir/plan.h"
 
 namespace qfuse::plan {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/format.h"
-#include "plan/branches.h"
+#include "plan/ir/branches.h"
 #include "report/summary.h"
 #include "report/text.h"
 

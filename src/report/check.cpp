@@ -9,7 +9,7 @@
 namespace qfuse::report {
 namespace {
 
-Row row_of(std::size_t number, const engine::LayerCheck& layer, const engine::OutputCheck& output) {
+Row row_of(std::size_t number, const check::LayerCheck& layer, const check::OutputCheck& output) {
   std::string flipped = std::to_string(output.flipped);
   if (output.ties > 0) flipped += formatted(" + {} ties", output.ties);
   return {std::to_string(number),
@@ -24,29 +24,28 @@ Row row_of(std::size_t number, const engine::LayerCheck& layer, const engine::Ou
 
 }  // namespace
 
-std::string check_table(const engine::CheckReport& report) {
+std::string check_table(const check::CheckReport& report) {
   std::vector<Row> rows{
       {"#", "result", "type", "elements", "flipped", "largest", "relative L2", "layer"}};
   std::size_t number = 0;
-  for (const engine::LayerCheck& layer : report.layers) {
+  for (const check::LayerCheck& layer : report.layers) {
     ++number;
     if (layer.outputs.empty())
       rows.push_back(
           {std::to_string(number), "with its reader", "-", "-", "-", "-", "-", layer.name});
-    for (const engine::OutputCheck& output : layer.outputs)
+    for (const check::OutputCheck& output : layer.outputs)
       rows.push_back(row_of(number, layer, output));
   }
   return table(rows);
 }
 
-std::string check_verdict(const engine::CheckReport& report) {
-  const engine::LayerCheck* layer = report.first_failure();
+std::string check_verdict(const check::CheckReport& report) {
+  const check::LayerCheck* layer = report.first_failure();
   if (!layer)
     return formatted("check passed: {} within bounds of the literal graph",
                      count_of(report.layers.size(), "layer"));
-  const engine::OutputCheck& output = *std::ranges::find_if(
-      layer->outputs,
-      [](const engine::OutputCheck& candidate) { return !candidate.fault.empty(); });
+  const check::OutputCheck& output = *std::ranges::find_if(
+      layer->outputs, [](const check::OutputCheck& candidate) { return !candidate.fault.empty(); });
   return printable(formatted("layer {} '{}' is the first that differs: in '{}', {}",
                              layer - report.layers.data() + 1, layer->name, output.value,
                              output.fault));

@@ -2,14 +2,14 @@
 
 #include <string>
 
-#include "engine/check.h"
+#include "check/check.h"
 
 namespace qfuse::report {
 
 /// A table with the figures of each layer.
-std::string check_table(const engine::CheckReport& report);
+std::string check_table(const check::CheckReport& report);
 
 /// One line: that all layers agree, or the first that differs and how.
-std::string check_verdict(const engine::CheckReport& report);
+std::string check_verdict(const check::CheckReport& report);
 
 }  // namespace qfuse::report

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "plan/memory.h"
+#include "plan/memory/arena.h"
 #include "report/explain.h"
 #include "report/summary.h"
 

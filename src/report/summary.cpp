@@ -5,7 +5,7 @@
 
 #include "core/elements.h"
 #include "core/format.h"
-#include "plan/branches.h"
+#include "plan/ir/branches.h"
 #include "report/text.h"
 
 namespace qfuse::report {

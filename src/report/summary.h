@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "plan/layer.h"
+#include "plan/ir/layer.h"
 
 // The words in which every report describes a layer.
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "plan/overlap.h"
+#include "plan/ir/overlap.h"
 
 namespace qfuse::report {
 namespace {

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "cpu/reference.h"
-#include "plan/transfer.h"
+#include "plan/ir/transfer.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
 

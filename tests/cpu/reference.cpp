@@ -8,7 +8,7 @@
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/overloaded.h"
-#include "plan/transfer.h"
+#include "plan/ir/transfer.h"
 
 namespace qfuse::test {
 namespace {

@@ -9,7 +9,7 @@
 #include "core/elements.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "cuda/nvrtc.h"
+#include "cuda/jit/nvrtc.h"
 #include "cuda/program.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"

@@ -1,4 +1,4 @@
-#include "cuda/agreement.h"
+#include "cuda/tune/agreement.h"
 
 #include <gtest/gtest.h>
 

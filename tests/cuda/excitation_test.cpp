@@ -1,6 +1,6 @@
 // Every form and tactic of a squeeze-and-excitation block against the CPU's four layers.
 
-#include "plan/choices/excitation.h"
+#include "plan/fuse/excitation.h"
 
 #include <gmock/gmock.h>
 
@@ -10,7 +10,7 @@
 #include "core/elements.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "cuda/nvrtc.h"
+#include "cuda/jit/nvrtc.h"
 #include "cuda/program.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
@@ -65,7 +65,7 @@ class Excitation : public testing::TestWithParam<Case> {
   std::vector<plan::Form> forms() const {
     const plan::Options options;
     graph::Remarks remarks;
-    return plan::excitation_choices(plan::Survey(plan_, options, remarks), false).at(0).forms;
+    return plan::excitation_matches(plan::Survey(plan_, options, remarks), false).at(0).forms;
   }
 
   /// Sums of codes agree bit for bit. Floats get the design's bounds for one layer.
@@ -131,19 +131,19 @@ TEST_P(Excitation, AgreesWithTheCpuOnTheGpu) {
   for (const plan::Form& form : forms()) {
     plan::Plan plan = plan_;
     plan.layers = form.layers;
-    std::vector<Choice> choices;
+    std::vector<Choice> matches;
     for (const plan::Layer& layer : plan.layers)
-      choices.push_back({find_candidates(layer, target).tactics.at(0)});
+      matches.push_back({find_candidates(layer, target).tactics.at(0)});
 
     // The tactics for a GPU without clusters, and with little shared memory, run on any other.
     const std::size_t subject = subject_of(form);
     Tactics tactics = tactics_of(plan.layers[subject], target);
     tactics.push_back(tactics_of(plan.layers[subject], Target::typical(75)).at(0));
     for (const auto& tactic : tactics) {
-      choices[subject] = {tactic};
-      programs.push_back(make_program(toolchain, plan, choices));
+      matches[subject] = {tactic};
+      programs.push_back(make_program(toolchain, plan, matches));
       names.push_back(
-          formatted("{} as layer {} of {}", tactic->name(), subject + 1, choices.size()));
+          formatted("{} as layer {} of {}", tactic->name(), subject + 1, matches.size()));
       sources.push_back(tactic->source(plan.layers[subject]));
     }
   }
@@ -170,9 +170,9 @@ TEST(ExcitationFamily, RefusesWeightsWithZeroPoints) {
   std::get<plan::Convolution>(plan.layers[1].operation).weight_zero_points = {3, -4};
   const plan::Options options;
   graph::Remarks remarks;
-  const plan::Choice choice =
-      plan::excitation_choices(plan::Survey(plan, options, remarks), false).at(0);
-  const Candidates found = find_candidates(choice.forms.back().layers.at(0), Target::typical(90));
+  const plan::Match match =
+      plan::excitation_matches(plan::Survey(plan, options, remarks), false).at(0);
+  const Candidates found = find_candidates(match.forms.back().layers.at(0), Target::typical(90));
   EXPECT_THAT(found.tactics, testing::IsEmpty());
   EXPECT_THAT(found.note, testing::HasSubstr("weights that fit int8"));
 }

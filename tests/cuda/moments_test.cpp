@@ -9,7 +9,7 @@
 #include "core/elements.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "cuda/nvrtc.h"
+#include "cuda/jit/nvrtc.h"
 #include "cuda/program.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
@@ -44,18 +44,18 @@ plan::Plan with_moments(plan::Plan plan) {
   return plan;
 }
 
-/// The best of each tiling with each width of tile, and with each crew.
+/// The best of each tiling with each width of tile, and with each layout.
 Tactics gathering_tactics(const plan::Layer& layer, Target target) {
   target.multiprocessors = 12;
   Tactics found;
   std::set<std::string> seen;
   for (const auto& tactic : find_candidates(layer, target).tactics) {
     const std::string name = tactic->name();
-    const std::size_t crew = name.find(tactic->family() == "stem" ? " groups=" : " crew=");
-    const std::size_t width = name.rfind('x', crew);
+    const std::size_t layout = name.find(tactic->family() == "stem" ? " groups=" : " warpgroups=");
+    const std::size_t width = name.rfind('x', layout);
     const std::string family(tactic->family());
-    const bool is_new_width = seen.insert(family + name.substr(width, crew - width)).second;
-    if (seen.insert(name.substr(crew, 11)).second || is_new_width) found.push_back(tactic);
+    const bool is_new_width = seen.insert(family + name.substr(width, layout - width)).second;
+    if (seen.insert(name.substr(layout, 11)).second || is_new_width) found.push_back(tactic);
   }
   return found;
 }

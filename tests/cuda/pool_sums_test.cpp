@@ -6,9 +6,9 @@
 
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "cuda/nvrtc.h"
+#include "cuda/jit/nvrtc.h"
 #include "cuda/program.h"
-#include "plan/choices/pool_sums.h"
+#include "plan/fuse/pool_sums.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
 
@@ -34,7 +34,7 @@ class PoolSums : public testing::TestWithParam<SumCase> {
     fused_ = apart_;
     graph::Remarks remarks;
     const plan::Options options;
-    fused_.layers = plan::pool_sum_choices(plan::Survey(apart_, options, remarks), fused_.buffers)
+    fused_.layers = plan::pool_sum_matches(plan::Survey(apart_, options, remarks), fused_.buffers)
                         .at(0)
                         .forms.back()
                         .layers;

@@ -12,10 +12,10 @@
 #include "core/float8.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "cuda/jit/nvrtc.h"
 #include "cuda/layer_cases.h"
-#include "cuda/nvrtc.h"
 #include "cuda/program.h"
-#include "plan/branches.h"
+#include "plan/ir/branches.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
 
@@ -68,7 +68,7 @@ Tactics one_of_each_width(const Tactics& all) {
   std::set<std::tuple<std::string, bool, bool>> seen;
   for (const auto& tactic : all) {
     const std::string& name = tactic->name();
-    const std::string tile = name.substr(0, name.find(" crew="));
+    const std::string tile = name.substr(0, name.find(" warpgroups="));
     const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
     if (seen.emplace(tile.substr(tile.rfind('x') + 1), has("diagonal"), has("split_k")).second)
       found.push_back(tactic);

@@ -1,4 +1,4 @@
-// The kernels of plan/tensor_operations.h, in layouts and with tactics that small graphs do not
+// The kernels of plan/ir/tensor_operations.h, in layouts and with tactics that small graphs do not
 // reach. tests/networks/test_tensor_operations.py covers each operator.
 
 #include <gmock/gmock.h>

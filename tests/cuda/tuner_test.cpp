@@ -1,4 +1,4 @@
-#include "cuda/tuner.h"
+#include "cuda/tune/tuner.h"
 
 #include <gmock/gmock.h>
 
@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "cuda/jit/nvrtc.h"
 #include "cuda/layer_cases.h"
-#include "cuda/nvrtc.h"
 #include "support/random_layers.h"
 
 namespace qfuse::cuda {

@@ -2,12 +2,8 @@
 
 from bench.machine import REPOSITORY
 
-KERNELS = REPOSITORY / "src/cuda/kernels"
-# A family's folder has a kernel of its name. Two such folders only serve others.
-FAMILIES = sorted(
-    {file.stem for file in KERNELS.glob("*/*.cuh") if file.stem == file.parent.name}
-    - {"fragments", "tiled"}
-)
+KERNELS = REPOSITORY / "src/cuda/families"
+FAMILIES = sorted(file.stem for file in KERNELS.glob("*/*.cuh") if file.stem == file.parent.name)
 ACTIVATIONS = {"Relu", "Clip", "LeakyRelu", "PRelu", "Sigmoid", "Tanh", "HardSwish", "Mish"}
 
 # Whether a layer, which covers these operators, shows the fusion. The others are families.

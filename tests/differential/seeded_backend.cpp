@@ -9,7 +9,7 @@
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "cuda/program.h"
-#include "plan/memory.h"
+#include "plan/memory/arena.h"
 
 namespace qfuse::test {
 namespace {
@@ -31,7 +31,7 @@ std::shared_ptr<const cuda::Tactic> draw_tactic(const plan::Layer& layer,
   ensure(!candidates.tactics.empty(), "a refused layer was planned: " + candidates.note);
   std::map<std::string_view, cuda::Tactics> families;
   for (const auto& tactic : candidates.tactics) families[tactic->family()].push_back(tactic);
-  // The tuner's referee has one tactic, and needs fewer turns than the families that it judges.
+  // The tuner's verifier has one tactic, and needs fewer turns than the families that it judges.
   if (const auto plain = cuda::plain_tactic(layer, target); random() % 8 == 0 && plain)
     families.try_emplace(plain->family(), cuda::Tactics{plain});
 

@@ -4,15 +4,15 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "check/check.h"
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/files.h"
-#include "cuda/device.h"
+#include "cuda/runtime/device.h"
 #include "differential/seeded_backend.h"
 #include "engine/builder.h"
-#include "engine/check.h"
 #include "engine/inputs.h"
-#include "plan/branches.h"
+#include "plan/ir/branches.h"
 #include "report/check.h"
 #include "report/summary.h"
 
@@ -135,7 +135,7 @@ void try_model(const Json& request, Json& answer) {
   if (request.at("device") == "compile") built.program->archive();
   if (request.at("device") == "compile" || request.at("device") == "plan") return;
 
-  const engine::CheckReport report = engine::check(built.literal, *built.program, *backend, inputs);
+  const check::CheckReport report = check::compare(built.literal, *built.program, *backend, inputs);
   if (!report.passed()) fail("{}", report::check_verdict(report));
   const graph::Tensors outputs = run(built, inputs, Pace::at_once);
   if (outputs != run(built, inputs, Pace::layer_by_layer))

@@ -13,7 +13,7 @@
 
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "cuda/device.h"
+#include "cuda/runtime/device.h"
 #include "engine/check_input.h"
 #include "qfuse/qfuse.h"
 

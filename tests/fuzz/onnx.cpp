@@ -9,8 +9,8 @@
 #include "onnx/import.h"
 #include "passes/pipeline.h"
 #include "passes/quantize_weights.h"
-#include "plan/alternatives.h"
-#include "plan/lower.h"
+#include "plan/fuse/select.h"
+#include "plan/lower/lower.h"
 
 namespace qfuse::fuzz {
 namespace {
@@ -60,7 +60,7 @@ void consume(std::string_view bytes) {
   plan::Plan plan = plan::lower(optimized, imported, {}, remarks);
   if (!runs) return;
   const auto backend = cpu::make_backend();
-  plan::choose_alternatives(plan, *backend, {}, remarks);
+  plan::fuse(plan, *backend, {}, remarks);
   run(*backend, plan);
 }
 

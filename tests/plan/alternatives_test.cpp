@@ -1,4 +1,4 @@
-#include "plan/alternatives.h"
+#include "plan/fuse/select.h"
 
 #include "cpu/backend.h"
 #include "plan/harness.h"
@@ -67,7 +67,7 @@ Lowered choose(const Stem& stem, plan::Backend& backend) {
   if (stem.intermediates_are_outputs) outputs.insert(outputs.end(), {x, y});
 
   Lowered lowered = lower(b, outputs, stem.options);
-  plan::choose_alternatives(lowered.plan, backend, stem.options, lowered.remarks);
+  plan::fuse(lowered.plan, backend, stem.options, lowered.remarks);
   return lowered;
 }
 

@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "check/bounds.h"
 #include "core/elements.h"
-#include "engine/check_bounds.h"
 #include "engine/check_input.h"
 #include "plan/harness.h"
 #include "report/check.h"
@@ -32,9 +32,9 @@ TEST(Check, LetsATieThatIsStoredAsAHalfGoEitherWay) {
   const Lowered lowered = lower(b, {b.quantize("coarser", magnitude, {2 * 0.0173F})},
                                 {.fp16 = true, .disabled = {"fuse_quantize"}});
 
-  const engine::CheckReport report = check_on_cpu(lowered);
+  const check::CheckReport report = check_on_cpu(lowered);
   EXPECT_TRUE(report.passed()) << report::check_table(report);
-  const engine::OutputCheck& codes = report.layers.back().outputs.at(0);
+  const check::OutputCheck& codes = report.layers.back().outputs.at(0);
   EXPECT_GT(codes.ties, codes.elements / 8);
   EXPECT_EQ(codes.flipped, 0);
 }
@@ -43,7 +43,7 @@ TEST(Check, JudgesARewrittenValueWithItsReaderOnlyIfItCannotDeriveIt) {
   Lowered lowered = network();
   EXPECT_EQ(check_on_cpu(lowered).layers[1].outputs.at(0).elements, 2 * 8 * 24 * 22);
   lowered.plan.derivations.clear();
-  const engine::CheckReport report = check_on_cpu(lowered);
+  const check::CheckReport report = check_on_cpu(lowered);
   ASSERT_EQ(report.layers.size(), 5U);
   EXPECT_TRUE(report.layers[1].outputs.empty());
   EXPECT_EQ(report.layers[2].outputs.at(0).elements, 2 * 8 * 12 * 11);
@@ -71,7 +71,7 @@ TEST(Check, NamesTheLayerWithAPlantedFaultAndNoLaterOne) {
   for (const Case& fault : cases) {
     Lowered lowered = right;
     fault.plant(lowered.plan);
-    const engine::CheckReport report = check_on_cpu(lowered);
+    const check::CheckReport report = check_on_cpu(lowered);
     EXPECT_THAT(report::check_verdict(report), HasSubstr(fault.verdict));
     for (std::size_t i = 0; i < report.layers.size(); ++i)
       EXPECT_EQ(report.layers[i].passed(), i != fault.layer) << fault.verdict;
@@ -80,15 +80,15 @@ TEST(Check, NamesTheLayerWithAPlantedFaultAndNoLaterOne) {
 
 /// The fault that check finds if the first `count` of `size` elements are `by` too large.
 std::string fault_of(DType type, std::int64_t size, std::int64_t count, float by,
-                     const engine::Bounds& bounds) {
+                     const check::Bounds& bounds) {
   std::vector<float> values(size, 10);
   const Tensor expected = from_floats(type, {size}, values);
   std::fill_n(values.begin(), count, 10 + by);
-  return engine::judge(from_floats(type, {size}, values), expected, bounds, {}).fault;
+  return check::judge(from_floats(type, {size}, values), expected, bounds, {}).fault;
 }
 
 TEST(Check, AllowsOneCodeOnATenthOfAPercentOrOneElement) {
-  const engine::Bounds one_rounding{.roundings = 1, .flip = 1};
+  const check::Bounds one_rounding{.roundings = 1, .flip = 1};
   EXPECT_EQ(fault_of(DType::i8, 5000, 5, 1, one_rounding), "");
   EXPECT_NE(fault_of(DType::i8, 5000, 6, 1, one_rounding), "");
   EXPECT_NE(fault_of(DType::i8, 5000, 1, 2, one_rounding), "");
@@ -100,28 +100,28 @@ TEST(Check, AllowsOneCodeOnATenthOfAPercentOrOneElement) {
 TEST(Check, BoundsFloatsByTheirPrecisionAndByInnerRoundings) {
   EXPECT_EQ(fault_of(DType::f32, 100, 100, 0.9e-4F, {}), "");
   EXPECT_NE(fault_of(DType::f32, 100, 100, 1.1e-4F, {}), "");
-  EXPECT_EQ(fault_of(DType::f32, 100, 100, 0.019F, {.precision = engine::Precision::half}), "");
-  EXPECT_NE(fault_of(DType::f32, 100, 100, 0.021F, {.precision = engine::Precision::half}), "");
+  EXPECT_EQ(fault_of(DType::f32, 100, 100, 0.019F, {.precision = check::Precision::half}), "");
+  EXPECT_NE(fault_of(DType::f32, 100, 100, 0.021F, {.precision = check::Precision::half}), "");
 
-  const engine::Bounds dequantized{.roundings = 1, .flip = 0.25};
+  const check::Bounds dequantized{.roundings = 1, .flip = 0.25};
   EXPECT_EQ(fault_of(DType::f32, 100, 1, 0.25F, dequantized), "");
   EXPECT_NE(fault_of(DType::f32, 100, 2, 0.25F, dequantized), "");
   EXPECT_NE(fault_of(DType::f32, 100, 1, 0.5F, dequantized), "");
 }
 
 TEST(Check, GivesBfloat16EightTimesTheErrorButNoConstantOffset) {
-  const engine::Bounds floats{.precision = engine::Precision::bfloat16};
+  const check::Bounds floats{.precision = check::Precision::bfloat16};
   EXPECT_EQ(fault_of(DType::f32, 100, 100, 0.15F, floats), "");
   EXPECT_NE(fault_of(DType::f32, 100, 100, 0.17F, floats), "");
 
-  const engine::Bounds codes{.precision = engine::Precision::bfloat16, .roundings = 1, .flip = 1};
+  const check::Bounds codes{.precision = check::Precision::bfloat16, .roundings = 1, .flip = 1};
   EXPECT_EQ(fault_of(DType::i8, 5000, 2500, 1, codes), "");
   EXPECT_NE(fault_of(DType::i8, 5000, 5000, 1, codes), "");
   EXPECT_NE(fault_of(DType::i8, 5000, 1, 2, codes), "");
 }
 
 TEST(Check, LetsNoNumberOfRoundingsFlipEveryElement) {
-  for (const auto precision : {engine::Precision::half, engine::Precision::bfloat16})
+  for (const auto precision : {check::Precision::half, check::Precision::bfloat16})
     for (const int roundings : {1, 2, 9})
       for (const std::int64_t size : {16, 5000})
         EXPECT_THAT(fault_of(DType::i8, size, size, 1, {precision, roundings, 1}),
@@ -135,7 +135,7 @@ TEST(Check, TellsLongIntegersApartThatAreOneFloat) {
     return tensor;
   };
   constexpr std::int64_t kLarge = std::int64_t{1} << 60;
-  EXPECT_NE(engine::judge(list(kLarge + 1), list(kLarge), {}, {}).fault, "");
+  EXPECT_NE(check::judge(list(kLarge + 1), list(kLarge), {}, {}).fault, "");
 }
 
 TEST(Check, FindsAResizeOrAPadThatTakesTheWrongElements) {
@@ -150,7 +150,7 @@ TEST(Check, FindsAResizeOrAPadThatTakesTheWrongElements) {
   Lowered lowered = moved(Resize::Coordinates::half_pixel, Pad::Mode::reflect);
   EXPECT_TRUE(check_on_cpu(lowered).passed());
   lowered.plan = moved(Resize::Coordinates::asymmetric, Pad::Mode::edge).plan;
-  for (const engine::LayerCheck& layer : check_on_cpu(lowered).layers)
+  for (const check::LayerCheck& layer : check_on_cpu(lowered).layers)
     EXPECT_FALSE(layer.passed()) << layer.name;
 }
 
@@ -162,9 +162,9 @@ TEST(Check, JudgesTheSmallCodesOfFloat8ByTheStepOfTheTypicalOnes) {
     std::vector<float> found = wanted;
     std::fill_n(found.begin(), count, in_place_of_zero);
     const Shape shape{std::ssize(wanted)};
-    const engine::Bounds bounds{.precision = engine::Precision::half, .roundings = 1, .flip = 32};
-    return engine::judge(from_floats(DType::f8e4m3, shape, found),
-                         from_floats(DType::f8e4m3, shape, wanted), bounds, {})
+    const check::Bounds bounds{.precision = check::Precision::half, .roundings = 1, .flip = 32};
+    return check::judge(from_floats(DType::f8e4m3, shape, found),
+                        from_floats(DType::f8e4m3, shape, wanted), bounds, {})
         .fault;
   };
   EXPECT_EQ(fault_with(3, 0.25F), "");

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "cpu/backend.h"
-#include "plan/alternatives.h"
-#include "plan/branches.h"
+#include "plan/fuse/select.h"
 #include "plan/harness.h"
+#include "plan/ir/branches.h"
 #include "plan/spelling_backend.h"
 #include "report/check.h"
 #include "report/explain.h"
@@ -70,7 +70,7 @@ class Network : public GraphBuilder {
     outputs_.push_back(output);
     Lowered lowered = lower(*this, outputs_, variant_.options);
     SpellingBackend backend(variant_.dear, with_chains);
-    plan::choose_alternatives(lowered.plan, backend, variant_.options, lowered.remarks);
+    plan::fuse(lowered.plan, backend, variant_.options, lowered.remarks);
     return lowered;
   }
 
@@ -102,8 +102,8 @@ Lowered excitation(const Variant& variant, const graph::Op& pool = graph::Global
 
 std::string verdict(const Lowered& lowered, std::int64_t batch = 0) {
   SpellingBackend backend;
-  return report::check_verdict(engine::check(lowered.imported, *backend.compile(lowered.plan),
-                                             backend, inputs_for(lowered.plan, batch)));
+  return report::check_verdict(check::compare(lowered.imported, *backend.compile(lowered.plan),
+                                              backend, inputs_for(lowered.plan, batch)));
 }
 
 /// Too few pixels for sums, so that a pool reads the codes themselves.

@@ -2,7 +2,7 @@
 
 #include "core/elements.h"
 #include "plan/harness.h"
-#include "plan/memory.h"
+#include "plan/memory/arena.h"
 
 namespace qfuse::test {
 namespace {
@@ -352,7 +352,7 @@ TEST(ChannelsLast, AQuantizedGraphGetsTheLayersOfItsChannelsFirstTwinAndEachIsJu
   EXPECT_THAT(lowered.remarks.all(), IsEmpty());
   EXPECT_TRUE(is_right(lowered));
   EXPECT_TRUE(is_right(lowered, 3));
-  for (const engine::LayerCheck& layer : check_on_cpu(lowered).layers)
+  for (const check::LayerCheck& layer : check_on_cpu(lowered).layers)
     EXPECT_EQ(layer.outputs.size(), 1U);
 }
 

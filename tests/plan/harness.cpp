@@ -62,10 +62,10 @@ graph::Tensors inputs_for(const plan::Plan& plan, std::int64_t batch) {
   return inputs;
 }
 
-engine::CheckReport check_on_cpu(const Lowered& lowered, std::int64_t batch) {
+check::CheckReport check_on_cpu(const Lowered& lowered, std::int64_t batch) {
   const auto backend = cpu::make_backend();
-  return engine::check(lowered.imported, *backend->compile(lowered.plan), *backend,
-                       inputs_for(lowered.plan, batch));
+  return check::compare(lowered.imported, *backend->compile(lowered.plan), *backend,
+                        inputs_for(lowered.plan, batch));
 }
 
 graph::Tensors run_on_cpu(const plan::Plan& plan, const graph::Tensors& inputs) {
@@ -89,13 +89,13 @@ testing::AssertionResult is_right(const Lowered& lowered, std::int64_t batch) {
   if (const std::string fault = broken_promise(lowered.plan); !fault.empty())
     return testing::AssertionFailure() << fault;
 
-  const engine::CheckReport report = check_on_cpu(lowered, batch);
+  const check::CheckReport report = check_on_cpu(lowered, batch);
   if (!report.passed())
     return testing::AssertionFailure() << report::check_verdict(report) << '\n'
                                        << report::check_table(report);
   for (const plan::Port& port : lowered.plan.outputs) {
-    const auto judges_it = [&](const engine::LayerCheck& layer) {
-      return std::ranges::count(layer.outputs, port.name, &engine::OutputCheck::value) > 0;
+    const auto judges_it = [&](const check::LayerCheck& layer) {
+      return std::ranges::count(layer.outputs, port.name, &check::OutputCheck::value) > 0;
     };
     if (std::ranges::none_of(report.layers, judges_it))
       return testing::AssertionFailure() << port.name << " was not judged";

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/check.h"
-#include "plan/lower.h"
+#include "check/check.h"
+#include "plan/lower/lower.h"
 #include "support/graph_builder.h"
 
 namespace qfuse::test {
@@ -29,7 +29,7 @@ Lowered lower(const GraphBuilder& builder, const std::vector<ValueId>& outputs,
 graph::Tensors inputs_for(const plan::Plan& plan, std::int64_t batch = 0);
 
 /// On the CPU back end.
-engine::CheckReport check_on_cpu(const Lowered& lowered, std::int64_t batch = 0);
+check::CheckReport check_on_cpu(const Lowered& lowered, std::int64_t batch = 0);
 
 /// Runs the whole plan on the CPU back end.
 graph::Tensors run_on_cpu(const plan::Plan& plan, const graph::Tensors& inputs);

@@ -1,10 +1,10 @@
-#include "plan/memory.h"
+#include "plan/memory/arena.h"
 
 #include <gmock/gmock.h>
 
 #include <random>
 
-#include "plan/transfer.h"
+#include "plan/ir/transfer.h"
 #include "support/graph_builder.h"
 
 namespace qfuse::plan {

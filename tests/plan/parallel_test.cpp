@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "cpu/backend.h"
-#include "plan/alternatives.h"
-#include "plan/branches.h"
+#include "plan/fuse/select.h"
 #include "plan/harness.h"
-#include "plan/overlap.h"
+#include "plan/ir/branches.h"
+#include "plan/ir/overlap.h"
 #include "report/check.h"
 #include "report/explain.h"
 
@@ -62,9 +62,9 @@ class Parallel : public testing::Test {
     const graph::Tensors inputs = inputs_for(lowered_.plan);
     const graph::Tensors apart = run_on_cpu(lowered_.plan, inputs);
     Pricer pricer(dear);
-    plan::choose_alternatives(lowered_.plan, pricer, options, lowered_.remarks);
+    plan::fuse(lowered_.plan, pricer, options, lowered_.remarks);
     EXPECT_TRUE(run_on_cpu(lowered_.plan, inputs) == apart);
-    const engine::CheckReport checked = check_on_cpu(lowered_, 3);
+    const check::CheckReport checked = check_on_cpu(lowered_, 3);
     EXPECT_TRUE(checked.passed()) << report::check_table(checked);
 
     std::vector<std::string> names;
@@ -170,7 +170,7 @@ TEST_F(Parallel, CheckFindsAFaultInTheSecondBranch) {
   ASSERT_THAT(merged({branch("a", x_, int8_3x3(8)), branch("b", x_, int8_3x3(9))}),
               ElementsAre("a || b"));
   std::get<plan::Affine>(lowered_.plan.layers.back().parts[1].epilogue.steps[1]).bias[8] += 0.1F;
-  const engine::CheckReport checked = check_on_cpu(lowered_);
+  const check::CheckReport checked = check_on_cpu(lowered_);
   ASSERT_FALSE(checked.passed());
   EXPECT_THAT(report::check_verdict(checked), HasSubstr("a || b"));
 }

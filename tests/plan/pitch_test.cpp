@@ -1,4 +1,4 @@
-#include "plan/pitch.h"
+#include "plan/memory/pitch.h"
 
 #include "plan/harness.h"
 

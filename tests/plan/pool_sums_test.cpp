@@ -1,16 +1,16 @@
 // When a depthwise convolution is offered the sums of a global average, and what the pool becomes.
 
-#include "plan/choices/pool_sums.h"
+#include "plan/fuse/pool_sums.h"
 
 #include <gmock/gmock.h>
 
 #include <array>
 #include <cmath>
 
+#include "check/sums.h"
 #include "core/elements.h"
 #include "cpu/backend.h"
-#include "engine/check_sums.h"
-#include "plan/branches.h"
+#include "plan/ir/branches.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
 
@@ -28,16 +28,16 @@ struct SumOffer {
                                          .epilogue = {.outputs = {codes}}},
                                         keeps_codes)),
         buffers(apart.buffers),
-        choices(plan::pool_sum_choices(plan::Survey(apart, options, remarks), buffers)) {}
+        matches(plan::pool_sum_matches(plan::Survey(apart, options, remarks), buffers)) {}
 
   const plan::Layer& fused(std::size_t layer) const {
-    return choices.at(0).forms.back().layers.at(layer);
+    return matches.at(0).forms.back().layers.at(layer);
   }
 
   graph::Remarks remarks;
   plan::Plan apart;
   std::vector<plan::Buffer> buffers;
-  std::vector<plan::Choice> choices;
+  std::vector<plan::Match> matches;
 };
 
 TEST(SumsForAPool, ReplaceTheCodesUnlessThoseAreNeededElsewhere) {
@@ -77,8 +77,7 @@ TEST(SumsForAPool, GiveItTheSameBitsUpToTheLargestPlane) {
 TEST(SumsForAPool, AreJudgedAsTheNearestCodes) {
   const auto nearest = [](const std::vector<float>& sums, const std::vector<bool>& ties) {
     const Tensor codes = from_floats(DType::i8, {1, 1, 3}, std::vector<float>{127, 5, -9});
-    return to_floats(
-        engine::codes_with_sums(codes, from_floats(DType::f32, {1, 1, 2}, sums), ties));
+    return to_floats(check::codes_with_sums(codes, from_floats(DType::f32, {1, 1, 2}, sums), ties));
   };
   using testing::ElementsAre;
   EXPECT_THAT(nearest({100, 23}, {}), ElementsAre(127, 5, -9));
@@ -89,8 +88,8 @@ TEST(SumsForAPool, AreJudgedAsTheNearestCodes) {
 }
 
 TEST(SumsForAPool, AreNotOfferedForFloatsOrFewPixelsAndSayWhyOtherwise) {
-  EXPECT_THAT(SumOffer({1, 14, 14}, {DType::f16}, false).choices, testing::IsEmpty());
-  EXPECT_THAT(SumOffer({1, 6, 7}, {}, false).choices, testing::IsEmpty());
+  EXPECT_THAT(SumOffer({1, 14, 14}, {DType::f16}, false).matches, testing::IsEmpty());
+  EXPECT_THAT(SumOffer({1, 6, 7}, {}, false).matches, testing::IsEmpty());
   EXPECT_THAT(SumOffer({1, 274, 241}, {}, false).remarks.text(),
               testing::HasSubstr("more than 65793 pixels"));
   EXPECT_THAT(SumOffer({1, 14, 14}, {}, false, {.disabled = {"fuse_pool_sums"}}).remarks.text(),

@@ -2,10 +2,10 @@
 
 #include <map>
 
-#include "engine/check_sums.h"
-#include "plan/transfer.h"
-#include "plan/unfuse.h"
-#include "plan/walk.h"
+#include "check/sums.h"
+#include "plan/ir/transfer.h"
+#include "plan/ir/unfuse.h"
+#include "plan/ir/walk.h"
 
 namespace qfuse::test {
 namespace {
@@ -79,8 +79,8 @@ class SpellingExecutor final : public plan::Executor {
     plan::View sums = plan_.layers[layer].outputs.back();
     codes.extent.batch = sums.extent.batch = bindings.batch;
     plan::scatter(
-        engine::sums_of(plan::gather(codes, code_bytes),
-                        {bindings.batch, sums.extent.channels, sums.extent.spatial[2]}),
+        check::sums_of(plan::gather(codes, code_bytes),
+                       {bindings.batch, sums.extent.channels, sums.extent.spatial[2]}),
         sums,
         {static_cast<std::byte*>(address(sums.buffer)), std::size_t(plan::bytes_reached(sums))});
   }

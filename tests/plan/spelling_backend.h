@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "cpu/backend.h"
-#include "plan/branches.h"
 #include "plan/harness.h"
+#include "plan/ir/branches.h"
 
 // A back end that takes the GPU's fused layers, and runs each as its steps on the CPU.
 

@@ -8,9 +8,9 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "core/math.h"
-#include "plan/choices/chain.h"
-#include "plan/choices/parallel.h"
-#include "plan/unfuse.h"
+#include "plan/fuse/chain.h"
+#include "plan/fuse/parallel.h"
+#include "plan/ir/unfuse.h"
 #include "support/run_plan.h"
 
 namespace qfuse::test {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "plan/plan.h"
+#include "plan/ir/plan.h"
 
 // Small plans with seeded random weights and epilogues, for comparing back ends. Every outer buffer
 // is a port of shape batch x elements per sample: inputs are the layer's input, then its residual.

@@ -10,7 +10,7 @@
 
 #include "core/elements.h"
 #include "core/error.h"
-#include "plan/memory.h"
+#include "plan/memory/arena.h"
 
 namespace qfuse::test {
 namespace {

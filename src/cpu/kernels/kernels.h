@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "plan/epilogue.h"
+#include "plan/ir/epilogue.h"
 #include "qfuse/tensor.h"
 
 // The inner loops of the CPU back end, compiled once for each instruction set.
@@ -87,7 +87,7 @@ struct Kernels {
   void (*store)(Tile tile, const float* x, const TileAddress& to);
   void (*widen_halves)(const std::uint16_t* halves, std::int64_t count, float* out);
 
-  // The steps of plan/epilogue.h. `out` may be one of the inputs.
+  // The steps of plan/ir/epilogue.h. `out` may be one of the inputs.
   void (*affine)(Tile tile, const float* x, const float* scale, const float* bias, float* out);
   void (*scaled_sum)(Tile tile, const float* x, float scale, const float* y, float* out);
   void (*divide)(Tile tile, const float* x, const float* divisor, float* out);

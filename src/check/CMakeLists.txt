@@ -1,0 +1,1 @@
+qfuse_component(check USES qfuse_plan)

@@ -1,0 +1,167 @@
+// Applies the generated run_epilogue() to runs of channels. That function returns the magnitude
+// for Arguments::check_half(), which counts only for elements that exist.
+#pragma once
+
+#include "device/common/launch.cuh"
+#include "device/common/runs.cuh"
+
+INLINE float component(float4 four, int index) {
+  return index == 0 ? four.x : index == 1 ? four.y : index == 2 ? four.z : four.w;
+}
+
+/// Four channels through the epilogue of a layer fused inside this one, packed as Inner::kType.
+/// `entries` holds their part of each of its tables. The first `valid` of them exist.
+template <class Inner>
+INLINE Run<4> apply_inner(const Arguments& arguments, const float (&sources)[4],
+                          const float4* entries, int valid) {
+  float results[4], largest = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    float table[at_least_one(Inner::kTables)];
+#pragma unroll
+    for (int t = 0; t < Inner::kTables; ++t) table[t] = component(entries[t], i);
+    const float magnitude = Inner::run(sources[i], table, arguments.scalars + Inner::kFirstScalar,
+                                       nullptr, &results[i]);
+    if constexpr (Inner::kChecksHalves) largest = fmaxf(largest, i < valid ? magnitude : 0);
+  }
+  arguments.check_half(largest);
+  Run<4> run;
+  run.set_four<Inner::kType>(0, results);
+  return run;
+}
+
+/// An epilogue with its share of kOperands, kOutputs and the scalars. A layer of parallel
+/// convolutions specialises it for each of them; any other layer is its own only branch.
+template <int>
+struct Branch {
+  static constexpr int kFirstOperand = 0, kOperandCount = ::kOperandCount;
+  static constexpr int kFirstOutput = 0, kOutputCount = ::kOutputCount;
+  static constexpr int kChannels = kOutputs[0].channels;
+  static constexpr int kTableCount = ::kTableCount, kFirstScalar = 0;
+  static constexpr bool kChecksHalves = ::kChecksHalves;
+
+  static INLINE float run_epilogue(float source, const float* table, const float* scalar,
+                                   const float* operand, float* result) {
+    return ::run_epilogue(source, table, scalar, operand, result);
+  }
+};
+
+/// Four channels' entries of every table.
+struct TableEntries {
+  float4 of[at_least_one(kTableCount)];
+};
+
+/// Every branch's operands start at of[0], so that the branches share registers.
+template <int kCount>
+struct OperandRuns {
+  Run<kCount> of[at_least_one(kOperandCount)];
+
+  template <class Own = Branch<0>, class Pixel>
+  INLINE void load(const Arguments& arguments, Pixel pixel, int channel) {
+    for_each_index<Own::kOperandCount>([&]<int kIndex>() {
+      constexpr View kView = kOperands[Own::kFirstOperand + kIndex];
+      of[kIndex] = load_run<kView, kCount>(arguments.operand(Own::kFirstOperand + kIndex),
+                                           offset_of<kView>(pixel), channel);
+    });
+  }
+};
+
+template <int kCount, class Own = Branch<0>>
+struct OutputRuns {
+  Run<kCount> of[Own::kOutputCount];
+  /// Of the channels that every run has, and of those that the last run lacks.
+  float largest[2] = {};
+
+  /// Computes channels `first` to `first + 3` of the run.
+  INLINE void compute_four(const Arguments& arguments, int first, const float (&sources)[4],
+                           const TableEntries& entries, const OperandRuns<kCount>& operands) {
+    float results[Own::kOutputCount][4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      float table[at_least_one(Own::kTableCount)], operand[at_least_one(Own::kOperandCount)],
+          result[Own::kOutputCount];
+#pragma unroll
+      for (int t = 0; t < Own::kTableCount; ++t) table[t] = component(entries.of[t], i);
+      for_each_index<Own::kOperandCount>([&]<int kIndex>() {
+        constexpr Type kType = kOperands[Own::kFirstOperand + kIndex].type;
+        operand[kIndex] = operands.of[kIndex].template value<kType>(first + i);
+      });
+      const float magnitude = Own::run_epilogue(
+          sources[i], table, arguments.scalars + Own::kFirstScalar, operand, result);
+      if constexpr (Own::kChecksHalves) {
+        float& so_far = largest[first + i > (Own::kChannels - 1) % kCount];
+        so_far = first + i == 0 ? magnitude : fmaxf(so_far, magnitude);
+      }
+#pragma unroll
+      for (int output = 0; output < Own::kOutputCount; ++output)
+        results[output][i] = result[output];
+    }
+    for_each_index<Own::kOutputCount>([&]<int kIndex>() {
+      of[kIndex].template set_four<kOutputs[Own::kFirstOutput + kIndex].type>(first,
+                                                                              results[kIndex]);
+    });
+  }
+
+  /// Keeps the compiler from moving the epilogue into the branch of a conditional store, where it
+  /// could not overlap with other work.
+  INLINE void pin() {
+    for_each_index<Own::kOutputCount>([&]<int kIndex>() {
+      constexpr Type kType = kOutputs[Own::kFirstOutput + kIndex].type;
+#pragma unroll
+      for (int i = 0; i < kCount * size_of(kType) / 4; ++i)
+        asm volatile("" : "+r"(of[kIndex].words[i]));
+    });
+    if constexpr (Own::kChecksHalves) asm volatile("" : "+f"(largest[0]));
+  }
+
+  /// For a run of a pixel that exists.
+  INLINE void check_halves(const Arguments& arguments, int channel) const {
+    if constexpr (Own::kChecksHalves) {
+      const bool is_whole = Own::kChannels % kCount != 0 && channel + kCount <= Own::kChannels;
+      if (channel < Own::kChannels)
+        arguments.check_half(is_whole ? fmaxf(largest[0], largest[1]) : largest[0]);
+    }
+  }
+
+  template <class Pixel>
+  INLINE void store(const Arguments& arguments, Pixel pixel, int channel) const {
+    check_halves(arguments, channel);
+    for_each_index<Own::kOutputCount>([&]<int kIndex>() {
+      constexpr View kView = kOutputs[Own::kFirstOutput + kIndex];
+      store_run<kView>(arguments.output(Own::kFirstOutput + kIndex), offset_of<kView>(pixel),
+                       channel, of[kIndex]);
+    });
+  }
+};
+
+/// The whole epilogue for one run, with tables in channel order, each padded to whole runs. The
+/// branch's tables start at entry `first_entry`.
+template <int kCount, class Own = Branch<0>>
+INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
+                       const float (&sources)[kCount], const OperandRuns<kCount>& operands,
+                       int first_entry = 0) {
+  constexpr int kTableLength = ceil_div(Own::kChannels, kCount) * kCount;
+  const float* tables = arguments.tables + first_entry;
+  OutputRuns<kCount, Own> outputs;
+#pragma unroll
+  for (int first = 0; first < kCount; first += 4) {
+    TableEntries entries;
+#pragma unroll
+    for (int t = 0; t < Own::kTableCount; ++t)
+      entries.of[t] = *reinterpret_cast<const float4*>(tables + t * kTableLength + channel + first);
+    outputs.compute_four(
+        arguments, first,
+        {sources[first], sources[first + 1], sources[first + 2], sources[first + 3]}, entries,
+        operands);
+  }
+  outputs.store(arguments, pixel, channel);
+}
+
+/// The same, and loads the operands too.
+template <int kCount, class Own = Branch<0>>
+INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
+                       const float (&sources)[kCount], int first_entry = 0) {
+  OperandRuns<kCount> operands;
+  operands.template load<Own>(arguments, pixel, channel);
+  finish_run<kCount, Own>(arguments, pixel, channel, sources, operands, first_entry);
+}

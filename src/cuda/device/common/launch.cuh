@@ -1,0 +1,51 @@
+// What every kernel is given, and how it overlaps with its neighbours in the graph.
+#pragma once
+
+#include "device/common/types.cuh"
+
+#if QFUSE_SM < 70
+#undef __grid_constant__
+#define __grid_constant__
+#endif
+
+struct alignas(64) TensorMap {
+  char opaque[128];
+};
+
+/// As plan::Fault.
+enum class Fault : unsigned { none, overflow, index, zero_divisor };
+
+/// cuda/runtime/loaded_layer.cpp writes this layout.
+struct Arguments {
+  TensorMap input_map;
+  const void* input;
+  const char* weights;
+  const float* tables;     ///< The epilogue's per-channel constants.
+  const int* corrections;  ///< For an input zero point: see device/fragments/fragments.cuh.
+  Fault* fault;            ///< The layer's word in host memory, or null if nobody reads it.
+  void* tensors[kOperandCount + kOutputCount + kMomentCount];
+  int samples;
+  int backwards;  ///< Whether to start at the last pixels: see Tactic::can_run_backwards.
+  float scalars[at_least_one(kScalarCount)];  ///< The epilogues' other constants.
+
+  INLINE const void* operand(int index) const { return tensors[index]; }
+  INLINE void* output(int index) const { return tensors[kOperandCount + index]; }
+
+  INLINE void report_if(bool is_found, Fault found) const {
+    if (is_found && fault != nullptr) *fault = found;
+  }
+
+  /// Of numbers that are rounded to FP16. A constant 0 leaves no code.
+  INLINE void check_half(float magnitude) const {
+    report_if(magnitude >= 65520.0f && magnitude < __uint_as_float(0x7f800000), Fault::overflow);
+  }
+};
+
+/// Must precede every access to a tensor; weights and tables may be read before it. It also lets
+/// the next kernel start, up to its own call. Doing so earlier is slower: kernels then queue up
+/// several deep, and their blocks land unevenly on the multiprocessors.
+INLINE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900  // Launches overlap on a restricted GPU too.
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}

@@ -1,0 +1,95 @@
+#include "cuda/device/hopper/pipeline.h"
+
+#include <utility>
+
+#include "cuda/device/cost.h"
+#include "cuda/device/hopper/wgmma.h"
+#include "plan/ir/branches.h"
+
+namespace qfuse::cuda {
+
+PipelineTactic::PipelineTactic(std::string_view family, std::string settings, double estimate_us,
+                               const Target& target, const Schedule& schedule,
+                               std::shared_ptr<const Tiling> tiling)
+    : Tactic(family, std::move(settings), estimate_us),
+      target_(target),
+      schedule_(schedule),
+      tiling_(std::move(tiling)) {}
+
+bool PipelineTactic::can_run_backwards(const plan::Layer& layer) const {
+  // Moments are closed sample by sample, in rising order.
+  return !plan::gathers_moments(layer) && !tiling_->consecutive;
+}
+
+KernelSource PipelineTactic::constants(const plan::Layer& layer, const plan::Layer& head) const {
+  KernelSource source = wgmma_source(layer, schedule_.tiles(head));
+  source.integer("kGroups", plan::geometry_of(layer).groups)
+      .integer("kProductFilters", schedule_.product_filters)
+      .integer("kChunks", schedule_.chunks)
+      .integer("kTeams", schedule_.layout.teams)
+      .integer("kTeamGroups", schedule_.layout.groups)
+      .integer("kFragments", schedule_.layout.fragments)
+      .integer("kChunkBytes", schedule_.chunk_bytes)
+      .integer("kSummedLoads", schedule_.summed_loads)
+      .integer("kSlabTaps", schedule_.slab_taps)
+      .integer("kInputStages", schedule_.input_stages)
+      .integer("kWeightStages", schedule_.weight_stages)
+      .integer("kSplit", schedule_.split)
+      .integer("kMulticast", schedule_.multicast)
+      .integer("kSharedBytes", schedule_.shared_bytes)
+      .integer("kBlocksPerSm", schedule_.leaves_room ? 2 : 1);
+  tiling_->add_constants(source);
+  return source;
+}
+
+std::string PipelineTactic::source(const plan::Layer& layer) const {
+  return constants(layer, layer).include(family());
+}
+
+Constants PipelineTactic::pack(const plan::Layer& layer) const {
+  Constants constants = schedule_.tiles(layer).pack_epilogue(layer, plan::geometry_of(layer));
+  constants.weights = pack_weights(layer, schedule_, tiling_->taps_per_load);
+  return constants;
+}
+
+Grid PipelineTactic::grid(const plan::Layer&, std::int64_t samples) const {
+  return {.blocks = schedule_.workers(tiling_->count(samples), target_) * schedule_.split,
+          .filter_tiles = schedule_.filter_tiles,
+          .threads = schedule_.layout.threads(),
+          .shared_bytes = schedule_.shared_bytes,
+          .cluster = schedule_.split * schedule_.multicast};
+}
+
+std::optional<InputMap> PipelineTactic::input_map(const plan::Layer& layer,
+                                                  std::int64_t samples) const {
+  return tiling_->map(samples, schedule_.chunk_bytes / size_of(layer.input.type));
+}
+
+Verdict pipeline_applies(const plan::Layer& layer, const Target& target) {
+  const auto& conv = plan::geometry_of(layer);
+  if (conv.max_pool || layer.input.type != conv.operand_type)
+    return Verdict::no("fuses no input conversion or max-pool");
+  if (Verdict verdict = wgmma_applies(layer, target); !verdict) return verdict;
+  if (!has_aligned_pixels(layer.input))
+    return Verdict::no("needs a channels-last input whose pixels are aligned to 16 bytes")
+        .unless("make the channels before its part of the Concat, Split or Slice a multiple of 16");
+  return Verdict::yes();
+}
+
+Tactics pipeline_tactics(std::string_view family, Tilings tilings, const plan::Layer& layer,
+                         const Target& target) {
+  Tactics found;
+  for (const WarpgroupLayout& layout : warpgroup_layouts())
+    for (Tiling& each : tilings(layer, layout.tile_rows())) {
+      const auto tiling = std::make_shared<const Tiling>(std::move(each));
+      for (const Schedule& schedule : schedules(layer, target, layout, *tiling)) {
+        const double cycles = estimate_cycles(layer, target, schedule, *tiling);
+        const double microseconds = cost::microseconds(layer, cycles, tiling->reread_bytes);
+        found.push_back(std::make_shared<PipelineTactic>(family, schedule.name(*tiling),
+                                                         microseconds, target, schedule, tiling));
+      }
+    }
+  return found;
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "cuda/device/hopper/schedule.h"
+
+// The host side of pipeline.cuh.
+
+namespace qfuse::cuda {
+
+class PipelineTactic : public Tactic {
+ public:
+  PipelineTactic(std::string_view family, std::string settings, double estimate_us,
+                 const Target& target, const Schedule& schedule,
+                 std::shared_ptr<const Tiling> tiling);
+
+  bool can_run_backwards(const plan::Layer& layer) const override;
+  std::string source(const plan::Layer& layer) const override;
+  Constants pack(const plan::Layer& layer) const override;
+  Grid grid(const plan::Layer& layer, std::int64_t samples) const override;
+  std::optional<InputMap> input_map(const plan::Layer& layer, std::int64_t samples) const override;
+
+ protected:
+  /// `head` is the layer that the pipeline multiplies: `layer`, or the first part of a Chain.
+  KernelSource constants(const plan::Layer& layer, const plan::Layer& head) const;
+
+ private:
+  Target target_;
+  Schedule schedule_;
+  std::shared_ptr<const Tiling> tiling_;
+};
+
+/// Whether the tensor cores can multiply the layer and the copy engine can load its input.
+Verdict pipeline_applies(const plan::Layer& layer, const Target& target);
+
+/// Every sensible schedule of every tiling.
+Tactics pipeline_tactics(std::string_view family, Tilings tilings, const plan::Layer& layer,
+                         const Target& target);
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/device/fragments/filter_tiles.h"
+
+namespace qfuse::cuda {
+
+/// Whether sm_90's tensor cores can multiply the layer's operands at all.
+Verdict wgmma_applies(const plan::Layer& layer, const Target& target);
+
+enum class Pixels : std::uint8_t { in_shared_memory, in_registers };
+
+/// Defines wgmma(). The instruction names every accumulator register, which no template can spell.
+std::string wgmma_function(DType type, std::int64_t width, Pixels pixels);
+
+/// The constants of the tiles, and wgmma() for the tiles' product width.
+KernelSource wgmma_source(const plan::Layer& layer, const FilterTiles& tiles);
+
+/// Cycles of the tensor cores for one wgmma of `width` columns. Below 64 columns, reading the
+/// operands from shared memory takes longer than multiplying them.
+constexpr double wgmma_cycles(std::int64_t width) {
+  return width >= 64 ? static_cast<double>(width) / 2 : 16 + static_cast<double>(width) / 4;
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,195 @@
+// A depthwise convolution, which the depthwise and separable families share.
+//
+// A block has one tile of the plane and one slice of the filters. Its threads stand in kBands bands
+// of kAcross teams; each thread of a team makes four filters of the team's kRows x kColumns pixels.
+// The block sweeps through kDepth output planes while the next input planes arrive in a ring. An
+// input plane is read once, into the sums of all the output planes that it touches. Where the
+// window has no depth, the sweep runs on through the batch.
+#pragma once
+
+#include "device/common/epilogue.cuh"
+#include "device/sweep/taps.cuh"
+
+constexpr int kDepthReach = (kKernel.d - 1) * kDilation.d;
+constexpr int kLivePlanes = kDepthReach / kStride.d + 1;
+
+/// The constants of the sweep lie at the start of Arguments::weights, as rows of kPaddedFilters
+/// words: the weights' slots, the sums' initial values, with kChannelZeroPoints a row that starts
+/// with a pixel of padding, then the epilogue's tables.
+constexpr int kInitialRow = kSlots, kPaddingRow = kSlots + 1;
+constexpr int kFirstTableRow = kPaddingRow + kChannelZeroPoints;
+
+constexpr int kSweepSharedBytes = kStages * kStageBytes + Weights::kSharedBytes;
+
+/// The outputs of a block.
+struct BlockOutputs {
+  int first_filter, top, left;
+  int sample, first_plane, planes;
+
+  INLINE explicit BlockOutputs(int samples) : first_filter(blockIdx.x % kSlices * kSlice) {
+    const Position tile =
+        position_of(blockIdx.x / kSlices,
+                    {ceil_div(kWindow.output.d, kDepth), ceil_div(kWindow.output.h, kTileHeight),
+                     ceil_div(kWindow.output.w, kTileWidth)});
+    top = tile.h * kTileHeight, left = tile.w * kTileWidth;
+    if constexpr (kThroughSamples) {
+      first_plane = (tile.sample * ceil_div(kWindow.output.d, kDepth) + tile.d) * kDepth;
+      planes = kDepth == 1 ? 1 : min(kDepth, samples * kWindow.output.d - first_plane);
+    } else {
+      sample = tile.sample, first_plane = tile.d * kDepth;
+      planes = min(kDepth, kWindow.output.d - first_plane);
+    }
+  }
+
+  INLINE Position output_corner(int plane) const {
+    if constexpr (!kThroughSamples) return {sample, first_plane + plane, top, left};
+    const unsigned index = first_plane + plane;
+    return {int(index / kWindow.output.d), int(index % kWindow.output.d), top, left};
+  }
+
+  INLINE Position input_corner(int plane) const {
+    Position corner = tap_position(kWindow, output_corner(kThroughSamples ? plane : 0), 0);
+    if constexpr (!kThroughSamples) corner.d += plane;
+    return corner;
+  }
+};
+
+struct PlaneSweep {
+  const Arguments& arguments;
+  char* const stages;
+  const BlockOutputs block{arguments.samples};
+
+  /// This thread's place in the block's slice and tile. On the tensor cores all lanes of a warp
+  /// take part, so its spare teams repeat the last one's work.
+  static constexpr unsigned kTeams = kBands * kAcross;
+  const int first_team =
+      kDiagonal ? threadIdx.x / 32 / at_least_one(kSlice / 16) * 8 : threadIdx.x / (kSlice / 4);
+  const int team = kDiagonal ? min(first_team + threadIdx.x % 32 / 4, kTeams - 1) : first_team;
+  const int lane_filter =
+      kDiagonal ? threadIdx.x / 32 % at_least_one(kSlice / 16) * 16 + threadIdx.x % 4 * 4
+                : threadIdx.x % (kSlice / 4) * 4;
+  const int top = kBands > 1 ? unsigned(team) / kAcross* kRows : 0;
+  const int left = unsigned(team) % kAcross * kColumns;
+  const int filter = block.first_filter + lane_filter;
+  const bool works = (kThreads == kWorkers || first_team < int(kTeams)) &&
+                     (kDepthwiseFilters % kSlice == 0 || filter < kDepthwiseFilters);
+
+  const Weights weights{arguments.weights, stages + kStages* kStageBytes, block.first_filter,
+                        lane_filter};
+
+  /// This thread's four entries of a row of the constants.
+  template <class Four>
+  INLINE Four constants(int row) const {
+    return *reinterpret_cast<const Four*>(arguments.weights + 4 * filter +
+                                          i64(4 * row) * kPaddedFilters);
+  }
+
+  /// Hands this thread's sums to `emit(plane, row, column, sources)`, each row as soon as it is
+  /// whole. A plane before the first is garbage. All threads then call `after(plane)`.
+  template <class Emit, class After>
+  INLINE void run(Emit emit, After after) const {
+    struct alignas(16) Four {
+      Partial of[4];
+    };
+    const Four initial = kPadsWithZeros ? Four{} : constants<Four>(kInitialRow);
+    Partial sums[kLivePlanes][kRows][kColumns][4];  // The newest plane first.
+    const auto start_plane = [&] {
+#pragma unroll
+      for (int age = kLivePlanes - 1; age >= 0; --age)
+#pragma unroll
+        for (int i = 0; i < kRows * kColumns * 4; ++i) {
+          const int row = i / (kColumns * 4), column = i / 4 % kColumns;
+          sums[age][row][column][i % 4] =
+              age > 0 ? sums[age - 1][row][column][i % 4] : initial.of[i % 4];
+        }
+    };
+#pragma unroll
+    for (int age = 0; age < kLivePlanes; ++age) start_plane();
+
+    // A round starts one output plane. Planes of zeros before and after the input add nothing.
+    constexpr bool kSkipsPlanes = kPadsWithZeros && kLivePlanes > 1;
+    const Position corner = block.input_corner(0);
+    const int skipped = kSkipsPlanes ? min(max(-corner.d, 0) / kStride.d, kLivePlanes - 1) : 0;
+    const int rounds = block.planes + kLivePlanes - 1;
+    const int busy_rounds =
+        kSkipsPlanes ? min(rounds, ceil_div(kWindow.input.d - corner.d, kStride.d)) : rounds;
+    const int input_planes =
+        min(busy_rounds * kStride.d, (block.planes - 1) * kStride.d + kDepthReach + 1);
+
+    Loader loader(stages, corner, block.first_filter,
+                  arguments.weights + i64(4 * kPaddingRow) * kPaddedFilters);
+    const auto start_loading = [&](unsigned plane) {
+      if (plane < input_planes)
+        loader.load(plane % kStages * kStageBytes, arguments.input, block.input_corner(plane));
+      commit_copies();
+    };
+    const unsigned window = kept(shared_address(stages) + top * kStride.h * kRowBytes +
+                                 left / kColumns * kGroupBytes + lane_filter * kElementBytes);
+    constexpr int kAhead = at_least_one(kStages - 1);
+    await_previous_kernel();
+#pragma unroll 1
+    for (int plane = 0; plane < kAhead; ++plane) start_loading(skipped * kStride.d + plane);
+
+    int round = skipped;
+    const auto emit_row = [&](int row) {
+#pragma unroll
+      for (int column = 0; column < kColumns; ++column) {
+        const Partial* sum = sums[kLivePlanes - 1][row][column];
+        emit(round - (kLivePlanes - 1), row, column,
+             {float(sum[0]), float(sum[1]), float(sum[2]), float(sum[3])});
+      }
+    };
+#pragma unroll 1
+    for (; round < busy_rounds; ++round) {
+      for_each_index<kStride.d>([&]<int kPhase>() {
+        const unsigned plane = round * kStride.d + kPhase;
+        constexpr int kLastPhase = kDepthReach % kStride.d;
+        if (kPhase > kLastPhase && plane >= input_planes) return;
+        await_copies<kAhead - 1>();
+        loader.land(plane % kStages * kStageBytes);
+        __syncthreads();  // This plane has arrived, and the stage of the one before it is free.
+        if constexpr (kStages > 1) start_loading(plane + kAhead);
+        if (!works) return;
+        add_plane<kPhase>(sums, shared_pointer(window + plane % kStages * kStageBytes),
+                          [&](int row) {
+                            if constexpr (kPhase == kLastPhase) emit_row(row);
+                          });
+      });
+      after(round - (kLivePlanes - 1));
+      start_plane();
+    }
+#pragma unroll 1
+    for (; kSkipsPlanes && round < rounds; ++round) {
+      await_copies<0>();
+      __syncthreads();
+#pragma unroll
+      for (int row = 0; row < kRows; ++row)
+        if (works) emit_row(row);
+      after(round - (kLivePlanes - 1));
+      start_plane();
+    }
+  }
+
+ private:
+  /// Adds an input plane that lies kPhase planes after the start of the newest output's window.
+  template <int kPhase, class RowDone>
+  INLINE void add_plane(Partial (&sums)[kLivePlanes][kRows][kColumns][4], const char* window,
+                        RowDone row_done) const {
+#pragma unroll
+    for (int input_row = 0; input_row < rows_under(kRows); ++input_row) {
+      const typename Choose<kDiagonal, DiagonalRow, InputRow>::Result pixels(window +
+                                                                             input_row * kRowBytes);
+      // The oldest sums go first, so that each plane can move into the registers of the next older.
+#pragma unroll
+      for (int tap_row = kKernel.d * kKernel.h - 1; tap_row >= 0; --tap_row) {
+        const int deep = tap_row / kKernel.h * kDilation.d;
+        const int start = input_row - tap_row % kKernel.h * kDilation.h;
+        if (deep % kStride.d == kPhase && start >= 0 && start % kStride.h == 0 &&
+            start / kStride.h < kRows)
+          pixels.add_to(sums[deep / kStride.d][start / kStride.h], weights, tap_row);
+      }
+      const int start = input_row - (kKernel.h - 1) * kDilation.h;
+      if (start >= 0 && start % kStride.h == 0) row_done(start / kStride.h);
+    }
+  }
+};

@@ -1,0 +1,238 @@
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "core/math.h"
+#include "cuda/device/cost.h"
+#include "cuda/device/hopper/pipeline.h"
+#include "cuda/device/hopper/wgmma.h"
+#include "cuda/families/chain/links.h"
+#include "cuda/families/families.h"
+#include "cuda/jit/epilogue_code.h"
+#include "plan/ir/branches.h"
+#include "plan/ir/overlap.h"
+
+namespace qfuse::cuda {
+namespace {
+
+constexpr std::int64_t kSpareRegisters = 32;
+/// A chain takes three times as long to compile as a plain layer.
+constexpr std::size_t kMostTactics = 6;
+constexpr double kLoadedBytesPerCycle = 55;
+
+/// The links with the most operands in flight that `registers` hold, beside `head_registers`.
+std::optional<Links> fit_links(const plan::Layer& chain, Links::Settings settings,
+                               std::int64_t head_registers, std::int64_t registers) {
+  for (const std::int64_t ahead : {16, 4, 2, 1}) {
+    settings.ahead = ahead;
+    Links links(chain, settings);
+    if (std::max(links.registers(), head_registers + links.early_registers()) + kSpareRegisters <=
+        registers)
+      return links;
+  }
+  return std::nullopt;
+}
+
+class AfterPipeline final : public PipelineTactic {
+ public:
+  AfterPipeline(double estimate_us, const Target& target, const Schedule& schedule,
+                const std::shared_ptr<const Tiling>& tiling, const Links& links)
+      : PipelineTactic(kChain.name, formatted("{} {}", schedule.name(*tiling), links.name()),
+                       estimate_us, target, schedule, tiling),
+        links_(links),
+        head_bytes_(schedule.slabs(*tiling) * schedule.slab_bytes()),
+        head_filters_(schedule.tile_filters),
+        has_halo_(tiling->taps_per_load > 1) {}
+
+  std::string source(const plan::Layer& chain) const override {
+    KernelSource source = constants(chain, chain.parts.front());
+    links_.describe(chain, head_bytes_, source);
+    return source
+        .header(has_halo_ ? "families/window/tiling.cuh" : "families/implicit_gemm/tiling.cuh")
+        .header("families/chain/after_pipeline.cuh")
+        .include(family());
+  }
+
+  Constants pack(const plan::Layer& chain) const override {
+    Constants head = PipelineTactic::pack(chain.parts.front());
+    head.tables.resize(most_tables(chain) * head_filters_);
+    return links_.pack(chain, std::move(head));
+  }
+
+ private:
+  Links links_;
+  std::int64_t head_bytes_;
+  std::int64_t head_filters_;
+  bool has_halo_;
+};
+
+class FromMemory final : public Tactic {
+ public:
+  struct Blocks {
+    std::int64_t groups;  ///< Warpgroups in a block.
+    std::int64_t per_sm;
+  };
+
+  FromMemory(const plan::Layer& chain, const Target& target, Blocks blocks, const Links& links)
+      : Tactic(kChain.name,
+               formatted("groups={} blocks={} {}", blocks.groups, blocks.per_sm, links.name()),
+               estimate(chain, target, blocks, links.cost())),
+        links_(links),
+        blocks_(blocks),
+        most_blocks_(target.multiprocessors * blocks.per_sm) {}
+
+  /// The longest run, up to 16 bytes, that pads the first product's channels little.
+  static std::int64_t input_run(const plan::Layer& chain) {
+    const std::int64_t channels = chain.input.extent.channels;
+    const std::int64_t size = size_of(plan::geometry_of(chain).operand_type);
+    std::int64_t run = 16 / std::max<std::int64_t>(size, size_of(chain.input.type));
+    while (run > 4 && round_up(channels, 4 * run) > round_up(channels, 32 / size)) run /= 2;
+    return run;
+  }
+
+  bool can_run_backwards(const plan::Layer&) const override { return true; }
+
+  std::string source(const plan::Layer& chain) const override {
+    KernelSource source(chain);
+    source.integer("kThreads", 128 * blocks_.groups)
+        .integer("kBlocksPerSm", blocks_.per_sm)
+        .integer("kSharedBytes", links_.cost().shared_bytes)
+        .integer("kInputRun", input_run(chain));
+    links_.describe(chain, 0, source);
+    return source.header("families/chain/from_memory.cuh").include(family());
+  }
+
+  Constants pack(const plan::Layer& chain) const override {
+    if (!plan::has_prologue(chain)) return links_.pack(chain, {});
+    return links_.pack(chain, {.tables = padded_tables(chain.parts.front(), 4 * input_run(chain))});
+  }
+
+  Grid grid(const plan::Layer& chain, std::int64_t samples) const override {
+    return {.blocks = std::min(tiles(chain, samples), most_blocks_),
+            .threads = 128 * blocks_.groups,
+            .shared_bytes = links_.cost().shared_bytes};
+  }
+
+ private:
+  static std::int64_t tiles(const plan::Layer& chain, std::int64_t samples) {
+    return ceil_div(samples * plan::volume(chain.input.extent.spatial), 64);
+  }
+
+  static double estimate(const plan::Layer& chain, const Target& target, Blocks blocks,
+                         const ChainCost& work) {
+    const std::int64_t sm_tiles =
+        ceil_div(tiles(chain, chain.input.extent.batch), target.multiprocessors);
+    double epilogues = work.epilogue_cycles;
+    if (plan::has_prologue(chain))
+      epilogues +=
+          real(chain.input.extent.channels) * cost::instructions(chain.parts.front().epilogue) / 2;
+    const double latency = work.product_cycles + 1.5 * epilogues + 1200;
+    const double busy = real(sm_tiles) * std::max(work.product_cycles, 1.2 * epilogues);
+    const double waiting = real(ceil_div(sm_tiles, blocks.groups * blocks.per_sm)) * latency;
+    const double weights = real(blocks.per_sm * work.shared_bytes) / kLoadedBytesPerCycle;
+    return cost::microseconds(chain, std::max(busy, waiting) + weights + 900);
+  }
+
+  Links links_;
+  Blocks blocks_;
+  std::int64_t most_blocks_;
+};
+
+/// The best tactic of each kind.
+class Kinds {
+ public:
+  void offer(const std::string& kind, const std::shared_ptr<const Tactic>& tactic) {
+    auto& rival = best_[kind];
+    if (!rival || tactic->estimate_us() < rival->estimate_us()) rival = tactic;
+  }
+
+  Tactics best() const {
+    Tactics found;
+    for (const auto& [kind, tactic] : best_) found.push_back(tactic);
+    std::ranges::stable_sort(found, {}, &Tactic::estimate_us);
+    found.resize(std::min(found.size(), kMostTactics));
+    return found;
+  }
+
+ private:
+  std::map<std::string, std::shared_ptr<const Tactic>> best_;
+};
+
+void offer_from_memory(const plan::Layer& chain, const Target& target, Kinds& kinds) {
+  const bool has_prologue = plan::has_prologue(chain);
+  const Links::Settings settings{.first = has_prologue ? 1U : 0U,
+                                 .first_run = FromMemory::input_run(chain)};
+  for (const FromMemory::Blocks blocks :
+       {FromMemory::Blocks{2, 1}, {3, 1}, {4, 1}, {2, 2}, {3, 2}, {4, 2}}) {
+    const std::optional<Links> links =
+        fit_links(chain, settings, 0, register_limit(128 * blocks.groups * blocks.per_sm));
+    if (!links || links->cost().shared_bytes > target.shared_bytes_per_block(blocks.per_sm))
+      continue;
+    const auto tactic = std::make_shared<FromMemory>(chain, target, blocks, *links);
+    kinds.offer(tactic->name(), tactic);
+  }
+}
+
+void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLayout& layout,
+                 const plan::Layer& chain, const Target& target, Kinds& kinds) {
+  const plan::Layer& head = chain.parts.front();
+  for (const Reduction& reduction : reductions(head)) {
+    const FilterTiles tiles = reduction.tiles(head);
+    if (tiles.count() > 1) continue;
+    const Links::Settings settings{.first = 1, .first_run = tiles.run()};
+    ChainCost links_cost = Links(chain, settings).cost();
+    links_cost.shared_bytes += 4 * (most_tables(chain) - most_tables(head)) * tiles.width();
+    for (Schedule& schedule : schedules(head, target, layout, *tiling, links_cost)) {
+      if (schedule.tile_filters != reduction.tile_filters ||
+          schedule.product_filters != reduction.product_filters || schedule.split > 1)
+        continue;
+      const std::int64_t head_registers =
+          tiles.width() * ((schedule.promotes() ? 8 : 4) + operand_bytes_per_element(head)) / 8;
+      const std::optional<Links> links =
+          fit_links(chain, settings, head_registers,
+                    register_limit(layout.threads() * schedule.blocks_per_sm));
+      if (!links) continue;
+      schedule.leaves_room = schedule.blocks_per_sm > 1;
+      const double cycles = estimate_cycles(head, target, schedule, *tiling, links_cost) +
+                            real(links_cost.shared_bytes) / kLoadedBytesPerCycle;
+      kinds.offer(formatted("{} {} {} {}", tiling->name, layout.teams, layout.groups,
+                            schedule.blocks_per_sm),
+                  std::make_shared<AfterPipeline>(cost::microseconds(chain, cycles), target,
+                                                  schedule, tiling, *links));
+    }
+  }
+}
+
+bool reads_its_input_once(const plan::Layer& chain) {
+  return std::ranges::count_if(chain.parts, [&](const plan::Layer& part) {
+           return plan::same_elements(part.input, chain.input);
+         }) == 1;
+}
+
+Verdict applies(const plan::Layer& chain, const Target& target) {
+  return plan::has_prologue(chain) ? wgmma_applies(chain, target) : pipeline_applies(chain, target);
+}
+
+Tactics tactics(const plan::Layer& chain, const Target& target) {
+  const plan::Layer& head = chain.parts.front();
+  Kinds kinds;
+  if (plan::is_per_pixel(plan::geometry_of(chain))) offer_from_memory(chain, target, kinds);
+  if (plan::has_prologue(chain) || !reads_its_input_once(chain)) return kinds.best();
+  for (const auto& [family, tilings] :
+       {std::pair(&kWindow, &window_tilings), std::pair(&kImplicitGemm, &gathered_tilings)}) {
+    if (!family->applies(head, target)) continue;
+    for (const WarpgroupLayout& layout : warpgroup_layouts())
+      if (layout.fragments == 1)
+        for (Tiling& tiling : tilings(head, layout.tile_rows()))
+          offer_after(std::make_shared<const Tiling>(std::move(tiling)), layout, chain, target,
+                      kinds);
+  }
+  return kinds.best();
+}
+
+}  // namespace
+
+const Family kChain{"chain", applies, tactics};
+
+}  // namespace qfuse::cuda

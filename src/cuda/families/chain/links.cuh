@@ -1,0 +1,220 @@
+// 1x1 convolutions whose input is in registers.
+//
+// An epilogue leaves each thread with runs of adjacent channels of two pixels. Those words are
+// already a left operand of wgmma, but for the order of the channels, so the host gives the next
+// weights that order and nothing moves between threads.
+//
+// Part i of the chain has a Branch<i> and, from kFirstLink on, a Link<i>: see chain/links.h.
+#pragma once
+
+#include "device/common/epilogue.cuh"
+#include "device/hopper/ptx.cuh"
+
+/// The links' weights, tables and corrections, which stay in shared memory.
+struct alignas(1024) LinkConstants {
+  char bytes[kLinkBytes];
+  Barrier arrived[kParts];
+
+  INLINE void init_barriers() {
+    for (Barrier& barrier : arrived) barrier.init(1);
+    fence_for_async_units();
+  }
+
+  INLINE void load(const Arguments& arguments) {
+    for_each_index<kParts - kFirstLink>([&]<int kIndex>() {
+      using Own = Link<kFirstLink + kIndex>;
+      Barrier& done = arrived[kFirstLink + kIndex];
+      done.expect(Own::kBytes);
+      copy_bytes(bytes + Own::kWeightsAt, arguments.weights + kHeadBytes + Own::kWeightsAt,
+                 Own::kBytes, done);
+    });
+  }
+};
+
+/// The first channel of this thread's run.
+template <int kLength>
+INLINE int channel_in_span(int span) {
+  return (4 * span + threadIdx.x % 4) * kLength;
+}
+
+/// Starts a pixel on its way into L2. The four lanes of a row share its sectors.
+template <View kView>
+INLINE void prefetch_pixel(const void* tensor, int pixel) {
+  constexpr int kBytes = kView.channels * size_of(kView.type), kSector = 32;
+  if (kView.pitch == 0 || pixel < 0) return;
+  const char* first = static_cast<const char*>(tensor) + pixel * kView.pitch * size_of(kView.type);
+#pragma unroll
+  for (int start = 0; start < kBytes; start += 4 * kSector)
+    if (const int byte = start + threadIdx.x % 4 * kSector; byte < kBytes)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(first + byte));
+}
+
+/// Of the operands that are not all loaded at the start of a tile.
+INLINE void prefetch_operands(const Arguments& arguments, int pixel) {
+  for_each_index<kParts - kFirstLink>([&]<int kIndex>() {
+    constexpr int kPart = kFirstLink + kIndex, kFirst = Branch<kPart>::kFirstOperand;
+    if (Link<kPart>::kAhead >= Link<kPart>::kTiles) return;
+    for_each_index<Branch<kPart>::kOperandCount>([&]<int kOperand>() {
+      prefetch_pixel<kOperands[kFirst + kOperand]>(arguments.operand(kFirst + kOperand), pixel);
+    });
+  });
+}
+
+/// The operands of links kPart and on, by tile of filters, row and span. Only kAhead tiles of each
+/// are alive at once.
+template <int kPart>
+struct LinkOperands : LinkOperands<kPart + 1> {
+  using Own = Link<kPart>;
+  OperandRuns<Own::kRun> of[Own::kTiles][2][Own::kSpans];
+};
+template <>
+struct LinkOperands<kParts> {};
+
+/// A thread's share of 64 pixels on their way through the chain.
+struct ChainRows {
+  const Arguments& arguments;
+  LinkConstants& constants;
+  int pixels[2];  ///< The pixel of each row, or -1.
+  unsigned kept[2][kKeptWords] = {};
+  LinkOperands<kFirstLink> operands;
+
+  INLINE void load_first_operands() {
+    for_each_index<kParts - kFirstLink>([&]<int kIndex>() {
+      constexpr int kPart = kFirstLink + kIndex;
+#pragma unroll
+      for (int tile = 0; tile < Link<kPart>::kAhead; ++tile) load_operands<kPart>(tile);
+    });
+  }
+
+  /// Puts a run where the links that read it find it.
+  template <View kView, int kFirstWord, int kLength>
+  INLINE void keep(const Run<kLength>& run, int row, int span) {
+    constexpr int kSize = size_of(kView.type), kWords = kLength * kSize / 4;
+    if (4 * span * kLength >= kView.channels) return;
+    // Past the last channel the weights are zero, which cancels any code but not a NaN.
+    const bool is_ragged = !is_code(kView.type) && 4 * (span + 1) * kLength > kView.channels;
+    const int bytes = (kView.channels - channel_in_span<kLength>(span)) * kSize;
+#pragma unroll
+    for (int word = 0; word < kWords; ++word) {
+      const unsigned mask =
+          is_ragged ? __funnelshift_lc(~0u, 0, 8 * max(bytes - 4 * word, 0)) : ~0u;
+      kept[row][kFirstWord + span * kWords + word] = run.words[word] & mask;
+    }
+  }
+
+  /// Stores the outputs that are needed outside, and keeps those that links read.
+  template <int kLength, class Own>
+  INLINE void deliver(const OutputRuns<kLength, Own>& outputs, int row, int span) {
+    const int channel = channel_in_span<kLength>(span);
+    if (pixels[row] >= 0) outputs.check_halves(arguments, channel);
+    for_each_index<Own::kOutputCount>([&]<int kIndex>() {
+      constexpr int kOutput = Own::kFirstOutput + kIndex;
+      constexpr View kView = kOutputs[kOutput];
+      constexpr int kEnd = kView.channels + kView.padding;
+      if constexpr (kKeptAt[kOutput] >= 0)
+        keep<kView, kKeptAt[kOutput]>(outputs.of[kIndex], row, span);
+      if constexpr (kStoredAs[kOutput] >= 0)
+        if (pixels[row] >= 0 && (4 * (span + 1) * kLength <= kEnd || channel < kEnd))
+          store_run<kView>(arguments.output(kStoredAs[kOutput]), offset_of<kView>(pixels[row]),
+                           channel, outputs.of[kIndex]);
+    });
+  }
+
+  INLINE void run_links() {
+    for_each_index<kParts - kFirstLink>([&]<int kIndex>() { run_link<kFirstLink + kIndex>(); });
+  }
+
+  template <int kPart>
+  INLINE void load_operands(int tile) {
+    using Own = Link<kPart>;
+    constexpr int kChannels = Branch<kPart>::kChannels;
+#pragma unroll
+    for (int span = 0; span < Own::kSpans; ++span) {
+      const int whole_span = tile * Own::kSpans + span;
+      const int channel = channel_in_span<Own::kRun>(whole_span);
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        // Every path sets the registers, or the compiler would keep them alive throughout.
+        auto& runs = operands.LinkOperands<kPart>::of[tile][row][span] = {};
+        if (4 * (whole_span + 1) * Own::kRun <= kChannels || channel < kChannels)
+          runs.template load<Branch<kPart>>(arguments, max(pixels[row], 0), channel);
+      }
+    }
+  }
+
+  template <int kPart>
+  INLINE void run_link() {
+    using Own = Link<kPart>;
+    constants.arrived[kPart].wait(0);
+#pragma unroll
+    for (int tile = 0; tile < Own::kTiles; ++tile) {
+      SumOf<Own::kOperandType> sums[Own::kWidth / 2];
+      start_products<Own>(sums, tile);
+      await_products<0>();
+#pragma unroll
+      for (auto& sum : sums) pin(sum);
+#pragma unroll
+      for (int span = 0; span < Own::kSpans; ++span) finish_span<kPart>(sums, tile, span);
+      if (tile + Own::kAhead < Own::kTiles) load_operands<kPart>(tile + Own::kAhead);
+    }
+  }
+
+  template <class Own, class Sum>
+  INLINE void start_products(Sum* sums, int tile) {
+    constexpr int kStepsPerChunk = Own::kChunkBytes / 32;
+    const Descriptor weights = Descriptor::swizzled<Own::kChunkBytes>(
+        constants.bytes + Own::kWeightsAt, 8 * Own::kChunkBytes);
+    // The compiler must not compute an operand between the fence and its product.
+#pragma unroll
+    for (int word = 0; word < 2 * Own::kSteps; ++word)
+      asm volatile("" : "+r"(kept[0][Own::kSource + word]), "+r"(kept[1][Own::kSource + word]));
+    __syncwarp();
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < Own::kSteps; ++step) {
+      const int word = Own::kSource + 2 * step;
+      const unsigned words[4] = {kept[0][word], kept[1][word], kept[0][word + 1],
+                                 kept[1][word + 1]};
+      const int chunk = (tile * Own::kSteps + step) / kStepsPerChunk;
+      Own::wgmma(
+          sums, words,
+          (weights + (chunk * Own::kWidth * Own::kChunkBytes + step % kStepsPerChunk * 32)).bits(),
+          step > 0);
+    }
+    commit_products();
+  }
+
+  template <int kPart, class Sum>
+  INLINE void finish_span(const Sum* sums, int tile, int span) {
+    using Own = Link<kPart>;
+    constexpr int kTables = Branch<kPart>::kTableCount;
+    const auto* tables = reinterpret_cast<const float4*>(constants.bytes + Own::kTablesAt);
+    const auto* corrections = reinterpret_cast<const int4*>(constants.bytes + Own::kCorrectionsAt);
+    const int whole_span = tile * Own::kSpans + span;
+    OutputRuns<Own::kRun, Branch<kPart>> outputs[2];
+#pragma unroll
+    for (int first = 0; first < Own::kRun; first += 4) {
+      const int column = span * Own::kRun + first;
+      TableEntries entries;
+#pragma unroll
+      for (int t = 0; t < kTables; ++t)
+        entries.of[t] = tables[(tile * kTables + t) * (Own::kWidth / 4) + column + threadIdx.x % 4];
+      int4 correction{};
+      if constexpr (Own::kHasZeroPoint)
+        correction = corrections[(channel_in_span<Own::kRun>(whole_span) + first) / 4];
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        const Sum* sum = &sums[2 * (column + row)];
+        Sum four[4] = {sum[0], sum[1], sum[4], sum[5]};
+        if constexpr (Own::kHasZeroPoint)
+          four[0] += correction.x, four[1] += correction.y, four[2] += correction.z,
+              four[3] += correction.w;
+        outputs[row].compute_four(arguments, first,
+                                  {float(four[0]), float(four[1]), float(four[2]), float(four[3])},
+                                  entries, operands.LinkOperands<kPart>::of[tile][row][span]);
+      }
+    }
+#pragma unroll
+    for (int row = 0; row < 2; ++row) deliver(outputs[row], row, whole_span);
+  }
+};

@@ -1,0 +1,217 @@
+// The host side of the families that build on elements.cuh. Each has one tactic.
+
+#include <algorithm>
+#include <bit>
+
+#include "core/elements.h"
+#include "core/math.h"
+#include "cuda/device/cost.h"
+#include "cuda/families/families.h"
+#include "cuda/jit/epilogue_code.h"
+#include "cuda/jit/source.h"
+
+namespace qfuse::cuda {
+namespace {
+
+constexpr std::int64_t kElementThreads = 256;
+
+std::int64_t elements_per_sample(const plan::View& view) {
+  return view.extent.channels * plan::volume(view.extent.spatial);
+}
+
+class ElementTactic : public Tactic {
+ public:
+  struct Work {
+    std::int64_t threads_per_sample;
+    std::int64_t instructions = 40;  ///< Of one thread, for the cost model.
+    std::int64_t block = kElementThreads;
+  };
+
+  ElementTactic(const Family& family, const plan::Layer& layer, const Target& target, Work work)
+      : Tactic(family.name, formatted("threads={}", work.block), estimate(layer, target, work)),
+        work_(work) {}
+
+  std::string source(const plan::Layer& layer) const final {
+    KernelSource source(layer);
+    define(layer, source.integer("kThreads", work_.block));
+    return source.include(family());
+  }
+
+  Constants pack(const plan::Layer& layer) const final {
+    const std::vector<float> numbers = parameters(layer);
+    return {.weights = from_floats(DType::f32, {std::ssize(numbers)}, numbers),
+            .tables = padded_tables(layer, 1)};
+  }
+
+  Grid grid(const plan::Layer&, std::int64_t samples) const final {
+    return {.blocks = ceil_div(samples * work_.threads_per_sample, work_.block),
+            .threads = work_.block};
+  }
+
+ private:
+  virtual void define(const plan::Layer& layer, KernelSource& source) const = 0;
+
+  /// What the kernel finds in its weights.
+  virtual std::vector<float> parameters(const plan::Layer&) const { return {}; }
+
+  static double estimate(const plan::Layer& layer, const Target& target, Work work) {
+    const std::int64_t threads = layer.input.extent.batch * work.threads_per_sample;
+    const std::int64_t turns = ceil_div(threads, 128 * target.multiprocessors);
+    return cost::microseconds(
+        layer, static_cast<double>(work.instructions * std::max<std::int64_t>(4, turns)));
+  }
+
+  Work work_;
+};
+
+class GatherTactic final : public ElementTactic {
+ public:
+  GatherTactic(const plan::Layer& layer, const Target& target)
+      : ElementTactic(kGather, layer, target, {elements_per_sample(layer.outputs.front())}) {}
+
+ private:
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    const plan::Axis axis = std::get<plan::Gather>(layer.operation).indexed_axis.value_or(0);
+    source.integer("kIndexedAxis", static_cast<int>(axis));
+  }
+};
+
+class IntegersTactic final : public ElementTactic {
+ public:
+  IntegersTactic(const plan::Layer& layer, const Target& target)
+      : ElementTactic(kIntegers, layer, target, {elements_per_sample(layer.outputs.front())}) {}
+
+ private:
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    source.integer("kFunction",
+                   static_cast<int>(std::get<plan::Integers>(layer.operation).function));
+  }
+};
+
+class IntegerRowsTactic final : public ElementTactic {
+ public:
+  IntegerRowsTactic(const plan::Layer& layer, const Target& target)
+      : ElementTactic(kIntegerRows, layer, target,
+                      {elements_per_sample(layer.outputs.front()) * team(layer),
+                       60 + 20 * length(layer) / team(layer)}) {}
+
+ private:
+  static std::int64_t length(const plan::Layer& layer) {
+    return elements_per_sample(layer.input) / elements_per_sample(layer.outputs.front());
+  }
+
+  static std::int64_t team(const plan::Layer& layer) {
+    constexpr std::int64_t kElementsOfAThread = 16;
+    return std::min<std::int64_t>(
+        kElementThreads, static_cast<std::int64_t>(
+                             std::bit_ceil<std::uint64_t>(length(layer) / kElementsOfAThread)));
+  }
+
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    const auto& rows = std::get<plan::Reduction>(layer.operation);
+    source.integer("kKindNumber", static_cast<int>(rows.kind))
+        .integer("kFinish", static_cast<int>(rows.finish))
+        .integers("kDivisors", {&rows.divisor, 1})
+        .integer("kTeam", team(layer));
+  }
+};
+
+class RankingTactic final : public ElementTactic {
+ public:
+  RankingTactic(const plan::Layer& layer, const Target& target)
+      : ElementTactic(kRanking, layer, target, work(layer)) {}
+
+ private:
+  /// Beyond this, comparing each element with its whole row is slower than a selection.
+  static constexpr std::int64_t kLongestShortRow = 64;
+
+  static std::int64_t length(const plan::Layer& layer) {
+    return along(layer.input.extent, std::get<plan::Ranking>(layer.operation).axis);
+  }
+
+  static Work work(const plan::Layer& layer) {
+    const std::int64_t elements = elements_per_sample(layer.input);
+    if (length(layer) <= kLongestShortRow) return {elements, 40 + 10 * length(layer)};
+    const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(length(layer) / 4));
+    const std::int64_t block = std::clamp<std::int64_t>(wanted, 32, 1024);
+    return {elements / length(layer) * block, 400 + 80 * ceil_div(length(layer), block), block};
+  }
+
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    const auto& ranking = std::get<plan::Ranking>(layer.operation);
+    source.integer("kAxis", static_cast<int>(ranking.axis))
+        .flag("kDescending", ranking.descending)
+        .flag("kGivesIndices", ranking.gives_indices)
+        .flag("kBlockPerRow", length(layer) > kLongestShortRow);
+  }
+
+  std::vector<float> parameters(const plan::Layer& layer) const override {
+    const plan::Decoding& decoding = std::get<plan::Ranking>(layer.operation).decoding;
+    return {decoding.scale, static_cast<float>(decoding.zero_point)};
+  }
+};
+
+class MatrixProductTactic final : public ElementTactic {
+ public:
+  MatrixProductTactic(const plan::Layer& layer, const Target& target)
+      : MatrixProductTactic(layer, target, elements_each(layer, target)) {}
+
+ private:
+  MatrixProductTactic(const plan::Layer& layer, const Target& target, std::int64_t each)
+      : ElementTactic(kMatrixProduct, layer, target,
+                      {count_tiles(layer, each) * kElementThreads,
+                       100 + layer.input.extent.spatial[2] * each * (each + 3)}),
+        each_(each) {}
+
+  static std::int64_t count_tiles(const plan::Layer& layer, std::int64_t each) {
+    plan::Axes tiles = layer.outputs.front().extent;
+    for (const plan::Axis axis :
+         {std::get<plan::MatrixProduct>(layer.operation).row_axis, plan::kWidthAxis})
+      along(tiles, axis) = ceil_div(along(tiles, axis), 16 * each);
+    return tiles.channels * plan::volume(tiles.spatial);
+  }
+
+  /// The side of a thread's share: as large as leaves tiles half full and a block for every
+  /// multiprocessor.
+  static std::int64_t elements_each(const plan::Layer& layer, const Target& target) {
+    for (const std::int64_t each : {4, 2}) {
+      const std::int64_t tiles = count_tiles(layer, each);
+      if (tiles * layer.input.extent.batch >= target.multiprocessors &&
+          tiles * kElementThreads * each * each <= 2 * elements_per_sample(layer.outputs.front()))
+        return each;
+    }
+    return 1;
+  }
+
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    const plan::Axis axis = std::get<plan::MatrixProduct>(layer.operation).row_axis;
+    source.integer("kRowAxis", static_cast<int>(axis))
+        .integer("kEach", each_)
+        .integer("kTermsInRun", plan::MatrixProduct::kTermsInRun);
+  }
+
+  std::vector<float> parameters(const plan::Layer& layer) const override {
+    const auto& product = std::get<plan::MatrixProduct>(layer.operation);
+    return {static_cast<float>(product.left_zero_point),
+            static_cast<float>(product.right_zero_point)};
+  }
+
+  std::int64_t each_;
+};
+
+Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }
+
+template <class Only>
+Tactics only(const plan::Layer& layer, const Target& target) {
+  return {std::make_shared<Only>(layer, target)};
+}
+
+}  // namespace
+
+const Family kGather{"gather", applies, only<GatherTactic>};
+const Family kIntegers{"integers", applies, only<IntegersTactic>};
+const Family kIntegerRows{"integer_rows", applies, only<IntegerRowsTactic>};
+const Family kRanking{"ranking", applies, only<RankingTactic>};
+const Family kMatrixProduct{"matrix_product", applies, only<MatrixProductTactic>};
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <iterator>
+
+#include "core/elements.h"
+#include "core/math.h"
+#include "cuda/families/excitation/parameters.h"
+#include "cuda/families/families.h"
+#include "cuda/jit/epilogue_code.h"
+
+namespace qfuse::cuda {
+namespace {
+
+const plan::Excitation& block_of(const plan::Layer& layer) {
+  return std::get<plan::Excitation>(layer.operation);
+}
+
+/// What follows from a partition.
+struct Shares {
+  Partition partition;
+  ParameterLayout parameters;
+  Columns outputs;
+  std::int64_t cluster;
+  bool staged = false;
+  std::int64_t shared_bytes = 0;  ///< At least the size of struct Shared.
+
+  Shares(const plan::Layer& layer, const Target& target, const Partition& parts)
+      : partition(parts),
+        parameters(parts, block_of(layer)),
+        outputs(parts.columns(layer.operands, layer.outputs)),
+        cluster(block_of(layer).pool ? parts.blocks() : parts.channel_parts) {
+    const plan::Excitation& block = block_of(layer);
+    const std::int64_t slice = parts.slice();
+    const std::int64_t working =
+        slice * (size_of(block.reduce.operand_type) + size_of(DType::f32)) +
+        round_up(block.reduce.filters() * size_of(block.expand.operand_type), 16) +
+        totals_bytes(parameters.reduce.quads, parts.channel_parts) + totals_bytes(slice / 4, 1) +
+        (block.pool ? parts.averages_bytes(layer.input) : 16);
+    staged = working + parameters.bytes() <= target.shared_bytes_per_block(1);
+    shared_bytes = working + (staged ? parameters.bytes() : 16);
+  }
+};
+
+double estimate(const plan::Layer& layer, const Target& target, const Shares& shares) {
+  constexpr double kStageCycles = 300;
+  constexpr double kSharedBytesPerCycle = 100;
+  constexpr double kBytesPerThreadAndTrip = 64;
+  const Partition& partition = shares.partition;
+  const auto parameters = static_cast<double>(shares.parameters.bytes());
+
+  // Staged parameters may arrive while the kernel before still runs.
+  double bytes = shares.outputs.bytes + (shares.staged ? 0.5 : 1) * parameters;
+  double latency = 2 * kStageCycles + parameters / kSharedBytesPerCycle +
+                   (shares.cluster > 1 ? kExchangeCycles : 0) +
+                   static_cast<double>(shares.outputs.round_trips) * kRoundTripCycles;
+  if (!shares.staged)
+    latency += parameters / kBytesPerThreadAndTrip / static_cast<double>(partition.threads) *
+               kRoundTripCycles;
+  if (block_of(layer).pool) {
+    const Columns summed = partition.columns({layer.input}, {});
+    bytes += summed.bytes;
+    latency += kStageCycles + static_cast<double>(summed.round_trips - 1) * kRoundTripCycles;
+  }
+  return partition.microseconds(layer, target, latency, bytes, shares.shared_bytes);
+}
+
+class ExcitationTactic final : public Tactic {
+ public:
+  ExcitationTactic(const plan::Layer& layer, const Target& target, const Shares& shares)
+      : Tactic(kExcitation.name, shares.partition.name() + (shares.staged ? "" : " streamed"),
+               estimate(layer, target, shares)),
+        shares_(shares) {}
+
+  std::string source(const plan::Layer& layer) const override {
+    const plan::Excitation& block = block_of(layer);
+    return shares_.partition.source(layer, block.pool ? &*block.pool : nullptr)
+        .inner_epilogue("Pooled", block.pooled, block.reduce.operand_type)
+        .inner_epilogue("Hidden", block.hidden, block.expand.operand_type)
+        .inner_epilogue("Gate", block.gate, block.gate_type)
+        .integer("kHidden", block.reduce.filters())
+        .integer("kReduceTeam", shares_.parameters.reduce.team)
+        .integer("kExpandTeam", shares_.parameters.expand.team)
+        .integer("kRun", shares_.outputs.run)
+        .integer("kLanes", shares_.outputs.lanes)
+        .integer("kBatch", shares_.outputs.batch)
+        .flag("kStaged", shares_.staged)
+        .integer("kParameterBytes", shares_.parameters.bytes())
+        .integer("kSharedBytes", shares_.shared_bytes)
+        .include(family());
+  }
+
+  Constants pack(const plan::Layer& layer) const override {
+    const Partition& partition = shares_.partition;
+    Constants constants = pack_parameters(partition, block_of(layer));
+    constants.tables = padded_tables(layer, partition.channel_parts * partition.slice());
+    return constants;
+  }
+
+  Grid grid(const plan::Layer&, std::int64_t samples) const override {
+    return {.blocks = samples * shares_.partition.blocks(),
+            .threads = shares_.partition.threads,
+            .shared_bytes = shares_.shared_bytes,
+            .cluster = shares_.cluster};
+  }
+
+ private:
+  Shares shares_;
+};
+
+Verdict applies(const plan::Layer& layer, const Target&) {
+  for (const plan::Convolution* conv : {&block_of(layer).reduce, &block_of(layer).expand})
+    if (conv->weights.type() == DType::u8 || !conv->weight_zero_points.empty())
+      return Verdict::no("needs weights that fit int8 once their zero points are subtracted")
+          .unless("quantize the weights symmetrically, to int8 with zero point 0");
+  return Verdict::yes();
+}
+
+/// The ways to cut up a sample, without a block size.
+std::vector<Partition> cuts(const plan::Layer& layer, const Target& target) {
+  const std::int64_t channels = layer.input.extent.channels;
+  const bool pools = block_of(layer).pool.has_value();
+  const std::int64_t pixels =
+      plan::volume((pools ? layer.input : layer.outputs.front()).extent.spatial);
+  std::vector<std::int64_t> bands = cluster_sizes(target);
+  // Bands that share no average need no cluster, so there may be any number of them.
+  if (!pools)
+    while (bands.back() * layer.input.extent.batch < 4 * target.multiprocessors)
+      bands.push_back(2 * bands.back());
+
+  std::vector<Partition> found;
+  for (const std::int64_t slices : cluster_sizes(target))
+    for (const std::int64_t band_count : bands) {
+      const Partition cut{.channels = channels, .channel_parts = slices, .pixel_parts = band_count};
+      // Narrower slices would leave a part of each 32-byte sector to another block.
+      const bool is_narrow = slices > 1 && channels < 32 * slices;
+      if (!is_narrow && band_count <= pixels && !(pools && slices > 1 && band_count > 1))
+        found.push_back(cut);
+    }
+  return found;
+}
+
+Tactics tactics(const plan::Layer& layer, const Target& target) {
+  // The form with both neighbours is the likely winner, and gets most of the tuner's time.
+  const bool is_whole = block_of(layer).pool && !layer.operands.empty();
+  Tactics found;
+  for (Partition partition : cuts(layer, target)) {
+    Tactics sizes;
+    for (const std::int64_t threads : {256, 512, 1024}) {
+      partition.threads = threads;
+      const Shares shares(layer, target, partition);
+      if (shares.shared_bytes <= target.shared_bytes_per_block(1))
+        sizes.push_back(std::make_shared<ExcitationTactic>(layer, target, shares));
+    }
+    std::ranges::copy(most_promising(sizes, is_whole ? 2 : 1), std::back_inserter(found));
+  }
+  return most_promising(found, is_whole ? 8 : 4);
+}
+
+}  // namespace
+
+const Family kExcitation{"excitation", applies, tactics};
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+
+#include "cuda/tactic.h"
+
+namespace qfuse::cuda {
+
+// Each is defined in the folder of its name.
+extern const Family kWindow;
+extern const Family kImplicitGemm;
+extern const Family kChain;
+extern const Family kStem;
+extern const Family kDepthwise;
+extern const Family kSeparable;
+extern const Family kPlanar;
+extern const Family kGeneral;
+extern const Family kPooling;
+extern const Family kGlobalPool;
+extern const Family kExcitation;
+extern const Family kPyramid;
+extern const Family kResampling;
+extern const Family kPointwise;
+extern const Family kReduction;
+
+// These share a host side, tiled/tiled.cpp.
+extern const Family kMma;
+extern const Family kCudaCores;
+
+// These share a host side, common/elements.cpp.
+extern const Family kRanking;
+extern const Family kGather;
+extern const Family kMatrixProduct;
+extern const Family kIntegers;
+extern const Family kIntegerRows;
+
+struct Candidates {
+  Tactics tactics;     ///< The cost model's favourite first. Empty if no family applies.
+  std::string note;    ///< Why no fast family applies, if none does.
+  std::string remedy;  ///< What would let one apply.
+};
+
+/// The tactics of every fast family that applies to the layer, or else of its general family.
+Candidates find_candidates(const plan::Layer& layer, const Target& target);
+
+/// The simplest kernel for a basic convolution, pool or pointwise layer, or for parallel
+/// convolutions. Null for any other layer.
+std::shared_ptr<const Tactic> plain_tactic(const plan::Layer& layer, const Target& target);
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,94 @@
+#include <algorithm>
+
+#include "core/math.h"
+#include "cuda/device/cost.h"
+#include "cuda/families/families.h"
+#include "cuda/jit/source.h"
+
+namespace qfuse::cuda {
+namespace {
+
+/// A block holds two planes in static shared memory.
+constexpr std::int64_t kMostPlaneBytes = 24 * std::int64_t{1024};
+constexpr std::int64_t kLongestReach = 32;  // The kernel unrolls the taps.
+
+const std::vector<plan::Spatial>& reaches_of(const plan::Layer& layer) {
+  return std::get<plan::Pyramid>(layer.operation).reaches;
+}
+
+std::int64_t plane_pixels(const plan::Layer& layer) {
+  return layer.input.extent.spatial[1] * layer.input.extent.spatial[2];
+}
+
+std::int64_t count_blocks(const plan::Layer& layer, std::int64_t samples, std::int64_t run) {
+  const plan::Axes& extent = layer.input.extent;
+  return samples * extent.spatial[0] * ceil_div(extent.channels, run);
+}
+
+double estimate(const plan::Layer& layer, const Target& target, std::int64_t run) {
+  const plan::Spatial& reach = reaches_of(layer).back();
+  const std::int64_t levels = std::ssize(layer.outputs);
+  const std::int64_t words = run * size_of(layer.input.type) / 4;
+  // A maximum of words takes about six instructions, and each pixel's store a cycle of its own.
+  const std::int64_t per_block =
+      plane_pixels(layer) * (2 * (reach[1] + reach[2]) * (6 * words + 3) / 64 + levels + 1);
+  const std::int64_t rounds =
+      ceil_div(count_blocks(layer, layer.input.extent.batch, run), target.multiprocessors);
+  return cost::microseconds(layer, static_cast<double>(600 + rounds * per_block));
+}
+
+class PyramidTactic final : public Tactic {
+ public:
+  PyramidTactic(const plan::Layer& layer, const Target& target, std::int64_t run)
+      : Tactic(kPyramid.name, formatted("run={}", run), estimate(layer, target, run)),
+        run_(run),
+        threads_(std::min<std::int64_t>(round_up(plane_pixels(layer), 32), 512)) {}
+
+  std::string source(const plan::Layer& layer) const override {
+    std::string growths;
+    plan::Spatial before{};
+    for (const plan::Spatial& reach : reaches_of(layer)) {
+      growths += formatted("{{0, {}, {}}}, ", reach[1] - before[1], reach[2] - before[2]);
+      before = reach;
+    }
+    return KernelSource(layer)
+        .integer("kThreads", threads_)
+        .integer("kRun", run_)
+        .function(formatted("constexpr Spatial kGrowths[] = {{{}}};\n", growths))
+        .include(family());
+  }
+
+  Constants pack(const plan::Layer&) const override { return {}; }
+
+  Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
+    return {.blocks = count_blocks(layer, samples, run_), .threads = threads_};
+  }
+
+ private:
+  std::int64_t run_;
+  std::int64_t threads_;
+};
+
+Verdict applies(const plan::Layer& layer, const Target&) {
+  const std::int64_t most = kMostPlaneBytes / (4 * size_of(layer.input.type));
+  if (plane_pixels(layer) > most)
+    return Verdict::no("needs planes of at most {} pixels; got {}", most, plane_pixels(layer));
+  if (std::ranges::max(reaches_of(layer).back()) > kLongestReach)
+    return Verdict::no("needs windows that reach at most {} pixels", kLongestReach);
+  return Verdict::yes();
+}
+
+Tactics tactics(const plan::Layer& layer, const Target& target) {
+  const std::int64_t element = size_of(layer.input.type);
+  Tactics found;
+  for (std::int64_t run = 4; run * element <= 16; run *= 2)
+    if (plane_pixels(layer) * run * element <= kMostPlaneBytes)
+      found.push_back(std::make_shared<PyramidTactic>(layer, target, run));
+  return found;
+}
+
+}  // namespace
+
+const Family kPyramid{"pyramid", applies, tactics};
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,153 @@
+// plan::Ranking. Each element has a key that no other in its row has, so its rank is the number of
+// larger keys. In short rows a thread counts those for one element. A long row has a block, which
+// first narrows it down to the winners by a radix selection.
+// The weights hold the scale and the zero point of the input, as floats.
+#include "device/common/elements.cuh"
+
+constexpr int kLength = extents_of(kInput).along[kAxis];
+constexpr int kRanks = extents_of(kOutputs[0]).along[kAxis];
+
+/// The element's bits, in an order that is that of the numbers, above 32 for its index.
+using Bits = Choose<kInput.type == Type::i64, u64, unsigned>::Result;
+using Key = Choose<kInput.type == Type::i64, unsigned __int128, u64>::Result;
+constexpr int kKeyBits = 8 * sizeof(Bits) + 32;
+
+struct Row {
+  const Arguments& arguments;
+  Element place;  ///< Of any of its elements.
+  float2 decoding;
+
+  INLINE float value(int index) const {
+    const float x = load_float<kInput>(arguments.input, with(place, kAxis, index));
+    return is_quantized(kInput.type) ? (x - decoding.y) * decoding.x : x;
+  }
+
+  INLINE i64 integer(int index) const {
+    return load_integer<kInput>(arguments.input, with(place, kAxis, index));
+  }
+
+  INLINE Bits ascending(int index) const {
+    constexpr Bits kSign = Bits(1) << (8 * sizeof(Bits) - 1);
+    if constexpr (is_long_integer(kInput.type)) return Bits(integer(index)) ^ kSign;
+    const float x = value(index);
+    // The sum makes 0 of -0.
+    const Bits bits = x != x ? 0x7fffffff : __float_as_uint(__fadd_rn(x, 0.0f));
+    return bits & kSign ? ~bits : bits | kSign;
+  }
+
+  INLINE Key key(int index) const {
+    return Key(kDescending ? ascending(index) : ~ascending(index)) << 32 | ~unsigned(index);
+  }
+
+  INLINE void finish(Key key, int rank) const {
+    const int index = ~unsigned(key);
+    const Element at = with(place, kAxis, rank);
+    if constexpr (is_long_integer(kInput.type) && !kGivesIndices)
+      store_integer(arguments, at, integer(index));
+    else
+      finish_element(arguments, at, kGivesIndices ? index : value(index));
+  }
+};
+
+INLINE void rank_element(const Row& row) {
+  const Key mine = row.key(row.place.along[kAxis]);
+  int rank = 0;
+#pragma unroll 8
+  for (int index = 0; index < kLength; ++index) rank += row.key(index) > mine;
+  if (rank < kRanks) row.finish(mine, rank);
+}
+
+constexpr int kDigits = 256, kDigitsPerLane = kDigits / 32;
+
+struct Digit {
+  int value;
+  int larger;  ///< The keys with a larger digit.
+  int equal;
+};
+
+/// The digit of the key in place `wanted`, counted from 1 and from the largest. Every warp finds it
+/// for itself.
+INLINE Digit find_digit(const int* counts, int wanted) {
+  const int lane = threadIdx.x % 32, top = kDigits - 1 - lane * kDigitsPerLane;
+  int own = 0;
+#pragma unroll
+  for (int i = 0; i < kDigitsPerLane; ++i) own += counts[top - i];
+  int through_own = own;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const int earlier = __shfl_up_sync(~0u, through_own, distance);
+    if (lane >= distance) through_own += earlier;
+  }
+
+  Digit digit{top, through_own - own, counts[top]};
+  for (int i = 1; i < kDigitsPerLane && digit.larger + digit.equal < wanted; ++i)
+    digit = {top - i, digit.larger + digit.equal, counts[top - i]};
+  const int owner = __ffs(__ballot_sync(~0u, through_own >= wanted)) - 1;
+  return {__shfl_sync(~0u, digit.value, owner), __shfl_sync(~0u, digit.larger, owner),
+          __shfl_sync(~0u, digit.equal, owner)};
+}
+
+/// A bound such that exactly `wanted` keys lie between it and `ceiling`, both included.
+INLINE Key find_floor(const Row& row, Key ceiling, int wanted) {
+  __shared__ int counts[kDigits];
+  Key floor = 0;
+#pragma unroll 1
+  for (int shift = kKeyBits - 8; shift >= 0; shift -= 8) {
+    __syncthreads();
+    for (int digit = threadIdx.x; digit < kDigits; digit += kThreads) counts[digit] = 0;
+    __syncthreads();
+#pragma unroll 4
+    for (int index = threadIdx.x; index < kLength; index += kThreads) {
+      const Key key = row.key(index);
+      if (key <= ceiling && (key ^ floor) >> shift < kDigits)
+        atomicAdd(&counts[unsigned(key >> shift) % kDigits], 1);
+    }
+    __syncthreads();
+    const Digit digit = find_digit(counts, wanted);
+    floor |= Key(digit.value) << shift;
+    wanted -= digit.larger;
+    if (digit.equal == wanted) break;
+  }
+  return floor;
+}
+
+INLINE void rank_row(const Row& row) {
+  constexpr int kBatch = smaller(kRanks, 1024);
+  // They arrive in any order, which their ranks do not depend on.
+  __shared__ Key winners[kBatch];
+  __shared__ int arrived;
+  Key ceiling = ~Key(0);
+#pragma unroll 1
+  for (int first = 0; first < kRanks; first += kBatch) {
+    const int count = min(kBatch, kRanks - first);
+    // The barriers of find_floor() publish this, and end the last batch's reads of `winners`.
+    if (threadIdx.x == 0) arrived = 0;
+    const Key floor = find_floor(row, ceiling, count);
+#pragma unroll 4
+    for (int index = threadIdx.x; index < kLength; index += kThreads) {
+      const Key key = row.key(index);
+      if (key >= floor && key <= ceiling) winners[atomicAdd(&arrived, 1)] = key;
+    }
+    __syncthreads();
+    for (int mine = threadIdx.x; mine < count; mine += kThreads) {
+      const Key key = winners[mine];
+      int rank = first;
+      for (int other = 0; other < count; ++other) rank += winners[other] > key;
+      row.finish(key, rank);
+    }
+    ceiling = floor - 1;
+  }
+}
+
+extern "C" __global__ __launch_bounds__(kThreads) void ranking(
+    const __grid_constant__ Arguments arguments) {
+  constexpr Element kPlaces = with(extents_of(kInput), kAxis, kBlockPerRow ? 1 : kLength);
+  const u64 index = kBlockPerRow ? blockIdx.x : u64(blockIdx.x) * kThreads + threadIdx.x;
+  const Row row{arguments, element_of<kPlaces, kInput.channel_stride == 1>(index),
+                *reinterpret_cast<const float2*>(arguments.weights)};
+  await_previous_kernel();
+  if constexpr (kBlockPerRow)
+    rank_row(row);
+  else if (row.place.along[0] < arguments.samples)
+    rank_element(row);
+}

@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <set>
+
+#include "core/math.h"
+#include "cuda/device/cost.h"
+#include "cuda/families/families.h"
+#include "cuda/families/stem/cells.h"
+
+namespace qfuse::cuda {
+namespace {
+
+constexpr std::int64_t kMostChannels = 4;
+constexpr std::int64_t kMostCellElements = 64;  // A thread holds whole cells in registers.
+constexpr std::int64_t kMostProducts = 96;      // The kernel unrolls them.
+constexpr std::int64_t kMostPoolTaps = 25;
+
+/// Without a max-pool, a window of one tap.
+plan::Window pool_of(const plan::Convolution& conv) {
+  return conv.max_pool.value_or(
+      plan::Window{.input = conv.window.output, .output = conv.window.output});
+}
+
+/// The sizes that follow from a tile of the layer's output.
+struct StemTile {
+  StemTile(const plan::Layer& layer, const Target& target, const plan::Spatial& output_tile,
+           std::int64_t warpgroups)
+      : output(output_tile), groups(warpgroups) {
+    const auto& conv = std::get<plan::Convolution>(layer.operation);
+    const Cells cells(conv);
+    const plan::Window pool = pool_of(conv);
+    const std::int64_t result_bytes = size_of(layer.outputs.front().type);
+    // Pooling moves 16 bytes at a time, which a thread holds only in tiles of 64 bytes or more.
+    filters = conv.filters() > 32 || (conv.max_pool && result_bytes == 1) ? 64 : 32;
+    for (const int axis : {1, 2})
+      convolved[axis] = (output[axis] - 1) * pool.stride[axis] + pool.kernel[axis];
+    per_sample =
+        pool.output[0] * ceil_div(pool.output[1], output[1]) * ceil_div(pool.output[2], output[2]);
+
+    const std::int64_t pitch = convolved[2] + cells.taps[2] - 1;
+    fragments = ceil_div(convolved[1] * pitch, 64);
+    loaded_cells = (convolved[1] + cells.taps[1] - 1) * pitch;
+    plane_cells = fragments * 64 + (cells.taps[1] - 1) * pitch + cells.taps[2];
+    cells_in_flight =
+        std::clamp<std::int64_t>(48 / cells.elements, 1, ceil_div(loaded_cells, 128 * groups));
+    const std::int64_t results = conv.max_pool ? convolved[1] * pitch * filters * result_bytes : 0;
+    shared_bytes = (cells.products() * 32 + table_bytes_per_filter(layer)) * filters +
+                   cells.planes * plane_cells * 16 + results + 512;
+    blocks_per_sm = kWarpgroupsPerSm / groups;
+    while (blocks_per_sm > 0 && shared_bytes > target.shared_bytes_per_block(blocks_per_sm))
+      --blocks_per_sm;
+    most_blocks = std::max<std::int64_t>(
+        target.multiprocessors * blocks_per_sm / FilterTiles(layer, filters).count(), 1);
+    // Each warp writes one part of the moments.
+    if (conv.gathers_moments)
+      most_blocks = std::min(most_blocks, layer.outputs.back().extent.spatial[1] / (4 * groups));
+  }
+
+  static constexpr std::int64_t kWarpgroupsPerSm = 4;  // What the registers allow.
+
+  plan::Spatial output;
+  plan::Spatial convolved{1, 1, 1};
+  std::int64_t groups, filters, per_sample, fragments, loaded_cells, plane_cells, cells_in_flight;
+  std::int64_t shared_bytes, blocks_per_sm;
+  std::int64_t most_blocks;  ///< For each tile of filters.
+};
+
+double estimate(const plan::Layer& layer, const Target& target, const StemTile& tile) {
+  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  const Cells cells(conv);
+  const std::int64_t tiles =
+      layer.input.extent.batch * tile.per_sample * ceil_div(conv.filters(), tile.filters);
+  const std::int64_t blocks = tile.most_blocks * ceil_div(conv.filters(), tile.filters);
+  const std::int64_t sm_tiles = ceil_div(tiles, std::min(blocks, target.multiprocessors));
+  const std::int64_t side_by_side =
+      std::min(tile.blocks_per_sm, ceil_div(blocks, target.multiprocessors));
+
+  const double products = real(cells.products()) * wgmma_cycles(tile.filters);
+  const double epilogue = real(2 * tile.filters);
+  const double loading = real(tile.loaded_cells * cells.elements) / 16;
+  const double pooling =
+      conv.max_pool
+          ? real(plan::volume(tile.output) * plan::volume(conv.max_pool->kernel) * tile.filters) /
+                100
+          : 0;
+  const double busy = real(tile.fragments) * products + loading + pooling;
+  const double latency =
+      1200 * real(ceil_div(tile.loaded_cells, 128 * tile.groups * tile.cells_in_flight)) +
+      real(ceil_div(tile.fragments, tile.groups)) * (products + 2 * epilogue + 100) +
+      3 * (loading + pooling) / real(tile.groups);
+  return cost::microseconds(layer, std::max(real(sm_tiles) * busy + latency / 2,
+                                            real(ceil_div(sm_tiles, side_by_side)) * latency));
+}
+
+class StemTactic final : public Tactic {
+ public:
+  StemTactic(const plan::Layer& layer, const Target& target, const StemTile& tile)
+      : Tactic(kStem.name,
+               formatted("{}x{} groups={}", tile.output[1], tile.output[2], tile.groups),
+               estimate(layer, target, tile)),
+        tile_(tile) {}
+
+  std::string source(const plan::Layer& layer) const override {
+    const auto& conv = std::get<plan::Convolution>(layer.operation);
+    const Cells cells(conv);
+    return wgmma_source(layer, FilterTiles(layer, tile_.filters))
+        .window("kWindow", conv.window)
+        .real("kInputScale", conv.input_scale)
+        .type("kInputPassesThrough", conv.input_passes_through)
+        .integer("kInputZeroPoint", conv.input_zero_point)
+        .flag("kPooled", conv.max_pool.has_value())
+        .window("kPool", pool_of(conv))
+        .spatial("kCellsBefore", cells.before)
+        .spatial("kCellTaps", cells.taps)
+        .integer("kPlanes", cells.planes)
+        .spatial("kOutputTile", tile_.output)
+        .spatial("kTile", tile_.convolved)
+        .integer("kPlaneCells", tile_.plane_cells)
+        .integer("kCellsInFlight", tile_.cells_in_flight)
+        .integer("kGroups", tile_.groups)
+        .integer("kSharedBytes", tile_.shared_bytes)
+        .integer("kBlocksPerSm", tile_.blocks_per_sm)
+        .include(family());
+  }
+
+  Constants pack(const plan::Layer& layer) const override {
+    const FilterTiles tiles(layer, tile_.filters);
+    const auto& conv = std::get<plan::Convolution>(layer.operation);
+    Constants constants = tiles.pack_epilogue(layer, conv);
+    constants.weights = pack_cell_weights(conv, tiles);
+    return constants;
+  }
+
+  Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
+    return {.blocks = std::min(tile_.most_blocks, samples * tile_.per_sample),
+            .filter_tiles = FilterTiles(layer, tile_.filters).count(),
+            .threads = 128 * tile_.groups,
+            .shared_bytes = tile_.shared_bytes};
+  }
+
+ private:
+  StemTile tile_;
+};
+
+Verdict pool_fuses(const plan::Window& pool) {
+  if (pool.kernel[0] != 1 || pool.stride[0] != 1 || pool.output[0] != pool.input[0])
+    return Verdict::no("pools only within a plane, not in depth");
+  if (plan::volume(pool.kernel) > kMostPoolTaps)
+    return Verdict::no("pools at most {} taps; got {}", kMostPoolTaps, plan::volume(pool.kernel));
+  for (const int axis : {1, 2}) {
+    const std::int64_t last_start =
+        (pool.output[axis] - 1) * pool.stride[axis] - pool.pad_before[axis];
+    if (pool.dilation[axis] != 1 || pool.pad_before[axis] >= pool.kernel[axis] ||
+        last_start >= pool.input[axis])
+      return Verdict::no("needs a pool without dilation, whose every window touches the image");
+  }
+  return Verdict::yes();
+}
+
+Verdict applies(const plan::Layer& layer, const Target& target) {
+  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  if (conv.groups != 1) return Verdict::no("needs one group; got {}", conv.groups);
+  if (conv.channels_per_group() > kMostChannels)
+    return Verdict::no("needs at most {} input channels; got {}", kMostChannels,
+                       conv.channels_per_group());
+  const Cells cells(conv);
+  if (cells.elements > kMostCellElements)
+    return Verdict::no("needs at most {} for channels x kernel depth x strides; got {}",
+                       kMostCellElements, cells.elements);
+  if (cells.products() > kMostProducts) return Verdict::no("needs a smaller window");
+  // Outside this range, divide_by_scale() would overflow or underflow.
+  if (!(conv.input_scale > 1e-20F && conv.input_scale < 1e20F))
+    return Verdict::no("needs an input scale between 1e-20 and 1e20; got {}", conv.input_scale);
+  if (conv.max_pool && conv.gathers_moments)
+    return Verdict::no("gathers no statistics after a max-pool");
+  if (conv.max_pool)
+    if (Verdict verdict = pool_fuses(*conv.max_pool); !verdict) return verdict;
+  // Last, so that another GPU is the remedy only where it would help.
+  return wgmma_applies(layer, target);
+}
+
+Tactics tactics(const plan::Layer& layer, const Target& target) {
+  const plan::Spatial size = layer.outputs.front().extent.spatial;
+  const auto even_parts = [](std::int64_t extent, std::int64_t most) {
+    return ceil_div(extent, ceil_div(extent, most));
+  };
+  std::set<plan::Spatial> shapes;
+  for (const std::int64_t height : {2, 4, 7, 8, 14, 16, 28})
+    for (const std::int64_t width : {14, 28, 60, 124})
+      shapes.insert({1, even_parts(size[1], height), even_parts(size[2], width)});
+  Tactics found;
+  for (const plan::Spatial& shape : shapes)
+    for (const std::int64_t groups : {1, 2, 4})
+      if (const StemTile tile(layer, target, shape, groups);
+          tile.blocks_per_sm > 0 && tile.most_blocks > 0 && groups <= tile.fragments)
+        found.push_back(std::make_shared<StemTactic>(layer, target, tile));
+  return found;
+}
+
+}  // namespace
+
+const Family kStem{"stem", applies, tactics};
+
+}  // namespace qfuse::cuda

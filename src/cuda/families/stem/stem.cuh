@@ -1,0 +1,221 @@
+// A convolution of few input channels, with the input's conversion and a max-pool fused.
+//
+// For each tile, a block turns the input into cells (cells.cuh), multiplies them as one long line
+// of rows of kPitch cells, and either stores the results or keeps them in shared memory to pool
+// them. Several blocks share a multiprocessor, so that these phases overlap.
+#include "device/hopper/moments.cuh"
+#include "device/hopper/wgmma.cuh"
+#include "families/stem/cells.cuh"
+
+constexpr int kThreads = 128 * kGroups;
+constexpr int kPitch = kTile.w + kCellTaps.w - 1, kCells = (kTile.h + kCellTaps.h - 1) * kPitch;
+constexpr int kTileFragments = ceil_div(kTile.h * kPitch, 64);
+
+/// A slice is 16 bytes of the reduction: one plane of one cell tap. A product takes two.
+constexpr int kSlices = kPlanes * volume(kCellTaps), kProducts = ceil_div(kSlices, 2);
+
+constexpr View kOutput = kOutputs[0];
+constexpr int kResultBytes = kTileFilters * size_of(kOutput.type);
+
+struct Shared {
+  char results[kPooled ? kTile.h * kPitch * kResultBytes + 128 : 16];
+  // Not last: compute-sanitizer takes a product to read 2,048 adjacent bytes, though the two halves
+  // of these operands overlap.
+  uint4 planes[kPlanes][kPlaneCells];
+  alignas(128) char weights[2 * kProducts][kTileFilters * 16];
+  TileTables tables;
+  Barrier constants_arrived;
+
+  /// Odd lines of 128 bytes swap their halves, so that pixels two apart use different banks.
+  INLINE char* result(int cell, int channel) {
+    const unsigned byte = cell * kResultBytes + channel * size_of(kOutput.type);
+    return results + (byte ^ (byte >> 1 & 64));
+  }
+};
+static_assert(sizeof(Shared) <= kSharedBytes);
+
+/// A thread meets the same channels in every fragment, so it keeps their table entries.
+struct TablesInRegisters {
+  TableEntries of[kSpans][kRun / 4];
+
+  INLINE explicit TablesInRegisters(const TileTables& tables) {
+#pragma unroll
+    for (int i = 0; i < kTileFilters / 16; ++i)
+      of[i / (kRun / 4)][i % (kRun / 4)] = tables.entries(0, 4 * i);
+  }
+  INLINE TableEntries entries(int span, int first) const { return of[span][first / 4]; }
+};
+
+constexpr int slice_byte(int slice) {
+  const int plane = slice / volume(kCellTaps), tap = slice % volume(kCellTaps);
+  return 16 * (plane * kPlaneCells + tap / kCellTaps.w * kPitch + tap % kCellTaps.w);
+}
+
+INLINE void load_cells(const Arguments& arguments, Shared& shared, Position origin) {
+  const int depth = origin.d * kWindow.stride.d - kWindow.pad_before.d;
+#pragma unroll 1
+  for (unsigned first = threadIdx.x; first < kCells; first += kCellsInFlight * kThreads) {
+    Cell cells[kCellsInFlight];
+#pragma unroll
+    for (int i = 0; i < kCellsInFlight; ++i) {
+      const unsigned cell = min(first + i * kThreads, kCells - 1);
+      cells[i].load(arguments.input,
+                    {origin.sample, depth,
+                     (origin.h + int(cell / kPitch) - kCellsBefore.h) * kWindow.stride.h,
+                     (origin.w + int(cell % kPitch) - kCellsBefore.w) * kWindow.stride.w});
+    }
+#pragma unroll
+    for (int i = 0; i < kCellsInFlight; ++i) {
+      if (first + i * kThreads >= kCells) break;
+      if constexpr (kChecksInput) arguments.check_half(cells[i].largest());
+#pragma unroll
+      for (int plane = 0; plane < kPlanes; ++plane)
+        shared.planes[plane][first + i * kThreads] = cells[i].plane(plane);
+    }
+  }
+  fence_for_async_units();
+}
+
+INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin,
+                     Moments& moments) {
+  const TablesInRegisters tables(shared.tables);
+  const Descriptor weights =
+      Descriptor::unswizzled(shared.weights).with_halves_apart(sizeof(shared.weights[0]));
+#pragma unroll 1
+  for (int fragment = warp_index() / 4; fragment < kTileFragments; fragment += kGroups) {
+    GroupFragments<1> mine;
+    const Descriptor cells = Descriptor::unswizzled(shared.planes) + fragment * 64 * 16;
+    begin_products();
+#pragma unroll
+    for (int product = 0; product < kProducts; ++product) {
+      // An odd slice is paired with itself, against zero weights.
+      const int low = slice_byte(2 * product),
+                high = slice_byte(smaller(2 * product + 1, kSlices - 1));
+      wgmma(mine.sums[0], (cells + low).with_halves_apart(high - low).bits(),
+            (weights + 2 * product * sizeof(shared.weights[0])).bits(), product > 0);
+    }
+    commit_products();
+
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const unsigned cell = fragment * 64 + mine.place_of(row), h = cell / kPitch,
+                     w = cell % kPitch;
+      const Position at{origin.sample, origin.d, origin.h + int(h), origin.w + int(w)};
+      mine.pixels[row] = h < kTile.h && w < kTile.w && is_inside(at, kWindow.output)
+                             ? pixel_at(at, kWindow.output)
+                             : -1;
+    }
+    mine.load_operands(arguments, blockIdx.y);
+    mine.await_sums();
+    if constexpr (kPooled) {
+      mine.finish(arguments, tables, blockIdx.y,
+                  [&](int row, int, int channel, const OutputRuns<kRun>& outputs) {
+                    outputs.check_halves(arguments, channel);
+                    store_words<16, 16>(
+                        shared.result(fragment * 64 + mine.place_of(row), channel % kTileFilters),
+                        outputs.of[0].words);
+                  });
+    } else {
+      mine.finish(arguments, tables, blockIdx.y,
+                  [&](int row, int span, int channel, const OutputRuns<kRun>& outputs) {
+                    outputs.store(arguments, mine.pixels[row], channel);
+                    if constexpr (kMomentCount > 0) moments.add(span, outputs);
+                  });
+    }
+  }
+}
+
+/// The running maximum of the elements packed in a word.
+struct PackedMaximum {
+  // A maximum of 16-bit integers gets the high byte right whatever the low one holds, so the low
+  // bytes are shifted up into a second word.
+  unsigned high, low;
+
+  INLINE explicit PackedMaximum(unsigned word = 0) : high(word), low(word << 8) {}
+
+  static INLINE unsigned larger(unsigned a, unsigned b) {
+    if constexpr (kOutput.type == Type::f32)
+      return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
+    else if constexpr (kOutput.type == Type::f16)
+      asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else if constexpr (kOutput.type == Type::bf16)
+      asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else if constexpr (kOutput.type == Type::i8 || is_float8(kOutput.type))
+      asm("max.s16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else
+      asm("max.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  }
+  INLINE void add(unsigned word) { high = larger(high, word), low = larger(low, word << 8); }
+  INLINE unsigned word() const {
+    return is_quantized(kOutput.type)
+               ? in_integer_order<kOutput.type>(__byte_perm(low, high, 0x7351))
+               : high;
+  }
+};
+
+/// `first` is the tile's first pooled pixel, `origin` its first convolved one.
+INLINE void pool(const Arguments& arguments, Shared& shared, Position first, Position origin) {
+  constexpr int kRuns = kTileFilters / kRun;
+  for (unsigned item = threadIdx.x; item < volume(kOutputTile) * kRuns; item += kThreads) {
+    const Position in_tile = position_of(item / kRuns, kOutputTile);
+    const Position at{first.sample, first.d, first.h + in_tile.h, first.w + in_tile.w};
+    const int channel = item % kRuns * kRun;
+    if (!is_inside(at, kPool.output) || blockIdx.y * kTileFilters + channel >= kFilters) continue;
+    PackedMaximum maxima[4];
+#pragma unroll
+    for (int tap = 0; tap < volume(kPool.kernel); ++tap) {
+      // A tap in the padding is moved onto the border, which the window covers anyway.
+      const Position from = tap_position(kPool, at, tap);
+      const int h = min(max(from.h, 0), kPool.input.h - 1) - origin.h;
+      const int w = min(max(from.w, 0), kPool.input.w - 1) - origin.w;
+      unsigned words[4];
+      load_words<16, 16>(shared.result(h * kPitch + w, channel), words);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const unsigned word = in_integer_order<kOutput.type>(words[i]);
+        if (tap == 0)
+          maxima[i] = PackedMaximum(word);
+        else
+          maxima[i].add(word);
+      }
+    }
+    const Run<kRun> run{{maxima[0].word(), maxima[1].word(), maxima[2].word(), maxima[3].word()}};
+    store_run<kOutput>(arguments.output(0), offset_of<kOutput>(at),
+                       blockIdx.y * kTileFilters + channel, run);
+  }
+}
+
+extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
+    const __grid_constant__ Arguments arguments) {
+  extern __shared__ __align__(128) char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  if (threadIdx.x == 0) {
+    shared.constants_arrived.init(1);
+    fence_for_async_units();
+    shared.constants_arrived.expect(sizeof(shared.weights) + TileTables::kBytes);
+    copy_bytes(shared.weights, arguments.weights + blockIdx.y * sizeof(shared.weights),
+               sizeof(shared.weights), shared.constants_arrived);
+    copy_tables(shared.tables, arguments, blockIdx.y, shared.constants_arrived);
+  }
+  Moments moments(blockIdx.x * kThreads / 32 + warp_index(), gridDim.x * kThreads / 32);
+  await_previous_kernel();
+
+  // Without a pool, kPool is a window of one tap.
+  constexpr Spatial kTiles{kPool.output.d, ceil_div(kPool.output.h, kOutputTile.h),
+                           ceil_div(kPool.output.w, kOutputTile.w)};
+  for (int tile = blockIdx.x; tile < arguments.samples * volume(kTiles); tile += gridDim.x) {
+    Position first = position_of(tile, kTiles);
+    first.h *= kOutputTile.h;
+    first.w *= kOutputTile.w;
+    const Position origin = tap_position(kPool, first, 0);
+    if constexpr (kMomentCount > 0) moments.close_before(first.sample, arguments, blockIdx.y);
+    load_cells(arguments, shared, origin);
+    __syncthreads();
+    shared.constants_arrived.wait(0);
+    convolve(arguments, shared, origin, moments);
+    __syncthreads();
+    if constexpr (kPooled) pool(arguments, shared, first, origin);
+  }
+  if constexpr (kMomentCount > 0) moments.close_before(arguments.samples, arguments, blockIdx.y);
+}

@@ -1,0 +1,255 @@
+#include "cuda/jit/epilogue_code.h"
+
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "core/elements.h"
+#include "core/error.h"
+#include "core/math.h"
+#include "plan/ir/branches.h"
+#include "plan/ir/faults.h"
+
+namespace qfuse::cuda {
+namespace {
+
+/// Gives the expression of each step, in which register N is the variable rN.
+class Translator {
+ public:
+  Translator(EpilogueCode& code, const std::vector<plan::ValueRange>& ranges)
+      : code_(code), ranges_(ranges) {}
+
+  std::string operator()(const plan::Source&) { return "source"; }
+
+  std::string operator()(const plan::Load& step) { return formatted("operand[{}]", step.operand); }
+
+  std::string operator()(const plan::Affine& step) {
+    const std::string scale = constant(step.scale);
+    return formatted("fmaf(r{}, {}, {})", step.x, scale, constant(step.bias));
+  }
+
+  std::string operator()(const plan::ScaledSum& step) {
+    return formatted("fmaf(r{}, {}, r{})", step.x, constant({step.scale}), step.y);
+  }
+
+  std::string operator()(const plan::Divide& step) {
+    return formatted("__fdiv_rn(r{}, {})", step.x, constant(step.divisor));
+  }
+
+  std::string operator()(const plan::Activate& step) {
+    // The GPU merges these two into its neighbours' instructions, but they turn a NaN into 0.
+    const bool is_relu = step.function == plan::Activation::relu;
+    if (ranges_[step.x].is_finite)
+      return is_relu ? formatted("fmaxf(r{}, 0.0f)", step.x)
+                     : formatted("__saturatef(r{})", step.x);
+    const std::string raised = formatted("at_least(r{}, 0.0f)", step.x);
+    return is_relu ? raised : formatted("at_most({}, 1.0f)", raised);
+  }
+
+  std::string operator()(const plan::Multiply& step) {
+    return formatted("r{} * r{}", step.x, step.y);
+  }
+
+  std::string operator()(const plan::Quotient& step) {
+    return formatted("__fdiv_rn(r{}, r{})", step.x, step.y);
+  }
+
+  std::string operator()(const plan::Clamp& step) {
+    const bool is_finite = ranges_[step.x].is_finite;
+    std::string value = formatted("r{}", step.x);
+    if (step.lowest != -HUGE_VALF)
+      value =
+          formatted("{}({}, {})", is_finite ? "fmaxf" : "at_least", value, constant({step.lowest}));
+    if (step.highest != HUGE_VALF)
+      value =
+          formatted("{}({}, {})", is_finite ? "fminf" : "at_most", value, constant({step.highest}));
+    return value;
+  }
+
+  std::string operator()(const plan::Leak& step) {
+    return formatted("r{0} < 0 ? r{0} * {1} : r{0}", step.x, constant(step.slope));
+  }
+
+  std::string operator()(const plan::Curve& step) {
+    using Function = plan::Curve::Function;
+    const auto call = [&](std::string_view name, float factor) {
+      return formatted("curve_{}(r{}, {})", name, step.x, constant({factor}));
+    };
+    switch (step.function) {
+      case Function::logistic: return call("logistic", 1 / step.gain);
+      case Function::swish: return call("swish", 1 / step.gain);
+      case Function::tanh: return call("tanh", step.gain);
+      case Function::erf: return call("erf", step.gain);
+      case Function::gelu: return call("gelu", step.gain);
+      case Function::gelu_tanh: return call("gelu_tanh", 1 / step.gain);
+      case Function::softplus: return call("softplus", step.gain);
+      case Function::mish: return call("mish", 1 / step.gain);
+    }
+    bug("unknown curve");
+  }
+
+  std::string operator()(const plan::Power& step) {
+    return formatted("powf(r{}, {})", step.x, constant({step.exponent}));
+  }
+
+  std::string operator()(const plan::Constant& step) { return constant(step.value); }
+
+  std::string operator()(const plan::Unary& step) {
+    using Function = plan::Unary::Function;
+    const auto call = [&](std::string_view name) { return formatted("{}(r{})", name, step.x); };
+    switch (step.function) {
+      case Function::magnitude: return call("fabsf");
+      case Function::square_root: return call("__fsqrt_rn");
+      case Function::sign: return call("sign_of");
+      case Function::floor: return call("floorf");
+      case Function::ceil: return call("ceilf");
+      case Function::nearest: return call("rintf");
+      case Function::truncate: return call("truncf");
+      case Function::exp: return call("expf");
+      case Function::log: return call("logf");
+      case Function::sin: return call("sinf");
+      case Function::cos: return call("cosf");
+    }
+    bug("unknown function of one register");
+  }
+
+  std::string operator()(const plan::Binary& step) {
+    using Function = plan::Binary::Function;
+    const auto call = [&](std::string_view name) {
+      return formatted("{}(r{}, r{})", name, step.x, step.y);
+    };
+    switch (step.function) {
+      case Function::minimum: return call("minimum_or_nan");
+      case Function::maximum: return call("maximum_or_nan");
+      case Function::remainder: return call("fmodf");
+      case Function::power: return call("powf");
+      case Function::equal: return formatted("r{} == r{}", step.x, step.y);
+      case Function::less: return formatted("r{} < r{}", step.x, step.y);
+      case Function::less_or_equal: return formatted("r{} <= r{}", step.x, step.y);
+    }
+    bug("unknown function of two registers");
+  }
+
+  std::string operator()(const plan::Select& step) {
+    return formatted("r{} != 0 ? r{} : r{}", step.condition, step.x, step.y);
+  }
+
+  std::string operator()(const plan::Round& step) {
+    if (is_half(step.type))
+      return formatted("round_to_half<{}>(r{})", kernel_type(step.type), step.x);
+    if (is_float8(step.type))
+      return formatted("round_to_float8<{}>(r{})", kernel_type(step.type), step.x);
+    return formatted("saturate_code<{}>({})", kernel_type(step.type), shifted(step));
+  }
+
+  /// A store rounds and saturates by itself, so a final Round to its type leaves that to it.
+  /// But a store of E5M2 keeps infinities.
+  std::string result(const plan::Epilogue& epilogue, plan::Register stored, DType type) {
+    const auto* round = std::get_if<plan::Round>(&epilogue.steps[stored]);
+    if (round == nullptr || round->type != type || type == DType::f8e5m2)
+      return formatted("r{}", stored);
+    return round->zero_point == 0 ? formatted("r{}", round->x) : shifted(*round);
+  }
+
+ private:
+  std::string shifted(const plan::Round& step) {
+    return formatted("round_and_shift(r{}, {})", step.x,
+                     constant({static_cast<float>(step.zero_point)}));
+  }
+
+  std::string constant(const std::vector<float>& values) {
+    if (values.size() > 1) {
+      code_.tables.push_back(values);
+      return formatted("table[{}]", code_.tables.size() - 1);
+    }
+    code_.scalars.push_back(values.at(0));
+    return formatted("scalar[{}]", code_.scalars.size() - 1);
+  }
+
+  EpilogueCode& code_;
+  const std::vector<plan::ValueRange>& ranges_;
+};
+
+/// Only the type and View::is_narrowed of `outputs` count. With `makes_infinities`, one of those
+/// may lie beside an overflow, even where the channels are only padding, and must not hide it.
+EpilogueCode translate(std::string_view name, const plan::Epilogue& epilogue,
+                       const std::vector<plan::ValueRange>& ranges,
+                       std::span<const plan::View> outputs, bool makes_infinities) {
+  EpilogueCode code;
+  Translator translator(code, ranges);
+  code.function = formatted(
+      "INLINE float {}(float source, const float* table, const float* scalar,\n"
+      "    const float* operand, float* result) {{\n",
+      name);
+  for (std::size_t i = 0; i < epilogue.steps.size(); ++i)
+    code.function +=
+        formatted("  const float r{} = {};\n", i, std::visit(translator, epilogue.steps[i]));
+  std::string largest = "0";
+  std::set<plan::Register> checked;
+  for (std::size_t i = 0; i < epilogue.results.size(); ++i) {
+    const plan::Register stored = epilogue.results[i];
+    code.function +=
+        formatted("  result[{}] = {};\n", i, translator.result(epilogue, stored, outputs[i].type));
+    if (!plan::checks_overflow(outputs[i]) || ranges[stored].magnitude < kHalfOverflow ||
+        !checked.insert(stored).second)
+      continue;
+    const std::string own =
+        formatted("{}(result[{}])", makes_infinities ? "finite_magnitude" : "fabsf", i);
+    largest =
+        std::exchange(code.checks_halves, true) ? formatted("fmaxf({}, {})", largest, own) : own;
+  }
+  code.function += formatted("  return {};\n}}\n", largest);
+  return code;
+}
+
+}  // namespace
+
+EpilogueCode translate_epilogue(const plan::Layer& layer) {
+  std::vector<plan::View> outputs = layer.outputs;
+  if (plan::gathers_sums(layer)) outputs.back().type = plan::summed_type(layer);
+  const bool convolves = std::holds_alternative<plan::Convolution>(layer.operation) ||
+                         std::holds_alternative<plan::Separable>(layer.operation);
+  return translate("run_epilogue", layer.epilogue,
+                   plan::ranges_of(layer.epilogue, plan::source_range(layer), layer.operands),
+                   outputs, !convolves);
+}
+
+EpilogueCode translate_inner_epilogue(const plan::Epilogue& epilogue, DType type,
+                                      plan::ValueRange source, bool is_narrowed) {
+  const plan::View output{.type = type, .is_narrowed = is_narrowed};
+  return translate("run", epilogue, plan::ranges_of(epilogue, source, {}), {&output, 1}, false);
+}
+
+std::vector<float> padded_tables(const plan::Layer& layer, std::int64_t run) {
+  std::vector<float> all;
+  for (const std::vector<float>& table : translate_epilogue(layer).tables) {
+    all.insert(all.end(), table.begin(), table.end());
+    all.resize(round_up(std::ssize(all), run));
+  }
+  return all;
+}
+
+std::int64_t count_tables(const plan::Epilogue& epilogue) {
+  EpilogueCode code;
+  const std::vector<plan::ValueRange> unknown(epilogue.steps.size());
+  Translator translator(code, unknown);
+  for (const plan::Step& step : epilogue.steps) std::visit(translator, step);
+  return std::ssize(code.tables);
+}
+
+std::string_view kernel_type(DType type) {
+  switch (type) {
+    case DType::f32: return "Type::f32";
+    case DType::f16: return "Type::f16";
+    case DType::bf16: return "Type::bf16";
+    case DType::f8e4m3: return "Type::e4m3";
+    case DType::f8e5m2: return "Type::e5m2";
+    case DType::i8: return "Type::i8";
+    case DType::u8: return "Type::u8";
+    case DType::i32: return "Type::i32";
+    case DType::i64: return "Type::i64";
+    default: bug(formatted("no kernel takes {}", to_string(type)));
+  }
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,136 @@
+#include "cuda/jit/nvrtc.h"
+
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "core/shared_library.h"
+#include "cuda/jit/embedded.h"
+
+namespace qfuse::cuda {
+namespace {
+
+struct Nvrtc {
+  void* library;
+
+  QFUSE_SYMBOL(nvrtcGetErrorString);
+  QFUSE_SYMBOL(nvrtcCreateProgram);
+  QFUSE_SYMBOL(nvrtcDestroyProgram);
+  QFUSE_SYMBOL(nvrtcCompileProgram);
+  QFUSE_SYMBOL(nvrtcGetProgramLogSize);
+  QFUSE_SYMBOL(nvrtcGetProgramLog);
+  QFUSE_SYMBOL(nvrtcGetCUBINSize);
+  QFUSE_SYMBOL(nvrtcGetCUBIN);
+  QFUSE_SYMBOL(nvrtcGetPTXSize);
+  QFUSE_SYMBOL(nvrtcGetPTX);
+  QFUSE_SYMBOL(nvrtcGetNumSupportedArchs);
+  QFUSE_SYMBOL(nvrtcGetSupportedArchs);
+
+  /// Null before NVRTC 12.8.
+  using SetFlowCallback = nvrtcResult (*)(nvrtcProgram, int (*)(void*, void*), void*);
+  SetFlowCallback set_flow_callback =
+      reinterpret_cast<SetFlowCallback>(dlsym(library, "nvrtcSetFlowCallback"));
+};
+
+void* open_library() {
+  if (void* system = dlopen("libnvrtc.so.13", RTLD_NOW)) return system;
+  if (void* built_with = dlopen(QFUSE_NVRTC_DIR "/libnvrtc.so.13", RTLD_NOW)) {
+    // NVRTC asks for its second half by name alone, which finds it once it is loaded.
+    int major = 0;
+    int minor = 0;
+    find_symbol<decltype(&nvrtcVersion)>(built_with, "nvrtcVersion")(&major, &minor);
+    dlopen(formatted("{}/libnvrtc-builtins.so.{}.{}", QFUSE_NVRTC_DIR, major, minor).c_str(),
+           RTLD_NOW);
+    return built_with;
+  }
+  if (void* older = dlopen("libnvrtc.so.12", RTLD_NOW)) return older;
+  fail(
+      "compiling GPU kernels needs NVRTC, but found neither libnvrtc.so.13 nor libnvrtc.so.12\n"
+      "  help: install the CUDA toolkit, add NVRTC's folder to LD_LIBRARY_PATH, or use --device "
+      "cpu");
+}
+
+/// NVRTC 13 compiles for nothing before sm_75.
+void* open_older_library(const Target& target) {
+  if (void* older = dlopen("libnvrtc.so.12", RTLD_NOW)) return older;
+  fail(
+      "compiling for {} needs NVRTC 12, but found no libnvrtc.so.12\n"
+      "  help: install CUDA 12 or the Python package nvidia-cuda-nvrtc-cu12, and add NVRTC's "
+      "folder to LD_LIBRARY_PATH",
+      target.architecture());
+}
+
+const Nvrtc& nvrtc_for(const Target& target) {
+  if (target.hardware_sm < 75) {
+    static const Nvrtc older{open_older_library(target)};
+    return older;
+  }
+  static const Nvrtc api{open_library()};
+  return api;
+}
+
+/// The newest that NVRTC knows and the GPU can run.
+int nearest_architecture(const Nvrtc& api, const Target& target) {
+  int count = 0;
+  api.nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> known(count);
+  api.nvrtcGetSupportedArchs(known.data());
+  std::erase_if(known, [&](int sm) { return sm > target.hardware_sm; });
+  if (known.empty()) fail("this NVRTC compiles for no GPU as old as {}", target.architecture());
+  return std::ranges::max(known);
+}
+
+int is_cancelled(void* flag, void* /*reserved*/) {
+  return *static_cast<const std::atomic<bool>*>(flag) ? 1 : 0;
+}
+
+}  // namespace
+
+std::string compile_cubin(const std::string& source, const Target& target,
+                          const std::atomic<bool>* cancelled) {
+  const Nvrtc& api = nvrtc_for(target);
+  const auto check = [&](nvrtcResult result) {
+    if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", api.nvrtcGetErrorString(result));
+  };
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const EmbeddedFile& file : embedded_files()) {
+    names.push_back(file.name);
+    texts.push_back(file.text);
+  }
+  nvrtcProgram program = nullptr;
+  check(api.nvrtcCreateProgram(&program, source.c_str(), "layer.cu", static_cast<int>(names.size()),
+                               texts.data(), names.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &program, api.nvrtcDestroyProgram);
+
+  if (cancelled != nullptr && api.set_flow_callback != nullptr)
+    check(api.set_flow_callback(program, is_cancelled, const_cast<std::atomic<bool>*>(cancelled)));
+
+  const int nearest = nearest_architecture(api, target);
+  const bool is_known = nearest == target.hardware_sm;
+  const std::string architecture =
+      is_known ? "-arch=" + target.architecture() : formatted("-arch=compute_{}", nearest);
+  // Kernels choose their instructions by this, so that a restricted GPU runs the older code.
+  const std::string features = formatted("-DQFUSE_SM={}", target.sm);
+  // Contraction is off because the CPU and the GPU must round an epilogue alike.
+  const std::array options{architecture.c_str(), features.c_str(), "-std=c++20", "-default-device",
+                           "-fmad=false",        "-device-int128", "-w"};
+  std::size_t size = 0;
+  if (api.nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
+    check(api.nvrtcGetProgramLogSize(program, &size));
+    std::string log(size, '\0');
+    check(api.nvrtcGetProgramLog(program, log.data()));
+    throw CompileError(
+        formatted("a kernel did not compile for {}:\n{}", target.architecture(), log.c_str()));
+  }
+  check((is_known ? api.nvrtcGetCUBINSize : api.nvrtcGetPTXSize)(program, &size));
+  std::string cubin(size, '\0');
+  check((is_known ? api.nvrtcGetCUBIN : api.nvrtcGetPTX)(program, cubin.data()));
+  return cubin;
+}
+
+}  // namespace qfuse::cuda

@@ -1,7 +1,0 @@
-// Dense and grouped convolutions on the CUDA cores, with dp4a or FMA.
-#include "tiled/tiled.cuh"
-
-extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void cuda_cores(
-    const __grid_constant__ Arguments arguments) {
-  convolve_tile(arguments);
-}

@@ -1,7 +1,0 @@
-// Dense and grouped convolutions on the tensor cores of sm_75 and later, with mma.sync.
-#include "tiled/tiled.cuh"
-
-extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void mma(
-    const __grid_constant__ Arguments arguments) {
-  convolve_tile(arguments);
-}

@@ -1,6 +1,0 @@
-#include "window/tiling.cuh"
-
-extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void window(
-    const __grid_constant__ Arguments arguments) {
-  run_pipeline<LayerTiling>(arguments);
-}

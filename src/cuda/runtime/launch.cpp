@@ -1,0 +1,118 @@
+#include "cuda/runtime/launch.h"
+
+#include <algorithm>
+#include <array>
+
+namespace qfuse::cuda {
+namespace {
+
+/// The fields that the driver's two descriptions of a launch have in common.
+template <class Description>
+Description describe(const Grid& grid) {
+  Description description{};
+  description.gridDimX = grid.blocks;
+  description.gridDimY = grid.filter_tiles;
+  description.blockDimX = grid.threads;
+  description.gridDimZ = description.blockDimY = description.blockDimZ = 1;
+  description.sharedMemBytes = grid.shared_bytes;
+  return description;
+}
+
+void launch_one(const KernelCall& call, Overlap overlap, CUstream stream) {
+  auto config = describe<CUlaunchConfig>(call.grid);
+  std::array<CUlaunchAttribute, 2> attributes{};
+  config.hStream = stream;
+  config.attrs = attributes.data();
+  if (overlap == Overlap::with_previous) {
+    CUlaunchAttribute& attribute = attributes.at(config.numAttrs++);
+    attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attribute.value.programmaticStreamSerializationAllowed = 1;
+  }
+  if (call.grid.cluster > 1) {
+    CUlaunchAttribute& attribute = attributes.at(config.numAttrs++);
+    attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attribute.value.clusterDim = {static_cast<unsigned>(call.grid.cluster), 1, 1};
+  }
+  void* arguments = const_cast<std::byte*>(call.arguments.data());
+  check_launch(driver().cuLaunchKernelEx(&config, call.function, &arguments, nullptr),
+               "launching a kernel");
+}
+
+/// What precedes the first call is not ours, and may be writing what we take for constant.
+Overlap overlap_of(std::size_t index, Overlap overlap) {
+  return index == 0 ? Overlap::none : overlap;
+}
+
+/// `arguments` must outlive the result.
+CUDA_KERNEL_NODE_PARAMS describe_node(const KernelCall& call, void*& arguments) {
+  auto parameters = describe<CUDA_KERNEL_NODE_PARAMS>(call.grid);
+  arguments = const_cast<std::byte*>(call.arguments.data());
+  parameters.func = call.function;
+  parameters.kernelParams = &arguments;
+  return parameters;
+}
+
+CUgraphNode add_node(CUgraph graph, const KernelCall& call) {
+  void* arguments = nullptr;
+  const CUDA_KERNEL_NODE_PARAMS parameters = describe_node(call, arguments);
+  CUgraphNode node = nullptr;
+  check_launch(driver().cuGraphAddKernelNode(&node, graph, nullptr, 0, &parameters),
+               "building a graph");
+  if (call.grid.cluster > 1) {
+    CUkernelNodeAttrValue value{};
+    value.clusterDim = {static_cast<unsigned>(call.grid.cluster), 1, 1};
+    check_launch(
+        driver().cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &value),
+        "building a graph");
+  }
+  return node;
+}
+
+}  // namespace
+
+void launch_all(std::span<const KernelCall> calls, Overlap overlap, CUstream stream) {
+  for (std::size_t i = 0; i < calls.size(); ++i)
+    launch_one(calls[i], overlap_of(i, overlap), stream);
+}
+
+// Not by capturing a stream, which would make the application's cudaDeviceSynchronize() fail.
+Graph::Graph(const Device& device, std::span<const KernelCall> calls, Overlap overlap) {
+  const Driver& api = driver();
+  CUgraph graph = nullptr;
+  check(api.cuGraphCreate(&graph, 0), "building a graph");
+  graph_ = device.own(graph, api.cuGraphDestroy);
+  CUgraphEdgeData edge{};
+  if (overlap == Overlap::with_previous) {
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  }
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    nodes_.push_back(add_node(graph, calls[i]));
+    if (i > 0)
+      check(api.cuGraphAddDependencies(graph, &nodes_[i - 1], &nodes_[i], &edge, 1),
+            "building a graph");
+  }
+  CUgraphExec executable = nullptr;
+  check_launch(api.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");
+  executable_ = device.own(executable, api.cuGraphExecDestroy);
+}
+
+void Graph::update(std::size_t index, const KernelCall& call) {
+  void* arguments = nullptr;
+  const CUDA_KERNEL_NODE_PARAMS parameters = describe_node(call, arguments);
+  check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_.at(index), &parameters),
+        "rebinding a graph");
+}
+
+void Graph::launch(CUstream stream) const {
+  check_launch(driver().cuGraphLaunch(executable_.get(), stream), "launching a graph");
+}
+
+double Graph::median_us(const Device& device, int replays) const {
+  std::vector<double> times = device.time([&](CUstream stream) { launch(stream); }, replays + 1);
+  times.erase(times.begin());  // It uploads the graph, and waits for the host.
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,96 @@
+#include "cuda/tune/stopwatch.h"
+
+#include <algorithm>
+#include <map>
+#include <random>
+#include <vector>
+
+#include "core/math.h"
+#include "plan/ir/walk.h"
+
+namespace qfuse::cuda {
+namespace {
+
+constexpr std::int64_t kBeyondL2Bytes = 200 << 20;
+
+/// Where a layer's buffers lie in one set of scratch tensors.
+struct Placement {
+  std::map<plan::BufferId, std::int64_t> offsets;
+  std::int64_t bytes = 0;
+
+  explicit Placement(const std::vector<plan::View>& views) {
+    std::map<plan::BufferId, std::int64_t> sizes;
+    for (const plan::View& view : views)
+      sizes[view.buffer] = std::max(sizes[view.buffer], plan::bytes_reached(view));
+    for (const auto& [buffer, size] : sizes) {
+      offsets[buffer] = bytes;
+      bytes += round_up(size, 1024);
+    }
+  }
+};
+
+/// Repeated launches find their instructions cached. In a network they come from memory, and the
+/// overlap with the layer before hides only the first of them.
+double cold_code_us(std::int64_t cubin_bytes) {
+  constexpr std::int64_t kHiddenBytes = 64 << 10;
+  constexpr double kBytesPerUs = 6000;
+  return static_cast<double>(std::max<std::int64_t>(cubin_bytes - kHiddenBytes, 0)) / kBytesPerUs;
+}
+
+std::vector<std::uint16_t> random_block() {
+  std::mt19937 random;
+  std::vector<std::uint16_t> block(1 << 17);
+  for (std::uint16_t& half : block) half = (random() & 0x8fffU) | 0x3000U;
+  return block;
+}
+
+}  // namespace
+
+plan::Memory allocate_random(const Device& device, std::int64_t bytes) {
+  static const std::vector<std::uint16_t> block = random_block();
+  plan::Memory memory = device.allocate(bytes);
+  device.fill(memory.get(), bytes, std::as_bytes(std::span(block)));
+  return memory;
+}
+
+std::byte* Stopwatch::reserve(Scratch& scratch, std::int64_t bytes) const {
+  if (bytes > scratch.bytes) {
+    scratch = {};
+    scratch = {allocate_random(device_, bytes), bytes};
+  }
+  return static_cast<std::byte*>(scratch.memory.get());
+}
+
+double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int replays) {
+  const Device::Scope scope = device_.use();
+  std::vector<plan::View> read = layer.operands;
+  read.push_back(layer.input);
+  const Placement inputs(read);
+  // A layer may read one part of a Concat and write another.
+  std::vector<plan::View> written = layer.outputs;
+  for (const plan::View& view : read)
+    if (std::ranges::count(layer.outputs, view.buffer, &plan::View::buffer) > 0)
+      written.push_back(view);
+  const Placement outputs(written);
+
+  const bool isolated = setting_ == Setting::isolated;
+  const std::int64_t launches = std::clamp<std::int64_t>(
+      kBeyondL2Bytes / (inputs.bytes + outputs.bytes) + 1, isolated ? 2 : 4, isolated ? 64 : 16);
+  const std::int64_t sets = isolated ? launches : 1;
+  const std::byte* input_sets = reserve(inputs_, sets * inputs.bytes);
+  const std::byte* output_sets = reserve(outputs_, sets * outputs.bytes);
+
+  std::vector<KernelCall> calls;
+  for (std::int64_t i = 0; i < launches; ++i)
+    calls.push_back(loaded.call(layer.input.extent.batch, [&](plan::BufferId buffer) {
+      return outputs.offsets.contains(buffer)
+                 ? output_sets + i % sets * outputs.bytes + outputs.offsets.at(buffer)
+                 : input_sets + i % sets * inputs.bytes + inputs.offsets.at(buffer);
+    }));
+  const bool overlaps = !isolated && device_.target().overlaps_launches();
+  const Graph graph(device_, calls, overlaps ? Overlap::with_previous : Overlap::none);
+  const double each_us = graph.median_us(device_, replays) / static_cast<double>(launches);
+  return isolated ? each_us : each_us + cold_code_us(loaded.cubin_bytes());
+}
+
+}  // namespace qfuse::cuda

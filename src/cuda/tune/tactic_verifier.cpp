@@ -1,0 +1,179 @@
+#include "cuda/tune/tactic_verifier.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <random>
+#include <set>
+
+#include "core/elements.h"
+#include "core/math.h"
+#include "cuda/families/families.h"
+#include "cuda/tune/agreement.h"
+#include "plan/ir/branches.h"
+#include "plan/ir/transfer.h"
+#include "plan/ir/unfuse.h"
+#include "plan/ir/walk.h"
+
+namespace qfuse::cuda {
+namespace {
+
+// A larger layer runs on fewer samples, and only some of its pixels are compared.
+constexpr std::int64_t kMostRunElements = 1 << 22;
+constexpr std::int64_t kMostComparedElements = 1 << 18;
+
+/// Numbers of the size that a layer usually meets. A prime count never repeats in step with a row.
+Tensor random_pattern(DType type) {
+  std::mt19937 random;
+  const float reach = is_float8(type) ? 32 : 2;
+  std::uniform_real_distribution<float> number(-reach, reach);
+  std::uniform_int_distribution<int> code(code_range(type).lowest, code_range(type).highest);
+  std::vector<float> values(16381);
+  for (float& value : values)
+    value = is_integer_code(type) ? static_cast<float>(code(random)) : number(random);
+  return from_floats(type, {std::ssize(values)}, values);
+}
+
+std::int64_t elements_of_a_sample(const plan::View& view) {
+  return view.extent.channels * plan::volume(view.extent.spatial);
+}
+
+/// The buffers under some layers' views, for a few samples. Outputs start out random too, so an
+/// element that is never written differs.
+class RandomBuffers {
+ public:
+  RandomBuffers(const Device& device, const std::vector<plan::Layer>& layers, std::int64_t samples)
+      : device_(device), samples_(samples) {
+    for (const plan::Layer& layer : layers)
+      plan::for_each_view(layer, [&](plan::View view) {
+        view.extent.batch = samples;
+        Buffer& buffer = buffers_[view.buffer];
+        buffer.type = view.type;
+        buffer.bytes = std::max(buffer.bytes, round_up(plan::bytes_reached(view), 1024));
+      });
+    for (auto& [id, buffer] : buffers_) buffer.memory = device.allocate(buffer.bytes);
+  }
+
+  void reset() const {
+    for (const auto& [id, buffer] : buffers_)
+      device_.fill(buffer.memory.get(), buffer.bytes, random_pattern(buffer.type).bytes());
+  }
+
+  void run(const LoadedLayer& kernel, Direction direction = Direction::forwards) const {
+    const Device::Scope scope = device_.use();
+    const KernelCall call = kernel.call(
+        samples_, [&](plan::BufferId id) { return buffers_.at(id).memory.get(); }, direction);
+    launch_all({&call, 1}, Overlap::none, device_.stream());
+    check(driver().cuStreamSynchronize(device_.stream()), "running a kernel");
+  }
+
+  /// All channels of pixels that are spread evenly over the view.
+  std::vector<double> read(const plan::View& view) const {
+    const std::vector<std::byte> bytes = download(view.buffer);
+    const plan::Spatial& size = view.extent.spatial;
+    const std::int64_t plane = size[1] * size[2];
+    const std::int64_t step = samples_ * elements_of_a_sample(view) / kMostComparedElements | 1;
+    std::vector<double> values;
+    for (std::int64_t pixel = 0; pixel < samples_ * size[0] * plane; pixel += step) {
+      const plan::Spatial at{pixel / plane % size[0], pixel % plane / size[2], pixel % size[2]};
+      for (std::int64_t channel = 0; channel < view.extent.channels; ++channel)
+        values.push_back(read_element(bytes.data(), view.type,
+                                      view.index(pixel / (size[0] * plane), channel, at)));
+    }
+    return values;
+  }
+
+  /// Each sample's and channel's sum over all pixels.
+  std::vector<double> totals(plan::View view) const {
+    view.extent.batch = samples_;
+    const std::vector<float> elements = to_floats(plan::gather(view, download(view.buffer)));
+    const std::int64_t pixels = plan::volume(view.extent.spatial);
+    std::vector<double> sums(elements.size() / pixels);
+    for (std::size_t i = 0; i < elements.size(); ++i) sums[i / pixels] += elements[i];
+    return sums;
+  }
+
+ private:
+  std::vector<std::byte> download(plan::BufferId id) const {
+    std::vector<std::byte> bytes(buffers_.at(id).bytes);
+    device_.download(bytes, buffers_.at(id).memory.get());
+    return bytes;
+  }
+
+  struct Buffer {
+    DType type = DType::f32;
+    std::int64_t bytes = 0;
+    plan::Memory memory;
+  };
+
+  const Device& device_;
+  std::int64_t samples_;
+  std::map<plan::BufferId, Buffer> buffers_;
+};
+
+}  // namespace
+
+TacticVerifier::TacticVerifier(const plan::Layer& layer, const Target& target) : layer_(layer) {
+  plan::BufferId last_buffer = 0;
+  plan::for_each_view(
+      layer, [&](const plan::View& view) { last_buffer = std::max(last_buffer, view.buffer); });
+  const auto add_tensor = [&](DType type, const plan::Axes& extent) {
+    return plan::View::channels_last(++last_buffer, type, extent, round_up(extent.channels, 16));
+  };
+  plain_layers_ =
+      plain_tactic(layer, target) ? std::vector{layer} : plan::unfuse(layer, add_tensor);
+  for (const plan::Layer& plain : plain_layers_)
+    plain_tactics_.push_back(plain_tactic(plain, target));
+  if (std::ranges::count(plain_tactics_, nullptr) > 0) plain_tactics_.clear();
+}
+
+std::vector<std::string> TacticVerifier::sources() const {
+  std::vector<std::string> texts;
+  for (const auto& tactic : plain_tactics_)
+    texts.push_back(tactic->source(plain_layers_[texts.size()]));
+  return texts;
+}
+
+std::optional<std::string> TacticVerifier::find_fault(const Toolchain& toolchain,
+                                                      const Device& device,
+                                                      const LoadedLayer& kernel) const {
+  if (plain_tactics_.empty()) return std::nullopt;
+  std::vector<plan::Layer> all = plain_layers_;
+  all.push_back(layer_);
+  const bool sums = plan::gathers_sums(layer_);
+  const plan::View& summed = plain_layers_.back().outputs.back();
+  const std::int64_t fitting =
+      kMostRunElements / elements_of_a_sample(sums ? summed : layer_.outputs.front());
+  const RandomBuffers buffers(device, all,
+                              std::clamp<std::int64_t>(fitting, 1, layer_.input.extent.batch));
+
+  const std::vector<std::string> cubins =
+      compile_all(sources(), toolchain.target, *toolchain.cache, nullptr);
+  buffers.reset();
+  for (std::size_t i = 0; i < cubins.size(); ++i)
+    buffers.run(LoadedLayer(device, plain_layers_[i], plain_tactics_[i], cubins[i]));
+  // Gathered sums and moments come last. Moments have no plain form.
+  const std::size_t gathered = plan::gathers_moments(layer_) ? 2 : sums ? 1 : 0;
+  const auto outputs = std::span(layer_.outputs).first(layer_.outputs.size() - gathered);
+  std::vector<std::vector<double>> expected;
+  for (const plan::View& output : outputs) expected.push_back(buffers.read(output));
+  if (sums) expected.push_back(buffers.totals(summed));
+
+  const Leeway leeway = leeway_of(plain_layers_);
+  for (const Direction direction :
+       std::set{Direction::forwards, kernel.direction_after(Direction::forwards)}) {
+    buffers.reset();
+    buffers.run(kernel, direction);
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      if (auto fault =
+              find_difference(buffers.read(outputs[i]), expected[i], outputs[i].type, leeway))
+        return fault;
+    if (sums)
+      if (auto fault = find_difference(buffers.totals(layer_.outputs.back()), expected.back(),
+                                       DType::f32, leeway))
+        return fault;
+  }
+  return std::nullopt;
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,160 @@
+#include "cuda/tune/tuner.h"
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <sstream>
+#include <utility>
+
+#include "cuda/jit/source.h"
+
+namespace qfuse::cuda {
+namespace {
+
+constexpr int kPlacesPerFamily = 3;
+
+/// Compiling costs the same for every layer, while a short one has less to gain.
+std::size_t places_for(double estimate_us) {
+  return static_cast<std::size_t>(std::clamp(2 * estimate_us, 10.0, 24.0));
+}
+
+/// A record has a line for each tactic that was timed, the chosen one first.
+std::string record_line(const Tactic& tactic, double microseconds) {
+  return formatted("{}\t{:.2f}\t{:.2f} estimated\n", tactic.name(), microseconds,
+                   tactic.estimate_us());
+}
+
+/// A line whose tactic no longer exists has a null one.
+std::vector<TimedTactic> read_record(const std::string& record, const Tactics& tactics) {
+  std::map<std::string, std::shared_ptr<const Tactic>> by_name;
+  for (const auto& tactic : tactics) by_name[tactic->name()] = tactic;
+  std::vector<TimedTactic> timings;
+  std::istringstream lines(record);
+  for (std::string name, times; std::getline(std::getline(lines, name, '\t'), times);) {
+    TimedTactic& entry = timings.emplace_back(TimedTactic{by_name[name]});
+    std::from_chars(times.data(), times.data() + times.size(), entry.microseconds);
+  }
+  return timings;
+}
+
+}  // namespace
+
+Tactics shortlist(const Candidates& candidates) {
+  // The cost model compares families, and kinds of cores, less well than the tactics of one. So
+  // each that it puts within reach has some places of its own.
+  Tactics found;
+  std::map<std::pair<std::string_view, bool>, int> places;
+  for (const auto& tactic : candidates.tactics) {
+    const double best_us = candidates.tactics.front()->estimate_us();
+    const bool within_reach = tactic->estimate_us() < 1.5 * best_us;
+    const int taken = places[{tactic->family(), tactic->changes_cores()}]++;
+    if (found.size() < places_for(best_us) || (within_reach && taken < kPlacesPerFamily))
+      found.push_back(tactic);
+  }
+  return found;
+}
+
+struct Tuner::Search {
+  const plan::Layer* layer = nullptr;
+  Candidates candidates;
+  Choice choice;
+};
+
+Tuner::Tuner(Toolchain toolchain, std::optional<Device> device, Stopwatch::Setting setting)
+    : toolchain_(std::move(toolchain)), device_(std::move(device)), setting_(setting) {}
+
+std::string Tuner::key_for(const std::string& shape, bool timed) const {
+  const Target& target = toolchain_.target;
+  const std::string judge = timed ? formatted("{} {} {}", device_->name(), target.multiprocessors,
+                                              static_cast<int>(setting_))
+                                  : "cost model";
+  return Cache::key(formatted("{} {} {} {}\n{}", judge, target.hardware_sm, target.sm,
+                              target.tensor_cores, shape),
+                    "tactic");
+}
+
+bool Tuner::recall(Search& search, const std::string& key) const {
+  const std::optional<std::string> record = toolchain_.cache->find(key);
+  if (!record) return false;
+  Tactics tactics = search.candidates.tactics;
+  if (const auto plain = plain_tactic(*search.layer, toolchain_.target)) tactics.push_back(plain);
+  std::vector<TimedTactic> timings = read_record(*record, tactics);
+  if (timings.empty() || !timings.front().tactic) return false;
+  std::erase_if(timings, [](const TimedTactic& entry) { return !entry.tactic; });
+  Choice& choice = search.choice;
+  choice.tactic = timings.front().tactic;
+  choice.microseconds = timings.front().microseconds;
+  choice.key = key;
+  choice.record = *record;
+  choice.runners_up.assign(timings.begin() + 1, timings.end());
+  return true;
+}
+
+void Tuner::time_all(const std::vector<Search*>& searches) const {
+  Cache& cache = *toolchain_.cache;
+  std::vector<TacticTimer> timers;
+  std::vector<std::string> sources;
+  for (const Search* search : searches) {
+    timers.emplace_back(toolchain_, *search->layer, shortlist(search->candidates));
+    std::ranges::move(timers.back().sources(), std::back_inserter(sources));
+  }
+  const auto messages = compile_missing(sources, toolchain_.target, cache, toolchain_.progress);
+
+  // Builds that timed side by side would store each other's noise.
+  const FolderLock turn = cache.lock();
+  Stopwatch stopwatch(*device_, setting_);
+  const int total = static_cast<int>(searches.size());
+  for (int i = 0; i < total; ++i) {
+    Search& search = *searches[i];
+    // Another build may have had its turn first.
+    if (!recall(search, search.choice.key)) {
+      std::string record;
+      for (const TimedTactic& entry : timers[i].run(*device_, stopwatch, messages))
+        record += record_line(*entry.tactic, entry.microseconds);
+      cache.store(search.choice.key, record);
+      if (!recall(search, search.choice.key))
+        search.choice.note = "all its kernels are faulty or beyond this GPU";
+    }
+    if (toolchain_.progress) toolchain_.progress("timing layers", i + 1, total);
+  }
+}
+
+std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
+  std::map<std::string, Search> searches;
+  std::vector<const Search*> search_of_layer;
+  std::vector<Search*> to_time;
+  for (const plan::Layer* layer : layers) {
+    const std::string shape = describe_shape(*layer);
+    const auto [entry, is_new] = searches.try_emplace(shape);
+    Search& search = entry->second;
+    search_of_layer.push_back(&search);
+    if (!is_new) continue;
+
+    search.layer = layer;
+    search.candidates = find_candidates(*layer, toolchain_.target);
+    Choice& choice = search.choice;
+    choice.note = search.candidates.note;
+    choice.remedy = search.candidates.remedy;
+    if (search.candidates.tactics.empty()) continue;
+    // An engine that was built for this target without a GPU keeps its tactics: it has their
+    // cubins.
+    choice.timed = device_ && recall(search, key_for(shape, true));
+    if (choice.timed || recall(search, key_for(shape, false))) continue;
+    choice.timed = device_.has_value();
+    choice.key = key_for(shape, device_.has_value());
+    if (device_) {
+      to_time.push_back(&search);
+    } else {
+      choice.tactic = search.candidates.tactics.front();
+      choice.microseconds = choice.tactic->estimate_us();
+      choice.record = record_line(*choice.tactic, choice.microseconds);
+    }
+  }
+  if (!to_time.empty()) time_all(to_time);
+
+  std::vector<Choice> choices;
+  for (const Search* search : search_of_layer) choices.push_back(search->choice);
+  return choices;
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda/families/families.h"
+#include "cuda/toolchain.h"
+#include "cuda/tune/stopwatch.h"
+#include "cuda/tune/tactic_timer.h"
+
+namespace qfuse::cuda {
+
+/// The tactic for one layer.
+struct Choice {
+  std::shared_ptr<const Tactic> tactic;  ///< Null if no family applies.
+  double microseconds = 0;
+  bool timed = false;  ///< Or else estimated.
+  std::string note;    ///< Why no fast family applies, if none does.
+  std::string remedy;
+
+  /// The cache entry that repeats this choice.
+  std::string key;
+  std::string record;
+
+  std::vector<TimedTactic> runners_up;  ///< The other tactics that were timed, the fastest first.
+};
+
+/// Chooses tactics: by timing the cost model's favourites, or without a device by the model alone.
+class Tuner {
+ public:
+  Tuner(Toolchain toolchain, std::optional<Device> device,
+        Stopwatch::Setting setting = Stopwatch::Setting::in_network);
+
+  /// Layers that differ only in their constants are tuned once.
+  std::vector<Choice> choose(std::span<const plan::Layer* const> layers);
+
+ private:
+  struct Search;
+
+  std::string key_for(const std::string& shape, bool timed) const;
+  bool recall(Search& search, const std::string& key) const;
+  void time_all(const std::vector<Search*>& searches) const;
+
+  Toolchain toolchain_;
+  std::optional<Device> device_;
+  Stopwatch::Setting setting_;
+};
+
+/// The tactics that the tuner times, of all that `candidates` holds.
+Tactics shortlist(const Candidates& candidates);
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,220 @@
+#include "plan/fuse/chain.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "core/elements.h"
+#include "core/format.h"
+#include "plan/ir/branches.h"
+#include "plan/ir/overlap.h"
+#include "plan/ir/walk.h"
+
+namespace qfuse::plan {
+namespace {
+
+constexpr std::size_t kMostChained = 3;
+/// A link's weights stay in shared memory, beside those of the others.
+constexpr std::int64_t kMostLinkBytes = 128 << 10;
+/// Bounds the search for a position.
+constexpr std::size_t kFarthestLink = 8;
+
+/// Positions in the plan, in rising order.
+using Members = std::span<const std::size_t>;
+
+bool can_be_chained(const Layer& layer) {
+  if (!std::holds_alternative<Convolution>(layer.operation) && !is_parallel(layer)) return false;
+  const Convolution& conv = geometry_of(layer);
+  const bool is_depthwise = conv.groups > 1 && conv.channels_per_group() == 1;
+  return !is_depthwise && !is_phase(layer) && !conv.max_pool && !conv.gathers_moments &&
+         layer.input.type == conv.operand_type && conv.operand_type != DType::f32 &&
+         (!is_parallel(layer) || is_per_pixel(conv));
+}
+
+/// A layout's conversion would read a sector for each element, and a vector gains nothing.
+bool can_be_prologue(const Layer& layer) {
+  bool has_integers = false;
+  for_each_view(layer, [&](const View& view) { has_integers |= is_long_integer(view.type); });
+  return std::holds_alternative<Pointwise>(layer.operation) && !has_integers &&
+         layer.input.has_pixel_pitch() && volume(layer.input.extent.spatial) > 1 &&
+         std::ranges::all_of(layer.outputs, &View::has_pixel_pitch);
+}
+
+std::int64_t weight_bytes(const Layer& layer) {
+  std::int64_t bytes = 0;
+  for (const Layer& branch : branches_of(layer))
+    bytes += std::ssize(geometry_of(branch).weights.bytes());
+  return bytes;
+}
+
+/// The member of which `link` reads one whole output.
+const Layer* source_of(const Plan& plan, Members members, const Layer& link) {
+  for (const std::size_t member : members)
+    for (const View& output : plan.layers[member].outputs)
+      if (same_elements(output, link.input)) return &plan.layers[member];
+  return nullptr;
+}
+
+bool has_operand_among(const Plan& plan, Members members, const Layer& link) {
+  for (const std::size_t member : members)
+    for (const View& output : plan.layers[member].outputs)
+      for (const View& operand : link.operands)
+        if (may_overlap(output, operand)) return true;
+  return false;
+}
+
+OptionalFusion joint_of(const Layer& before, const Layer& link) {
+  return {heads_of({&branches_of(link).front()}),
+          formatted("'{}' is not chained to '{}'", link.name, before.name),
+          formatted("'{}' is chained to '{}'", link.name, before.name),
+          can_be_prologue(before) ? joined(heads_of({&before}), {before.name})
+                                  : std::vector<std::string>{}};
+}
+
+/// The member in whose place all can run, without passing a layer that needs or feeds one.
+std::optional<std::size_t> common_position(const Plan& plan, Members members) {
+  const auto can_move = [&](std::size_t from, std::size_t to) {
+    for (std::size_t other = std::min(from, to) + 1; other < std::max(from, to); ++other)
+      if (!std::ranges::binary_search(members, other) &&
+          writes_into(plan.layers[std::min(from, other)], plan.layers[std::max(from, other)]))
+        return false;
+    return true;
+  };
+  for (const std::size_t position : members)
+    if (std::ranges::all_of(members, [&](std::size_t from) { return can_move(from, position); }))
+      return position;
+  return std::nullopt;
+}
+
+/// `members` and the layer at `next`, if that is a 1x1 convolution that continues them.
+std::optional<std::vector<std::size_t>> extended(const Survey& survey,
+                                                 std::vector<std::size_t> members,
+                                                 std::size_t next) {
+  const Plan& plan = survey.plan;
+  const Layer& link = plan.layers[next];
+  if (!can_be_chained(link) || !is_per_pixel(geometry_of(link))) return std::nullopt;
+  const Layer* source = source_of(plan, members, link);
+  if (source == nullptr) return std::nullopt;
+
+  const OptionalFusion joint = joint_of(*source, link);
+  if (can_be_prologue(*source) && !survey.options.allows(fusion::kPrologue))
+    return survey.decline_disabled(joint, fusion::kPrologue);
+  const DType type = can_be_prologue(*source) ? link.input.type : geometry_of(*source).operand_type;
+  if (link.input.type != type && !(is_integer_code(link.input.type) && is_integer_code(type)))
+    return survey.decline(joint, "they multiply different types", "quantize both in one format");
+  if (weight_bytes(link) > kMostLinkBytes)
+    return survey.decline(joint, formatted("its weights exceed {} KiB", kMostLinkBytes >> 10),
+                          "none: a layer this wide loses little to a launch of its own");
+  if (has_operand_among(plan, members, link))
+    return survey.decline(joint, "its residual is computed inside the chain",
+                          "take the residual from before the first convolution");
+  members.push_back(next);
+  if (!common_position(plan, members))
+    return survey.decline(joint, "another layer has to run between them",
+                          "take its residual from before the first convolution");
+  return members;
+}
+
+std::vector<std::size_t> longest_chain_from(const Survey& survey, std::size_t first) {
+  std::vector<std::size_t> members{first};
+  const std::size_t end = std::min(survey.plan.layers.size(), first + kFarthestLink + 1);
+  const std::size_t most = kMostChained + (can_be_prologue(survey.plan.layers[first]) ? 1 : 0);
+  for (std::size_t next = first + 1; next < end && members.size() < most; ++next)
+    if (auto longer = extended(survey, members, next)) members = *std::move(longer);
+  return members;
+}
+
+/// Nothing if one of the members reads from before the first.
+std::optional<Layer> as_one_layer(const Survey& survey, Members members) {
+  const Plan& plan = survey.plan;
+  std::vector<Layer> layers{plan.layers[members.front()]};
+  if (members.size() == 1) return layers.front();
+  for (std::size_t i = 1; i < members.size(); ++i) {
+    layers.push_back(plan.layers[members[i]]);
+    if (source_of(plan, members.first(i), layers.back()) == nullptr) return std::nullopt;
+  }
+  Layer chain = in_chain(layers);
+  const auto is_member = [&](std::size_t layer) {
+    return std::ranges::binary_search(members, layer);
+  };
+  std::erase_if(chain.outputs, [&](const View& output) {
+    const std::vector<std::size_t>& readers = survey.traffic[output.buffer].readers;
+    return plan.buffers[output.buffer].role == Buffer::Role::arena && !readers.empty() &&
+           std::ranges::all_of(readers, is_member) &&
+           index_among(layers.back().outputs, output) < 0;
+  });
+  return chain;
+}
+
+/// Bit i of `joints` says whether members i and i + 1 share a layer.
+std::optional<Form> form_with(const Survey& survey, Members members, unsigned joints) {
+  Form form;
+  for (std::size_t first = 0, last = 0; last < members.size(); ++last) {
+    if ((joints >> last & 1U) != 0) {
+      form.fusions.push_back(last);
+      continue;
+    }
+    std::optional<Layer> layer = as_one_layer(survey, members.subspan(first, last + 1 - first));
+    if (!layer) return std::nullopt;
+    form.layers.push_back(*std::move(layer));
+    first = last + 1;
+  }
+  return form;
+}
+
+Match match_among(const Survey& survey, const std::vector<std::size_t>& members) {
+  const Plan& plan = survey.plan;
+  Match match{.layers = members, .position = common_position(plan, members).value()};
+  for (std::size_t i = 1; i < members.size(); ++i)
+    match.fusions.push_back(joint_of(plan.layers[members[i - 1]], plan.layers[members[i]]));
+  for (unsigned joints = 0; joints < 1U << match.fusions.size(); ++joints)
+    if (std::optional<Form> form = form_with(survey, members, joints))
+      match.forms.push_back(*std::move(form));
+  return match;
+}
+
+}  // namespace
+
+Layer in_chain(const std::vector<Layer>& layers) {
+  Layer chain{.operation = Chain{}, .input = layers.front().input};
+  for (const Layer& layer : layers) {
+    chain.name += (chain.parts.empty() ? "" : " + ") + layer.name;
+    chain.nodes = joined(std::move(chain.nodes), layer.nodes);
+    chain.operands.insert(chain.operands.end(), layer.operands.begin(), layer.operands.end());
+    chain.outputs.insert(chain.outputs.end(), layer.outputs.begin(), layer.outputs.end());
+    std::ranges::copy(members_of(layer), std::back_inserter(chain.parts));
+  }
+  return chain;
+}
+
+std::optional<Match> prologue_match(const Survey& survey, std::size_t position) {
+  const Layer& layer = survey.plan.layers[position];
+  if (!can_be_prologue(layer) || !survey.has_one_reader(layer)) return std::nullopt;
+  const std::size_t reader = survey.traffic[layer.outputs.front().buffer].readers.front();
+  const auto members = extended(survey, {position}, reader);
+  if (!members) return std::nullopt;
+  Match match = match_among(survey, *members);
+  if (survey.options.allows(fusion::kChain)) return match;
+  return survey.decline_disabled(match.fusions.front(), fusion::kChain);
+}
+
+std::vector<Match> chain_matches(const Survey& survey) {
+  std::vector<Match> matches;
+  for (std::size_t first = 0; first < survey.plan.layers.size(); ++first) {
+    const Layer& head = survey.plan.layers[first];
+    if (!can_be_chained(head) && !can_be_prologue(head) && !is_chain(head)) continue;
+    const std::vector<std::size_t> members = longest_chain_from(survey, first);
+    if (members.size() == 1) continue;
+    Match match = match_among(survey, members);
+    if (survey.options.allows(fusion::kChain))
+      matches.push_back(std::move(match));
+    else
+      for (const OptionalFusion& each : match.fusions)
+        survey.decline_disabled(each, fusion::kChain);
+    // The layers between the members must stay where they are.
+    first = members.back();
+  }
+  return matches;
+}
+
+}  // namespace qfuse::plan

@@ -1,0 +1,82 @@
+#include "plan/fuse/match.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/format.h"
+#include "plan/ir/overlap.h"
+#include "plan/ir/walk.h"
+
+namespace qfuse::plan {
+
+void Match::offer(std::size_t neighbour, OptionalFusion fusion,
+                  const std::function<void(Form&, Form&)>& extend) {
+  const std::size_t count = forms.size();
+  for (std::size_t i = 0; i < count; ++i) {
+    Form fused = forms[i];
+    fused.fusions.push_back(fusions.size());
+    extend(forms[i], fused);
+    forms.push_back(std::move(fused));
+  }
+  layers.push_back(neighbour);
+  fusions.push_back(std::move(fusion));
+}
+
+Survey::Survey(const Plan& plan, const Options& options, graph::Remarks& remarks)
+    : plan(plan), options(options), traffic(plan.buffers.size()), remarks_(remarks) {
+  for (std::size_t i = 0; i < plan.layers.size(); ++i) {
+    const Layer& layer = plan.layers[i];
+    traffic[layer.input.buffer].readers.push_back(i);
+    for (const View& operand : layer.operands) traffic[operand.buffer].readers.push_back(i);
+    for (const View& output : layer.outputs) traffic[output.buffer].writers.push_back(i);
+  }
+  for (Traffic& buffer : traffic)
+    if (buffer.writers.size() == 1) buffer.writer = buffer.writers.front();
+}
+
+bool Survey::has_one_reader(const Layer& layer) const {
+  const BufferId buffer = layer.outputs.front().buffer;
+  return layer.outputs.size() == 1 && traffic[buffer].writer &&
+         traffic[buffer].readers.size() == 1 && plan.buffers[buffer].role == Buffer::Role::arena;
+}
+
+std::nullopt_t Survey::decline(const OptionalFusion& fusion, std::string_view reason,
+                               std::string remedy) const {
+  remarks_.missed(
+      {fusion.nodes, formatted("{}: {}", fusion.when_missed, reason), std::move(remedy)});
+  return std::nullopt;
+}
+
+std::nullopt_t Survey::decline_disabled(const OptionalFusion& fusion, std::string_view name) const {
+  return decline(fusion, formatted("{} is disabled", name), formatted("do not disable {}", name));
+}
+
+void Survey::reconsider(const Layer& layer) const {
+  for (const std::string& node : layer.nodes)
+    if (layer.name == node || layer.name.starts_with(node + " + ")) remarks_.withdraw(node);
+}
+
+std::vector<std::string> joined(std::vector<std::string> first,
+                                const std::vector<std::string>& second) {
+  for (const std::string& name : second)
+    if (std::ranges::find(first, name) == first.end()) first.push_back(name);
+  return first;
+}
+
+std::vector<std::string> heads_of(const std::vector<const Layer*>& layers) {
+  std::vector<std::string> heads;
+  for (const Layer* layer : layers)
+    for (const std::string& node : layer->nodes)
+      if (layer->name == node || layer->name.starts_with(node + " + ")) heads.push_back(node);
+  return heads;
+}
+
+bool writes_into(const Layer& writer, const Layer& user) {
+  bool found = false;
+  for_each_view(user, [&](const View& view) {
+    for (const View& output : writer.outputs) found = found || may_overlap(output, view);
+  });
+  return found;
+}
+
+}  // namespace qfuse::plan

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/remarks.h"
+#include "plan/ir/plan.h"
+#include "plan/options.h"
+
+namespace qfuse::plan {
+
+/// A fusion that a back end may refuse, or find slower.
+struct OptionalFusion {
+  std::vector<std::string> nodes;
+  std::string when_missed;  ///< "'pool' is not fused into 'stem'"
+  std::string when_kept;    ///< "'pool' is fused into 'stem'"
+  /// If it is kept: the nodes whose earlier remarks no longer hold, and another of the match's
+  /// fusions that is then not missed.
+  std::vector<std::string> settles;
+  std::optional<std::size_t> replaces;
+};
+
+/// Layers that do the same work as those of a match.
+struct Form {
+  std::vector<Layer> layers;
+  std::vector<std::size_t> fusions;  ///< Indices into Match::fusions.
+};
+
+/// Some layers of a plan, and the forms that they could take. A finder puts no layer in two
+/// matches.
+struct Match {
+  std::vector<std::size_t> layers;
+  std::size_t position = 0;  ///< The one of `layers` in whose place a fused form can run.
+  std::vector<OptionalFusion> fusions;
+  std::vector<Form> forms;  ///< The first is the layers as they are.
+
+  /// Doubles the forms: `extend` adds the layer `neighbour` to one copy of each, and fuses it in
+  /// the other.
+  void offer(std::size_t neighbour, OptionalFusion fusion,
+             const std::function<void(Form& apart, Form& fused)>& extend);
+};
+
+/// Which layers use a buffer.
+struct Traffic {
+  std::optional<std::size_t> writer;  ///< If there is only one.
+  std::vector<std::size_t> writers;   ///< Several fill the parts of a Concat.
+  std::vector<std::size_t> readers;   ///< Once for each view.
+};
+
+/// What a finder of matches looks at, and where it says why it declines a fusion.
+class Survey {
+ public:
+  Survey(const Plan& plan, const Options& options, graph::Remarks& remarks);
+
+  /// Whether the layer has one output, and one view of one other layer is all that needs it.
+  bool has_one_reader(const Layer& layer) const;
+
+  std::nullopt_t decline(const OptionalFusion& fusion, std::string_view reason,
+                         std::string remedy) const;
+  std::nullopt_t decline_disabled(const OptionalFusion& fusion, std::string_view name) const;
+
+  /// Drops lowering's remark on why `layer` is a layer of its own, for one by the finder.
+  void reconsider(const Layer& layer) const;
+
+  const Plan& plan;
+  const Options& options;
+  std::vector<Traffic> traffic;  ///< By buffer.
+
+ private:
+  graph::Remarks& remarks_;
+};
+
+/// The names of `first`, then the new ones of `second`.
+std::vector<std::string> joined(std::vector<std::string> first,
+                                const std::vector<std::string>& second);
+
+/// The nodes that the layers are named after, where a missed fusion is marked.
+std::vector<std::string> heads_of(const std::vector<const Layer*>& layers);
+
+/// Whether an output of `writer` may hold elements that `user` reads or writes.
+bool writes_into(const Layer& writer, const Layer& user);
+
+}  // namespace qfuse::plan

@@ -1,0 +1,135 @@
+#include "plan/fuse/pool_sums.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+#include <span>
+#include <utility>
+
+#include "core/elements.h"
+#include "core/format.h"
+#include "core/math.h"
+#include "plan/ir/branches.h"
+#include "plan/ir/overlap.h"
+
+namespace qfuse::plan {
+namespace {
+
+/// So many codes add up exactly in FP32.
+constexpr std::int64_t kMostPixels = (1 << 24) / 255;
+/// A part is the work of one block. With fewer pixels, its sum saves too few bytes.
+constexpr std::int64_t kFewestPartPixels = 24;
+constexpr std::int64_t kLargePartPixels = 400;
+constexpr std::int64_t kBlocksThatFillAGpu = 1024;
+
+/// A power of two, so that the average of the parts' sums is exact too.
+std::int64_t count_parts(const Axes& extent) {
+  const std::int64_t pixels = volume(extent.spatial);
+  const std::int64_t wanted =
+      std::max(ceil_div(kBlocksThatFillAGpu, extent.batch), ceil_div(pixels, kLargePartPixels));
+  return static_cast<std::int64_t>(
+      std::min(std::bit_ceil<std::uint64_t>(wanted),
+               std::bit_floor<std::uint64_t>(pixels / kFewestPartPixels)));
+}
+
+/// `pool` with the same results, from the sums of parts of its input.
+Layer reading_sums(Layer pool, const View& sums) {
+  const Spatial& parts = sums.extent.spatial;
+  const auto pixels = static_cast<float>(volume(pool.input.extent.spatial));
+  const auto zero_point = static_cast<float>(std::get<Pooling>(pool.operation).zero_point);
+
+  Epilogue epilogue;
+  const Register total =
+      epilogue.add(Affine{0, {static_cast<float>(volume(parts))}, {-zero_point * pixels}});
+  const Register average = epilogue.add(Divide{total, {pixels}});
+  for (Step step : std::span(pool.epilogue.steps).subspan(1)) {
+    for_each_argument(step, [&](Register& argument) { argument += average; });
+    epilogue.add(std::move(step));
+  }
+  for (const Register result : pool.epilogue.results) epilogue.results.push_back(result + average);
+
+  pool.operation = Pooling{.kind = Pooling::Kind::average,
+                           .window = {.input = parts, .kernel = parts},
+                           .reads_sums = true};
+  pool.input = sums;
+  pool.epilogue = std::move(epilogue);
+  return pool;
+}
+
+/// Null unless the layer is a depthwise convolution between channels-last tensors.
+const Convolution* depthwise_of(const Layer& layer) {
+  const auto* conv = std::get_if<Convolution>(&layer.operation);
+  return conv && conv->groups > 1 && conv->channels_per_group() == 1 && !is_phase(layer) &&
+                 layer.input.has_pixel_pitch()
+             ? conv
+             : nullptr;
+}
+
+std::optional<Match> match_at(const Survey& survey, std::size_t position,
+                              std::vector<Buffer>& buffers, std::set<std::size_t>& claimed) {
+  const Layer& pool = survey.plan.layers[position];
+  const auto* pooling = std::get_if<Pooling>(&pool.operation);
+  const Traffic& traffic = survey.traffic[pool.input.buffer];
+  const Axes& extent = pool.input.extent;
+  const std::int64_t pixels = volume(extent.spatial);
+  if (!pooling || !is_global_average(*pooling) || !is_integer_code(pool.input.type) ||
+      !traffic.writer || pixels < 2 * kFewestPartPixels)
+    return std::nullopt;
+  const Layer& producer = survey.plan.layers[*traffic.writer];
+  if (!depthwise_of(producer)) return std::nullopt;
+
+  const OptionalFusion fusion{heads_of({&pool}),
+                              formatted("'{}' is not summed by '{}'", pool.name, producer.name),
+                              formatted("'{}' is summed by '{}'", pool.name, producer.name)};
+  if (!survey.options.allows(fusion::kPoolSums))
+    return survey.decline_disabled(fusion, fusion::kPoolSums);
+  if (pixels > kMostPixels)
+    return survey.decline(fusion, formatted("it averages more than {} pixels", kMostPixels),
+                          "none: the sum of so many codes is not exact in FP32");
+
+  const std::int64_t output = index_among(producer.outputs, pool.input);
+  const Register codes = output < 0 ? 0 : producer.epilogue.results[output];
+  const auto* round = std::get_if<Round>(&producer.epilogue.steps[codes]);
+  // The pool moves up to its producer, where an operand might not be ready.
+  if (round == nullptr || round->type != pool.input.type || !pool.operands.empty())
+    return survey.decline(fusion, "it reads other than just the codes that the convolution rounds",
+                          "let it read the convolution's whole result, and no second tensor");
+  if (!claimed.insert(*traffic.writer).second)
+    return survey.decline(fusion, "the convolution sums for another pool",
+                          "let both use the result of one pool");
+
+  View sums = View::channels_last(static_cast<BufferId>(buffers.size()), DType::f32,
+                                  {extent.batch, extent.channels, {1, 1, count_parts(extent)}},
+                                  round_up(extent.channels, 4));
+  sums.value = pool.input.value;
+  const bool needs_codes =
+      traffic.readers.size() > 1 || buffers[pool.input.buffer].role != Buffer::Role::arena;
+  buffers.push_back({.bytes = extent.batch * sums.stride.batch * size_of(DType::f32)});
+
+  Layer summing = producer;
+  std::get<Convolution>(summing.operation).gathers_sums = true;
+  if (!needs_codes) {
+    summing.outputs.erase(summing.outputs.begin() + output);
+    summing.epilogue.results.erase(summing.epilogue.results.begin() + output);
+  }
+  summing.outputs.push_back(sums);
+  summing.epilogue.results.push_back(codes);
+  return Match{
+      .layers = {*traffic.writer, position},
+      .position = *traffic.writer,
+      .fusions = {fusion},
+      .forms = {{{producer, pool}}, {{std::move(summing), reading_sums(pool, sums)}, {0}}}};
+}
+
+}  // namespace
+
+std::vector<Match> pool_sum_matches(const Survey& survey, std::vector<Buffer>& buffers) {
+  std::vector<Match> matches;
+  std::set<std::size_t> claimed;
+  for (std::size_t position = 0; position < survey.plan.layers.size(); ++position)
+    if (std::optional<Match> match = match_at(survey, position, buffers, claimed))
+      matches.push_back(*std::move(match));
+  return matches;
+}
+
+}  // namespace qfuse::plan

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "plan/fuse/match.h"
+
+namespace qfuse::plan {
+
+/// Offers max-pools that keep the size, and read one tensor or one another, as one Pyramid.
+std::vector<Match> pyramid_matches(const Survey& survey);
+
+}  // namespace qfuse::plan

@@ -1,0 +1,32 @@
+#include "plan/ir/faults.h"
+
+#include "core/format.h"
+
+namespace qfuse::plan {
+
+bool checks_operands(const Layer& layer) {
+  if (const auto* gather = std::get_if<Gather>(&layer.operation))
+    return gather->indexed_axis && !gather->has_valid_indices;
+  const auto* integers = std::get_if<Integers>(&layer.operation);
+  return integers != nullptr && integers->divides() && !integers->has_valid_divisors;
+}
+
+std::string describe(const Plan& plan, LayerFault fault) {
+  const Layer& layer = plan.layers[fault.layer];
+  if (fault.fault == Fault::overflow)
+    return formatted(
+        "layer '{}' overflows FP16: it meets a number beyond 65504, which FP32 would hold\n"
+        "  help: build with bf16 or without fp16, or give this layer and the next the precision "
+        "fp32",
+        layer.name);
+  const std::string& operand = layer.operands.front().value;
+  if (fault.fault == Fault::zero_divisor)
+    return formatted("layer '{}' divides an integer by zero, which is in '{}'", layer.name,
+                     operand);
+  const std::int64_t extent =
+      along(layer.input.extent, *std::get<Gather>(layer.operation).indexed_axis);
+  return formatted("layer '{}': an index in '{}' lies outside its axis; expected {} to {}",
+                   layer.name, operand, -extent, extent - 1);
+}
+
+}  // namespace qfuse::plan

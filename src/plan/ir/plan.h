@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/ops.h"
+#include "graph/origin.h"
+#include "plan/ir/layer.h"
+#include "qfuse/tensor.h"
+
+namespace qfuse::plan {
+
+struct Buffer {
+  enum class Role : std::uint8_t {
+    input,     ///< The caller's memory.
+    output,    ///< The caller's memory.
+    arena,     ///< Placed by plan_memory.
+    constant,  ///< Holds `content`.
+  };
+
+  Role role = Role::arena;
+  std::int64_t bytes = 0;  ///< At Plan::batch.
+  Tensor content;
+};
+
+/// An input or output of the model: dense, in ONNX's order.
+struct Port {
+  std::string name;
+  DType type = DType::f32;
+  Shape shape;  ///< At Plan::batch.
+  BufferId buffer = 0;
+};
+
+/// How `check` computes a value that only a rewrite made, such as the codes of a part of a Concat.
+struct Derivation {
+  struct Input {
+    std::string value;  ///< Empty for a constant.
+    Shape shape;        ///< At Plan::batch.
+    Tensor constant;
+  };
+
+  graph::Op op;
+  std::vector<Input> inputs;
+};
+
+/// Layers in the order in which they run, over buffers that have no addresses yet.
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Layer> layers;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+
+  /// By View::value, for values that the imported graph has only with their axes in another order.
+  std::map<std::string, graph::Origin> origins;
+  std::map<std::string, Derivation> derivations;  ///< By View::value too.
+
+  /// The batch size that the plan was made, and is tuned, for.
+  std::int64_t batch = 1;
+
+  /// Whether it also runs other batch sizes. If so, every view's batch extent and every port's
+  /// first dimension is `batch`, and a buffer that is not constant grows in step with it.
+  bool batch_is_dynamic = false;
+
+  /// The number of samples that `layer` works on when the plan runs at `run_batch`.
+  std::int64_t samples(const Layer& layer, std::int64_t run_batch) const {
+    return batch_is_dynamic ? run_batch : layer.input.extent.batch;
+  }
+
+  std::int64_t bytes(BufferId id, std::int64_t run_batch) const {
+    const Buffer& buffer = buffers[id];
+    const bool grows = batch_is_dynamic && buffer.role != Buffer::Role::constant;
+    return grows ? buffer.bytes / batch * run_batch : buffer.bytes;
+  }
+};
+
+}  // namespace qfuse::plan

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "plan/ir/view.h"
+
+// The operations of plan/ir/layer.h that have no window and no weights.
+
+namespace qfuse::plan {
+
+using AxisSet = std::array<bool, kAxisCount>;
+
+/// An operation sees (x - zero_point) * scale, in FP32, for each element x of its input.
+struct Decoding {
+  float scale = 1;
+  std::int32_t zero_point = 0;
+};
+
+/// Works on rows: sets of elements that differ only along `axes`. Sums are in any fixed order.
+/// Long integers are folded in 64 bits, where they wrap around, and skip the epilogue unless the
+/// result is an index.
+struct Reduction {
+  enum class Kind : std::uint8_t {
+    // Source is one number for each row, and the outputs have extent 1 along `axes`.
+    sum,
+    sum_of_magnitudes,
+    sum_of_squares,
+    product,
+    log_sum_exp,
+    maximum,  ///< Skips NaNs, as all extremes do.
+    minimum,
+    first_maximum,  ///< These four give an index along the only axis.
+    last_maximum,
+    first_minimum,
+    last_minimum,
+
+    // The outputs have the input's extents.
+    softmax,
+    log_softmax,
+    standardize,  ///< (x - mean) / sqrt(variance + epsilon)
+
+    // For rows that take several layers to standardize. These skip the epilogue, and write two
+    // numbers for each row to two f32 outputs.
+    moments,  ///< The mean and the variance.
+    /// The mean and 1 / sqrt(variance + epsilon) of the whole, where the input and the operand hold
+    /// the moments of its equal parts.
+    mean_and_gain,
+  };
+
+  /// What becomes of a sum of long integers, in place of an epilogue. Each truncates.
+  enum class Finish : std::uint8_t { none, square_root, log };
+
+  Kind kind = Kind::sum;
+  AxisSet axes{};  ///< Never the batch.
+  Decoding decoding;
+  float epsilon = 0;
+  Finish finish = Finish::none;
+  std::int64_t divisor = 1;  ///< Likewise.
+
+  bool picks() const { return kind >= Kind::maximum && kind <= Kind::last_minimum; }
+  bool gives_indices() const { return kind >= Kind::first_maximum && kind <= Kind::last_minimum; }
+  bool keeps_extents() const { return kind >= Kind::softmax && kind <= Kind::standardize; }
+  bool gives_statistics() const { return kind >= Kind::moments; }
+};
+
+/// Sorts along one axis, as far as the outputs reach. Of equal elements the earlier comes first,
+/// and a NaN is larger than any number. Elements that are long integers skip the epilogue.
+struct Ranking {
+  Axis axis = kChannelAxis;  ///< Never the batch.
+  bool descending = true;
+  bool gives_indices = false;  ///< Whether Source is where the element was, or the element.
+  Decoding decoding;
+};
+
+/// Source is the input's element at the same coordinates, modulo the input's extents. Long integers
+/// skip the epilogue.
+struct Gather {
+  /// Along this axis, never the batch, operands[0] holds the coordinate instead. A negative one
+  /// counts from the end, and one that is still outside is a Fault::index.
+  std::optional<Axis> indexed_axis;
+  bool has_valid_indices = false;  ///< They are constants, which were checked.
+};
+
+/// The input's matrices times those of operands[0], less their zero points, summed in FP32. The
+/// columns of all three run along the width; their other extents are the same.
+struct MatrixProduct {
+  /// Runs of this many terms are summed apart, and then added in order. That keeps long sums
+  /// accurate, and each run of codes exact.
+  static constexpr std::int64_t kTermsInRun = 256;
+
+  Axis row_axis = kChannelAxis;
+  std::int32_t left_zero_point = 0;
+  std::int32_t right_zero_point = 0;
+};
+
+/// Arithmetic on integers that FP32 cannot hold. It skips the epilogue and computes in 64 bits on
+/// a, b and c: the input and the operands. Results wrap around, also into each output's type.
+struct Integers {
+  enum class Function : std::uint8_t {
+    copy,
+    magnitude,
+    sign,
+    add,
+    subtract,
+    multiply,
+    divide,     ///< Truncates. For this and the next two, a b of 0 is a Fault::zero_divisor.
+    remainder,  ///< With the sign of a.
+    modulo,     ///< With the sign of b.
+    power,      ///< Truncates, and gives 0 for a negative power of 0.
+    minimum,
+    maximum,
+    clamp,  ///< min(max(a, b), c)
+    equal,
+    less,
+    less_or_equal,
+    select,  ///< a ? b : c
+  };
+
+  Function function = Function::copy;
+  bool has_valid_divisors = false;  ///< They are constants, and none is 0.
+
+  bool divides() const { return function >= Function::divide && function <= Function::modulo; }
+};
+
+}  // namespace qfuse::plan

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "plan/lower/drafts.h"
+
+namespace qfuse::plan {
+
+void lower_gather(const graph::Graph& graph, graph::NodeId node, Drafts& drafts);
+
+/// One layer, or if the batch repeats or the rank is above 5, one for each axis that repeats.
+void lower_tile(const graph::Graph& graph, graph::NodeId node, Drafts& drafts);
+
+}  // namespace qfuse::plan

@@ -1,0 +1,150 @@
+// The members of Drafts that lower a Transpose.
+
+#include <algorithm>
+
+#include "core/format.h"
+#include "graph/permutation.h"
+#include "graph/reshapes.h"
+#include "plan/lower/drafts.h"
+#include "plan/lower/elementwise.h"
+#include "plan/lower/frame.h"
+#include "plan/lower/resampling.h"
+
+namespace qfuse::plan {
+namespace {
+
+using graph::NodeId;
+using graph::Permutation;
+using graph::ValueId;
+
+/// The frame of the image that a sole reshape makes of a Transpose's result, as in DepthToSpace or
+/// a channel shuffle, if its channels or its rank are new.
+std::optional<Axes> frame_after_reshape(const graph::Graph& graph, ValueId result) {
+  if (graph.use_count(result) != 1) return std::nullopt;
+  const NodeId reader = graph.uses(result).front().node;
+  const Shape& from = graph.shape(result);
+  const Shape& to = graph.shape(graph.output(reader));
+  if (!graph::is_reshape(graph.node(reader).op) || to.size() < 4 || to.front() != from.front() ||
+      !axes_nest(from, to) || (from.size() <= kViewRank && from[1] == to[1]))
+    return std::nullopt;
+  return frame_of(to);
+}
+
+}  // namespace
+
+void Drafts::transpose(NodeId node) {
+  const ValueId result = graph_.output(node);
+  if (const Draft* writer = home(graph_.input(node, 0))) {
+    const auto decline = [&](std::string_view reason, std::string_view remedy) {
+      remarks_.missed({{graph_.node(node).name},
+                       formatted("{} is not fused into '{}': {}", graph_.describe(node),
+                                 writer->layer.name, reason),
+                       std::string(remedy)});
+    };
+    const Layout stored = Layout::dense(0, graph_.type(result), graph_.shape(result));
+    // A layer that such an operator joins may well run before the one that would do the store.
+    const auto joins = [&](NodeId reader) { return has_several_sides(graph_.node(reader).op); };
+    if (!stored.permuted(graph::inverse(graph::permutation_of(graph_, node))).under(writer->frame))
+      decline("it splits one of that layer's axes",
+              "none, unless the model can do without the reshape that splits it");
+    else if (std::ranges::any_of(graph::readers_past_reshapes(graph_, result), joins))
+      decline("an operator with two inputs reads its result",
+              "apply that operator before the Transpose");
+    else
+      return;
+  }
+
+  derive_origin(node, result);
+  Axes frame = frame_of(graph_.shape(result));
+  Layer layer = transposing_layer(node, frame);
+  if (std::holds_alternative<Pointwise>(layer.operation) &&
+      plan_.buffers[layer.input.buffer].role == Buffer::Role::input)
+    slot(result).in_place = layer.input;
+  Draft& draft = open(std::move(layer), graph_.input(node, 0), frame);
+  define(result, draft, draft.epilogue.source());
+}
+
+void Drafts::see_through_cast(NodeId node) {
+  const ValueId input = graph_.input(node, 0);
+  const ValueId result = graph_.output(node);
+  if (graph_.type(input) != arena_type(result)) return;
+  const bool is_cut = arranged_by<graph::Slice>(input);
+  if (!slot(is_cut ? graph_.input(*slot(input).arranged_by, 0) : input).in_place) return;
+  slot(result).in_place =
+      is_cut ? read_slice(input, frame_of(graph_.shape(input))) : slot(input).in_place;
+}
+
+std::optional<NodeId> Drafts::pending_transpose(ValueId value) const {
+  if (slot(value).home || !graph_.is_run_time(value)) return std::nullopt;
+  return graph_.producer<graph::Transpose>(root(value));
+}
+
+/// `frame` is that of the Transpose's result, unless the layer takes a better one.
+Layer Drafts::transposing_layer(NodeId node, Axes& frame) {
+  const ValueId input = graph_.input(node, 0);
+  const ValueId result = graph_.output(node);
+  const Permutation axes = graph::permutation_of(graph_, node);
+  const bool may_gather =
+      axes.size() > 1 && axes.front() == 0 && !is_long_integer(graph_.type(input));
+  Layer layer{.name = graph_.node(node).name, .operation = Pointwise{}};
+  if (!may_gather && axes.size() > kViewRank) {
+    layer.input = move_axes(node);
+  } else {
+    const View source = read_in_shape(input);
+    const Layout wanted = Layout::of(source).reshaped(graph_.shape(input))->permuted(axes);
+    if (may_gather) frame = frame_after_reshape(graph_, result).value_or(frame);
+    const std::optional<View> view = wanted.under(frame);
+    layer.input = view.value_or(source);
+    if (!view) {
+      layer.operation = gathering(source, wanted, frame);
+      return layer;
+    }
+  }
+  layer.input.value = checkable_name(result);
+  return layer;
+}
+
+/// A view has five axes. Beyond that, dense copies put one axis after the other in its place.
+View Drafts::move_axes(NodeId node) {
+  const ValueId input = graph_.input(node, 0);
+  const Permutation axes = graph::permutation_of(graph_, node);
+  View source = read_dense(input, frame_of(graph_.shape(input)));
+  Permutation reached = graph::identity(axes.size());
+  for (std::size_t placed = 0;; ++placed) {
+    const Shape shape = graph::permuted(graph_.shape(input), reached);
+    if (const std::optional<View> view =
+            Layout::dense(source.buffer, source.type, shape)
+                .permuted(graph::permuted(graph::inverse(reached), axes))
+                .under(frame_of(graph_.shape(graph_.output(node)))))
+      return *view;
+    const auto moving = std::ranges::find(reached, axes[placed]);
+    const auto from = static_cast<std::size_t>(moving - reached.begin());
+    if (from != placed) source = move_axis(node, source, shape, from, placed);
+    std::rotate(reached.begin() + static_cast<std::ptrdiff_t>(placed), moving, moving + 1);
+  }
+}
+
+/// Copies a dense `source` of that shape, with one axis moved towards the front.
+View Drafts::move_axis(NodeId node, const View& source, const Shape& shape, std::size_t from,
+                       std::size_t to) {
+  const Strides strides = dense_strides(shape);
+  const std::int64_t block = strides[to] * shape[to];
+  const std::int64_t run = strides[from] * shape[from];
+  const Axes frame{element_count(shape) / block, shape[from], {1, block / run, strides[from]}};
+  const View moved = new_dense(source.type, frame);
+  copy(formatted("{} along axis {}", graph_.node(node).name, to), graph_.input(node, 0),
+       {source.buffer, source.type, frame, {block, strides[from], {0, run, 1}}}, moved);
+  return moved;
+}
+
+/// A Quantize that moved up across `transpose` leaves the imported name only after it: on `result`.
+void Drafts::derive_origin(NodeId transpose, ValueId result) {
+  const ValueId input = graph_.input(transpose, 0);
+  if (is_checkable(checkable_name(input))) return;
+  const Permutation back = graph::inverse(graph::permutation_of(graph_, transpose));
+  plan_.origins.emplace(graph_.name(input), graph::Origin{checkable_name(result),
+                                                          graph_.shape(graph_.output(transpose)),
+                                                          graph::transpose_by(back).permutation});
+}
+
+}  // namespace qfuse::plan

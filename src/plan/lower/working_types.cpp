@@ -1,0 +1,105 @@
+#include "plan/lower/working_types.h"
+
+#include <algorithm>
+
+#include "core/elements.h"
+#include "graph/quantization.h"
+#include "plan/ir/walk.h"
+
+namespace qfuse::plan {
+namespace {
+
+using graph::index_of;
+using graph::NodeId;
+using graph::ValueId;
+
+/// Which values stay FP32. A reshape shares the mark of its input, as it does its memory.
+class WideValues {
+ public:
+  WideValues(const graph::Graph& graph, const std::vector<NodeId>& order, bool minds_range)
+      : graph_(graph),
+        minds_range_(minds_range),
+        roots_(graph.value_limit()),
+        marks_(graph.value_limit()),
+        multiplied_(graph.value_limit()) {
+    for (std::size_t i = 0; i < roots_.size(); ++i) roots_[i] = i;
+    for (const NodeId node : order) {
+      const graph::Op& op = graph.node(node).op;
+      if (graph::is_reshape(op)) roots_[index_of(graph.output(node))] = root(graph.input(node, 0));
+      if (graph::has_weights(op)) multiplied_[root(graph.input(node, 0))] = true;
+    }
+    for (const NodeId node : order)
+      if (graph.is_run_time(graph.output(node))) visit(node);
+  }
+
+  bool contains(ValueId value) const { return marks_[root(value)]; }
+
+ private:
+  std::size_t root(ValueId value) const { return roots_[index_of(value)]; }
+
+  void visit(NodeId node) {
+    const graph::Op& op = graph_.node(node).op;
+    const ValueId x = graph_.input(node, 0);
+    const ValueId result = graph_.output(node);
+    if (graph::is<graph::Cast>(op) && is_long_integer(graph_.type(result))) marks_[root(x)] = true;
+    if (graph::has_weights(op) && is_beyond_halves(graph_.input(node, 1))) marks_[root(x)] = true;
+    // A product is worth its halves, and a run reports it if they overflow.
+    if (gives_wide_numbers(node) && !multiplied_[root(result)]) marks_[root(result)] = true;
+  }
+
+  bool gives_wide_numbers(NodeId node) const {
+    using namespace graph;
+    const Op& op = graph_.node(node).op;
+    const std::vector<ValueId>& inputs = graph_.node(node).inputs;
+    if (is<Cast>(op) && is_long_integer(graph_.type(inputs[0]))) return true;
+    if (has_weights(op) || is<graph::MatrixProduct>(op))
+      return holds_plain_codes(inputs[0]) || holds_plain_codes(inputs[1]);
+    if (is<Softmax, Sigmoid, Tanh, Erf, HardSigmoid, Normalize, Dequantize>(op)) return false;
+    if (is<Clip>(op)) return contains(inputs[0]);
+    return std::ranges::any_of(
+        inputs, [&](ValueId input) { return contains(input) || is_beyond_halves(input); });
+  }
+
+  bool is_beyond_halves(ValueId value) const {
+    const Tensor* elements = graph_.constant(value);
+    return minds_range_ && elements && elements->type() == DType::f32 &&
+           std::ranges::any_of(elements->values<float>(), overflows_half);
+  }
+
+  /// As the sides of a ConvInteger do, whose sums are large.
+  bool holds_plain_codes(ValueId value) const {
+    const std::optional<NodeId> node = graph_.producer<graph::Dequantize>(value);
+    return node && std::ranges::all_of(graph::quantization_of(graph_, *node).scales,
+                                       [](float scale) { return scale == 1; });
+  }
+
+  const graph::Graph& graph_;
+  bool minds_range_;
+  std::vector<std::size_t> roots_;
+  std::vector<bool> marks_;       ///< By root.
+  std::vector<bool> multiplied_;  ///< Whether a node with weights reads it.
+};
+
+}  // namespace
+
+WorkingTypes::WorkingTypes(const graph::Graph& graph, const std::vector<NodeId>& order,
+                           const Options& options) {
+  const WideValues wide(graph, options.fp16 || options.bf16 ? order : std::vector<NodeId>{},
+                        options.fp16);
+  for (std::size_t i = 0; i < graph.value_limit(); ++i) {
+    const auto value = static_cast<ValueId>(i);
+    types_.push_back(wide.contains(value) ? graph.type(value)
+                                          : options.working_type(graph.type(value)));
+  }
+}
+
+void mark_narrowed_views(Plan& plan, const graph::Graph& imported, const Options& options) {
+  if (!options.fp16 && !options.has_added_halves) return;
+  for (Layer& layer : plan.layers)
+    for_each_view(layer, [&](View& view) {
+      const std::optional<ValueId> value = imported.find_value(view.value);
+      view.is_narrowed = options.has_added_halves || !value || imported.type(*value) != DType::f16;
+    });
+}
+
+}  // namespace qfuse::plan
