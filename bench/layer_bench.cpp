@@ -105,7 +105,7 @@ std::vector<Row> read_rows(const std::string& list, std::vector<std::string> nam
   for (const std::string& name : names) {
     if (name.find("||") != std::string::npos && !layers.contains(name)) {
       const plan::Plan merged = in_parallel(name, layer_named);
-      rows.push_back({name, merged, merged.layers.front().parts});
+      rows.push_back({name, merged, plan::apart(merged.layers.front().stages)});
       continue;
     }
     const std::size_t plus = name.find('+');

@@ -8,7 +8,6 @@
 #include "core/format.h"
 #include "core/overloaded.h"
 #include "graph/infer.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/overlap.h"
 #include "plan/ir/ranges.h"
 #include "plan/ir/walk.h"
@@ -31,14 +30,14 @@ constexpr double kBfloat16FlipShare = 0.5;
 // However many roundings there are. A share of 1 would miss a constant offset of one code.
 constexpr double kLargestFlipShare = 0.6;
 
-Precision coarsest_in(const plan::Layer& layer) {
+Precision coarsest_in(const plan::Stage& stage) {
   Precision coarsest = Precision::single;
-  if (const auto* conv = std::get_if<plan::Convolution>(&layer.operation)) {
+  if (const auto* conv = std::get_if<plan::Convolution>(&stage.operation)) {
     const DType type = conv->operand_type;
     const bool is_reduced = is_float8(type) || (type == DType::f32 && conv->allow_tf32);
     coarsest = is_reduced ? Precision::half : precision_of(type);
   }
-  for_each_view(layer, [&](const plan::View& view) {
+  for_each_view(stage, [&](const plan::View& view) {
     coarsest = std::max(coarsest, precision_of(view.type));
   });
   return coarsest;
@@ -65,9 +64,9 @@ Bounds joined(const Bounds& a, const Bounds& b) {
 /// Of a function with steps, which a small error in `x` can move by `flip`.
 Bounds stepped(const Bounds& x, double flip) { return {x.precision, x.roundings + 1, flip}; }
 
-bool gives_indices(const plan::Layer& layer) {
-  const auto* reduction = std::get_if<plan::Reduction>(&layer.operation);
-  const auto* ranking = std::get_if<plan::Ranking>(&layer.operation);
+bool gives_indices(const plan::Stage& stage) {
+  const auto* reduction = std::get_if<plan::Reduction>(&stage.operation);
+  const auto* ranking = std::get_if<plan::Ranking>(&stage.operation);
   return (reduction && reduction->gives_indices()) || (ranking && ranking->gives_indices);
 }
 
@@ -87,10 +86,10 @@ std::int64_t most_flips(double elements, const Bounds& bounds) {
                                    3 * std::sqrt(elements * share * (1 - share)));
 }
 
-bool sums_floats(const plan::Layer& layer) {
-  const auto* pool = std::get_if<plan::Pooling>(&layer.operation);
-  return !std::holds_alternative<plan::Pointwise>(layer.operation) &&
-         !is_integer_code(layer.input.type) && !(pool && pool->reads_sums);
+bool sums_floats(const plan::Stage& stage) {
+  const auto* pool = std::get_if<plan::Pooling>(&stage.operation);
+  return !std::holds_alternative<plan::Pointwise>(stage.operation) &&
+         !is_integer_code(stage.input.type) && !(pool && pool->reads_sums);
 }
 
 bool quantizes(const plan::Step& step) {
@@ -130,16 +129,16 @@ Precision precision_of(DType type) {
   return type == DType::f16 ? Precision::half : Precision::single;
 }
 
-std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
+std::vector<Bounds> output_bounds(const plan::Stage& stage, const Bounds& input,
                                   const std::vector<Bounds>& operands) {
   Bounds source = input;
-  source.precision = std::max(input.precision, coarsest_in(layer));
+  source.precision = std::max(input.precision, coarsest_in(stage));
   // Elements that the graph tells apart may be equal as halves.
-  if (gives_indices(layer) && source.precision != Precision::single)
+  if (gives_indices(stage) && source.precision != Precision::single)
     source = stepped(source, HUGE_VAL);
 
   // They limit what a flip in one factor does to a product.
-  const std::vector<plan::ValueRange> ranges = plan::ranges_of(layer.epilogue, {}, layer.operands);
+  const std::vector<plan::ValueRange> ranges = plan::ranges_of(stage.epilogue, {}, stage.operands);
   std::vector<Bounds> registers;
   const Overloaded bounds_of{
       [&](const plan::Source&) { return source; },
@@ -192,28 +191,28 @@ std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
         if (is_float8(step.type)) return stepped(x, x.flip + float8_step(step.type, HUGE_VALF));
         return stepped(x, std::floor(x.flip) + 1);
       }};
-  for (const plan::Step& step : layer.epilogue.steps)
+  for (const plan::Step& step : stage.epilogue.steps)
     registers.push_back(std::visit(bounds_of, step));
 
   std::vector<Bounds> outputs;
-  for (const plan::Register result : layer.epilogue.results) outputs.push_back(registers[result]);
-  if (plan::gathers_moments(layer)) outputs.resize(layer.outputs.size(), Bounds(outputs.front()));
+  for (const plan::Register result : stage.epilogue.results) outputs.push_back(registers[result]);
+  outputs.resize(stage.outputs.size(), source);  // Those that skip the epilogue.
   return outputs;
 }
 
-std::vector<Bounds> bounds_against_parts(const plan::Layer& layer) {
+std::vector<Bounds> bounds_against_stages(const plan::Layer& layer) {
   std::vector<Bounds> outputs;
   Bounds inner;
   // Sums of codes are exact, and epilogues are the same steps, so only sums of floats can differ.
   bool is_exact = true;
   bool spread = false;
-  for (const plan::Layer& part : layer.parts) {
+  for (const plan::Stage& part : layer.stages) {
     is_exact = is_exact && !sums_floats(part);
     inner.precision = std::max(inner.precision, coarsest_in(part));
     const std::vector<Bounds> own =
         output_bounds(part, inner, std::vector(part.operands.size(), inner));
     for (std::size_t i = 0; i < own.size(); ++i) {
-      if (plan::index_among(layer.outputs, part.outputs[i]) < 0) continue;
+      if (!part.outputs[i].is_stored) continue;
       outputs.push_back(is_exact ? Bounds{} : own[i]);
       outputs.back().spread = spread;
     }

@@ -26,12 +26,12 @@ struct Bounds {
   bool spread = false;
 };
 
-/// Those of each output of `layer`, given those of its input and operands.
-std::vector<Bounds> output_bounds(const plan::Layer& layer, const Bounds& input,
+/// Those of each output of `stage`, given those of its input and operands.
+std::vector<Bounds> output_bounds(const plan::Stage& stage, const Bounds& input,
                                   const std::vector<Bounds>& operands);
 
-/// Those of each output of a layer with parts, against what the parts give on the same inputs.
-std::vector<Bounds> bounds_against_parts(const plan::Layer& layer);
+/// Those of each output of a layer, against what its stages give apart on the same inputs.
+std::vector<Bounds> bounds_against_stages(const plan::Layer& layer);
 
 /// Compares element by element. Flips do not count at the elements marked in `ties`, which is empty
 /// or has one entry for each.

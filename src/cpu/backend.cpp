@@ -10,7 +10,6 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "cpu/program.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cpu {
 namespace {
@@ -30,17 +29,17 @@ double bytes(const plan::View& view) {
   return elements(view) * static_cast<double>(size_of(view.type));
 }
 
-double microseconds_on_one_core(const plan::Layer& layer) {
-  double traffic = bytes(layer.input);
-  for (const plan::View& operand : layer.operands) traffic += bytes(operand);
-  for (const plan::View& output : layer.outputs) traffic += bytes(output);
-  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+double microseconds_on_one_core(const plan::Stage& stage) {
+  double traffic = bytes(stage.input);
+  for (const plan::View& operand : stage.operands) traffic += bytes(operand);
+  for (const plan::View& output : stage.outputs) traffic += bytes(output);
+  const auto* conv = std::get_if<plan::Convolution>(&stage.operation);
   if (conv == nullptr) return traffic / kBytesPerMicrosecond;
   const std::int64_t terms = conv->weights.size() / conv->filters();
   const double rate = is_integer_code(conv->operand_type) ? kCodeProductsPerMicrosecond
                                                           : kFloatProductsPerMicrosecond;
   return traffic / kBytesPerMicrosecond +
-         elements(layer.outputs.front()) * static_cast<double>(terms) / rate;
+         elements(stage.outputs.front()) * static_cast<double>(terms) / rate;
 }
 
 /// Rounded so that sums are exact: merged convolutions then cost the same as apart, in any order.
@@ -61,12 +60,11 @@ class Backend final : public plan::Backend {
     for (const std::vector<plan::Layer>& layers : alternatives) {
       plan::Price& price = prices.emplace_back();
       for (const plan::Layer& layer : layers) {
-        for (const plan::Layer& branch : plan::branches_of(layer))
+        for (const plan::Stage& stage : layer.stages)
           price.microseconds +=
-              summable(kBarrierMicroseconds + microseconds_on_one_core(branch) / threads_);
-        if (price.refusal.empty()) price.refusal = refusal(layer);
+              summable(kBarrierMicroseconds + microseconds_on_one_core(stage) / threads_);
+        if (!runs(layer)) price.refusal = "the CPU keeps no tensor between two stages of a layer";
       }
-      if (!price.refusal.empty()) price.remedy = "use a GPU; --target sm_90 shows what fuses there";
     }
     return prices;
   }

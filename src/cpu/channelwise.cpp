@@ -32,11 +32,11 @@ TapRange taps_within(const plan::Window& window, int axis, std::int64_t origin, 
 
 class Channelwise : public Routine {
  public:
-  Channelwise(const plan::Layer& layer, const Kernels& kernels)
+  Channelwise(const plan::Stage& stage, const Kernels& kernels)
       : kernels_(kernels),
-        input_(layer.input),
-        extent_(layer.outputs.front().extent),
-        epilogue_(layer, kernels) {}
+        input_(stage.input),
+        extent_(stage.outputs.front().extent),
+        epilogue_(stage, kernels) {}
 
   std::int64_t scratch_bytes() const final { return epilogue_.scratch_bytes(); }
 
@@ -99,8 +99,8 @@ class Pointwise final : public Channelwise {
 
 class Pooling final : public Channelwise {
  public:
-  Pooling(const plan::Layer& layer, const plan::Pooling& pool, const Kernels& kernels)
-      : Channelwise(layer, kernels), pool_(pool) {}
+  Pooling(const plan::Stage& stage, const plan::Pooling& pool, const Kernels& kernels)
+      : Channelwise(stage, kernels), pool_(pool) {}
 
   std::string_view family() const override { return "pooling"; }
 
@@ -139,8 +139,8 @@ class Pooling final : public Channelwise {
 
 class Depthwise final : public Channelwise {
  public:
-  Depthwise(const plan::Layer& layer, const plan::Convolution& conv, const Kernels& kernels)
-      : Channelwise(layer, kernels),
+  Depthwise(const plan::Stage& stage, const plan::Convolution& conv, const Kernels& kernels)
+      : Channelwise(stage, kernels),
         conv_(conv),
         taps_(plan::volume(conv.window.kernel)),
         weights_(DType::f32, {ceil_div(conv.filters(), kTileChannels), taps_, kTileChannels}),
@@ -176,10 +176,10 @@ class Depthwise final : public Channelwise {
 
 class Resampling final : public Channelwise {
  public:
-  Resampling(const plan::Layer& layer, const Kernels& kernels)
-      : Channelwise(layer, kernels),
-        operation_(std::get<plan::Resampling>(layer.operation)),
-        size_(layer.outputs.front().extent.spatial) {}
+  Resampling(const plan::Stage& stage, const Kernels& kernels)
+      : Channelwise(stage, kernels),
+        operation_(std::get<plan::Resampling>(stage.operation)),
+        size_(stage.outputs.front().extent.spatial) {}
 
   std::string_view family() const override { return "resampling"; }
 
@@ -266,26 +266,26 @@ bool runs_as_depthwise(const plan::Convolution& conv) {
           plan::volume(conv.window.kernel) <= plan::kMostExactTaps);
 }
 
-std::unique_ptr<const Routine> make_depthwise(const plan::Layer& layer,
+std::unique_ptr<const Routine> make_depthwise(const plan::Stage& stage,
                                               const plan::Convolution& conv,
                                               const Kernels& kernels) {
-  return std::make_unique<Depthwise>(layer, conv, kernels);
+  return std::make_unique<Depthwise>(stage, conv, kernels);
 }
 
-std::unique_ptr<const Routine> make_pooling(const plan::Layer& layer, const plan::Pooling& pool,
+std::unique_ptr<const Routine> make_pooling(const plan::Stage& stage, const plan::Pooling& pool,
                                             const Kernels& kernels) {
-  return std::make_unique<Pooling>(layer, pool, kernels);
+  return std::make_unique<Pooling>(stage, pool, kernels);
 }
 
-std::unique_ptr<const Routine> make_resampling(const plan::Layer& layer, const Kernels& kernels) {
-  return std::make_unique<Resampling>(layer, kernels);
+std::unique_ptr<const Routine> make_resampling(const plan::Stage& stage, const Kernels& kernels) {
+  return std::make_unique<Resampling>(stage, kernels);
 }
 
-std::unique_ptr<const Routine> make_pointwise(const plan::Layer& layer, const Kernels& kernels) {
+std::unique_ptr<const Routine> make_pointwise(const plan::Stage& stage, const Kernels& kernels) {
   // An image's three channels would leave most of a vector idle, so vectors run along its width.
-  const plan::View& input = layer.input;
-  const std::vector<plan::Step>& steps = layer.epilogue.steps;
-  plan::Layer arranged = layer;
+  const plan::View& input = stage.input;
+  const std::vector<plan::Step>& steps = stage.epilogue.steps;
+  plan::Stage arranged = stage;
   if (input.stride.spatial[2] == 1 && input.extent.spatial[2] > input.extent.channels &&
       std::all_of(steps.begin(), steps.end(), treats_channels_alike)) {
     swap_channels_and_width(arranged.input);

@@ -20,12 +20,12 @@ constexpr std::int64_t kMostBlockRows = 4 * kTileRows;
 /// units, and packs a block's patches once for all of them.
 class Convolution final : public Routine {
  public:
-  Convolution(const plan::Layer& layer, const plan::Convolution& conv, const Kernels& kernels)
+  Convolution(const plan::Stage& stage, const plan::Convolution& conv, const Kernels& kernels)
       : shape_(conv, kernels),
         multiply_(shape_.on_codes ? kernels.multiply_codes : kernels.multiply_floats),
         weights_(conv, shape_, kernels),
-        packer_(layer.input, conv, shape_, kernels),
-        epilogue_(layer, kernels),
+        packer_(stage.input, conv, shape_, kernels),
+        epilogue_(stage, kernels),
         pixels_per_sample_(plan::volume(conv.window.output)),
         block_rows_(std::min(round_up(ceil_div(kBlockBytes, packer_.pitch_bytes()), kProductRows),
                              kMostBlockRows)) {}
@@ -98,10 +98,10 @@ class Convolution final : public Routine {
 
 }  // namespace
 
-std::unique_ptr<const Routine> make_convolution(const plan::Layer& layer,
+std::unique_ptr<const Routine> make_convolution(const plan::Stage& stage,
                                                 const plan::Convolution& conv,
                                                 const Kernels& kernels) {
-  return std::make_unique<Convolution>(layer, conv, kernels);
+  return std::make_unique<Convolution>(stage, conv, kernels);
 }
 
 }  // namespace qfuse::cpu

@@ -65,37 +65,37 @@ std::int64_t compute(plan::Integers::Function function, std::int64_t a, std::int
 
 class Elements final : public Routine {
  public:
-  Elements(const plan::Layer& layer, const Kernels& kernels)
-      : layer_(layer), epilogue_(layer, kernels) {}
+  Elements(const plan::Stage& stage, const Kernels& kernels)
+      : stage_(stage), epilogue_(stage, kernels) {}
 
   std::string_view family() const override {
-    if (std::holds_alternative<plan::Resampling>(layer_.operation)) return "resampling";
-    return std::holds_alternative<plan::Gather>(layer_.operation) ? "gather" : "integers";
+    if (std::holds_alternative<plan::Resampling>(stage_.operation)) return "resampling";
+    return std::holds_alternative<plan::Gather>(stage_.operation) ? "gather" : "integers";
   }
 
   std::int64_t scratch_bytes() const override { return epilogue_.scratch_bytes(); }
 
   void run(const Frame& frame) const override {
-    const plan::Axes& extent = layer_.outputs.front().extent;
+    const plan::Axes& extent = stage_.outputs.front().extent;
     const std::int64_t pixels = frame.samples * plan::volume(extent.spatial);
     const std::int64_t across = ceil_div(extent.channels, kTileChannels);
     frame.work->share(ceil_div(pixels, kTileRows) * across, frame.threads, [&](std::int64_t unit) {
       const Corner corner{unit / across * kTileRows, unit % across * kTileChannels};
       const Tile tile{std::min(kTileRows, pixels - corner.pixel),
                       std::min(kTileChannels, extent.channels - corner.channel)};
-      if (const auto* gather = std::get_if<plan::Gather>(&layer_.operation))
+      if (const auto* gather = std::get_if<plan::Gather>(&stage_.operation))
         run_tile(*gather, frame, corner, tile);
-      else if (const auto* tables = std::get_if<plan::Resampling>(&layer_.operation))
+      else if (const auto* tables = std::get_if<plan::Resampling>(&stage_.operation))
         run_tile(*tables, frame, corner, tile);
       else
-        run_tile(std::get<plan::Integers>(layer_.operation), frame, corner, tile);
+        run_tile(std::get<plan::Integers>(stage_.operation), frame, corner, tile);
     });
   }
 
  private:
   /// Calls `use` with the coordinates of each element, and its index in the tile.
   void for_each_element(Corner corner, Tile tile, auto use) const {
-    Pixel pixel(corner.pixel, layer_.outputs.front().extent.spatial);
+    Pixel pixel(corner.pixel, stage_.outputs.front().extent.spatial);
     for (std::int64_t row = 0; row < tile.rows; ++row, pixel.advance())
       for (std::int64_t i = 0; i < tile.channels; ++i)
         use(plan::Axes{pixel.sample, corner.channel + i, pixel.at}, row * kTileChannels + i);
@@ -105,33 +105,33 @@ class Elements final : public Routine {
                 Tile tile) const {
     for_each_element(corner, tile, [&](const plan::Axes& at, std::int64_t) {
       std::array<std::int64_t, 2> others{};
-      for (std::size_t i = 0; i < layer_.operands.size(); ++i)
-        others[i] = read_integer(frame, layer_.operands[i], at);
-      const std::int64_t first = read_integer(frame, layer_.input, at);
+      for (std::size_t i = 0; i < stage_.operands.size(); ++i)
+        others[i] = read_integer(frame, stage_.operands[i], at);
+      const std::int64_t first = read_integer(frame, stage_.input, at);
       if (integers.divides() && others[0] == 0) *frame.fault = plan::Fault::zero_divisor;
-      write_outputs(frame, layer_, at, compute(integers.function, first, others[0], others[1]));
+      write_outputs(frame, stage_, at, compute(integers.function, first, others[0], others[1]));
     });
   }
 
   void run_tile(const plan::Resampling& tables, const Frame& frame, Corner corner,
                 Tile tile) const {
-    const plan::View& input = layer_.input;
+    const plan::View& input = stage_.input;
     for_each_element(corner, tile, [&](const plan::Axes& at, std::int64_t) {
       std::int64_t index = input.offset + at.batch * input.stride.batch;
       for (plan::Axis axis = 1; axis < plan::kAxisCount; ++axis) {
         const std::vector<plan::Resampling::Tap>& table = tables.axes[axis - 1].table;
         const std::int64_t place = along(at, axis);
         if (!table.empty() && table[place].weight == 0)
-          return write_outputs(frame, layer_, at, tables.integer_fill);
+          return write_outputs(frame, stage_, at, tables.integer_fill);
         index += table.empty() ? place * along(input.stride, axis) : table[place].offset;
       }
-      write_outputs(frame, layer_, at,
+      write_outputs(frame, stage_, at,
                     read_integer(frame.buffers[input.buffer], input.type, index));
     });
   }
 
   void run_tile(const plan::Gather& gather, const Frame& frame, Corner corner, Tile tile) const {
-    const plan::View& input = layer_.input;
+    const plan::View& input = stage_.input;
     const bool keeps_bits = plan::is_long_integer(input.type);
     float* source = TileEpilogue::source(frame);
     for_each_element(corner, tile, [&](const plan::Axes& at, std::int64_t in_tile) {
@@ -140,14 +140,14 @@ class Elements final : public Routine {
         const std::int64_t extent = along(input.extent, axis);
         std::int64_t& coordinate = along(from, axis);
         if (axis == gather.indexed_axis) {
-          coordinate = read_integer(frame, layer_.operands.front(), at);
+          coordinate = read_integer(frame, stage_.operands.front(), at);
           if (coordinate < -extent || coordinate >= extent) *frame.fault = plan::Fault::index;
         }
         if (coordinate < 0 || coordinate >= extent)
           coordinate = (coordinate % extent + extent) % extent;
       }
       if (keeps_bits)
-        write_outputs(frame, layer_, at, read_integer(frame, input, from));
+        write_outputs(frame, stage_, at, read_integer(frame, input, from));
       else
         source[in_tile] = static_cast<float>(
             read_element(frame.buffers[input.buffer], input.type, index_in(input, from)));
@@ -155,7 +155,7 @@ class Elements final : public Routine {
     if (!keeps_bits) epilogue_.run(frame, corner, tile);
   }
 
-  const plan::Layer& layer_;
+  const plan::Stage& stage_;
   TileEpilogue epilogue_;
 };
 
@@ -176,8 +176,8 @@ void store_integers(Tile tile, const float* x, const TileAddress& to) {
                     convert(x[row * kTileChannels + i]));
 }
 
-std::unique_ptr<const Routine> make_elements(const plan::Layer& layer, const Kernels& kernels) {
-  return std::make_unique<Elements>(layer, kernels);
+std::unique_ptr<const Routine> make_elements(const plan::Stage& stage, const Kernels& kernels) {
+  return std::make_unique<Elements>(stage, kernels);
 }
 
 }  // namespace qfuse::cpu

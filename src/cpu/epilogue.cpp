@@ -95,11 +95,11 @@ TileAddress tile_address(const plan::View& view, const Frame& frame, Corner corn
   return address;
 }
 
-TileEpilogue::TileEpilogue(const plan::Layer& layer, const Kernels& kernels)
+TileEpilogue::TileEpilogue(const plan::Stage& stage, const Kernels& kernels)
     : kernels_(&kernels),
-      operands_(layer.operands),
-      outputs_(layer.outputs),
-      epilogue_(layer.epilogue) {
+      operands_(stage.operands),
+      outputs_(stage.outputs),
+      epilogue_(stage.epilogue) {
   const auto expand = [&](std::vector<float>& values) {
     const std::int64_t channels = values.size() > 1 ? outputs_.front().extent.channels : 0;
     values.resize(channels + kTileChannels, float{values.back()});

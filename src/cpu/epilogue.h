@@ -6,7 +6,7 @@
 #include "cpu/kernels/kernels.h"
 #include "cpu/pixels.h"
 #include "cpu/routine.h"
-#include "plan/ir/layer.h"
+#include "plan/ir/stage.h"
 
 namespace qfuse::cpu {
 
@@ -17,7 +17,7 @@ TileAddress tile_address(const plan::View& view, const Frame& frame, Corner corn
 /// thread's scratch; a step overwrites its input if no later step needs that.
 class TileEpilogue {
  public:
-  TileEpilogue(const plan::Layer& layer, const Kernels& kernels);
+  TileEpilogue(const plan::Stage& stage, const Kernels& kernels);
 
   std::int64_t scratch_bytes() const { return tiles_ * kTileSize * std::int64_t{sizeof(float)}; }
 

@@ -80,12 +80,12 @@ std::int64_t reduce_integers(const plan::Reduction& reduction, IntegerRow row) {
 
 class IntegerRows final : public Routine {
  public:
-  IntegerRows(const plan::Layer& layer, const Kernels& kernels)
-      : layer_(layer),
-        epilogue_(layer, kernels),
-        reduction_(std::get_if<plan::Reduction>(&layer.operation)),
-        ranking_(std::get_if<plan::Ranking>(&layer.operation)),
-        places_(layer.input.extent) {
+  IntegerRows(const plan::Stage& stage, const Kernels& kernels)
+      : stage_(stage),
+        epilogue_(stage, kernels),
+        reduction_(std::get_if<plan::Reduction>(&stage.operation)),
+        ranking_(std::get_if<plan::Ranking>(&stage.operation)),
+        places_(stage.input.extent) {
     if (reduction_ != nullptr) axes_ = reduction_->axes;
     if (ranking_ != nullptr) axes_[ranking_->axis] = true;
     for (plan::Axis axis = 1; axis < plan::kAxisCount; ++axis)
@@ -113,14 +113,14 @@ class IntegerRows final : public Routine {
     auto* scratch = reinterpret_cast<std::int64_t*>(frame.scratch + epilogue_.scratch_bytes());
     const std::span row(scratch, length_);
     for (std::int64_t& x : row) {
-      x = read_integer(frame, layer_.input, at);
-      advance_in_row(at, layer_.input.extent, axes_);
+      x = read_integer(frame, stage_.input, at);
+      advance_in_row(at, stage_.input.extent, axes_);
     }
     if (reduction_ != nullptr)
       return finish(frame, at, reduce_integers(*reduction_, row), reduction_->gives_indices());
 
     const std::span order(scratch + length_, length_);
-    const std::int64_t ranks = along(layer_.outputs.front().extent, ranking_->axis);
+    const std::int64_t ranks = along(stage_.outputs.front().extent, ranking_->axis);
     std::iota(order.begin(), order.end(), 0);
     std::partial_sort(order.begin(), order.begin() + ranks, order.end(),
                       [&](std::int64_t a, std::int64_t b) {
@@ -132,15 +132,15 @@ class IntegerRows final : public Routine {
   }
 
   void finish(const Frame& frame, const plan::Axes& at, std::int64_t result, bool is_index) const {
-    if (!is_index) return write_outputs(frame, layer_, at, result);
-    const plan::Spatial& size = layer_.outputs.front().extent.spatial;
+    if (!is_index) return write_outputs(frame, stage_, at, result);
+    const plan::Spatial& size = stage_.outputs.front().extent.spatial;
     const std::int64_t pixel =
         ((at.batch * size[0] + at.spatial[0]) * size[1] + at.spatial[1]) * size[2] + at.spatial[2];
     *TileEpilogue::source(frame) = static_cast<float>(result);
     epilogue_.run(frame, {pixel, at.channels}, {1, 1});
   }
 
-  const plan::Layer& layer_;
+  const plan::Stage& stage_;
   TileEpilogue epilogue_;
   const plan::Reduction* reduction_;
   const plan::Ranking* ranking_;
@@ -151,8 +151,8 @@ class IntegerRows final : public Routine {
 
 }  // namespace
 
-std::unique_ptr<const Routine> make_integer_rows(const plan::Layer& layer, const Kernels& kernels) {
-  return std::make_unique<IntegerRows>(layer, kernels);
+std::unique_ptr<const Routine> make_integer_rows(const plan::Stage& stage, const Kernels& kernels) {
+  return std::make_unique<IntegerRows>(stage, kernels);
 }
 
 }  // namespace qfuse::cpu

@@ -35,9 +35,9 @@ inline std::int64_t read_integer(const Frame& frame, const plan::View& view, con
 }
 
 /// To every output, past the epilogue. Narrower types keep the low bits.
-inline void write_outputs(const Frame& frame, const plan::Layer& layer, const plan::Axes& at,
+inline void write_outputs(const Frame& frame, const plan::Stage& stage, const plan::Axes& at,
                           std::int64_t value) {
-  for (const plan::View& output : layer.outputs)
+  for (const plan::View& output : stage.outputs)
     write_integer(frame.buffers[output.buffer], output.type, index_in(output, at), value);
 }
 

@@ -15,15 +15,15 @@ namespace {
 /// as attention's heads, and the epilogue wants those side by side.
 class MatrixProduct final : public Routine {
  public:
-  MatrixProduct(const plan::Layer& layer, const Kernels& kernels)
-      : layer_(layer),
-        product_(std::get<plan::MatrixProduct>(layer.operation)),
+  MatrixProduct(const plan::Stage& stage, const Kernels& kernels)
+      : stage_(stage),
+        product_(std::get<plan::MatrixProduct>(stage.operation)),
         kernels_(kernels),
-        epilogue_(layer, kernels),
-        extent_(layer.outputs.front().extent),
+        epilogue_(stage, kernels),
+        extent_(stage.outputs.front().extent),
         rows_are_channels_(product_.row_axis == plan::kChannelAxis),
         rows_(along(extent_, product_.row_axis)),
-        terms_(layer.input.extent.spatial[2]),
+        terms_(stage.input.extent.spatial[2]),
         channels_(rows_are_channels_ ? 1 : extent_.channels),
         unit_channels_(std::clamp<std::int64_t>(kMostPanelFloats / (terms_ * kTileChannels), 1,
                                                 std::min(channels_, kernels.lanes))) {}
@@ -115,7 +115,7 @@ class MatrixProduct final : public Routine {
     for (std::int64_t matrix = 0; matrix < matrices; ++matrix) {
       plan::Axes corner = first;
       corner.channels += matrix;
-      load(frame, layer_.operands.front(), product_.right_zero_point, corner, {terms_, columns},
+      load(frame, stage_.operands.front(), product_.right_zero_point, corner, {terms_, columns},
            panel(matrix), kTileChannels);
     }
     for (std::int64_t row = top; row < bottom; row += kTileRows) {
@@ -137,7 +137,7 @@ class MatrixProduct final : public Routine {
     for (std::int64_t term = 0; term < terms_; term += kRun) {
       corner.spatial[2] = term;
       const std::int64_t count = std::min(kRun, terms_ - term);
-      load(frame, layer_.input, product_.left_zero_point, corner, {tile.rows, count},
+      load(frame, stage_.input, product_.left_zero_point, corner, {tile.rows, count},
            buffers.patches, kRun);
       float* out = term == 0 ? sums : buffers.tile;
       for (std::int64_t left = 0; left < tile.channels; left += kernels_.panel_filters)
@@ -175,7 +175,7 @@ class MatrixProduct final : public Routine {
     }
   }
 
-  const plan::Layer& layer_;
+  const plan::Stage& stage_;
   const plan::MatrixProduct& product_;
   const Kernels& kernels_;
   TileEpilogue epilogue_;
@@ -189,9 +189,9 @@ class MatrixProduct final : public Routine {
 
 }  // namespace
 
-std::unique_ptr<const Routine> make_matrix_product(const plan::Layer& layer,
+std::unique_ptr<const Routine> make_matrix_product(const plan::Stage& stage,
                                                    const Kernels& kernels) {
-  return std::make_unique<MatrixProduct>(layer, kernels);
+  return std::make_unique<MatrixProduct>(stage, kernels);
 }
 
 }  // namespace qfuse::cpu

@@ -6,7 +6,7 @@
 
 #include "cpu/product_shape.h"
 #include "cpu/routine.h"
-#include "plan/ir/layer.h"
+#include "plan/ir/stage.h"
 
 namespace qfuse::cpu {
 

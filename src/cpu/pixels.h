@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "plan/ir/layer.h"
+#include "plan/ir/stage.h"
 
 // A layer's output is a matrix with one row for each pixel, in N, D, H, W order.
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "cpu/kernels/kernels.h"
-#include "plan/ir/layer.h"
+#include "plan/ir/stage.h"
 
 namespace qfuse::cpu {
 

@@ -12,7 +12,6 @@
 #include "core/overloaded.h"
 #include "core/threads.h"
 #include "cpu/routine.h"
-#include "plan/ir/branches.h"
 #include "plan/memory/arena.h"
 
 namespace qfuse::cpu {
@@ -20,27 +19,26 @@ namespace {
 
 using RoutinePointer = std::unique_ptr<const Routine>;
 
-RoutinePointer make_routine(const plan::Layer& layer, const Kernels& kernels) {
-  ensure(refusal(layer).empty(), "the plan holds a layer that the CPU back end refused");
-  const bool is_long = plan::is_long_integer(layer.input.type);
+RoutinePointer make_routine(const plan::Stage& stage, const Kernels& kernels) {
+  const bool is_long = plan::is_long_integer(stage.input.type);
   const auto rows = is_long ? make_integer_rows : make_rows;
   return std::visit(
       Overloaded{[&](const plan::Convolution& conv) {
-                   return runs_as_depthwise(conv) ? make_depthwise(layer, conv, kernels)
-                                                  : make_convolution(layer, conv, kernels);
+                   return runs_as_depthwise(conv) ? make_depthwise(stage, conv, kernels)
+                                                  : make_convolution(stage, conv, kernels);
                  },
-                 [&](const plan::Pooling& pool) { return make_pooling(layer, pool, kernels); },
-                 [&](const plan::Pointwise&) { return make_pointwise(layer, kernels); },
-                 [&](const plan::Reduction&) { return rows(layer, kernels); },
-                 [&](const plan::Ranking&) { return rows(layer, kernels); },
-                 [&](const plan::Gather&) { return make_elements(layer, kernels); },
-                 [&](const plan::MatrixProduct&) { return make_matrix_product(layer, kernels); },
-                 [&](const plan::Integers&) { return make_elements(layer, kernels); },
+                 [&](const plan::Pooling& pool) { return make_pooling(stage, pool, kernels); },
+                 [&](const plan::Pointwise&) { return make_pointwise(stage, kernels); },
+                 [&](const plan::Reduction&) { return rows(stage, kernels); },
+                 [&](const plan::Ranking&) { return rows(stage, kernels); },
+                 [&](const plan::Gather&) { return make_elements(stage, kernels); },
+                 [&](const plan::MatrixProduct&) { return make_matrix_product(stage, kernels); },
+                 [&](const plan::Integers&) { return make_elements(stage, kernels); },
                  [&](const plan::Resampling&) {
-                   return is_long ? make_elements(layer, kernels) : make_resampling(layer, kernels);
+                   return is_long ? make_elements(stage, kernels) : make_resampling(stage, kernels);
                  },
-                 [](const auto&) -> RoutinePointer { bug("the CPU refuses this operation"); }},
-      layer.operation);
+                 [](const plan::PartialSums&) -> RoutinePointer { bug("the CPU sums no parts"); }},
+      stage.operation);
 }
 
 class Program final : public plan::Program, public std::enable_shared_from_this<Program> {
@@ -48,9 +46,10 @@ class Program final : public plan::Program, public std::enable_shared_from_this<
   Program(plan::Plan plan, const InstructionSet& instructions, int threads)
       : plan_(std::move(plan)), instructions_(instructions), threads_(threads) {
     for (const plan::Layer& layer : plan_.layers) {
-      for (const plan::Layer& branch : plan::branches_of(layer)) {
+      ensure(runs(layer), "the plan holds a layer that the CPU back end refused");
+      for (const plan::Stage& stage : layer.stages) {
         poll_interrupt();
-        routines_.push_back(make_routine(branch, *instructions.kernels));
+        routines_.push_back(make_routine(stage, *instructions.kernels));
         scratch_bytes_ = std::max(scratch_bytes_, routines_.back()->scratch_bytes());
       }
       first_routines_.push_back(routines_.size());
@@ -98,7 +97,7 @@ class Program final : public plan::Program, public std::enable_shared_from_this<
   plan::Plan plan_;
   InstructionSet instructions_;
   int threads_;
-  std::vector<RoutinePointer> routines_;        ///< Parallel convolutions run in turn, by one each.
+  std::vector<RoutinePointer> routines_;        ///< One for each stage.
   std::vector<std::size_t> first_routines_{0};  ///< By layer, and the end.
   std::int64_t scratch_bytes_ = 0;              ///< Per thread.
 };
@@ -185,21 +184,7 @@ plan::Memory allocate_aligned(std::int64_t bytes) {
   return {data, [](void* block) { ::operator delete(block, kAlignment); }};
 }
 
-std::string_view refusal(const plan::Layer& layer) {
-  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
-  if (conv != nullptr && layer.input.type != conv->operand_type)
-    return "the CPU converts a convolution's input in a layer of its own";
-  if ((conv != nullptr && conv->max_pool) || std::holds_alternative<plan::Pyramid>(layer.operation))
-    return "the CPU runs a max-pool as a layer of its own";
-  if (conv != nullptr && conv->gathers_moments)
-    return "the CPU gathers statistics in a layer of its own";
-  if (conv != nullptr && conv->gathers_sums) return "the CPU sums a pool's input in the pool";
-  if (std::holds_alternative<plan::Separable>(layer.operation))
-    return "the CPU runs each convolution as a layer of its own";
-  if (std::holds_alternative<plan::Excitation>(layer.operation))
-    return "the CPU runs each step of an excitation as a layer of its own";
-  return {};
-}
+bool runs(const plan::Layer& layer) { return layer.stages.size() == 1 || layer.is_side_by_side(); }
 
 std::shared_ptr<const plan::Program> make_program(plan::Plan plan,
                                                   const InstructionSet& instructions, int threads) {

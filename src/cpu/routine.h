@@ -10,7 +10,7 @@
 #include "cpu/kernels/kernels.h"
 #include "cpu/shared_work.h"
 #include "plan/ir/faults.h"
-#include "plan/ir/layer.h"
+#include "plan/ir/stage.h"
 
 namespace qfuse::cpu {
 
@@ -37,32 +37,32 @@ class Routine {
 };
 
 /// Any convolution, as a matrix product of input patches and packed weights.
-std::unique_ptr<const Routine> make_convolution(const plan::Layer& layer,
+std::unique_ptr<const Routine> make_convolution(const plan::Stage& stage,
                                                 const plan::Convolution& conv,
                                                 const Kernels& kernels);
 
 bool runs_as_depthwise(const plan::Convolution& conv);
-std::unique_ptr<const Routine> make_depthwise(const plan::Layer& layer,
+std::unique_ptr<const Routine> make_depthwise(const plan::Stage& stage,
                                               const plan::Convolution& conv,
                                               const Kernels& kernels);
 
-std::unique_ptr<const Routine> make_pooling(const plan::Layer& layer, const plan::Pooling& pool,
+std::unique_ptr<const Routine> make_pooling(const plan::Stage& stage, const plan::Pooling& pool,
                                             const Kernels& kernels);
 
-std::unique_ptr<const Routine> make_resampling(const plan::Layer& layer, const Kernels& kernels);
+std::unique_ptr<const Routine> make_resampling(const plan::Stage& stage, const Kernels& kernels);
 
-std::unique_ptr<const Routine> make_pointwise(const plan::Layer& layer, const Kernels& kernels);
+std::unique_ptr<const Routine> make_pointwise(const plan::Stage& stage, const Kernels& kernels);
 
 /// A Reduction or a Ranking.
-std::unique_ptr<const Routine> make_rows(const plan::Layer& layer, const Kernels& kernels);
+std::unique_ptr<const Routine> make_rows(const plan::Stage& stage, const Kernels& kernels);
 
-std::unique_ptr<const Routine> make_matrix_product(const plan::Layer& layer,
+std::unique_ptr<const Routine> make_matrix_product(const plan::Stage& stage,
                                                    const Kernels& kernels);
 
 /// A Reduction or a Ranking of long integers.
-std::unique_ptr<const Routine> make_integer_rows(const plan::Layer& layer, const Kernels& kernels);
+std::unique_ptr<const Routine> make_integer_rows(const plan::Stage& stage, const Kernels& kernels);
 
 /// A Gather, Integers, or a Resampling of long integers.
-std::unique_ptr<const Routine> make_elements(const plan::Layer& layer, const Kernels& kernels);
+std::unique_ptr<const Routine> make_elements(const plan::Stage& stage, const Kernels& kernels);
 
 }  // namespace qfuse::cpu

@@ -140,42 +140,42 @@ void rank(const plan::Ranking& ranking, Row row, Row order, std::int64_t count) 
   std::copy_n(order.begin(), count, row.begin());
 }
 
-plan::AxisSet axes_of(const plan::Layer& layer) {
-  if (const auto* reduction = std::get_if<plan::Reduction>(&layer.operation))
+plan::AxisSet axes_of(const plan::Stage& stage) {
+  if (const auto* reduction = std::get_if<plan::Reduction>(&stage.operation))
     return reduction->axes;
   plan::AxisSet axes{};
-  axes[std::get<plan::Ranking>(layer.operation).axis] = true;
+  axes[std::get<plan::Ranking>(stage.operation).axis] = true;
   return axes;
 }
 
 /// With the spatial axes of its rows last, so that a row's pixels are consecutive.
-plan::Layer with_rows_inside(plan::Layer layer) {
-  const plan::AxisSet axes = axes_of(layer);
+plan::Stage with_rows_inside(plan::Stage stage) {
+  const plan::AxisSet axes = axes_of(stage);
   std::array<std::size_t, 3> order{0, 1, 2};
   std::ranges::stable_sort(order, {}, [&](std::size_t axis) { return axes[axis + 2]; });
-  plan::for_each_view(layer, [&](plan::View& view) {
+  plan::for_each_view(stage, [&](plan::View& view) {
     for (plan::Spatial* of : {&view.extent.spatial, &view.stride.spatial})
       *of = {(*of)[order[0]], (*of)[order[1]], (*of)[order[2]]};
   });
-  return layer;
+  return stage;
 }
 
 /// A unit of work is a slab of pixels and channels that holds whole rows. It is copied to scratch
 /// with each row's elements adjacent, transformed there, and passed to the epilogue in tiles.
 class Rows final : public Routine {
  public:
-  Rows(const plan::Layer& layer, const Kernels& kernels)
+  Rows(const plan::Stage& stage, const Kernels& kernels)
       : kernels_(kernels),
-        layer_(with_rows_inside(layer)),
-        epilogue_(layer_, kernels),
-        reduction_(std::get_if<plan::Reduction>(&layer_.operation)),
-        ranking_(std::get_if<plan::Ranking>(&layer_.operation)),
-        along_channels_(axes_of(layer)[plan::kChannelAxis]),
+        stage_(with_rows_inside(stage)),
+        epilogue_(stage_, kernels),
+        reduction_(std::get_if<plan::Reduction>(&stage_.operation)),
+        ranking_(std::get_if<plan::Ranking>(&stage_.operation)),
+        along_channels_(axes_of(stage)[plan::kChannelAxis]),
         gives_statistics_(reduction_ != nullptr && reduction_->gives_statistics()) {
-    const plan::AxisSet axes = axes_of(layer);
+    const plan::AxisSet axes = axes_of(stage);
     for (std::size_t axis = 0; axis < 3; ++axis)
-      (axes[axis + 2] ? row_pixels_ : places_) *= layer.input.extent.spatial[axis];
-    const std::int64_t channels = layer.input.extent.channels;
+      (axes[axis + 2] ? row_pixels_ : places_) *= stage.input.extent.spatial[axis];
+    const std::int64_t channels = stage.input.extent.channels;
     length_ = row_pixels_ * (along_channels_ ? channels : 1);
     // Long rows are worth a unit each.
     constexpr std::int64_t kSlabElements = 1 << 13;
@@ -194,7 +194,7 @@ class Rows final : public Routine {
 
   void run(const Frame& frame) const override {
     const std::int64_t places = frame.samples * places_;
-    const std::int64_t channels = layer_.input.extent.channels;
+    const std::int64_t channels = stage_.input.extent.channels;
     const std::int64_t across = ceil_div(channels, slab_channels_);
     const std::int64_t units = ceil_div(places, slab_places_) * across;
     frame.work->share(units, frame.threads, [&](std::int64_t unit) {
@@ -269,11 +269,11 @@ class Rows final : public Routine {
   void run_slab(const Frame& frame, const Slab& slab) const {
     auto* rows = reinterpret_cast<float*>(frame.scratch + epilogue_.scratch_bytes());
     float* seconds = rows + slab_size();
-    load(frame, layer_.input, slab, rows);
-    if (gives_statistics_ && !layer_.operands.empty())
-      load(frame, layer_.operands.front(), slab, seconds);
+    load(frame, stage_.input, slab, rows);
+    if (gives_statistics_ && !stage_.operands.empty())
+      load(frame, stage_.operands.front(), slab, seconds);
 
-    const plan::Axes& results = layer_.outputs.front().extent;
+    const plan::Axes& results = stage_.outputs.front().extent;
     const std::int64_t ranks = along_channels_ ? results.channels : results.spatial[2];
     for (std::int64_t at = 0; at < slab.places * row_pixels_ * slab.channels; at += length_) {
       const Row row(rows + at, length_);
@@ -284,12 +284,12 @@ class Rows final : public Routine {
         transform(*reduction_, row, second);
     }
 
-    finish(frame, layer_.outputs.front(), slab, rows);
-    if (gives_statistics_) finish(frame, layer_.outputs.back(), slab, seconds);
+    finish(frame, stage_.outputs.front(), slab, rows);
+    if (gives_statistics_) finish(frame, stage_.outputs.back(), slab, seconds);
   }
 
   const Kernels& kernels_;
-  plan::Layer layer_;
+  plan::Stage stage_;
   TileEpilogue epilogue_;
   const plan::Reduction* reduction_;
   const plan::Ranking* ranking_;
@@ -304,8 +304,8 @@ class Rows final : public Routine {
 
 }  // namespace
 
-std::unique_ptr<const Routine> make_rows(const plan::Layer& layer, const Kernels& kernels) {
-  return std::make_unique<Rows>(layer, kernels);
+std::unique_ptr<const Routine> make_rows(const plan::Stage& stage, const Kernels& kernels) {
+  return std::make_unique<Rows>(stage, kernels);
 }
 
 }  // namespace qfuse::cpu

@@ -5,7 +5,7 @@
 
 #include "cpu/kernels/kernels.h"
 #include "cpu/product_shape.h"
-#include "plan/ir/layer.h"
+#include "plan/ir/stage.h"
 
 namespace qfuse::cpu {
 

@@ -82,7 +82,7 @@ class CudaBackend final : public plan::Backend {
     std::vector<const plan::Layer*> layers;
     for (const std::vector<plan::Layer>& list : lists)
       for (const plan::Layer& layer : list) {
-        require_countable(layer, layer.input.extent.batch);
+        require_countable(layer, layer.input().extent.batch);
         layers.push_back(&layer);
       }
     return tuner_.choose(layers);

@@ -65,7 +65,6 @@ struct Constants {
   Tensor weights;
   std::vector<float> tables;
   std::vector<std::int32_t> corrections;
-  std::vector<float> inner_scalars;  ///< See KernelSource::inner_epilogue.
 };
 
 /// One way to run a layer. It serves every layer with the same describe_shape(), at any batch size.
@@ -107,9 +106,18 @@ using Tactics = std::vector<std::shared_ptr<const Tactic>>;
 
 struct Family {
   std::string_view name;
+  /// Whether it has kernels for such stages at all. If not, nobody needs to hear why.
+  bool (*takes)(const plan::Layer&, const Target&);
+  /// Called only for a layer that the family takes.
   Verdict (*applies)(const plan::Layer&, const Target&);
   /// Called only where the family applies.
   Tactics (*tactics)(const plan::Layer&, const Target&);
 };
+
+/// Family::takes, for one stage of this operation.
+template <class Operation>
+bool takes_only(const plan::Layer& layer, const Target& /*target*/) {
+  return layer.as<Operation>() != nullptr;
+}
 
 }  // namespace qfuse::cuda

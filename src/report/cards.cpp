@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "core/format.h"
-#include "plan/ir/branches.h"
 #include "report/summary.h"
 #include "report/text.h"
 
@@ -46,13 +45,14 @@ Quantizers quantizers_of(const graph::Graph& graph) {
 std::string describe_nodes(const plan::Layer& layer, const Quantizers& quantizers) {
   std::vector<std::string> names;
   std::map<std::string_view, int, std::greater<>> counts;
-  for (const std::string& node : layer.nodes) {
+  const std::vector<std::string> nodes = layer.nodes();
+  for (const std::string& node : nodes) {
     if (quantizers.contains(node))
       ++counts[quantizers.at(node)];
     else
       names.push_back(node);
   }
-  if (names.empty()) return layer.nodes.empty() ? layer.name : join(layer.nodes, ", ");
+  if (names.empty()) return nodes.empty() ? layer.name : join(nodes, ", ");
 
   const std::string scope = common_scope(names);
   if (scope.size() > 3)
@@ -67,10 +67,10 @@ std::string describe_tensor(const plan::View& view) {
 
 /// The buffers that several layers or branches write, other than as phases of one tensor.
 std::set<plan::BufferId> concat_buffers(const plan::Plan& plan) {
-  std::map<plan::BufferId, const plan::Layer*> first_writers;
+  std::map<plan::BufferId, const plan::Stage*> first_writers;
   std::set<plan::BufferId> shared;
   for (const plan::Layer& layer : plan.layers)
-    for (const plan::Layer& branch : plan::members_of(layer))
+    for (const plan::Stage& branch : layer.stages)
       for (const plan::View& output : branch.outputs)
         if ((!output.phase || output.phase->first == plan::Spatial{}) &&
             first_writers.emplace(output.buffer, &branch).first->second != &branch)
@@ -78,22 +78,22 @@ std::set<plan::BufferId> concat_buffers(const plan::Plan& plan) {
   return shared;
 }
 
-Section section_of(const plan::Plan& plan, const plan::Layer& branch, const Quantizers& quantizers,
+Section section_of(const plan::Plan& plan, const plan::Layer& layer, const Quantizers& quantizers,
                    const std::set<plan::BufferId>& concats) {
-  Section section{.reads = branch.operands, .writes = branch.outputs};
-  add_lines(section.lines, describe_nodes(branch, quantizers), Line::Style::plain, kCardColumns);
-  std::vector<std::string> read{describe_tensor(branch.input)};
-  for (const plan::View& operand : branch.operands)
+  Section section{.reads = layer.operands(), .writes = layer.outputs()};
+  add_lines(section.lines, describe_nodes(layer, quantizers), Line::Style::plain, kCardColumns);
+  std::vector<std::string> read{describe_tensor(layer.input())};
+  for (const plan::View& operand : layer.operands())
     if (plan.buffers[operand.buffer].role != plan::Buffer::Role::constant)
       read.push_back(describe_tensor(operand));
   std::map<plan::BufferId, std::vector<plan::View>> stores;
-  for (const plan::View& output : branch.outputs) stores[output.buffer].push_back(output);
+  for (const plan::View& output : layer.outputs()) stores[output.buffer].push_back(output);
   std::vector<std::string> written;
   for (const auto& [buffer, views] : stores)
     written.push_back(describe_tensor(views.front()) +
                       (views.size() > 1 ? formatted(" {} times", views.size()) : "") +
                       (concats.contains(buffer) ? " into a Concat" : ""));
-  if (plan::gathers_sums(branch)) written.back() += " sums";
+  if (layer.stages.back().as<plan::PartialSums>()) written.back() += " sums";
   add_lines(section.lines, join(read, ", ") + " → " + join(written, ", "), Line::Style::strong,
             kCardColumns);
   return section;
@@ -113,22 +113,24 @@ Card layer_card(const plan::Program& program, std::size_t index, const Quantizer
             .heading = std::string(kind_of(layer)),
             .precision = precision_of(layer),
             .kernel = program.kernel(index),
-            .nodes = layer.nodes};
+            .nodes = layer.nodes()};
   if (const std::string window = describe_window(layer); window != "-")
     card.heading += " " + window;
-  if (plan::is_phase(layer))
+  if (plan::is_phase(layer.head()))
     card.heading += ", " + describe_phases(layer);
-  else if (plan::is_parallel(layer))
-    card.heading += formatted(", {} merged", layer.parts.size());
+  else if (layer.is_side_by_side())
+    card.heading += formatted(", {} merged", layer.stages.size());
   const std::string family = card.kernel.name.substr(0, card.kernel.name.find(' '));
   if (family != kind_of(layer)) card.heading += formatted(" ({})", family);
-  for (const plan::Layer& branch : plan::branches_of(layer))
+  for (const plan::Layer& branch :
+       layer.is_side_by_side() ? plan::apart(layer.stages) : std::vector{layer})
     card.sections.push_back(section_of(program.plan(), branch, quantizers, concats));
-  if (plan::is_phase(layer))  // They would all read the same.
-    card.sections = {
-        {.lines = card.sections.front().lines, .reads = layer.operands, .writes = layer.outputs}};
+  if (plan::is_phase(layer.head()))  // They would all read the same.
+    card.sections = {{.lines = card.sections.front().lines,
+                      .reads = layer.operands(),
+                      .writes = layer.outputs()}};
   std::vector<plan::View>& reads = card.sections.front().reads;
-  reads.insert(reads.begin(), layer.input);
+  reads.insert(reads.begin(), layer.input());
   if (!card.kernel.note.empty())
     card.notes.push_back(make_note("General kernel", card.kernel.note, card.kernel.remedy));
   return card;
@@ -191,11 +193,11 @@ std::vector<Note> attach(const graph::Remarks& remarks, const plan::Plan& plan,
 std::vector<std::size_t> port_places(const plan::Plan& plan) {
   std::vector<std::size_t> places(plan.buffers.size(), plan.layers.size());
   for (std::size_t index = plan.layers.size(); index-- > 0;) {
-    places[plan.layers[index].input.buffer] = index;
-    for (const plan::View& operand : plan.layers[index].operands) places[operand.buffer] = index;
+    places[plan.layers[index].input().buffer] = index;
+    for (const plan::View& operand : plan.layers[index].operands()) places[operand.buffer] = index;
   }
   for (std::size_t index = 0; index < plan.layers.size(); ++index)
-    for (const plan::View& output : plan.layers[index].outputs) places[output.buffer] = index + 1;
+    for (const plan::View& output : plan.layers[index].outputs()) places[output.buffer] = index + 1;
   return places;
 }
 

@@ -51,15 +51,15 @@ Json convolution_json(const plan::Convolution& conv, const plan::Epilogue& epilo
 
 Json convolutions_json(const plan::Layer& layer) {
   Json list = Json::array();
-  for (const plan::Layer& part : layer.parts.empty() ? std::span(&layer, 1) : layer.parts)
+  for (const plan::Stage& part : layer.stages)
     if (const auto* conv = std::get_if<plan::Convolution>(&part.operation))
       list.push_back(convolution_json(*conv, part.epilogue, part.nodes));
   return list;
 }
 
 Json layer_json(const plan::Plan& plan, const plan::Layer& layer, const plan::KernelInfo& kernel) {
-  std::vector<plan::View> inputs = layer.operands;
-  inputs.insert(inputs.begin(), layer.input);
+  std::vector<plan::View> inputs = layer.operands();
+  inputs.insert(inputs.begin(), layer.input());
   return {{"name", layer.name},
           {"kind", kind_of(layer)},
           {"precision", precision_of(layer)},
@@ -69,10 +69,10 @@ Json layer_json(const plan::Plan& plan, const plan::Layer& layer, const plan::Ke
           {"remedy", kernel.remedy},
           {kernel.timed ? "timed_us" : "estimated_us",
            kernel.microseconds > 0 ? Json(kernel.microseconds) : Json()},
-          {"nodes", layer.nodes},
+          {"nodes", layer.nodes()},
           {"convolutions", convolutions_json(layer)},
           {"inputs", views_json(plan, inputs)},
-          {"outputs", views_json(plan, layer.outputs)}};
+          {"outputs", views_json(plan, layer.outputs())}};
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 #include "core/format.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/overlap.h"
 #include "plan/memory/arena.h"
 #include "report/explain.h"
@@ -32,17 +31,18 @@ std::string overview(const plan::Plan& plan, std::string_view device) {
 /// "8x64x80x80 int8, int8 || 8x32x80x80 int8"
 std::string describe_outputs(const plan::Layer& layer) {
   std::vector<std::string> branches;
-  for (const plan::Layer& branch : plan::members_of(layer)) {
+  for (const plan::Stage& branch : layer.stages) {
     std::vector<std::string> types;
     for (const plan::View& output : branch.outputs)
-      if (plan::index_among(layer.outputs, output) >= 0) types.emplace_back(to_string(output.type));
+      if (output.is_stored) types.emplace_back(to_string(output.type));
     if (types.empty()) continue;
-    if (plan::gathers_sums(branch)) types.back() = "sums";
+    if (branch.as<plan::PartialSums>()) types.back() = "sums";
     branches.push_back(
         formatted("{} {}", to_string(shape_of(branch.outputs.front())), join(types, ", ")));
   }
-  if (plan::is_phase(layer)) return formatted("{}, {}", branches.front(), describe_phases(layer));
-  return join(branches, plan::is_chain(layer) ? " + " : " || ");
+  if (plan::is_phase(layer.head()))
+    return formatted("{}, {}", branches.front(), describe_phases(layer));
+  return join(branches, layer.is_side_by_side() ? " || " : " + ");
 }
 
 std::string layer_table(const plan::Program& program) {
@@ -51,7 +51,7 @@ std::string layer_table(const plan::Program& program) {
   for (std::size_t i = 0; i < layers.size(); ++i) {
     const plan::Layer& layer = layers[i];
     rows.push_back({std::to_string(i + 1), std::string(kind_of(layer)), precision_of(layer),
-                    describe_window(layer), to_string(shape_of(layer.input)),
+                    describe_window(layer), to_string(shape_of(layer.input())),
                     describe_outputs(layer), program.kernel(i).name, layer.name});
   }
   return table(rows);
@@ -75,8 +75,8 @@ std::string wrapped(std::string label, const std::vector<std::string>& names) {
 std::string node_lists(const plan::Plan& plan) {
   std::string text;
   for (std::size_t i = 0; i < plan.layers.size(); ++i)
-    if (!plan.layers[i].nodes.empty())
-      text += wrapped(formatted("{:<4}", i + 1), plan.layers[i].nodes);
+    if (!plan.layers[i].nodes().empty())
+      text += wrapped(formatted("{:<4}", i + 1), plan.layers[i].nodes());
   return text;
 }
 

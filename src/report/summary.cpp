@@ -5,7 +5,6 @@
 
 #include "core/elements.h"
 #include "core/format.h"
-#include "plan/ir/branches.h"
 #include "report/text.h"
 
 namespace qfuse::report {
@@ -49,39 +48,44 @@ std::string_view reduction_name(const plan::Reduction& reduction) {
   return reduction.keeps_extents() ? "softmax" : "reduction";
 }
 
+std::string_view kind_of(const plan::Stage& stage) {
+  if (plan::is_phase(stage)) return "transposed_convolution";
+  if (const auto* conv = stage.as<plan::Convolution>())
+    return is_gemm(*conv) ? "gemm" : "convolution";
+  if (const auto* pooling = stage.as<plan::Pooling>())
+    return pooling->kind == plan::Pooling::Kind::max ? "max_pool" : "average_pool";
+  if (const auto* reduction = stage.as<plan::Reduction>()) return reduction_name(*reduction);
+  if (stage.as<plan::Ranking>()) return "top_k";
+  if (stage.as<plan::Gather>()) return "gather";
+  if (stage.as<plan::MatrixProduct>()) return "matmul";
+  if (stage.as<plan::Integers>()) return "integers";
+  return stage.as<plan::Resampling>() ? "resampling" : "pointwise";
+}
+
+/// The first that does more than convert.
+const plan::Stage& main_stage(const plan::Layer& layer) {
+  for (const plan::Stage& stage : layer.stages)
+    if (!stage.as<plan::Pointwise>()) return stage;
+  return layer.head();
+}
+
 }  // namespace
 
 std::string_view kind_of(const plan::Layer& layer) {
-  if (plan::is_phase(layer)) return "transposed_convolution";
-  if (plan::is_parallel(layer)) return kind_of(layer.parts.front());
-  if (plan::is_chain(layer)) return "chain";
-  if (const auto* conv = std::get_if<plan::Convolution>(&layer.operation))
-    return is_gemm(*conv) ? "gemm" : "convolution";
-  if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
-    return pooling->kind == plan::Pooling::Kind::max ? "max_pool" : "average_pool";
-  if (const auto* reduction = std::get_if<plan::Reduction>(&layer.operation))
-    return reduction_name(*reduction);
-  if (std::holds_alternative<plan::Ranking>(layer.operation)) return "top_k";
-  if (std::holds_alternative<plan::Gather>(layer.operation)) return "gather";
-  if (std::holds_alternative<plan::MatrixProduct>(layer.operation)) return "matmul";
-  if (std::holds_alternative<plan::Integers>(layer.operation)) return "integers";
-  if (std::holds_alternative<plan::Excitation>(layer.operation)) return "excitation";
-  if (std::holds_alternative<plan::Pyramid>(layer.operation)) return "max_pool";
-  if (std::holds_alternative<plan::Resampling>(layer.operation)) return "resampling";
-  return std::holds_alternative<plan::Separable>(layer.operation) ? "separable" : "pointwise";
+  return layer.kind.empty() ? kind_of(main_stage(layer)) : layer.kind;
 }
 
 std::string precision_of(const plan::Layer& layer) {
   std::string precisions;
-  for (const plan::Layer& part : layer.parts.empty() ? std::span(&layer, 1) : layer.parts) {
-    const auto* conv = std::get_if<plan::Convolution>(&part.operation);
+  for (const plan::Stage& stage : layer.stages) {
+    const auto* conv = stage.as<plan::Convolution>();
     if (conv && precisions.find(precision_of(conv->operand_type)) == std::string::npos)
       precisions +=
           formatted("{}{}", precisions.empty() ? "" : "+", precision_of(conv->operand_type));
   }
   if (!precisions.empty()) return precisions;
-  const auto* pool = std::get_if<plan::Pooling>(&layer.operation);
-  return std::string(precision_of(pool && pool->reads_sums ? DType::i8 : layer.input.type));
+  const auto* pool = layer.as<plan::Pooling>();
+  return std::string(precision_of(pool && pool->reads_sums ? DType::i8 : layer.input().type));
 }
 
 std::string_view precision_of(DType type) {
@@ -121,27 +125,18 @@ Shape shape_of(const plan::View& view) {
 }
 
 std::string describe_phases(const plan::Layer& layer) {
-  return formatted("{} of {} phases", plan::branches_of(layer).size(),
-                   plan::volume(layer.outputs.front().phase->step));
+  return formatted("{} of {} phases", layer.stages.size(),
+                   plan::volume(layer.first_output().phase->step));
 }
 
 std::string describe_window(const plan::Layer& layer) {
-  if (plan::is_parallel(layer)) return describe_window(layer.parts.front());
-  if (plan::is_chain(layer)) {
-    std::vector<std::string> windows;
-    for (const plan::Layer& part : plan::convolutions_of(layer))
-      windows.push_back(describe(plan::geometry_of(part)));
-    return join(windows, " + ");
-  }
-  if (const auto* pooling = std::get_if<plan::Pooling>(&layer.operation))
-    return describe(pooling->window);
-  if (const auto* pair = std::get_if<plan::Separable>(&layer.operation))
-    return formatted("{} + {}", describe(pair->depthwise), describe(pair->pointwise));
-  if (const auto* block = std::get_if<plan::Excitation>(&layer.operation); block && block->pool)
-    return describe(block->pool->window);
-  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
-  if (!conv || is_gemm(*conv)) return "-";
-  return describe(*conv);
+  if (const auto* pooling = main_stage(layer).as<plan::Pooling>()) return describe(pooling->window);
+  std::vector<std::string> windows;
+  for (const plan::Stage& stage : layer.stages)
+    if (const auto* conv = stage.as<plan::Convolution>(); conv && !is_gemm(*conv))
+      windows.push_back(describe(*conv));
+  if (windows.empty()) return "-";
+  return layer.is_side_by_side() ? windows.front() : join(windows, " + ");
 }
 
 }  // namespace qfuse::report

@@ -29,7 +29,7 @@ Shape shape_of(const plan::View& view);
 /// "3x3/2 g32", "3x3 g32 + 1x1", or "-" for a layer without a window.
 std::string describe_window(const plan::Layer& layer);
 
-/// "4 of 8 phases", for a layer that plan::is_phase().
+/// "4 of 8 phases", for a layer whose stages are phases.
 std::string describe_phases(const plan::Layer& layer);
 
 }  // namespace qfuse::report

@@ -49,8 +49,8 @@ TEST(CpuBackend, RefusesOnlyTheOptionalFusions) {
   const std::vector<plan::Price> prices = cpu::make_backend()->price(
       std::vector{random_convolution(converting).layers, random_convolution(pooling).layers,
                   three_layers().layers});
-  EXPECT_THAT(prices.at(0).refusal, HasSubstr("converts"));
-  EXPECT_THAT(prices.at(1).refusal, HasSubstr("max-pool"));
+  EXPECT_THAT(prices.at(0).refusal, HasSubstr("between two stages"));
+  EXPECT_THAT(prices.at(1).refusal, HasSubstr("between two stages"));
   EXPECT_EQ(prices.at(2).refusal, "");
   EXPECT_GT(prices.at(2).microseconds, 0);
 }
@@ -108,7 +108,7 @@ TEST(CpuBackend, RunsLayerByLayerAfterItsProgramIsReleased) {
   for (const plan::Layer& layer : plan.layers) {
     executor->enqueue_layer(so_far.layers.size(), bindings, nullptr);
     so_far.layers.push_back(layer);
-    const plan::View& view = layer.outputs[0];
+    const plan::View& view = layer.first_output();
     const std::span bytes(static_cast<const std::byte*>(executor->address(view.buffer)),
                           plan.bytes(view.buffer, 2));
     EXPECT_EQ(difference(plan::gather(view, bytes), run_reference(so_far, inputs)[0]), "");

@@ -229,7 +229,7 @@ TEST(CpuPointwise, BroadcastsAConstant) {
                         .size = {1, 3, 40},
                         .epilogue = {.residual = TensorCase{f32, 0, kChannelsFirst}}});
   const Tensor content = random_inputs(plan, 2)[1];
-  plan::View& operand = plan.layers[0].operands[0];
+  plan::View& operand = plan.layers[0].stages[0].operands[0];
   plan.buffers[operand.buffer] = {plan::Buffer::Role::constant, std::ssize(content.bytes()),
                                   content};
   plan.inputs.pop_back();
@@ -245,7 +245,7 @@ void expect_epilogue(const std::vector<float>& values, const plan::Epilogue& epi
   const std::int64_t count = std::ssize(values);
   plan::Plan plan = random_pointwise(
       {.channels = count, .input = {f32, 0, kDense}, .epilogue = {.outputs = outputs}});
-  plan.layers[0].epilogue = epilogue;
+  plan.layers[0].stages.front().epilogue = epilogue;
   expect_as_reference(plan, {from_floats(f32, {1, count}, values)});
 }
 
@@ -280,7 +280,8 @@ TEST(CpuEpilogue, CurvesAreAccurateForEveryMagnitude) {
   for (const Function function :
        {Function::logistic, Function::swish, Function::tanh, Function::erf, Function::gelu,
         Function::gelu_tanh, Function::softplus, Function::mish}) {
-    plan.layers[0].epilogue = {{plan::Source{}, plan::Curve{0, function, -1.5F}}, {1}};
+    plan.layers[0].stages.front().epilogue = {{plan::Source{}, plan::Curve{0, function, -1.5F}},
+                                              {1}};
     const std::vector<float> wanted = to_floats(run_reference(plan, inputs).front());
     for (const cpu::InstructionSet& set : cpu::available_instruction_sets()) {
       const std::vector<float> found =

@@ -72,7 +72,7 @@ float round_to(const plan::Round& step, float x) {
 /// One element of a layer's output. Doubles hold sums of codes exactly.
 struct Element {
   const std::vector<Tensor>& buffers;
-  const plan::Layer& layer;
+  const plan::Stage& stage;
   std::int64_t sample;
   std::int64_t channel;
   Spatial at;
@@ -94,7 +94,7 @@ struct Element {
     double sum = 0;
     for_each_tap(conv.window, at, [&](const Spatial& from, bool inside, bool) {
       for (std::int64_t index = 0; inside && index < channels; ++index)
-        sum += (read(layer.input, first + index, from) - input_zero_point) *
+        sum += (read(stage.input, first + index, from) - input_zero_point) *
                (read_element(weights, conv.weights.type(), weight + index) - zero_point);
       weight += channels;
     });
@@ -108,15 +108,15 @@ struct Element {
     for_each_tap(pool.window, at, [&](const Spatial& from, bool inside, bool inside_padding) {
       if (inside || (inside_padding && pool.count_padding)) ++count;
       if (!inside) return;
-      largest = std::max(largest, read(layer.input, channel, from));
-      sum += read(layer.input, channel, from) - pool.zero_point;
+      largest = std::max(largest, read(stage.input, channel, from));
+      sum += read(stage.input, channel, from) - pool.zero_point;
     });
     return pool.kind == plan::Pooling::Kind::max ? static_cast<float>(largest)
                                                  : static_cast<float>(sum) / count;
   }
 
   float operator()(const plan::Pointwise&) const {
-    return static_cast<float>(read(layer.input, channel, at));
+    return static_cast<float>(read(stage.input, channel, at));
   }
 
   float operator()(const auto&) const { bug("split the layer with without_optional_fusions"); }
@@ -127,9 +127,9 @@ struct Element {
       return all[all.size() == 1 ? 0 : channel];
     };
     const Overloaded evaluate{
-        [&](const plan::Source&) { return std::visit(*this, layer.operation); },
+        [&](const plan::Source&) { return std::visit(*this, stage.operation); },
         [&](const plan::Load& step) {
-          return static_cast<float>(read(layer.operands[step.operand], channel, at));
+          return static_cast<float>(read(stage.operands[step.operand], channel, at));
         },
         [&](const plan::Affine& step) {
           return std::fma(r[step.x], own(step.scale), own(step.bias));
@@ -151,22 +151,22 @@ struct Element {
         [&](const plan::Power& step) { return std::pow(r[step.x], step.exponent); },
         [&](const plan::Round& step) { return round_to(step, r[step.x]); },
         [](const auto&) -> float { bug("only graphs test this step"); }};
-    for (const plan::Step& step : layer.epilogue.steps) r.push_back(std::visit(evaluate, step));
+    for (const plan::Step& step : stage.epilogue.steps) r.push_back(std::visit(evaluate, step));
     return r;
   }
 };
 
-void run_layer(const plan::Layer& layer, std::int64_t samples, std::vector<Tensor>& buffers) {
-  const plan::Axes& extent = layer.outputs.front().extent;
+void run_layer(const plan::Stage& stage, std::int64_t samples, std::vector<Tensor>& buffers) {
+  const plan::Axes& extent = stage.outputs.front().extent;
   for (std::int64_t sample = 0; sample < samples; ++sample)
     for (std::int64_t channel = 0; channel < extent.channels; ++channel)
       for_each_point(extent.spatial, [&](const Spatial& at) {
         const std::vector<float> registers =
-            Element{buffers, layer, sample, channel, at}.registers();
-        for (std::size_t index = 0; index < layer.outputs.size(); ++index) {
-          const plan::View& view = layer.outputs[index];
+            Element{buffers, stage, sample, channel, at}.registers();
+        for (std::size_t index = 0; index < stage.outputs.size(); ++index) {
+          const plan::View& view = stage.outputs[index];
           write_element(buffers[view.buffer].bytes().data(), view.type,
-                        view.index(sample, channel, at), registers[layer.epilogue.results[index]]);
+                        view.index(sample, channel, at), registers[stage.epilogue.results[index]]);
         }
       });
 }
@@ -184,10 +184,10 @@ std::vector<Tensor> run_reference(const plan::Plan& plan, const std::vector<Tens
   for (std::size_t port = 0; port < inputs.size(); ++port)
     buffers[plan.inputs[port].buffer] = inputs[port];
 
-  for (const plan::Layer& layer : plan.layers) run_layer(layer, batch, buffers);
+  for (const plan::Layer& layer : plan.layers) run_layer(layer.head(), batch, buffers);
 
   std::vector<Tensor> outputs;
-  for (plan::View view : plan.layers.back().outputs) {
+  for (plan::View view : plan.layers.back().outputs()) {
     view.extent.batch = batch;
     outputs.push_back(plan::gather(view, buffers[view.buffer].bytes()));
   }

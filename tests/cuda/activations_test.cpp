@@ -46,7 +46,7 @@ Plan layer_of(Epilogue epilogue, DType type) {
        .size = {1, 1, kPixels},
        .input = {DType::f32},
        .epilogue = {.outputs = std::vector(epilogue.results.size(), test::TensorCase{type})}});
-  plan.layers.front().epilogue = std::move(epilogue);
+  plan.layers.front().stages.front().epilogue = std::move(epilogue);
   return plan;
 }
 

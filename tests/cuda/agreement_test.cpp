@@ -40,18 +40,18 @@ TEST(Agreement, GivesLeewayOnlyForWhatALayerComputes) {
                                      .size = {1, 3, 3},
                                      .input = {type},
                                      .epilogue = {.outputs = {{type}}}})
-        .layers;
+        .layers.front();
   };
   EXPECT_EQ(leeway_of(convolution(DType::i8)), Leeway::none);
-  std::vector<plan::Layer> layers = convolution(DType::f16);
-  EXPECT_EQ(leeway_of(layers), Leeway::noise);
+  plan::Layer layer = convolution(DType::f16);
+  EXPECT_EQ(leeway_of(layer), Leeway::noise);
 
-  plan::Epilogue& epilogue = layers.front().epilogue;
+  plan::Epilogue& epilogue = layer.stages.front().epilogue;
   const plan::Register codes = epilogue.add(plan::Round{0, DType::i8});
   epilogue.results = {epilogue.add(plan::Affine{codes, {0.1F}, {0}})};
-  EXPECT_EQ(leeway_of(layers), Leeway::steps);
+  EXPECT_EQ(leeway_of(layer), Leeway::steps);
   epilogue.results = {epilogue.add(plan::Quotient{codes, 0})};
-  EXPECT_EQ(leeway_of(layers), Leeway::poles);
+  EXPECT_EQ(leeway_of(layer), Leeway::poles);
 }
 
 }  // namespace

@@ -65,7 +65,7 @@ class Excitation : public testing::TestWithParam<Case> {
   std::vector<plan::Form> forms() const {
     const plan::Options options;
     graph::Remarks remarks;
-    return plan::excitation_matches(plan::Survey(plan_, options, remarks), false).at(0).forms;
+    return plan::excitation_matches(plan::Survey(plan_, options, remarks)).at(0).forms;
   }
 
   /// Sums of codes agree bit for bit. Floats get the design's bounds for one layer.
@@ -83,7 +83,7 @@ class Excitation : public testing::TestWithParam<Case> {
 /// The index of the layer under test: the excitation, or else the pool.
 std::size_t subject_of(const plan::Form& form) {
   return std::ranges::max_element(form.layers, {},
-                                  [](const plan::Layer& layer) { return layer.parts.size(); }) -
+                                  [](const plan::Layer& layer) { return layer.stages.size(); }) -
          form.layers.begin();
 }
 
@@ -167,11 +167,10 @@ INSTANTIATE_TEST_SUITE_P(Blocks, Excitation, testing::ValuesIn(cases()),
 
 TEST(ExcitationFamily, RefusesWeightsWithZeroPoints) {
   plan::Plan plan = test::random_excitation({.channels = 8, .hidden = 2, .size = {1, 3, 3}});
-  std::get<plan::Convolution>(plan.layers[1].operation).weight_zero_points = {3, -4};
+  std::get<plan::Convolution>(plan.layers[1].stages.front().operation).weight_zero_points = {3, -4};
   const plan::Options options;
   graph::Remarks remarks;
-  const plan::Match match =
-      plan::excitation_matches(plan::Survey(plan, options, remarks), false).at(0);
+  const plan::Match match = plan::excitation_matches(plan::Survey(plan, options, remarks)).at(0);
   const Candidates found = find_candidates(match.forms.back().layers.at(0), Target::typical(90));
   EXPECT_THAT(found.tactics, testing::IsEmpty());
   EXPECT_THAT(found.note, testing::HasSubstr("weights that fit int8"));

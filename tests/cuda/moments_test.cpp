@@ -32,19 +32,21 @@ plan::Plan plain_convolution(std::int64_t channels) {
 
 plan::Plan with_moments(plan::Plan plan) {
   plan::Layer& layer = plan.layers.front();
-  std::get<plan::Convolution>(layer.operation).gathers_moments = true;
-  const plan::Axes extent{plan.batch, layer.outputs.front().extent.channels, {1, kMomentParts, 1}};
+  plan::Stage moments{.operation = plan::Reduction{plan::Reduction::Kind::moments},
+                      .input = layer.first_output()};
+  const plan::Axes extent{plan.batch, layer.first_output().extent.channels, {1, kMomentParts, 1}};
   for (const char* name : {"means", "variances"}) {
     const auto id = static_cast<plan::BufferId>(plan.buffers.size());
     const plan::View& view =
-        layer.outputs.emplace_back(plan::View::channels_first(id, DType::f32, extent));
+        moments.outputs.emplace_back(plan::View::channels_first(id, DType::f32, extent));
     plan.buffers.push_back({plan::Buffer::Role::output, plan.batch * view.stride.batch * 4});
     plan.outputs.push_back({name, DType::f32, {plan.batch, view.stride.batch}, id});
   }
+  layer.stages.push_back(moments);
   return plan;
 }
 
-/// The best of each tiling with each width of tile, and with each layout.
+/// The best of each tiling with each width of tile, and with each layout of warpgroups.
 Tactics gathering_tactics(const plan::Layer& layer, Target target) {
   target.multiprocessors = 12;
   Tactics found;
@@ -55,7 +57,7 @@ Tactics gathering_tactics(const plan::Layer& layer, Target target) {
     const std::size_t width = name.rfind('x', layout);
     const std::string family(tactic->family());
     const bool is_new_width = seen.insert(family + name.substr(width, layout - width)).second;
-    if (seen.insert(name.substr(layout, 11)).second || is_new_width) found.push_back(tactic);
+    if (seen.insert(name.substr(layout, 17)).second || is_new_width) found.push_back(tactic);
   }
   return found;
 }

@@ -115,7 +115,7 @@ TEST(TacticVerifier, HasPlainKernelsForEveryConvolutionPoolAndFusion) {
   for (const test::LayerCase& each : test::layer_cases()) {
     const plan::Layer layer = each.make().layers.front();
     EXPECT_EQ(TacticVerifier(layer, Target::typical(90)).sources().empty(),
-              std::holds_alternative<plan::Resampling>(layer.operation))
+              std::holds_alternative<plan::Resampling>(layer.stages.front().operation))
         << testing::PrintToString(each);
   }
 }

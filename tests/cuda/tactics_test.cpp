@@ -15,7 +15,6 @@
 #include "cuda/jit/nvrtc.h"
 #include "cuda/layer_cases.h"
 #include "cuda/program.h"
-#include "plan/ir/branches.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
 
@@ -78,10 +77,10 @@ Tactics one_of_each_width(const Tactics& all) {
 
 /// Codes agree bit for bit. Floats get the design's bounds for one layer.
 void expect_agreement(const plan::Layer& layer, const Tensor& actual, const Tensor& expected) {
-  const auto* conv =
-      std::get_if<plan::Convolution>(&plan::convolutions_of(layer).front().operation);
-  if (const auto* pair = std::get_if<plan::Separable>(&layer.operation)) conv = &pair->pointwise;
-  const DType operands = conv != nullptr ? conv->operand_type : layer.input.type;
+  const plan::Convolution* conv = nullptr;
+  for (const plan::Stage& stage : layer.stages)
+    if (const auto* last = stage.as<plan::Convolution>()) conv = last;
+  const DType operands = conv != nullptr ? conv->operand_type : layer.input().type;
   if (is_integer_code(operands) || is_integer_code(actual.type())) {
     EXPECT_EQ(test::difference(actual, expected), "");
   } else {
@@ -150,8 +149,9 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
   const Candidates candidates = candidates_on(target);
   if (candidates.tactics.empty() && target.sm != 90) GTEST_SKIP() << candidates.note;
   ASSERT_FALSE(candidates.tactics.empty()) << candidates.note;
-  const Tactics tactics =
-      plan::is_parallel(layer_) ? one_of_each_width(candidates.tactics) : worth_testing(candidates);
+  const Tactics tactics = layer_.is_side_by_side() && layer_.head().as<plan::Convolution>()
+                              ? one_of_each_width(candidates.tactics)
+                              : worth_testing(candidates);
   expect_agreement_with_the_cpu(with_compiled(tactics, layer_, target), tactics);
 }
 

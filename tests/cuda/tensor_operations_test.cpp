@@ -46,21 +46,21 @@ plan::Plan plan_like(const Side& side, bool has_operand) {
 
 plan::Plan plan_for(const OperationCase& each) {
   plan::Plan plan = plan_like(each.output, each.operand.has_value());
-  plan::Layer& layer = plan.layers.front();
-  layer.operation = each.operation;
+  plan::Stage& stage = plan.layers.front().stages.front();
+  stage.operation = each.operation;
   const auto take_input = [&](const Side& side, std::size_t port) {
     const plan::Plan like = plan_like(side, each.operand.has_value());
     plan.inputs[port] = like.inputs[port];
     plan.buffers[like.inputs[port].buffer] = like.buffers[like.inputs[port].buffer];
-    return like.layers.front();
+    return like.layers.front().head();
   };
-  layer.input = take_input(each.input, 0).input;
-  if (each.operand) layer.operands = take_input(*each.operand, 1).operands;
+  stage.input = take_input(each.input, 0).input;
+  if (each.operand) stage.operands = take_input(*each.operand, 1).operands;
 
   // A factor for each channel and no bias, which would hide small results.
   std::vector<float> factors;
   for (std::int64_t i = 0; i < each.output.channels; ++i) factors.push_back(1.0F + i % 3);
-  layer.epilogue = {{plan::Source{}, plan::Affine{0, factors, {0}}}, {1}};
+  stage.epilogue = {{plan::Source{}, plan::Affine{0, factors, {0}}}, {1}};
   return plan;
 }
 
@@ -114,7 +114,11 @@ TEST_P(TensorOperation, AgreesWithTheCpuOnTheGpu) {
 
   const auto gpu = make_backend({});
   for (const std::int64_t batch : {2, 5}) {
-    const std::vector<Tensor> inputs = test::random_inputs(plan_, batch);
+    std::vector<Tensor> inputs = test::random_inputs(plan_, batch);
+    // Indices within the axis, and divisors other than 0.
+    if (plan::checks_operands(plan_.layers.front()))
+      for (std::int8_t& code : inputs.back().values<std::int8_t>())
+        code = static_cast<std::int8_t>(code % 11 == 0 ? 1 : code % 11);
     const Tensor expected = test::run_plan(*cpu::make_backend(), plan_, inputs).front();
     for (const auto& tactic : tactics) {
       SCOPED_TRACE(formatted("{} at batch {}", tactic->name(), batch));

@@ -12,7 +12,6 @@
 #include "differential/seeded_backend.h"
 #include "engine/builder.h"
 #include "engine/inputs.h"
-#include "plan/ir/branches.h"
 #include "report/check.h"
 #include "report/summary.h"
 
@@ -69,18 +68,19 @@ engine::Built build(const engine::Source& source, const Json& request, const gra
 Json describe(const plan::Program& program) {
   Json layers = Json::array();
   for (const plan::Layer& layer : program.plan().layers) {
-    const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+    const bool starts_pointwise = layer.stages.size() > 1 && layer.head().as<plan::Pointwise>();
+    const plan::Stage& last = layer.stages.back();
     layers.push_back({{"kernel", program.kernel(layers.size()).name},
-                      {"nodes", layer.nodes},
-                      {"operands", layer.operands.size()},
-                      {"writes_codes", is_quantized(layer.outputs.front().type)},
+                      {"nodes", layer.nodes()},
+                      {"operands", layer.operands().size()},
+                      {"writes_codes", is_quantized(layer.first_output().type)},
                       {"precision", report::precision_of(layer)},
-                      {"parallel", plan::is_parallel(layer)},
-                      {"phase", plan::is_phase(layer)},
-                      {"moments", plan::gathers_moments(layer)},
-                      {"sums", plan::gathers_sums(layer)},
-                      {"prologue", plan::has_prologue(layer)},
-                      {"converts", conv != nullptr && conv->operand_type != layer.input.type}});
+                      {"parallel", layer.is_side_by_side() && layer.head().as<plan::Convolution>()},
+                      {"phase", plan::is_phase(layer.head())},
+                      {"moments", layer.stages.size() > 1 && last.as<plan::Reduction>()},
+                      {"sums", last.as<plan::PartialSums>() != nullptr},
+                      {"prologue", starts_pointwise && layer.kind == "chain"},
+                      {"converts", starts_pointwise && layer.kind.empty()}});
   }
   return layers;
 }

@@ -70,7 +70,12 @@ class Trial(ExitStack):
         if outputs:
             precision = case.settings["precision"]
             allowed = runtime.LAYER_BOUNDS[precision]
-            bound = sum(max(allowed, runtime.LAYER_BOUNDS[layer["precision"]]) for layer in layers)
+            bound = sum(
+                max(
+                    allowed, *(runtime.LAYER_BOUNDS[part] for part in layer["precision"].split("+"))
+                )
+                for layer in layers
+            )
             fault = runtime.disagreement(case, outputs, bound)
         if fault:
             file = self.keep(case, f"{kind}-{seed}")

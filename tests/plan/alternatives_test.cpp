@@ -2,6 +2,8 @@
 
 #include "cpu/backend.h"
 #include "plan/harness.h"
+#include "plan/ir/conversion.h"
+#include "plan/memory/arena.h"
 
 namespace qfuse::test {
 namespace {
@@ -22,9 +24,9 @@ class Tariff : public plan::Backend {
       double& total = prices.emplace_back().microseconds;
       for (const plan::Layer& layer : layers) {
         total += 10;
-        const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
-        if (conv && !layer.input.has_pixel_pitch()) total += conversion_;
-        if (conv && conv->max_pool) total += max_pool_;
+        if (layer.as<plan::Pointwise>()) continue;
+        if (!layer.input().has_pixel_pitch()) total += conversion_;
+        if (layer.stages.size() > 1 && layer.stages.back().as<plan::Pooling>()) total += max_pool_;
       }
     }
     return prices;
@@ -80,14 +82,16 @@ TEST(Alternatives, AStemTakesInItsConversionAndMaxPoolWhenThatIsCheapest) {
   ASSERT_EQ(kinds_of(plan), "convolution convolution");
   const plan::Layer& stem = plan.layers[0];
   EXPECT_EQ(stem.name, "stem + pool");
-  EXPECT_THAT(stem.nodes, IsSupersetOf({"xq_q", "xq_dq", "stem", "relu", "pool", "yq_q"}));
-  EXPECT_EQ(steps_of(stem), "Source Affine Activate Round");
-  EXPECT_EQ(convolution_of(stem).input_scale, 0.021F);
-  EXPECT_EQ(convolution_of(stem).max_pool->output, (plan::Spatial{1, 5, 4}));
-  EXPECT_EQ(stem.input.buffer, plan.inputs[0].buffer);
-  EXPECT_EQ(stem.outputs.at(0).buffer, plan.layers[1].input.buffer);
-  EXPECT_EQ(plan.layers[1].outputs.at(0).buffer, plan.outputs[0].buffer);
-  EXPECT_EQ(plan.buffers.size(), 3U);
+  EXPECT_THAT(stem.nodes(), IsSupersetOf({"xq_q", "xq_dq", "stem", "relu", "pool", "yq_q"}));
+  ASSERT_EQ(stem.stages.size(), 3U);
+  EXPECT_EQ(steps_of(stem.stages[1]), "Source Affine Activate Round");
+  EXPECT_EQ(plan::as_conversion(stem.head(), convolution_of(stem.stages[1]))->scale, 0.021F);
+  EXPECT_EQ(stem.stages[2].as<plan::Pooling>()->window.output, (plan::Spatial{1, 5, 4}));
+  EXPECT_EQ(stem.input().buffer, plan.inputs[0].buffer);
+  EXPECT_EQ(stem.first_output().buffer, plan.layers[1].input().buffer);
+  EXPECT_EQ(plan.layers[1].outputs().at(0).buffer, plan.outputs[0].buffer);
+  EXPECT_EQ(plan::plan_memory(plan, plan.batch).peak_live_bytes,
+            plan.buffers[stem.first_output().buffer].bytes);
   EXPECT_THAT(lowered.remarks.all(), IsEmpty());
 }
 
@@ -96,7 +100,7 @@ TEST(Alternatives, FloatStemsFuseTooWhetherOrNotTheTypeChanges) {
     Tariff backend(1, 1);
     const Lowered lowered = choose({.quantized = false, .options = {.fp16 = fp16}}, backend);
     ASSERT_EQ(kinds_of(lowered.plan), "convolution convolution");
-    EXPECT_EQ(lowered.plan.layers[0].input.type, DType::f32);
+    EXPECT_EQ(lowered.plan.layers[0].input().type, DType::f32);
   }
 }
 

@@ -22,7 +22,7 @@ Lowered network() {
 }
 
 plan::Affine& affine_of(plan::Layer& layer) {
-  return std::get<plan::Affine>(layer.epilogue.steps.at(1));
+  return std::get<plan::Affine>(layer.stages.front().epilogue.steps.at(1));
 }
 
 TEST(Check, LetsATieThatIsStoredAsAHalfGoEitherWay) {
@@ -63,10 +63,10 @@ TEST(Check, NamesTheLayerWithAPlantedFaultAndNoLaterOne) {
       {[](plan::Plan& p) { affine_of(p.layers[1]).bias[2] += 3; }, 1, "'first' is the first"},
       {[](plan::Plan& p) { affine_of(p.layers[4]).scale[1] *= 1.0002F; }, 4, "relative L2"},
       {[](plan::Plan& p) { affine_of(p.layers[4]).bias[0] = NAN; }, 4, "NaN"},
-      {[](plan::Plan& p) { p.layers[3].operands[0].offset = 1; }, 3, "'second + add'"},
+      {[](plan::Plan& p) { p.layers[3].stages[0].operands[0].offset = 1; }, 3, "'second + add'"},
       // These leave the second sample unwritten.
-      {[](plan::Plan& p) { p.layers[0].input.extent.batch = 1; }, 0, "up to 128 codes"},
-      {[](plan::Plan& p) { p.layers[4].input.extent.batch = 1; }, 4, "unwritten"}};
+      {[](plan::Plan& p) { p.layers[0].stages[0].input.extent.batch = 1; }, 0, "up to 128 codes"},
+      {[](plan::Plan& p) { p.layers[4].stages[0].input.extent.batch = 1; }, 4, "unwritten"}};
   const Lowered right = network();
   for (const Case& fault : cases) {
     Lowered lowered = right;

@@ -7,7 +7,6 @@
 #include "cpu/backend.h"
 #include "plan/fuse/select.h"
 #include "plan/harness.h"
-#include "plan/ir/branches.h"
 #include "plan/spelling_backend.h"
 #include "report/check.h"
 #include "report/explain.h"
@@ -106,6 +105,15 @@ std::string verdict(const Lowered& lowered, std::int64_t batch = 0) {
                                               backend, inputs_for(lowered.plan, batch)));
 }
 
+/// If the kernels of whole layers computed `faulty`, and those of their stages the plan itself.
+std::string verdict_on_kernels(const Lowered& lowered, const plan::Plan& faulty) {
+  SpellingBackend backend;
+  return report::check_verdict(check::compare(
+      lowered.imported, SpellingProgram(lowered.plan, faulty), backend, inputs_for(lowered.plan)));
+}
+
+bool is_chain(const Layer& layer) { return layer.kind == "chain"; }
+
 /// Too few pixels for sums, so that a pool reads the codes themselves.
 const Variant kSmallPlanes{.input = {2, 12, 6, 7}};
 
@@ -126,9 +134,8 @@ TEST(Separable, KeepsTheInnerRoundingAndSaysWhyItWasChosen) {
   const Lowered lowered = separable({});
   ASSERT_EQ(kinds_of(lowered.plan), "pointwise separable");
   const Layer& layer = lowered.plan.layers[1];
-  EXPECT_THAT(layer.nodes, IsSupersetOf({"dw", "relu", "pw_in_q", "pw_in_dq", "pw", "out_q"}));
-  EXPECT_EQ(steps_of({.epilogue = std::get<plan::Separable>(layer.operation).middle}),
-            "Source Affine Activate Round");
+  EXPECT_THAT(layer.nodes(), IsSupersetOf({"dw", "relu", "pw_in_q", "pw_in_dq", "pw", "out_q"}));
+  EXPECT_EQ(steps_of(layer), "Source Affine Activate Round");
 
   const SpellingProgram program(lowered.plan);
   const std::string reason =
@@ -173,19 +180,19 @@ TEST(Separable, SaysWhyItIsNotUsed) {
 }
 
 TEST(Separable, CheckFindsAFaultInTheFusedLayerOrInAPart) {
-  Lowered fused = separable({});
-  Lowered both = fused;
-  first_affine(std::get<plan::Separable>(fused.plan.layers[1].operation).middle).bias[3] += 0.1F;
-  EXPECT_THAT(verdict(fused), HasSubstr("'dw + pw' is the first that differs: in 'out_dq, fused"));
+  const auto with_shifted_bias = [](plan::Plan plan, float by) {
+    first_affine(plan.layers[1].stages.front().epilogue).bias[3] += by;
+    return plan;
+  };
+  Lowered codes = separable({});
+  EXPECT_THAT(verdict_on_kernels(codes, with_shifted_bias(codes.plan, 0.1F)),
+              HasSubstr("'dw + pw' is the first that differs: in 'out_dq, fused"));
+  codes.plan = with_shifted_bias(codes.plan, 1);
+  EXPECT_THAT(verdict(codes), HasSubstr("'dw + pw' is the first that differs: in 'pw_in_q'"));
 
-  Layer& layer = both.plan.layers[1];
-  first_affine(layer.parts[0].epilogue).bias[3] += 1;
-  std::get<plan::Separable>(layer.operation).middle = layer.parts[0].epilogue;
-  EXPECT_THAT(verdict(both), HasSubstr("'dw + pw' is the first that differs: in 'pw_in_q'"));
-
-  Lowered floats = separable({.quantized = Quantized::inner_only});
-  first_affine(std::get<plan::Separable>(floats.plan.layers[1].operation).middle).bias[3] += 20;
-  EXPECT_THAT(verdict(floats), HasSubstr("relative L2 error"));
+  const Lowered floats = separable({.quantized = Quantized::inner_only});
+  EXPECT_THAT(verdict_on_kernels(floats, with_shifted_bias(floats.plan, 20)),
+              HasSubstr("relative L2 error"));
 }
 
 /// A 3x3 convolution, a 1x1 with a residual, and another 1x1.
@@ -201,9 +208,9 @@ TEST(Chain, StoresOnlyWhatIsNeededOutsideAndPassesCheck) {
   for (const std::string also_output : {"", "expand"}) {
     const Lowered lowered = bottleneck({.also_output = also_output, .options = {.fp16 = true}});
     const Layer& layer = lowered.plan.layers.back();
-    ASSERT_TRUE(plan::is_chain(layer)) << kinds_of(lowered.plan);
+    ASSERT_TRUE(is_chain(layer)) << kinds_of(lowered.plan);
     EXPECT_EQ(layer.name, "spread + expand + add + reduce");
-    EXPECT_EQ(layer.outputs.size(), also_output.empty() ? 1U : 2U);
+    EXPECT_EQ(layer.outputs().size(), also_output.empty() ? 1U : 2U);
     EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
     EXPECT_THAT(report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, ""),
                 testing::ContainsRegex("chain +int8 +3x3 \\+ 1x1 \\+ 1x1 "));
@@ -216,7 +223,7 @@ TEST(Chain, SaysWhyItIsNotUsed) {
        "'reduce' is not chained to 'expand + add': fused takes"},
       {bottleneck({.options = {.disabled = {"fuse_chain"}}}), "fuse_chain is disabled"}};
   for (const auto& [lowered, reason] : cases) {
-    EXPECT_TRUE(std::ranges::none_of(lowered.plan.layers, plan::is_chain)) << reason;
+    EXPECT_TRUE(std::ranges::none_of(lowered.plan.layers, is_chain)) << reason;
     EXPECT_THAT(lowered.remarks.text(), HasSubstr(reason));
   }
 }
@@ -242,7 +249,7 @@ TEST(Chain, TakesAnExcitationsMultiplyAsItsPrologue) {
     // The prologue and the whole excitation take as many launches, so the price decides.
     variant.dear = "gemm pointwise";
     const Lowered lowered = excitation(variant, graph::GlobalAveragePool{}, true);
-    ASSERT_TRUE(plan::has_prologue(lowered.plan.layers.back())) << kinds_of(lowered.plan);
+    ASSERT_TRUE(lowered.plan.layers.back().head().as<plan::Pointwise>()) << kinds_of(lowered.plan);
     EXPECT_EQ(lowered.plan.layers.back().name, "mul + project");
     EXPECT_THAT(lowered.remarks.all(), IsEmpty());
     EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
@@ -266,7 +273,7 @@ TEST(Chain, GoesOnAfterAPrologue) {
   const ValueId narrow = n.one_by_one("project", gated, {.filters = 7});
   const Lowered lowered = n.finish(n.one_by_one("widen", narrow, {.filters = 20}), true);
   EXPECT_EQ(lowered.plan.layers.back().name, "mul + project + widen");
-  EXPECT_EQ(lowered.plan.layers.back().outputs.size(), 2U);
+  EXPECT_EQ(lowered.plan.layers.back().outputs().size(), 2U);
   EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
 }
 
@@ -275,13 +282,13 @@ TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {
   ASSERT_EQ(kinds_of(lowered.plan), "pointwise convolution excitation convolution");
   const Layer& layer = lowered.plan.layers[2];
   EXPECT_EQ(layer.name, "pool + fc1 + fc2 + mul");
-  EXPECT_THAT(layer.nodes, IsSupersetOf({"pool", "fc1_in_q", "fc1", "act", "fc2_in_q", "fc2",
-                                         "gate", "mul", "project_in_q"}));
+  EXPECT_THAT(layer.nodes(), IsSupersetOf({"pool", "fc1_in_q", "fc1", "act", "fc2_in_q", "fc2",
+                                           "gate", "mul", "project_in_q"}));
   EXPECT_THAT(lowered.remarks.all(), IsEmpty());
   const std::string text = report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, "");
   EXPECT_THAT(text, testing::ContainsRegex("excitation +int8 +2 "));
   EXPECT_THAT(text,
-              HasSubstr("'mul' is fused with 'fc1' and 'fc2': fused takes 10.0 us, apart 20"));
+              HasSubstr("'mul' is fused with 'fc1' and 'fc2': fused takes 20.0 us, apart 20"));
 }
 
 TEST(Excitation, ShowsThePlaneThatItAverages) {
@@ -331,12 +338,12 @@ TEST(Excitation, FusesWhatItCanAndSaysWhyNotTheRest) {
 
 TEST(Excitation, CheckFindsAFaultInAnInnerEpilogue) {
   for (const Variant& variant : {Variant{}, kSmallPlanes})
-    for (const auto inner :
-         {&plan::Excitation::pooled, &plan::Excitation::hidden, &plan::Excitation::gate}) {
-      Lowered lowered = excitation(variant);
-      auto& block = std::get<plan::Excitation>(lowered.plan.layers.at(2).operation);
-      for (float& scale : first_affine(block.*inner).scale) scale *= 1.1F;
-      EXPECT_THAT(verdict(lowered), HasSubstr("fused against apart"));
+    for (const std::size_t inner : {0, 1, 2}) {
+      const Lowered lowered = excitation(variant);
+      plan::Plan faulty = lowered.plan;
+      for (float& scale : first_affine(faulty.layers.at(2).stages[inner].epilogue).scale)
+        scale *= 1.1F;
+      EXPECT_THAT(verdict_on_kernels(lowered, faulty), HasSubstr("fused against apart"));
     }
 }
 
@@ -344,10 +351,10 @@ TEST(SummingLayer, CheckFindsAFaultInCodesThatAreOnlySummed) {
   Network n({});
   Lowered lowered = n.finish(n.gate_of(n.depthwise()));
   Layer& summing = lowered.plan.layers.at(1);
-  ASSERT_TRUE(plan::gathers_sums(summing));
-  ASSERT_EQ(summing.outputs.size(), 1U);
+  ASSERT_TRUE(summing.stages.back().as<plan::PartialSums>());
+  ASSERT_EQ(summing.outputs().size(), 1U);
   EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
-  first_affine(summing.epilogue).bias[3] += 0.5F;
+  first_affine(summing.stages.front().epilogue).bias[3] += 0.5F;
   EXPECT_THAT(verdict(lowered), HasSubstr("'dw' is the first that differs: in 'pool_in_q'"));
 }
 
@@ -360,8 +367,8 @@ TEST(SummingLayer, IsNotMergedWithASibling) {
     std::array pair{n.conv("left", x, options), n.conv("right", x, options)};
     if (!first_sums) std::swap(pair[0], pair[1]);
     const Lowered lowered = n.finish(n.node("mul", graph::Mul{}, {n.gate_of(pair[0]), pair[1]}));
-    EXPECT_TRUE(std::ranges::none_of(lowered.plan.layers, plan::is_parallel));
-    EXPECT_THAT(lowered.remarks.text(), HasSubstr("one of them sums for a pool"));
+    EXPECT_TRUE(std::ranges::none_of(lowered.plan.layers, &Layer::is_side_by_side));
+    EXPECT_THAT(lowered.remarks.text(), HasSubstr("has taken in a pool, its sums"));
     EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
   }
 }

@@ -65,7 +65,7 @@ TEST(Fusion, ConvolutionBatchNormReluAndQuantizeAreOneShortEpilogue) {
   const plan::Layer& layer = lowered.plan.layers[1];
   EXPECT_EQ(steps_of(layer), "Source Affine Activate Round");
   EXPECT_EQ(layer.name, "conv");
-  EXPECT_THAT(layer.nodes, IsSupersetOf({"xq_dq", "conv", "bn", "relu", "q"}));
+  EXPECT_THAT(layer.nodes(), IsSupersetOf({"xq_dq", "conv", "bn", "relu", "q"}));
   EXPECT_EQ(convolution_of(layer).operand_type, DType::i8);
   EXPECT_THAT(lowered.remarks.all(), IsEmpty());
   EXPECT_TRUE(is_right(lowered));
@@ -79,7 +79,8 @@ TEST(Fusion, BatchNormLeavesTheWeightCodesAlone) {
 
   const plan::Layer& layer = normalized.plan.layers.back();
   EXPECT_EQ(convolution_of(layer).weights, convolution_of(plain.plan.layers.back()).weights);
-  EXPECT_THAT(std::get<plan::Affine>(layer.epilogue.steps[1]).scale, Contains(testing::Lt(0)));
+  EXPECT_THAT(std::get<plan::Affine>(layer.stages.front().epilogue.steps[1]).scale,
+              Contains(testing::Lt(0)));
   EXPECT_TRUE(is_right(normalized));
 }
 
@@ -93,7 +94,7 @@ TEST(Fusion, AResidualWithAZeroPointCostsOneLoadAndOneSum) {
   const plan::Layer& layer = lowered.plan.layers[1];
   EXPECT_EQ(steps_of(layer), "Source Affine Load ScaledSum Activate Round");
   EXPECT_EQ(layer.name, "conv + add");
-  EXPECT_EQ(layer.operands.at(0).type, DType::u8);
+  EXPECT_EQ(layer.operands().at(0).type, DType::u8);
   EXPECT_EQ(convolution_of(layer).input_zero_point, 114);
   EXPECT_TRUE(is_right(lowered));
 }
@@ -105,7 +106,7 @@ TEST(Fusion, AProjectionBlockAddsInItsLastConvolutionEvenOnOnePixel) {
 
   ASSERT_EQ(lowered.plan.layers.size(), 5U);
   EXPECT_EQ(lowered.plan.layers.back().name, "b_expand + b_add");
-  EXPECT_EQ(lowered.plan.layers.back().operands.at(0).type, DType::i8);
+  EXPECT_EQ(lowered.plan.layers.back().operands().at(0).type, DType::i8);
   EXPECT_TRUE(is_right(lowered));
 }
 
@@ -119,7 +120,7 @@ TEST(Fusion, DifferentConsumersGetOutputsOfOneLayer) {
 
   ASSERT_EQ(kinds_of(lowered.plan), "pointwise convolution convolution convolution convolution");
   std::vector<DType> types;
-  for (const plan::View& output : lowered.plan.layers[1].outputs) types.push_back(output.type);
+  for (const plan::View& output : lowered.plan.layers[1].outputs()) types.push_back(output.type);
   EXPECT_THAT(types, ElementsAre(DType::i8, DType::i8, DType::f32, DType::f32));
   EXPECT_THAT(lowered.remarks.text(),
               HasSubstr("'floats' runs in floating point: its input 'relu' is not quantized"));
@@ -177,7 +178,7 @@ TEST(Fusion, AnAveragePoolWorksOnCodes) {
                                     b.quantize("z", b.node("local", pool, {x}), codes)});
 
   ASSERT_EQ(kinds_of(lowered.plan), "average_pool average_pool");
-  for (const plan::Layer& layer : lowered.plan.layers) EXPECT_EQ(layer.input.type, DType::u8);
+  for (const plan::Layer& layer : lowered.plan.layers) EXPECT_EQ(layer.input().type, DType::u8);
   EXPECT_TRUE(is_right(lowered));
   // A quarter of all means of four codes are ties, and the graph's rounding errors break some.
   EXPECT_GT(check_on_cpu(lowered).layers[1].outputs.at(0).ties, 0);
@@ -192,9 +193,9 @@ TEST(Fusion, ResNet50IsOneLayerPerConvolutionAndPool) {
   EXPECT_THAT(lowered.remarks.all(), IsEmpty());
   std::vector<std::string> covered;
   for (const plan::Layer& layer : plan.layers) {
-    covered.insert(covered.end(), layer.nodes.begin(), layer.nodes.end());
+    covered.insert(covered.end(), layer.head().nodes.begin(), layer.head().nodes.end());
     if (&layer != &plan.layers.front()) {
-      EXPECT_EQ(layer.input.type, DType::i8) << layer.name;
+      EXPECT_EQ(layer.input().type, DType::i8) << layer.name;
     }
   }
   for (const graph::NodeId node : lowered.imported.nodes())
@@ -231,8 +232,8 @@ TEST(Fusion, Fp16StoresHalvesButPortsKeepTheirType) {
   ASSERT_EQ(kinds_of(lowered.plan), "pointwise convolution convolution");
   const plan::Layer& last = lowered.plan.layers.back();
   EXPECT_EQ(convolution_of(last).weights.type(), DType::f16);
-  EXPECT_EQ(last.operands.at(0).type, DType::f16);
-  EXPECT_EQ(last.outputs.at(0).type, DType::f32);
+  EXPECT_EQ(last.operands().at(0).type, DType::f16);
+  EXPECT_EQ(last.outputs().at(0).type, DType::f32);
   EXPECT_THAT(lowered.remarks.all(), IsEmpty());
   EXPECT_TRUE(is_right(lowered));
 }
@@ -348,7 +349,7 @@ TEST(ChannelsLast, AQuantizedGraphGetsTheLayersOfItsChannelsFirstTwinAndEachIsJu
 
   ASSERT_EQ(kinds_of(lowered.plan), "pointwise convolution convolution");
   EXPECT_EQ(steps_of(lowered.plan.layers[1]), "Source Affine Activate Round");
-  EXPECT_TRUE(lowered.plan.layers[2].outputs.front().has_pixel_pitch());
+  EXPECT_TRUE(lowered.plan.layers[2].first_output().has_pixel_pitch());
   EXPECT_THAT(lowered.remarks.all(), IsEmpty());
   EXPECT_TRUE(is_right(lowered));
   EXPECT_TRUE(is_right(lowered, 3));
@@ -362,7 +363,7 @@ TEST(ChannelsLast, AConvolutionReadsTheInputInPlaceIfItsPixelsAreAligned) {
     const ValueId x = b.batched_input("x", DType::f32, {1, 6, 7, channels});
     const Lowered lowered = lower(b, {b.add("y", channels_last_conv(b, "a", x, channels), x)});
     EXPECT_EQ(kinds_of(lowered.plan), channels == 8 ? "convolution" : "pointwise convolution");
-    EXPECT_THAT(lowered.plan.layers.front().nodes, Contains("a_in"));
+    EXPECT_THAT(lowered.plan.layers.front().nodes(), Contains("a_in"));
     EXPECT_TRUE(is_right(lowered, 3));
   }
 }
@@ -371,7 +372,7 @@ TEST(ChannelsLast, CheckSeesAnOutputThatIsStoredInTheWrongOrder) {
   GraphBuilder b(Seed{32});
   Lowered lowered =
       lower(b, {channels_last_conv(b, "a", b.input("x", DType::f32, {1, 6, 6, 4}), 3)});
-  plan::Spatial& stride = lowered.plan.layers.back().outputs.front().stride.spatial;
+  plan::Spatial& stride = lowered.plan.layers.back().stages[0].outputs[0].stride.spatial;
   std::swap(stride[1], stride[2]);
   EXPECT_THAT(check_on_cpu(lowered).layers.back().outputs.front().fault, HasSubstr("wrong order"));
 }
@@ -382,7 +383,7 @@ TEST(ChannelsLast, AFlattenBeforeAGemmCostsNoLayer) {
   y = b.qdq("flat", b.node("flat", graph::Flatten{}, {channels_last(b, "last", y)}));
   const Lowered lowered = lower(b, {b.gemm("y", y, {.filters = 3, .quantize_weights = true})});
   ASSERT_EQ(kinds_of(lowered.plan), "pointwise convolution gemm");
-  EXPECT_THAT(lowered.plan.layers[1].nodes, Contains("last"));
+  EXPECT_THAT(lowered.plan.layers[1].nodes(), Contains("last"));
   EXPECT_EQ(check_on_cpu(lowered).layers[1].outputs.size(), 1U);
   EXPECT_TRUE(is_right(lowered));
 }

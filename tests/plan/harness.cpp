@@ -16,22 +16,23 @@ namespace {
 std::string broken_promise(const plan::Plan& plan) {
   std::vector<bool> written(plan.buffers.size());
   for (const plan::Layer& layer : plan.layers) {
-    for (const plan::View& output : layer.outputs) {
+    for (const plan::View& output : layer.outputs()) {
       if (written[output.buffer]) return layer.name + " writes a buffer for the second time";
-      if (output.extent != layer.outputs.front().extent) return layer.name + " has uneven outputs";
+      if (output.extent != layer.first_output().extent) return layer.name + " has uneven outputs";
     }
-    std::vector<plan::View> reads = layer.operands;
-    reads.push_back(layer.input);
+    std::vector<plan::View> reads = layer.operands();
+    reads.push_back(layer.input());
     for (const plan::View& view : reads) {
       if (plan.buffers[view.buffer].role == plan::Buffer::Role::arena && !written[view.buffer])
         return layer.name + " reads a buffer before it is written";
-      if (view.extent.batch != layer.input.extent.batch) return layer.name + " has uneven batches";
+      if (view.extent.batch != layer.input().extent.batch)
+        return layer.name + " has uneven batches";
     }
-    for (const plan::View& output : layer.outputs) written[output.buffer] = true;
+    for (const plan::View& output : layer.outputs()) written[output.buffer] = true;
 
-    const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
-    if (conv && (layer.input.type != conv->operand_type || !layer.input.has_pixel_pitch() ||
-                 layer.input.pixel_pitch() * size_of(layer.input.type) % 16 != 0))
+    const auto* conv = std::get_if<plan::Convolution>(&layer.stages.front().operation);
+    if (conv && (layer.input().type != conv->operand_type || !layer.input().has_pixel_pitch() ||
+                 layer.input().pixel_pitch() * size_of(layer.input().type) % 16 != 0))
       return layer.name + " has an input that fast kernels cannot read";
   }
   for (const plan::Port& port : plan.outputs)
@@ -109,7 +110,8 @@ std::string steps_of(const plan::Layer& layer) {
                               "Power",  "Constant", "Unary",    "Binary",    "Select"};
   static_assert(kNames.size() == std::variant_size_v<plan::Step>);
   std::vector<std::string> names;
-  for (const plan::Step& step : layer.epilogue.steps) names.emplace_back(kNames[step.index()]);
+  for (const plan::Step& step : layer.stages.front().epilogue.steps)
+    names.emplace_back(kNames[step.index()]);
   return report::join(names, " ");
 }
 
@@ -120,7 +122,7 @@ std::string kinds_of(const plan::Plan& plan) {
 }
 
 const plan::Convolution& convolution_of(const plan::Layer& layer) {
-  return std::get<plan::Convolution>(layer.operation);
+  return std::get<plan::Convolution>(layer.stages.front().operation);
 }
 
 ConvOptions int8_3x3(std::int64_t filters) {

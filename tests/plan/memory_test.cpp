@@ -15,7 +15,7 @@ Plan chain(const std::vector<std::int64_t>& bytes, const std::vector<BufferId>& 
   Plan plan{.buffers = {{Buffer::Role::input, 1000}}};
   for (BufferId i = 0; i < std::ssize(bytes); ++i) {
     plan.buffers.push_back({Buffer::Role::arena, bytes[i]});
-    plan.layers.push_back({.input = {i}, .operands = {{skips[i]}}, .outputs = {{i + 1}}});
+    plan.layers.emplace_back(Stage{.input = {i}, .operands = {{skips[i]}}, .outputs = {{i + 1}}});
   }
   return plan;
 }
@@ -64,8 +64,9 @@ Plan residual_block() {
   };
   Plan plan{.buffers = std::vector(5, Buffer{Buffer::Role::arena, 1024})};
   for (BufferId i = 0; i < 4; ++i)
-    plan.layers.push_back({.operation = Convolution{}, .input = view(i), .outputs = {view(i + 1)}});
-  plan.layers[2].operands = {view(1)};
+    plan.layers.emplace_back(
+        Stage{.operation = Convolution{}, .input = view(i), .outputs = {view(i + 1)}});
+  plan.layers[2].stages[0].operands = {view(1)};
   return plan;
 }
 
@@ -78,12 +79,14 @@ TEST(Memory, AResultOverwritesItsResidual) {
 
 TEST(Memory, AResidualStaysIfItIsReadElsewhereOrLiesOtherwise) {
   const std::vector<void (*)(Plan&)> changes{
-      [](Plan& plan) { plan.layers[3].operands = plan.layers[2].operands; },
-      [](Plan& plan) { plan.layers[2].input = plan.layers[2].operands[0]; },
-      [](Plan& plan) { plan.layers[2].operands[0].stride.batch = 0; },
-      [](Plan& plan) { plan.layers[2].operands[0].type = DType::f16; },
-      [](Plan& plan) { plan.layers[1].outputs.push_back(plan.layers[2].outputs[0]); },
-      [](Plan& plan) { plan.layers[2].operation = Pooling{}; }};
+      [](Plan& plan) { plan.layers[3].stages[0].operands = plan.layers[2].stages[0].operands; },
+      [](Plan& plan) { plan.layers[2].stages[0].input = plan.layers[2].stages[0].operands[0]; },
+      [](Plan& plan) { plan.layers[2].stages[0].operands[0].stride.batch = 0; },
+      [](Plan& plan) { plan.layers[2].stages[0].operands[0].type = DType::f16; },
+      [](Plan& plan) {
+        plan.layers[1].stages[0].outputs.push_back(plan.layers[2].stages[0].outputs[0]);
+      },
+      [](Plan& plan) { plan.layers[2].stages.front().operation = Pooling{}; }};
   for (const auto& change : changes) {
     Plan plan = residual_block();
     change(plan);

@@ -5,7 +5,6 @@
 #include "cpu/backend.h"
 #include "plan/fuse/select.h"
 #include "plan/harness.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/overlap.h"
 #include "report/check.h"
 #include "report/explain.h"
@@ -30,7 +29,10 @@ class Pricer final : public plan::Backend {
     for (std::size_t i = 0; i < forms.size(); ++i)
       for (const Layer& layer : forms[i])
         prices[i].microseconds +=
-            std::ranges::count(layer.parts, dear_, &Layer::name) > 0 ? 35 : 10;
+            layer.stages.size() > 1 &&
+                    std::ranges::count(layer.stages, dear_, &plan::Stage::name) > 0
+                ? 35
+                : 10;
     return prices;
   }
 
@@ -69,7 +71,7 @@ class Parallel : public testing::Test {
 
     std::vector<std::string> names;
     for (const Layer& layer : lowered_.plan.layers)
-      if (plan::is_parallel(layer)) names.push_back(layer.name);
+      if (layer.is_side_by_side()) names.push_back(layer.name);
     return names;
   }
 
@@ -169,7 +171,7 @@ TEST_F(Parallel, TakesEightBranchesAtATime) {
 TEST_F(Parallel, CheckFindsAFaultInTheSecondBranch) {
   ASSERT_THAT(merged({branch("a", x_, int8_3x3(8)), branch("b", x_, int8_3x3(9))}),
               ElementsAre("a || b"));
-  std::get<plan::Affine>(lowered_.plan.layers.back().parts[1].epilogue.steps[1]).bias[8] += 0.1F;
+  std::get<plan::Affine>(lowered_.plan.layers.back().stages[1].epilogue.steps[1]).bias[8] += 0.1F;
   const check::CheckReport checked = check_on_cpu(lowered_);
   ASSERT_FALSE(checked.passed());
   EXPECT_THAT(report::check_verdict(checked), HasSubstr("a || b"));
@@ -184,9 +186,9 @@ TEST_F(Parallel, PhasesOfOneSizeMergeWithZeroTaps) {
       b_.dequantize("w", b_.random(DType::u8, {12, 5, 3, 4}, 0, 255), {0.002F, 40, DType::u8});
   const ValueId up = b_.node("up", op, {b_.qdq("codes", x_, {0.03F, -7}), weights});
   ASSERT_THAT(merged({b_.quantize("y", up)}), ElementsAre("up"));
-  EXPECT_EQ(lowered_.plan.layers.back().parts.size(), 6U);
+  EXPECT_EQ(lowered_.plan.layers.back().stages.size(), 6U);
 
-  std::get<plan::Affine>(lowered_.plan.layers.back().parts[4].epilogue.steps[1]).bias = {3.0F};
+  std::get<plan::Affine>(lowered_.plan.layers.back().stages[4].epilogue.steps[1]).bias = {3.0F};
   EXPECT_FALSE(check_on_cpu(lowered_).passed());
 }
 

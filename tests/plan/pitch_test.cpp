@@ -23,16 +23,16 @@ Lowered wide_tensor_read_by(std::int64_t groups) {
 
 TEST(Pitch, IsWidenedBetweenDenseConvolutions) {
   const Lowered lowered = wide_tensor_read_by(1);
-  const plan::View& written = lowered.plan.layers[1].outputs.front();
+  const plan::View& written = lowered.plan.layers[1].first_output();
   EXPECT_EQ(written.pixel_pitch(), 256);
   EXPECT_EQ(written.padding, 26);
-  EXPECT_EQ(lowered.plan.layers[2].input.pixel_pitch(), 256);
+  EXPECT_EQ(lowered.plan.layers[2].input().pixel_pitch(), 256);
   EXPECT_TRUE(is_right(lowered));
 }
 
 TEST(Pitch, StaysNarrowForAReaderThatIsBoundByMemory) {
   const Lowered lowered = wide_tensor_read_by(230);
-  EXPECT_EQ(lowered.plan.layers[2].input.pixel_pitch(), 240);
+  EXPECT_EQ(lowered.plan.layers[2].input().pixel_pitch(), 240);
   EXPECT_TRUE(is_right(lowered));
 }
 

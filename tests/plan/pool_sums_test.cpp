@@ -10,7 +10,6 @@
 #include "check/sums.h"
 #include "core/elements.h"
 #include "cpu/backend.h"
-#include "plan/ir/branches.h"
 #include "support/random_layers.h"
 #include "support/run_plan.h"
 
@@ -43,9 +42,9 @@ struct SumOffer {
 TEST(SumsForAPool, ReplaceTheCodesUnlessThoseAreNeededElsewhere) {
   for (const bool keeps_codes : {false, true}) {
     const SumOffer offer({1, 14, 14}, {}, keeps_codes);
-    EXPECT_TRUE(plan::gathers_sums(offer.fused(0)));
-    EXPECT_EQ(offer.fused(0).outputs.size(), keeps_codes ? 2U : 1U);
-    EXPECT_EQ(offer.fused(1).input.buffer, offer.fused(0).outputs.back().buffer);
+    EXPECT_TRUE(offer.fused(0).stages.back().as<plan::PartialSums>());
+    EXPECT_EQ(offer.fused(0).outputs().size(), keeps_codes ? 2U : 1U);
+    EXPECT_EQ(offer.fused(1).input().buffer, offer.fused(0).last_output().buffer);
     EXPECT_NE(cpu::make_backend()->price(std::array{std::vector{offer.fused(0)}})[0].refusal, "");
   }
 }
@@ -55,8 +54,8 @@ TEST(SumsForAPool, GiveItTheSameBitsUpToTheLargestPlane) {
   const std::vector<Tensor> expected =
       run_plan(*cpu::make_backend(), offer.apart, random_inputs(offer.apart, 2));
 
-  const plan::View& codes = offer.apart.layers.back().input;
-  const plan::View& sums = offer.fused(1).input;
+  const plan::View& codes = offer.apart.layers.back().input();
+  const plan::View& sums = offer.fused(1).input();
   const std::vector<float> elements = to_floats(expected.front());
   const std::int64_t pixels = plan::volume(codes.extent.spatial);
   Tensor parts(DType::f32, {2, sums.stride.batch});

@@ -73,7 +73,7 @@ TEST(PerAxis, QuantizesActivationsAlongAnyAxisWithTheirOwnZeroPoints) {
     const ValueId reals = b.node("dq", graph::Dequantize{axis}, {codes, scales, zeros});
     const Lowered lowered = lower(b, {codes, b.conv("y", reals, int8_3x3(2))});
 
-    EXPECT_EQ(lowered.plan.layers[1].outputs.back().type == DType::i8, axis == 1);
+    EXPECT_EQ(lowered.plan.layers[1].last_output().type == DType::i8, axis == 1);
     EXPECT_THAT(lowered.remarks.text(), HasSubstr("'dq' has more than one scale"));
     EXPECT_TRUE(is_right(lowered)) << axis;
   }

@@ -4,40 +4,10 @@
 
 #include "check/sums.h"
 #include "plan/ir/transfer.h"
-#include "plan/ir/unfuse.h"
 #include "plan/ir/walk.h"
 
 namespace qfuse::test {
 namespace {
-
-using plan::Layer;
-
-/// Layers that do what a fused layer's operation says. Its parts only lend their buffers.
-std::vector<Layer> spelled_out(Layer layer) {
-  if (plan::is_chain(layer)) return layer.parts;
-  std::vector<Layer> layers;
-  const auto inner = [&](plan::Operation operation, plan::Epilogue epilogue) {
-    const plan::View output = layer.parts.at(layers.size()).outputs.front();
-    layers.push_back({.operation = std::move(operation),
-                      .input = std::exchange(layer.input, output),
-                      .outputs = {output},
-                      .epilogue = std::move(epilogue)});
-  };
-  const plan::Operation operation = layer.operation;
-  if (const auto* pair = std::get_if<plan::Separable>(&operation)) {
-    inner(pair->depthwise, pair->middle);
-    layer.operation = pair->pointwise;
-  } else if (const auto* block = std::get_if<plan::Excitation>(&operation)) {
-    if (block->pool) inner(*block->pool, block->pooled);
-    inner(block->reduce, block->hidden);
-    inner(block->expand, block->gate);
-    layer.operation = plan::Pointwise{};
-    layer.input.extent = layer.outputs.front().extent;
-    layer.input.stride.spatial = {0, 0, 0};
-  }
-  layers.push_back(std::move(layer));
-  return layers;
-}
 
 /// Runs each layer as a CPU program of its own, over buffers that share no memory.
 class SpellingExecutor final : public plan::Executor {
@@ -60,29 +30,21 @@ class SpellingExecutor final : public plan::Executor {
     plan::Bindings bindings = ports;
     for (const auto& [id, memory] : memory_) bindings.outputs.push_back(memory.get());
     plan::Plan one = plan_;
-    one.layers = spelled_out(plan_.layers[layer]);
-    plan::View codes;
-    std::vector<std::byte> code_bytes;
-    if (plan::gathers_sums(plan_.layers[layer]))
-      one.layers = plan::unfuse(plan_.layers[layer], [&](DType type, const plan::Axes& extent) {
-        codes = plan::View::channels_first(static_cast<plan::BufferId>(one.buffers.size()), type,
-                                           extent);
-        one.buffers.push_back({plan::Buffer::Role::output, plan::bytes_reached(codes)});
-        one.outputs.push_back({.buffer = codes.buffer});
-        code_bytes.resize(one.bytes(codes.buffer, bindings.batch));
-        bindings.outputs.push_back(code_bytes.data());
-        return codes;
-      });
+    one.layers = plan::apart(plan_.layers[layer].stages);
+    const plan::Stage& last = plan_.layers[layer].stages.back();
+    if (last.as<plan::PartialSums>()) one.layers.pop_back();
     cpu_->compile(one)->make_executor(bindings.batch, nullptr)->enqueue(bindings, stream);
-    if (code_bytes.empty()) return;
+    if (!last.as<plan::PartialSums>()) return;
 
-    plan::View sums = plan_.layers[layer].outputs.back();
+    plan::View codes = last.input;
+    plan::View sums = last.outputs.front();
     codes.extent.batch = sums.extent.batch = bindings.batch;
-    plan::scatter(
-        check::sums_of(plan::gather(codes, code_bytes),
-                       {bindings.batch, sums.extent.channels, sums.extent.spatial[2]}),
-        sums,
-        {static_cast<std::byte*>(address(sums.buffer)), std::size_t(plan::bytes_reached(sums))});
+    const auto bytes_of = [&](const plan::View& view) {
+      return std::span(static_cast<std::byte*>(address(view.buffer)), plan::bytes_reached(view));
+    };
+    plan::scatter(check::sums_of(plan::gather(codes, bytes_of(codes)),
+                                 {bindings.batch, sums.extent.channels, sums.extent.spatial[2]}),
+                  sums, bytes_of(sums));
   }
 
   void* address(plan::BufferId buffer) const override { return memory_.at(buffer).get(); }
@@ -97,7 +59,7 @@ class SpellingExecutor final : public plan::Executor {
 
 std::unique_ptr<plan::Executor> SpellingProgram::make_executor(std::int64_t batch,
                                                                plan::Memory) const {
-  return std::make_unique<SpellingExecutor>(plan_, batch);
+  return std::make_unique<SpellingExecutor>(runs_, batch);
 }
 
 }  // namespace qfuse::test

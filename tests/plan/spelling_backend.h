@@ -1,13 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "cpu/backend.h"
 #include "plan/harness.h"
-#include "plan/ir/branches.h"
 
 // A back end that takes the GPU's fused layers, and runs each as its steps on the CPU.
 
@@ -15,7 +15,9 @@ namespace qfuse::test {
 
 class SpellingProgram final : public plan::Program {
  public:
-  explicit SpellingProgram(plan::Plan plan) : plan_(std::move(plan)) {}
+  /// `runs` is what it really computes, if that is to differ from `plan`.
+  explicit SpellingProgram(plan::Plan plan, std::optional<plan::Plan> runs = std::nullopt)
+      : plan_(std::move(plan)), runs_(std::move(runs).value_or(plan_)) {}
 
   const plan::Plan& plan() const override { return plan_; }
   plan::KernelInfo kernel(std::size_t) const override { return {"spelled out"}; }
@@ -24,6 +26,7 @@ class SpellingProgram final : public plan::Program {
 
  private:
   plan::Plan plan_;
+  plan::Plan runs_;
 };
 
 /// Charges 10 us a layer, and 25 more for a fused one with a part of the kind `dear`. Sums for
@@ -37,10 +40,11 @@ class SpellingBackend final : public plan::Backend {
     std::vector<plan::Price> prices;
     for (const std::vector<plan::Layer>& layers : forms) {
       double& total = prices.emplace_back().microseconds;
-      if (plan::gathers_sums(layers.front())) total -= 1;
+      if (layers.front().stages.back().as<plan::PartialSums>()) total -= 1;
       for (const plan::Layer& layer : layers)
         total +=
-            !dear_.empty() && kinds_of({.layers = layer.parts}).find(dear_) != std::string::npos
+            !dear_.empty() && !layer.kind.empty() &&
+                    kinds_of({.layers = plan::apart(layer.stages)}).find(dear_) != std::string::npos
                 ? 35
                 : 10;
     }

@@ -25,7 +25,7 @@ std::shared_ptr<const plan::Program> stem(const std::string& name) {
                           .converts_from = DType::f32,
                           .max_pool = WindowCase{.kernel = {1, 2, 2}}}));
   plan.layers.at(1).name = name;
-  plan.layers.at(1).nodes = {name, "relu"};
+  plan.layers.at(1).stages.front().nodes = {name, "relu"};
   return cpu::make_backend()->compile(plan);
 }
 

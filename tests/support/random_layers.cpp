@@ -8,9 +8,8 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "core/math.h"
-#include "plan/fuse/chain.h"
+#include "plan/fuse/match.h"
 #include "plan/fuse/parallel.h"
-#include "plan/ir/unfuse.h"
 #include "support/run_plan.h"
 
 namespace qfuse::test {
@@ -80,13 +79,13 @@ class LayerMaker {
       : plan_{.batch = batch, .batch_is_dynamic = dynamic_batch}, random_(seed) {}
 
   void add_input(const TensorCase& input, const Axes& extent) {
-    layer_.input = add_buffer(plan_, Buffer::Role::input, input.type, input.layout, extent);
+    stage_.input = add_buffer(plan_, Buffer::Role::input, input.type, input.layout, extent);
   }
 
   void add_output(const TensorCase& output, const Axes& extent, Register result) {
-    layer_.outputs.push_back(
+    stage_.outputs.push_back(
         add_buffer(plan_, Buffer::Role::output, output.type, output.layout, extent));
-    layer_.epilogue.results.push_back(result);
+    stage_.epilogue.results.push_back(result);
   }
 
   void add_weights(plan::Convolution& conv, const ConvCase& description) {
@@ -112,7 +111,7 @@ class LayerMaker {
 
   void add_epilogue(const EpilogueCase& description, const Axes& extent,
                     const std::vector<Spread>& channels, Register source = 0) {
-    plan::Epilogue& epilogue = layer_.epilogue;
+    plan::Epilogue& epilogue = stage_.epilogue;
     // As in a lowered network, a lone output's scale is part of the first step where it can be.
     const bool gain_is_folded = description.outputs.size() == 1 && !description.residual &&
                                 !description.divide && is_quantized(description.outputs[0].type);
@@ -135,18 +134,18 @@ class LayerMaker {
 
   /// Multiplies the input by a new arena buffer, with one element for each sample and channel.
   Register add_gate(DType type) {
-    const Axes& extent = layer_.input.extent;
+    const Axes& extent = stage_.input.extent;
     View gate = add_buffer(plan_, Buffer::Role::arena, type, {.channels_first = true},
                            {extent.batch, extent.channels});
     gate.extent = extent;
     gate.stride.spatial = {0, 0, 0};
-    return layer_.epilogue.add(plan::Multiply{0, load(gate)});
+    return stage_.epilogue.add(plan::Multiply{0, load(gate)});
   }
 
   plan::Plan finish(plan::Operation operation) {
-    layer_.name = "layer";
-    layer_.operation = std::move(operation);
-    plan_.layers.push_back(std::move(layer_));
+    stage_.name = "layer";
+    stage_.operation = std::move(operation);
+    plan_.layers.emplace_back(std::move(stage_));
     return std::move(plan_);
   }
 
@@ -169,12 +168,12 @@ class LayerMaker {
   }
 
   Register load(const View& operand) {
-    layer_.operands.push_back(operand);
-    return layer_.epilogue.add(plan::Load{static_cast<std::int32_t>(layer_.operands.size() - 1)});
+    stage_.operands.push_back(operand);
+    return stage_.epilogue.add(plan::Load{static_cast<std::int32_t>(stage_.operands.size() - 1)});
   }
 
   Register add_residual(const TensorCase& residual, const Axes& extent, Register sum) {
-    plan::Epilogue& epilogue = layer_.epilogue;
+    plan::Epilogue& epilogue = stage_.epilogue;
     Register x =
         load(add_buffer(plan_, Buffer::Role::input, residual.type, residual.layout, extent));
     if (residual.zero_point != 0)
@@ -184,7 +183,7 @@ class LayerMaker {
   }
 
   plan::Plan plan_;
-  plan::Layer layer_;
+  plan::Stage stage_;
   std::mt19937 random_;
 };
 
@@ -222,6 +221,41 @@ Spread spread_of(const EpilogueCase& epilogue) {
   return epilogue.relu ? Spread{0.4 * gain, 0.6 * gain} : Spread{0, gain};
 }
 
+void prepend_conversion(plan::Plan& plan, const ConvCase& description) {
+  const DType type = description.input.type;
+  plan::Stage conv = plan.layers.front().head();
+  plan::Stage conversion{.name = "convert", .operation = plan::Pointwise{}, .input = conv.input};
+  conv.input = add_buffer(plan, Buffer::Role::arena, type, {}, conv.input.extent);
+  conversion.outputs = {conv.input};
+  plan::Epilogue& epilogue = conversion.epilogue;
+  Register x = 0;
+  if (is_half(description.converts_through))
+    x = epilogue.add(plan::Round{x, description.converts_through});
+  if (is_quantized(type)) {
+    x = epilogue.add(plan::Divide{x, {1 / kOutputGain}});
+    x = epilogue.add(plan::Round{x, type, description.input.zero_point});
+  }
+  epilogue.results = {x};
+  plan.layers = {plan::in_pipeline({conversion, conv})};
+  plan.layers.front().name = conv.name;
+}
+
+/// The layer's output becomes the pool's.
+void append_max_pool(plan::Plan& plan, const plan::Window& window) {
+  plan::Layer layer = plan.layers.front();
+  View& output = layer.stages.back().outputs.front();
+  const View pooled = output;
+  output = add_buffer(plan, Buffer::Role::arena, pooled.type, {},
+                      {pooled.extent.batch, pooled.extent.channels, window.input});
+  const plan::Stage pool{.name = "pool",
+                         .operation = plan::Pooling{.window = window},
+                         .input = output,
+                         .outputs = {pooled},
+                         .epilogue = {.results = {0}}};
+  plan.layers = {plan::in_pipeline({layer, pool})};
+  plan.layers.front().name = layer.name;
+}
+
 }  // namespace
 
 plan::Plan random_convolution(const ConvCase& description) {
@@ -233,21 +267,21 @@ plan::Plan random_convolution(const ConvCase& description) {
   plan::Convolution conv = make_convolution(maker, description);
   Spread input = spread_of(conv.operand_type, description.input.zero_point);
   if (description.converts_from && is_quantized(conv.operand_type)) {
-    conv.input_scale = 1 / kOutputGain;
-    conv.input_passes_through = description.converts_through;
     input = {0, kOutputGain};
   }
-  if (description.max_pool) conv.max_pool = make_window(conv.window.output, *description.max_pool);
-
-  const plan::Spatial size = conv.max_pool.value_or(conv.window).output;
-  maker.add_epilogue(description.epilogue, {description.batch, description.filters, size},
+  const plan::Window pool =
+      make_window(conv.window.output, description.max_pool.value_or(WindowCase{}));
+  maker.add_epilogue(description.epilogue, {description.batch, description.filters, pool.output},
                      spreads_of_sums(conv, input));
-  return maker.finish(std::move(conv));
+  plan::Plan plan = maker.finish(std::move(conv));
+  if (stored.type != description.input.type) prepend_conversion(plan, description);
+  if (description.max_pool) append_max_pool(plan, pool);
+  return plan;
 }
 
 plan::Plan random_separable(const SeparableCase& description) {
   const ConvCase& first = description.depthwise;
-  const plan::Layer depthwise = random_convolution(first).layers.front();
+  plan::Stage depthwise = random_convolution(first).layers.front().head();
   ConvCase second = first;
   second.channels = first.filters;
   second.filters = description.filters;
@@ -261,8 +295,12 @@ plan::Plan random_separable(const SeparableCase& description) {
   const plan::Convolution pointwise = make_convolution(maker, second);
   maker.add_epilogue(description.epilogue, {first.batch, second.filters, second.size},
                      spreads_of_sums(pointwise, spread_of(first.epilogue)));
-  return maker.finish(plan::Separable{std::get<plan::Convolution>(depthwise.operation),
-                                      depthwise.epilogue, pointwise});
+  plan::Plan plan = maker.finish(pointwise);
+  plan::Stage last = plan.layers.front().head();
+  last.input = depthwise.outputs.front() = add_buffer(plan, Buffer::Role::arena, second.input.type,
+                                                      {}, depthwise.outputs.front().extent);
+  plan.layers = {plan::in_pipeline({depthwise, last}, "separable")};
+  return plan;
 }
 
 plan::Plan random_parallel(const ParallelCase& description) {
@@ -272,12 +310,12 @@ plan::Plan random_parallel(const ParallelCase& description) {
     return add_buffer(plan, role, tensor.type, tensor.layout, extent);
   };
   const View input = add(Buffer::Role::input, each.input, {each.batch, each.channels, each.size});
-  std::vector<plan::Layer> branches;
+  std::vector<plan::Stage> branches;
   for (const auto& [filters, epilogue] : description.branches) {
     each.filters = filters;
     each.epilogue = epilogue;
     ++each.seed;
-    plan::Layer& branch = branches.emplace_back(random_convolution(each).layers.front());
+    plan::Stage& branch = branches.emplace_back(random_convolution(each).layers.front().head());
     const Axes extent = branch.outputs.front().extent;
     branch.input = input;
     if (epilogue.residual) branch.operands = {add(Buffer::Role::input, *epilogue.residual, extent)};
@@ -285,7 +323,7 @@ plan::Plan random_parallel(const ParallelCase& description) {
     for (const TensorCase& output : epilogue.outputs)
       branch.outputs.push_back(add(Buffer::Role::output, output, extent));
   }
-  plan.layers = {plan::in_parallel(std::move(branches))};
+  plan.layers = {plan::in_parallel(plan::apart(branches))};
   return plan;
 }
 
@@ -296,16 +334,17 @@ plan::Plan random_chain(const ChainCase& description) {
     return add_buffer(plan, role, tensor.type, tensor.layout, extent);
   };
   std::vector<ConvCase> cases;
-  std::vector<plan::Layer> parts;
+  std::vector<plan::Stage> parts;
   const auto add_part = [&](const ConvCase& each, const View& input, const Spread& spread) {
     LayerMaker maker(each.batch, each.dynamic_batch, each.seed);
     plan::Convolution conv = make_convolution(maker, each);
     const Axes extent{each.batch, each.filters, conv.window.output};
     maker.add_epilogue(each.epilogue, extent, spreads_of_sums(conv, spread));
-    plan::Layer part = maker.finish(std::move(conv)).layers.front();
+    plan::Stage part = maker.finish(std::move(conv)).layers.front().head();
     if (description.is_prologue && parts.empty())
       part = random_pointwise({each.batch, each.channels, each.size, each.input, each.epilogue})
-                 .layers.front();
+                 .layers.front()
+                 .head();
     part.input = input;
     if (each.epilogue.residual)
       part.operands = {add(Buffer::Role::input, *each.epilogue.residual, extent)};
@@ -334,10 +373,10 @@ plan::Plan random_chain(const ChainCase& description) {
               .seed = cases.back().seed + 1},
              view, source < 0 ? of_input : spread_of(cases[source].epilogue));
   }
-  plan.layers = {plan::in_chain(parts)};
-  std::erase_if(plan.layers.front().outputs, [&](const View& output) {
-    return plan.buffers[output.buffer].role == Buffer::Role::arena;
-  });
+  plan.layers = {plan::in_sequence(plan::apart(parts), "chain")};
+  for (plan::Stage& stage : plan.layers.front().stages)
+    for (View& output : stage.outputs)
+      output.is_stored = plan.buffers[output.buffer].role != Buffer::Role::arena;
   return plan;
 }
 
@@ -372,17 +411,34 @@ plan::Plan random_pointwise(const PointwiseCase& description) {
   return maker.finish(plan::Pointwise{});
 }
 
-plan::Plan random_pyramid(const PointwiseCase& description, std::vector<plan::Spatial> reaches) {
+plan::Plan random_pyramid(const PointwiseCase& description,
+                          const std::vector<plan::Spatial>& reaches) {
   LayerMaker maker(description.batch, description.dynamic_batch, description.seed);
   const Axes extent{description.batch, description.channels, description.size};
   maker.add_input(description.input, extent);
   for (const TensorCase& output : description.epilogue.outputs) maker.add_output(output, extent, 0);
-  return maker.finish(plan::Pyramid{std::move(reaches)});
+  plan::Plan plan = maker.finish(plan::Pointwise{});
+  const plan::Stage all = plan.layers.front().head();
+  std::vector<plan::Layer> pools;
+  for (const plan::Spatial& reach : reaches) {
+    const plan::Window window{.input = description.size,
+                              .output = description.size,
+                              .kernel = {1, 2 * reach[1] + 1, 2 * reach[2] + 1},
+                              .pad_before = reach,
+                              .pad_after = reach};
+    pools.emplace_back(plan::Stage{.name = "pool",
+                                   .operation = plan::Pooling{.window = window},
+                                   .input = all.input,
+                                   .outputs = {all.outputs[pools.size()]},
+                                   .epilogue = {.results = {0}}});
+  }
+  plan.layers = {plan::in_sequence(pools)};
+  return plan;
 }
 
 plan::Plan random_resampling(const ResamplingCase& description) {
   const PointwiseCase& layer = description.input;
-  const View input = random_pointwise(layer).layers.front().input;
+  const View input = random_pointwise(layer).layers.front().head().input;
   const auto& [depth, height, width] = input.stride.spatial;
   const std::array strides{input.stride.channels, depth, height, width};
   std::array extents{layer.channels, layer.size[0], layer.size[1], layer.size[2]};
@@ -422,7 +478,7 @@ plan::Plan random_excitation(const ExcitationCase& description) {
                       spread_of(description.input.type, 0).deviation * spread_of(gate).deviation};
   maker.add_epilogue(description.epilogue, extent, std::vector(channels, spread), gated);
   plan::Plan plan = maker.finish(plan::Pointwise{});
-  const plan::Layer multiply = plan.layers.front();
+  const plan::Stage multiply = plan.layers.front().head();
 
   const auto product = [&](const TensorCase& input, std::int64_t length, std::int64_t filters,
                            const EpilogueCase& epilogue, std::uint32_t seed) {
@@ -451,7 +507,7 @@ plan::Plan random_excitation(const ExcitationCase& description) {
                      ? add_buffer(plan, Buffer::Role::input, averaged.type, averaged.layout, extent)
                      : multiply.input;
   for (const plan::Plan& stage : stages) {
-    plan::Layer& layer = plan.layers.emplace_back(stage.layers.front());
+    plan::Stage& layer = plan.layers.emplace_back(stage.layers.front()).stages.front();
     View& output = layer.outputs.front();
     layer.input = between;
     output = between =
@@ -459,36 +515,35 @@ plan::Plan random_excitation(const ExcitationCase& description) {
             ? View::channels_first(multiply.operands.front().buffer, output.type, output.extent)
             : add_buffer(plan, Buffer::Role::arena, output.type, {}, output.extent);
   }
-  plan.layers.push_back(multiply);
+  plan.layers.emplace_back(multiply);
   return plan;
 }
 
 plan::Plan random_pooled_convolution(const ConvCase& description, bool keeps_codes) {
   plan::Plan plan = random_convolution(description);
-  const View codes = plan.layers.front().outputs.front();
+  const View codes = plan.layers.front().head().outputs.front();
   if (!keeps_codes) {
     plan.buffers[codes.buffer].role = Buffer::Role::arena;
     plan.outputs.erase(plan.outputs.begin());
   }
-  plan::Layer pool = random_pooling({.batch = description.batch,
+  plan::Stage pool = random_pooling({.batch = description.batch,
                                      .channels = description.filters,
                                      .size = codes.extent.spatial,
                                      .window = {.kernel = codes.extent.spatial},
                                      .kind = plan::Pooling::Kind::average,
                                      .input = description.epilogue.outputs.front(),
                                      .epilogue = EpilogueCase{.outputs = {{DType::f32}}}})
-                         .layers.front();
+                         .layers.front()
+                         .head();
   pool.input = codes;
   pool.outputs = {
       add_buffer(plan, Buffer::Role::output, DType::f32, {}, pool.outputs.front().extent)};
-  plan.layers.push_back(std::move(pool));
+  plan.layers.emplace_back(std::move(pool));
   return plan;
 }
 
 plan::Plan without_optional_fusions(plan::Plan plan) {
-  plan.layers = plan::unfuse(plan.layers.front(), [&](DType type, const Axes& extent) {
-    return add_buffer(plan, Buffer::Role::arena, type, {}, extent);
-  });
+  plan.layers = plan::apart(plan.layers.front().stages);
   return plan;
 }
 

@@ -150,7 +150,8 @@ plan::Plan random_chain(const ChainCase& description);
 plan::Plan random_pooling(const PoolCase& description);
 plan::Plan random_pointwise(const PointwiseCase& description);
 /// Its epilogue only gives the layouts of the outputs, one for each reach.
-plan::Plan random_pyramid(const PointwiseCase& description, std::vector<plan::Spatial> reaches);
+plan::Plan random_pyramid(const PointwiseCase& description,
+                          const std::vector<plan::Spatial>& reaches);
 plan::Plan random_resampling(const ResamplingCase& description);
 
 /// Four layers, as lowering leaves them: the pool, the two products and the multiply.

@@ -20,11 +20,11 @@ constexpr std::byte kPoison{0x7d};
 constexpr std::int64_t kGuardBytes = 16 * plan::kArenaAlignment;
 
 /// The view through which a layer reads or writes a port.
-const plan::View& view_of(const plan::Plan& plan, const plan::Port& port) {
+plan::View view_of(const plan::Plan& plan, const plan::Port& port) {
   for (const plan::Layer& layer : plan.layers) {
-    if (layer.input.buffer == port.buffer) return layer.input;
-    for (const auto* views : {&layer.operands, &layer.outputs})
-      for (const plan::View& view : *views)
+    if (layer.input().buffer == port.buffer) return layer.input();
+    for (const std::vector<plan::View>& views : {layer.operands(), layer.outputs()})
+      for (const plan::View& view : views)
         if (view.buffer == port.buffer) return view;
   }
   bug("no layer uses a port of the test's plan");

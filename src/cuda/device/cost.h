@@ -30,9 +30,8 @@ double instructions(const plan::Epilogue& epilogue);
 /// The time of a launch whose busiest multiprocessor works for `cycles`. Memory overlaps with that
 /// work, but never perfectly, so the shorter of the two still tells tactics apart.
 inline double microseconds(const plan::Layer& layer, double cycles, double reread_bytes = 0) {
-  double bytes = bytes_of(layer.input) + reread_bytes;
-  for (const plan::View& operand : layer.operands) bytes += bytes_of(operand);
-  for (const plan::View& output : layer.outputs) bytes += bytes_of(output);
+  double bytes = reread_bytes;
+  plan::for_each_view(layer, [&](const plan::View& view) { bytes += bytes_of(view); });
   const double memory = bytes / kMemoryBytesPerMicrosecond;
   const double work = cycles / kCyclesPerMicrosecond;
   return kLaunchMicroseconds + (memory > work ? memory + 0.2 * work : work + 0.2 * memory);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "cuda/tactic.h"
@@ -23,16 +24,26 @@ extern const Family kResampling;
 extern const Family kPointwise;
 extern const Family kReduction;
 
-// These share a host side, tiled/tiled.cpp.
+// These share a host side, mma/mma.cpp.
 extern const Family kMma;
 extern const Family kCudaCores;
 
-// These share a host side, common/elements.cpp.
+// These share a host side, elements/elements.cpp.
 extern const Family kRanking;
 extern const Family kGather;
 extern const Family kMatrixProduct;
 extern const Family kIntegers;
 extern const Family kIntegerRows;
+
+/// Every one that applies to a layer offers its tactics.
+inline constexpr std::array kFastFamilies{
+    &kCudaCores,   &kImplicitGemm, &kWindow,  &kMma,           &kStem,
+    &kDepthwise,   &kPlanar,       &kChain,   &kSeparable,     &kExcitation,
+    &kGlobalPool,  &kPooling,      &kPyramid, &kResampling,    &kReduction,
+    &kIntegerRows, &kRanking,      &kGather,  &kMatrixProduct, &kIntegers};
+
+/// For what none of those takes.
+inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise};
 
 struct Candidates {
   Tactics tactics;     ///< The cost model's favourite first. Empty if no family applies.

@@ -7,8 +7,8 @@
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/math.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/faults.h"
+#include "plan/ir/ranges.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -170,17 +170,21 @@ class Translator {
   const std::vector<plan::ValueRange>& ranges_;
 };
 
-/// Only the type and View::is_narrowed of `outputs` count. With `makes_infinities`, one of those
-/// may lie beside an overflow, even where the channels are only padding, and must not hide it.
-EpilogueCode translate(std::string_view name, const plan::Epilogue& epilogue,
-                       const std::vector<plan::ValueRange>& ranges,
-                       std::span<const plan::View> outputs, bool makes_infinities) {
+}  // namespace
+
+EpilogueCode translate_epilogue(const plan::Stage& stage) {
+  const plan::Epilogue& epilogue = stage.epilogue;
+  const std::vector<plan::View>& outputs = stage.outputs;
+  const std::vector<plan::ValueRange> ranges =
+      plan::ranges_of(epilogue, plan::source_range(stage), stage.operands);
+  // An infinity may lie beside an overflow, even in channels that are only padding, and must not
+  // hide it.
+  const bool makes_infinities = !stage.as<plan::Convolution>();
   EpilogueCode code;
   Translator translator(code, ranges);
-  code.function = formatted(
-      "INLINE float {}(float source, const float* table, const float* scalar,\n"
-      "    const float* operand, float* result) {{\n",
-      name);
+  code.function =
+      "INLINE float run(float source, const float* table, const float* scalar,\n"
+      "    const float* operand, float* result) {\n";
   for (std::size_t i = 0; i < epilogue.steps.size(); ++i)
     code.function +=
         formatted("  const float r{} = {};\n", i, std::visit(translator, epilogue.steps[i]));
@@ -202,27 +206,18 @@ EpilogueCode translate(std::string_view name, const plan::Epilogue& epilogue,
   return code;
 }
 
-}  // namespace
-
-EpilogueCode translate_epilogue(const plan::Layer& layer) {
-  std::vector<plan::View> outputs = layer.outputs;
-  if (plan::gathers_sums(layer)) outputs.back().type = plan::summed_type(layer);
-  const bool convolves = std::holds_alternative<plan::Convolution>(layer.operation) ||
-                         std::holds_alternative<plan::Separable>(layer.operation);
-  return translate("run_epilogue", layer.epilogue,
-                   plan::ranges_of(layer.epilogue, plan::source_range(layer), layer.operands),
-                   outputs, !convolves);
-}
-
-EpilogueCode translate_inner_epilogue(const plan::Epilogue& epilogue, DType type,
-                                      plan::ValueRange source, bool is_narrowed) {
-  const plan::View output{.type = type, .is_narrowed = is_narrowed};
-  return translate("run", epilogue, plan::ranges_of(epilogue, source, {}), {&output, 1}, false);
-}
-
-std::vector<float> padded_tables(const plan::Layer& layer, std::int64_t run) {
+std::vector<float> scalars_of(const plan::Layer& layer) {
   std::vector<float> all;
-  for (const std::vector<float>& table : translate_epilogue(layer).tables) {
+  for (const plan::Stage& stage : layer.stages) {
+    const std::vector<float> own = translate_epilogue(stage).scalars;
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  return all;
+}
+
+std::vector<float> padded_tables(const plan::Stage& stage, std::int64_t run) {
+  std::vector<float> all;
+  for (const std::vector<float>& table : translate_epilogue(stage).tables) {
     all.insert(all.end(), table.begin(), table.end());
     all.resize(round_up(std::ssize(all), run));
   }

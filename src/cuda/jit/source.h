@@ -7,16 +7,14 @@
 #include <vector>
 
 #include "plan/ir/layer.h"
-#include "plan/ir/ranges.h"
 
 namespace qfuse::cuda {
 
-/// The text that specialises a family's .cuh file: named constants and the epilogue. Only numbers
+/// The text that specialises a family's .cuh file: named constants and the epilogues. Only numbers
 /// come from the model, never names; the batch size and the pointers are run-time arguments.
 class KernelSource {
  public:
-  /// Starts with the layer's views and epilogue. The epilogues of the parts of a Parallel layer
-  /// or a Chain count as its first inner ones.
+  /// Starts with the views that the launch reads and stores, and an Epilogue<i> for each stage.
   explicit KernelSource(const plan::Layer& layer);
 
   KernelSource& integer(std::string_view name, std::int64_t value);
@@ -25,13 +23,14 @@ class KernelSource {
   KernelSource& real(std::string_view name, float value);
   KernelSource& type(std::string_view name, DType value);
   KernelSource& spatial(std::string_view name, const plan::Spatial& value);
+  KernelSource& view(std::string_view name, const plan::View& value);
   KernelSource& window(std::string_view name, const plan::Window& value);
   KernelSource& function(std::string_view definition);
 
-  /// Defines the struct `name` for apply_inner() in device/common/epilogue.cuh. The tactic's
-  /// Constants::inner_scalars must hold the scalars of all inner epilogues, in the order of these
-  /// calls.
-  KernelSource& inner_epilogue(std::string_view name, const plan::Epilogue& epilogue, DType type);
+  /// What is defined between these two becomes static members of a struct, such as "struct
+  /// Product": the configuration that the shared device code takes as a template argument.
+  KernelSource& begin(std::string_view declaration);
+  KernelSource& end();
 
   /// A file that comes between the constants and the family's own.
   KernelSource& header(std::string_view path);
@@ -43,24 +42,12 @@ class KernelSource {
 
  private:
   KernelSource& define(std::string_view type, std::string_view name, std::string_view value);
-  void define_branches(const plan::Layer& layer);
+  void define_epilogues(const plan::Layer& layer);
 
   std::string text_;
   std::string headers_;
-  std::int64_t scalars_ = 0;
-  plan::ValueRange inner_source_;
-  bool is_narrowed_inside_ = false;
+  bool is_in_struct_ = false;
 };
-
-/// kOutputs: the layer's outputs, and among them those that a Chain does not store. Gathered sums
-/// have the type of their codes here.
-std::vector<plan::View> computed_outputs(const plan::Layer& layer);
-
-/// The most tables that one branch's epilogue has: kTableCount.
-std::int64_t most_tables(const plan::Layer& layer);
-
-/// Constants::inner_scalars of a Parallel layer or a Chain; none for another.
-std::vector<float> branch_scalars(const plan::Layer& layer);
 
 /// All of a layer that its tactics and their times depend on: not its names or its constants'
 /// values.

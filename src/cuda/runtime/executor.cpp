@@ -139,8 +139,9 @@ class GraphExecutor final : public plan::Executor {
     Graph graph = *std::exchange(graph_, std::nullopt);
     for (std::size_t i = 0; i < plan_.layers.size(); ++i) {
       const plan::Layer& layer = plan_.layers[i];
-      if (bindings.batch != bound_.batch || moved(layer.input) ||
-          std::ranges::any_of(layer.operands, moved) || std::ranges::any_of(layer.outputs, moved))
+      if (bindings.batch != bound_.batch || moved(layer.input()) ||
+          std::ranges::any_of(layer.operands(), moved) ||
+          std::ranges::any_of(layer.outputs(), moved))
         graph.update(i, call(i, bindings));
     }
     graph_ = std::move(graph);

@@ -22,9 +22,9 @@ void require_countable(const plan::Layer& layer, std::int64_t samples) {
     require(view.extent.channels, "channels", "flatten the tensor later, or use --device cpu");
   });
 
-  const auto* reduction = std::get_if<plan::Reduction>(&layer.operation);
+  const auto* reduction = layer.as<plan::Reduction>();
   if (reduction == nullptr) return;
-  plan::Axes runs = layer.input.extent;
+  plan::Axes runs = layer.input().extent;
   runs.channels = ceil_div(runs.channels, 4);
   std::int64_t in_row = 1;
   for (plan::Axis axis = plan::kChannelAxis; axis < plan::kAxisCount; ++axis)

@@ -64,11 +64,10 @@ LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
     : layer_(layer),
       cubin_bytes_(std::ssize(cubin)),
       tactic_(std::move(tactic)),
-      scalars_(translate_epilogue(layer).scalars) {
+      scalars_(scalars_of(layer)) {
   function_ = device.load_kernel(cubin, std::string(tactic_->family()),
                                  tactic_->grid(layer, 1).shared_bytes);
   const Constants constants = tactic_->pack(layer);
-  scalars_.insert(scalars_.end(), constants.inner_scalars.begin(), constants.inner_scalars.end());
   weights_ = device.allocate_copy_of(constants.weights.bytes());
   tables_ = device.allocate_copy_of(std::as_bytes(std::span(constants.tables)));
   corrections_ = device.allocate_copy_of(std::as_bytes(std::span(constants.corrections)));
@@ -92,13 +91,13 @@ KernelCall LoadedLayer::call(std::int64_t samples,
   // The layout of Arguments in device/common/launch.cuh.
   std::vector<std::byte> arguments;
   append(arguments,
-         map ? encode(*map, layer_.input.type, first_element(layer_.input)) : CUtensorMap{});
-  append(arguments, first_element(layer_.input));
+         map ? encode(*map, layer_.input().type, first_element(layer_.input())) : CUtensorMap{});
+  append(arguments, first_element(layer_.input()));
   for (const plan::Memory* constants : {&weights_, &tables_, &corrections_})
     append(arguments, constants->get());
   append(arguments, fault);
-  for (const plan::View& operand : layer_.operands) append(arguments, first_element(operand));
-  for (const plan::View& output : layer_.outputs) append(arguments, first_element(output));
+  for (const plan::View& operand : layer_.operands()) append(arguments, first_element(operand));
+  for (const plan::View& output : layer_.outputs()) append(arguments, first_element(output));
   append(arguments, static_cast<std::int32_t>(samples));
   append(arguments, static_cast<std::int32_t>(direction == Direction::backwards));
   for (const float scalar : scalars_) append(arguments, scalar);

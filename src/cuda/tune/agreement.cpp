@@ -6,14 +6,13 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "core/overloaded.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 namespace {
 
 /// Whether kernels differ in more than the order of their sums.
-bool rounds_its_terms(const plan::Layer& layer) {
-  const auto* conv = std::get_if<plan::Convolution>(&layer.operation);
+bool rounds_its_terms(const plan::Stage& stage) {
+  const auto* conv = stage.as<plan::Convolution>();
   return conv != nullptr && (conv->allow_tf32 || is_float8(conv->operand_type));
 }
 
@@ -73,18 +72,16 @@ struct Spread {
 
 }  // namespace
 
-Leeway leeway_of(std::span<const plan::Layer> layers) {
+Leeway leeway_of(const plan::Layer& layer) {
   Leeway most = Leeway::none;
-  for (const plan::Layer& layer : layers) {
-    const bool is_exact = std::holds_alternative<plan::Pointwise>(layer.operation) ||
-                          is_integer_code(layer.input.type);
-    if (is_exact && most == Leeway::none) continue;
-    // What an inexact layer stored may have been rounded either way.
-    const bool follows_noise = most != Leeway::none;
-    for (const plan::Layer& branch : plan::branches_of(layer))
-      most = std::max(most,
-                      leeway_of_epilogue(branch.epilogue, follows_noise || rounds_its_terms(branch),
-                                         &layer == &layers.back()));
+  for (const plan::Stage& stage : layer.stages) {
+    // What an inexact stage stored may have been rounded either way.
+    const bool follows_noise = most != Leeway::none && layer.source_of(stage) != nullptr;
+    const bool is_exact = stage.as<plan::Pointwise>() || is_integer_code(stage.input.type);
+    if ((is_exact && !follows_noise) || plan::gives_parts(stage)) continue;
+    const bool is_last = layer.is_side_by_side() || &stage == &layer.stages.back();
+    most = std::max(most, leeway_of_epilogue(stage.epilogue,
+                                             follows_noise || rounds_its_terms(stage), is_last));
   }
   return most;
 }

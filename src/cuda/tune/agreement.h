@@ -21,8 +21,7 @@ enum class Leeway : std::uint8_t {
   poles,
 };
 
-/// For what these layers compute, one after the other.
-Leeway leeway_of(std::span<const plan::Layer> layers);
+Leeway leeway_of(const plan::Layer& layer);
 
 /// How `actual` differs by more than the leeway, if it does.
 std::optional<std::string> find_difference(std::span<const double> actual,

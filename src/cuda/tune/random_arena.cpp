@@ -29,7 +29,7 @@ double RandomArena::time(const Kernels& kernels, std::size_t first, std::size_t 
     direction = kernels[i]->direction_after(direction);
     if (i < first) continue;
     calls.push_back(kernels[i]->call(
-        plan_.layers[i].input.extent.batch, [&](plan::BufferId id) { return address(id); },
+        plan_.layers[i].input().extent.batch, [&](plan::BufferId id) { return address(id); },
         direction));
   }
   const bool overlaps = device_.target().overlaps_launches();

@@ -63,13 +63,13 @@ std::byte* Stopwatch::reserve(Scratch& scratch, std::int64_t bytes) const {
 
 double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int replays) {
   const Device::Scope scope = device_.use();
-  std::vector<plan::View> read = layer.operands;
-  read.push_back(layer.input);
+  std::vector<plan::View> read = layer.operands();
+  read.push_back(layer.input());
   const Placement inputs(read);
   // A layer may read one part of a Concat and write another.
-  std::vector<plan::View> written = layer.outputs;
+  std::vector<plan::View> written = layer.outputs();
   for (const plan::View& view : read)
-    if (std::ranges::count(layer.outputs, view.buffer, &plan::View::buffer) > 0)
+    if (std::ranges::count(layer.outputs(), view.buffer, &plan::View::buffer) > 0)
       written.push_back(view);
   const Placement outputs(written);
 
@@ -82,7 +82,7 @@ double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int 
 
   std::vector<KernelCall> calls;
   for (std::int64_t i = 0; i < launches; ++i)
-    calls.push_back(loaded.call(layer.input.extent.batch, [&](plan::BufferId buffer) {
+    calls.push_back(loaded.call(layer.input().extent.batch, [&](plan::BufferId buffer) {
       return outputs.offsets.contains(buffer)
                  ? output_sets + i % sets * outputs.bytes + outputs.offsets.at(buffer)
                  : input_sets + i % sets * inputs.bytes + inputs.offsets.at(buffer);

@@ -10,9 +10,7 @@
 #include "core/math.h"
 #include "cuda/families/families.h"
 #include "cuda/tune/agreement.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/transfer.h"
-#include "plan/ir/unfuse.h"
 #include "plan/ir/walk.h"
 
 namespace qfuse::cuda {
@@ -114,14 +112,9 @@ class RandomBuffers {
 }  // namespace
 
 TacticVerifier::TacticVerifier(const plan::Layer& layer, const Target& target) : layer_(layer) {
-  plan::BufferId last_buffer = 0;
-  plan::for_each_view(
-      layer, [&](const plan::View& view) { last_buffer = std::max(last_buffer, view.buffer); });
-  const auto add_tensor = [&](DType type, const plan::Axes& extent) {
-    return plan::View::channels_last(++last_buffer, type, extent, round_up(extent.channels, 16));
-  };
-  plain_layers_ =
-      plain_tactic(layer, target) ? std::vector{layer} : plan::unfuse(layer, add_tensor);
+  for (const plan::Stage& stage : layer.stages)
+    if (!plan::gives_parts(stage)) plain_layers_.emplace_back(stage);
+  if (plain_tactic(layer, target)) plain_layers_ = {layer};
   for (const plan::Layer& plain : plain_layers_)
     plain_tactics_.push_back(plain_tactic(plain, target));
   if (std::ranges::count(plain_tactics_, nullptr) > 0) plain_tactics_.clear();
@@ -140,26 +133,32 @@ std::optional<std::string> TacticVerifier::find_fault(const Toolchain& toolchain
   if (plain_tactics_.empty()) return std::nullopt;
   std::vector<plan::Layer> all = plain_layers_;
   all.push_back(layer_);
-  const bool sums = plan::gathers_sums(layer_);
-  const plan::View& summed = plain_layers_.back().outputs.back();
-  const std::int64_t fitting =
-      kMostRunElements / elements_of_a_sample(sums ? summed : layer_.outputs.front());
+  std::int64_t largest = 1;
+  for (const plan::Stage& stage : layer_.stages)
+    largest = std::max(largest, elements_of_a_sample(stage.outputs.front()));
+  const std::int64_t fitting = kMostRunElements / largest;
   const RandomBuffers buffers(device, all,
-                              std::clamp<std::int64_t>(fitting, 1, layer_.input.extent.batch));
+                              std::clamp<std::int64_t>(fitting, 1, layer_.input().extent.batch));
 
   const std::vector<std::string> cubins =
       compile_all(sources(), toolchain.target, *toolchain.cache, nullptr);
   buffers.reset();
   for (std::size_t i = 0; i < cubins.size(); ++i)
     buffers.run(LoadedLayer(device, plain_layers_[i], plain_tactics_[i], cubins[i]));
-  // Gathered sums and moments come last. Moments have no plain form.
-  const std::size_t gathered = plan::gathers_moments(layer_) ? 2 : sums ? 1 : 0;
-  const auto outputs = std::span(layer_.outputs).first(layer_.outputs.size() - gathered);
+  std::vector<plan::View> outputs;
   std::vector<std::vector<double>> expected;
-  for (const plan::View& output : outputs) expected.push_back(buffers.read(output));
-  if (sums) expected.push_back(buffers.totals(summed));
+  for (const plan::Stage& stage : layer_.stages)
+    for (const plan::View& output : stage.outputs) {
+      if (!output.is_stored || plan::gives_parts(stage)) continue;
+      outputs.push_back(output);
+      expected.push_back(buffers.read(output));
+    }
+  // Partial sums are compared by their totals. Moments have no plain form.
+  const plan::Stage& last = layer_.stages.back();
+  const bool sums = last.as<plan::PartialSums>() != nullptr;
+  if (sums) expected.push_back(buffers.totals(last.input));
 
-  const Leeway leeway = leeway_of(plain_layers_);
+  const Leeway leeway = leeway_of(layer_);
   for (const Direction direction :
        std::set{Direction::forwards, kernel.direction_after(Direction::forwards)}) {
     buffers.reset();
@@ -169,7 +168,7 @@ std::optional<std::string> TacticVerifier::find_fault(const Toolchain& toolchain
               find_difference(buffers.read(outputs[i]), expected[i], outputs[i].type, leeway))
         return fault;
     if (sums)
-      if (auto fault = find_difference(buffers.totals(layer_.outputs.back()), expected.back(),
+      if (auto fault = find_difference(buffers.totals(layer_.last_output()), expected.back(),
                                        DType::f32, leeway))
         return fault;
   }

@@ -10,7 +10,7 @@
 
 namespace qfuse::cuda {
 
-/// Holds a layer's kernel to the plain kernels of its unfused form, on random numbers.
+/// Holds a layer's kernel to the plain kernels of its stages, on random numbers.
 class TacticVerifier {
  public:
   /// `layer` must outlive this.

@@ -6,13 +6,13 @@
 
 #include "core/elements.h"
 #include "core/format.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/overlap.h"
 #include "plan/ir/walk.h"
 
 namespace qfuse::plan {
 namespace {
 
+constexpr std::string_view kChainKind = "chain";
 constexpr std::size_t kMostChained = 3;
 /// A link's weights stay in shared memory, beside those of the others.
 constexpr std::int64_t kMostLinkBytes = 128 << 10;
@@ -22,50 +22,53 @@ constexpr std::size_t kFarthestLink = 8;
 /// Positions in the plan, in rising order.
 using Members = std::span<const std::size_t>;
 
+/// A convolution, or several of one input.
 bool can_be_chained(const Layer& layer) {
-  if (!std::holds_alternative<Convolution>(layer.operation) && !is_parallel(layer)) return false;
-  const Convolution& conv = geometry_of(layer);
-  const bool is_depthwise = conv.groups > 1 && conv.channels_per_group() == 1;
-  return !is_depthwise && !is_phase(layer) && !conv.max_pool && !conv.gathers_moments &&
-         layer.input.type == conv.operand_type && conv.operand_type != DType::f32 &&
-         (!is_parallel(layer) || is_per_pixel(conv));
+  const auto* conv = layer.head().as<Convolution>();
+  return conv && !is_depthwise(*conv) && !is_phase(layer.head()) &&
+         conv->operand_type != DType::f32 &&
+         (layer.stages.size() == 1 || (layer.is_side_by_side() && is_per_pixel(*conv)));
 }
 
 /// A layout's conversion would read a sector for each element, and a vector gains nothing.
 bool can_be_prologue(const Layer& layer) {
   bool has_integers = false;
   for_each_view(layer, [&](const View& view) { has_integers |= is_long_integer(view.type); });
-  return std::holds_alternative<Pointwise>(layer.operation) && !has_integers &&
-         layer.input.has_pixel_pitch() && volume(layer.input.extent.spatial) > 1 &&
-         std::ranges::all_of(layer.outputs, &View::has_pixel_pitch);
+  return layer.as<Pointwise>() && !has_integers && layer.input().has_pixel_pitch() &&
+         volume(layer.input().extent.spatial) > 1 &&
+         std::ranges::all_of(layer.outputs(), &View::has_pixel_pitch);
+}
+
+/// As the pattern of excitations leaves it, with room for more links.
+bool starts_with_prologue(const Layer& layer) {
+  return layer.kind == kChainKind && layer.head().as<Pointwise>();
 }
 
 std::int64_t weight_bytes(const Layer& layer) {
   std::int64_t bytes = 0;
-  for (const Layer& branch : branches_of(layer))
-    bytes += std::ssize(geometry_of(branch).weights.bytes());
+  for (const Stage& branch : layer.stages)
+    bytes += std::ssize(branch.as<Convolution>()->weights.bytes());
   return bytes;
 }
 
 /// The member of which `link` reads one whole output.
 const Layer* source_of(const Plan& plan, Members members, const Layer& link) {
   for (const std::size_t member : members)
-    for (const View& output : plan.layers[member].outputs)
-      if (same_elements(output, link.input)) return &plan.layers[member];
+    for (const View& output : plan.layers[member].outputs())
+      if (same_elements(output, link.input())) return &plan.layers[member];
   return nullptr;
 }
 
 bool has_operand_among(const Plan& plan, Members members, const Layer& link) {
   for (const std::size_t member : members)
-    for (const View& output : plan.layers[member].outputs)
-      for (const View& operand : link.operands)
+    for (const View& output : plan.layers[member].outputs())
+      for (const View& operand : link.operands())
         if (may_overlap(output, operand)) return true;
   return false;
 }
 
 OptionalFusion joint_of(const Layer& before, const Layer& link) {
-  return {heads_of({&branches_of(link).front()}),
-          formatted("'{}' is not chained to '{}'", link.name, before.name),
+  return {heads_of({&link}), formatted("'{}' is not chained to '{}'", link.name, before.name),
           formatted("'{}' is chained to '{}'", link.name, before.name),
           can_be_prologue(before) ? joined(heads_of({&before}), {before.name})
                                   : std::vector<std::string>{}};
@@ -92,15 +95,16 @@ std::optional<std::vector<std::size_t>> extended(const Survey& survey,
                                                  std::size_t next) {
   const Plan& plan = survey.plan;
   const Layer& link = plan.layers[next];
-  if (!can_be_chained(link) || !is_per_pixel(geometry_of(link))) return std::nullopt;
+  if (!can_be_chained(link) || !is_per_pixel(*link.head().as<Convolution>())) return std::nullopt;
   const Layer* source = source_of(plan, members, link);
   if (source == nullptr) return std::nullopt;
 
   const OptionalFusion joint = joint_of(*source, link);
   if (can_be_prologue(*source) && !survey.options.allows(fusion::kPrologue))
     return survey.decline_disabled(joint, fusion::kPrologue);
-  const DType type = can_be_prologue(*source) ? link.input.type : geometry_of(*source).operand_type;
-  if (link.input.type != type && !(is_integer_code(link.input.type) && is_integer_code(type)))
+  const DType type =
+      can_be_prologue(*source) ? link.input().type : source->stages.back().input.type;
+  if (link.input().type != type && !(is_integer_code(link.input().type) && is_integer_code(type)))
     return survey.decline(joint, "they multiply different types", "quantize both in one format");
   if (weight_bytes(link) > kMostLinkBytes)
     return survey.decline(joint, formatted("its weights exceed {} KiB", kMostLinkBytes >> 10),
@@ -133,16 +137,18 @@ std::optional<Layer> as_one_layer(const Survey& survey, Members members) {
     layers.push_back(plan.layers[members[i]]);
     if (source_of(plan, members.first(i), layers.back()) == nullptr) return std::nullopt;
   }
-  Layer chain = in_chain(layers);
+  Layer chain = in_sequence(layers, kChainKind);
   const auto is_member = [&](std::size_t layer) {
     return std::ranges::binary_search(members, layer);
   };
-  std::erase_if(chain.outputs, [&](const View& output) {
-    const std::vector<std::size_t>& readers = survey.traffic[output.buffer].readers;
-    return plan.buffers[output.buffer].role == Buffer::Role::arena && !readers.empty() &&
-           std::ranges::all_of(readers, is_member) &&
-           index_among(layers.back().outputs, output) < 0;
-  });
+  const std::size_t before_last = chain.stages.size() - layers.back().stages.size();
+  for (Stage& stage : std::span(chain.stages).first(before_last))
+    for (View& output : stage.outputs) {
+      const std::vector<std::size_t>& readers = survey.traffic[output.buffer].readers;
+      if (plan.buffers[output.buffer].role == Buffer::Role::arena && !readers.empty() &&
+          std::ranges::all_of(readers, is_member))
+        output.is_stored = false;
+    }
   return chain;
 }
 
@@ -175,22 +181,10 @@ Match match_among(const Survey& survey, const std::vector<std::size_t>& members)
 
 }  // namespace
 
-Layer in_chain(const std::vector<Layer>& layers) {
-  Layer chain{.operation = Chain{}, .input = layers.front().input};
-  for (const Layer& layer : layers) {
-    chain.name += (chain.parts.empty() ? "" : " + ") + layer.name;
-    chain.nodes = joined(std::move(chain.nodes), layer.nodes);
-    chain.operands.insert(chain.operands.end(), layer.operands.begin(), layer.operands.end());
-    chain.outputs.insert(chain.outputs.end(), layer.outputs.begin(), layer.outputs.end());
-    std::ranges::copy(members_of(layer), std::back_inserter(chain.parts));
-  }
-  return chain;
-}
-
 std::optional<Match> prologue_match(const Survey& survey, std::size_t position) {
   const Layer& layer = survey.plan.layers[position];
   if (!can_be_prologue(layer) || !survey.has_one_reader(layer)) return std::nullopt;
-  const std::size_t reader = survey.traffic[layer.outputs.front().buffer].readers.front();
+  const std::size_t reader = survey.traffic[layer.first_output().buffer].readers.front();
   const auto members = extended(survey, {position}, reader);
   if (!members) return std::nullopt;
   Match match = match_among(survey, *members);
@@ -202,7 +196,7 @@ std::vector<Match> chain_matches(const Survey& survey) {
   std::vector<Match> matches;
   for (std::size_t first = 0; first < survey.plan.layers.size(); ++first) {
     const Layer& head = survey.plan.layers[first];
-    if (!can_be_chained(head) && !can_be_prologue(head) && !is_chain(head)) continue;
+    if (!can_be_chained(head) && !can_be_prologue(head) && !starts_with_prologue(head)) continue;
     const std::vector<std::size_t> members = longest_chain_from(survey, first);
     if (members.size() == 1) continue;
     Match match = match_among(survey, members);

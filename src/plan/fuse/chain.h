@@ -8,14 +8,12 @@
 
 namespace qfuse::plan {
 
-/// A convolution, an elementwise layer or a Chain, and the small 1x1 convolutions after it, can be
-/// one Chain.
+/// A convolution or an elementwise layer, and the small 1x1 convolutions after it, can be one
+/// layer: a chain. Each of those links reads the chain's input or a whole output of an earlier
+/// stage, and takes its operands from memory.
 std::vector<Match> chain_matches(const Survey& survey);
 
-/// The elementwise layer at `position` and its only reader, apart and then as a Chain.
+/// The elementwise layer at `position` and its only reader, apart and then as a chain.
 std::optional<Match> prologue_match(const Survey& survey, std::size_t position);
-
-/// The Chain of these layers, which stores all their outputs.
-Layer in_chain(const std::vector<Layer>& layers);
 
 }  // namespace qfuse::plan

@@ -12,11 +12,8 @@ namespace {
 
 /// Null unless the layer multiplies one vector of each sample by a matrix.
 const Convolution* product_of(const Layer& layer) {
-  const auto* conv = std::get_if<Convolution>(&layer.operation);
-  return conv && is_per_pixel(*conv) && volume(conv->window.input) == 1 && !conv->max_pool &&
-                 layer.input.type == conv->operand_type
-             ? conv
-             : nullptr;
+  const auto* conv = layer.as<Convolution>();
+  return conv && is_per_pixel(*conv) && volume(conv->window.input) == 1 ? conv : nullptr;
 }
 
 /// Whether `read` has the elements of `written`, a vector for each sample, at all of its pixels.
@@ -44,51 +41,21 @@ Epilogue with_source_exchanged(const Epilogue& epilogue, std::int32_t operand) {
   return exchanged;
 }
 
-Layer fuse_products(const Layer& reduce, const Layer& expand) {
-  return {.name = reduce.name + " + " + expand.name,
-          .nodes = joined(reduce.nodes, expand.nodes),
-          .operation = Excitation{.reduce = *product_of(reduce),
-                                  .hidden = reduce.epilogue,
-                                  .expand = *product_of(expand),
-                                  .gate = expand.epilogue,
-                                  .gate_type = expand.outputs.front().type},
-          .input = reduce.input,
-          .outputs = expand.outputs,
-          .epilogue = {.results = {0}},
-          .parts = {reduce, expand}};
-}
+constexpr std::string_view kExcitationKind = "excitation";
 
-Layer with_pool(const Layer& pool, Layer layer) {
-  auto& block = std::get<Excitation>(layer.operation);
-  block.pool = std::get<Pooling>(pool.operation);
-  block.pooled = pool.epilogue;
-  layer.input = pool.input;
-  layer.name = pool.name + " + " + layer.name;
-  layer.nodes = joined(pool.nodes, layer.nodes);
-  layer.parts.insert(layer.parts.begin(), pool);
-  return layer;
-}
-
-Layer with_multiply(Layer layer, const Layer& multiply) {
-  layer.operands = multiply.operands;
-  const auto gate = std::ranges::find(layer.operands, layer.outputs.front().buffer, &View::buffer);
-  *gate = multiply.input;
-  layer.epilogue = with_source_exchanged(multiply.epilogue,
-                                         static_cast<std::int32_t>(gate - layer.operands.begin()));
-  layer.outputs = multiply.outputs;
-  layer.name += " + " + multiply.name;
-  layer.nodes = joined(std::move(layer.nodes), multiply.nodes);
-  layer.parts.push_back(multiply);
-  return layer;
+/// The multiply becomes a stage whose input is the gate, so that its tensor is an operand.
+Layer with_multiply(const Layer& layer, Stage multiply) {
+  const auto gate = std::ranges::find(multiply.operands, layer.last_output().buffer, &View::buffer);
+  std::swap(*gate, multiply.input);
+  multiply.epilogue = with_source_exchanged(
+      multiply.epilogue, static_cast<std::int32_t>(gate - multiply.operands.begin()));
+  return in_pipeline({layer, std::move(multiply)}, kExcitationKind);
 }
 
 class ExcitationFinder {
  public:
-  ExcitationFinder(const Survey& survey, bool offers_chains)
-      : survey_(survey),
-        layers_(survey.plan.layers),
-        offers_chains_(offers_chains),
-        claimed_(layers_.size()) {}
+  explicit ExcitationFinder(const Survey& survey)
+      : survey_(survey), layers_(survey.plan.layers), claimed_(layers_.size()) {}
 
   /// `position` is that of the second product.
   std::optional<Match> match_at(std::size_t position) {
@@ -97,67 +64,71 @@ class ExcitationFinder {
     const std::optional<std::size_t> first = vector_writer(expand);
     if (!reader || !first || !product_of(expand) || !product_of(layers_[*first])) return {};
     const Layer& reduce = layers_[*first];
-    if (reduce.input.extent.channels != product_of(expand)->filters()) return {};
+    if (reduce.input().extent.channels != product_of(expand)->filters()) return {};
 
     const std::string products = formatted("'{}' and '{}'", reduce.name, expand.name);
-    const OptionalFusion whole{joined(reduce.nodes, expand.nodes),
+    const OptionalFusion whole{joined(reduce.nodes(), expand.nodes()),
                                formatted("{} are not fused as an excitation", products)};
     if (!survey_.options.allows(fusion::kExcitation))
       return survey_.decline_disabled(whole, fusion::kExcitation);
     if (!survey_.has_one_reader(reduce) || !survey_.has_one_reader(expand))
       return survey_.decline(whole, "a result of theirs is also needed elsewhere",
                              "let only the next step of the block read each");
-    if (!reduce.operands.empty() || !expand.operands.empty())
+    if (!reduce.operands().empty() || !expand.operands().empty())
       return survey_.decline(whole, "one of them also reads a second tensor",
                              "combine that tensor with the block's result instead");
 
     Match match{.layers = {*first, position},
                 .position = position,
-                .forms = {{{fuse_products(reduce, expand)}}}};
+                .forms = {{{in_pipeline({reduce, expand}, kExcitationKind)}}}};
     offer_pool(reduce, products, match);
     offer_multiply(*reader, products, match);
     if (match.fusions.empty()) return {};
     // The products are fused only together with a neighbour.
-    match.forms.front().layers = match.forms.back().layers.front().parts;
-    if (offers_chains_ && match.position == *reader) offer_chain(match);
+    match.forms.front().layers.clear();
+    std::ranges::sort(match.layers);
+    for (const std::size_t layer : match.layers)
+      match.forms.front().layers.push_back(layers_[layer]);
+    if (match.position == *reader) offer_chain(match);
     return match;
   }
 
  private:
   /// The first layer that spreads a result of `layer` over several pixels, as an operand.
   std::optional<std::size_t> gate_reader(const Layer& layer) const {
-    for (const View& output : layer.outputs)
+    for (const View& output : layer.outputs())
       for (const std::size_t reader : survey_.traffic[output.buffer].readers)
-        for (const View& operand : layers_[reader].operands)
+        for (const View& operand : layers_[reader].operands())
           if (volume(operand.extent.spatial) > 1 && repeats(operand, output)) return reader;
     return std::nullopt;
   }
 
   /// The layer that writes the input of `layer`, with the same extents.
   std::optional<std::size_t> vector_writer(const Layer& layer) const {
-    const std::optional<std::size_t> writer = survey_.traffic[layer.input.buffer].writer;
-    const auto is_read = [&](const View& output) { return repeats(layer.input, output); };
-    return writer && std::ranges::any_of(layers_[*writer].outputs, is_read) ? writer : std::nullopt;
+    const std::optional<std::size_t> writer = survey_.traffic[layer.input().buffer].writer;
+    const auto is_read = [&](const View& output) { return repeats(layer.input(), output); };
+    return writer && std::ranges::any_of(layers_[*writer].outputs(), is_read) ? writer
+                                                                              : std::nullopt;
   }
 
   void offer_pool(const Layer& reduce, const std::string& products, Match& match) const {
     const std::optional<std::size_t> before = vector_writer(reduce);
     if (!before) return;
     const Layer& pool = layers_[*before];
-    const auto* pooling = std::get_if<Pooling>(&pool.operation);
+    const auto* pooling = pool.as<Pooling>();
     if (!pooling) return;
 
     const OptionalFusion fusion = describe(pool, "the pool ", products);
     if (!is_global_average(*pooling)) {
       survey_.decline(fusion, "it is not an average of the whole input",
                       "use GlobalAveragePool, if the model allows");
-    } else if (!survey_.has_one_reader(pool) || !pool.operands.empty()) {
+    } else if (!survey_.has_one_reader(pool) || !pool.operands().empty()) {
       survey_.decline(fusion, "its result is also needed elsewhere, or it reads a second tensor",
                       "let only the first product read the pool");
     } else {
       match.offer(*before, fusion, [&](Form& apart, Form& fused) {
         apart.layers.insert(apart.layers.begin(), pool);
-        fused.layers.front() = with_pool(pool, fused.layers.front());
+        fused.layers.front() = in_pipeline({pool, fused.layers.front()}, kExcitationKind);
       });
     }
   }
@@ -165,13 +136,13 @@ class ExcitationFinder {
   /// Where the gate's reader is a convolution or a pool, lowering has fused the multiply already.
   void offer_multiply(std::size_t after, const std::string& products, Match& match) {
     const Layer& multiply = layers_[after];
-    if (!std::holds_alternative<Pointwise>(multiply.operation) || claimed_[after]) return;
+    if (!multiply.as<Pointwise>() || claimed_[after]) return;
     claimed_[after] = true;
     survey_.reconsider(multiply);
     match.position = after;
     match.offer(after, describe(multiply, "", products), [&](Form& apart, Form& fused) {
       apart.layers.push_back(multiply);
-      fused.layers.back() = with_multiply(fused.layers.back(), multiply);
+      fused.layers.back() = with_multiply(fused.layers.back(), multiply.head());
     });
   }
 
@@ -183,7 +154,7 @@ class ExcitationFinder {
     const std::size_t link = pair->layers.back();
     std::vector<Form> chained;
     for (Form& form : match.forms) {
-      if (std::holds_alternative<Pointwise>(form.layers.back().operation)) {
+      if (form.layers.back().as<Pointwise>()) {
         chained.push_back(form);
         chained.back().layers.back() = pair->forms.back().layers.front();
         chained.back().fusions.push_back(match.fusions.size());
@@ -200,21 +171,20 @@ class ExcitationFinder {
 
   static OptionalFusion describe(const Layer& neighbour, std::string_view what,
                                  const std::string& products) {
-    return {neighbour.nodes,
+    return {neighbour.nodes(),
             formatted("{}'{}' is not fused with {}", what, neighbour.name, products),
             formatted("{}'{}' is fused with {}", what, neighbour.name, products)};
   }
 
   const Survey& survey_;
   const std::vector<Layer>& layers_;
-  bool offers_chains_;
   std::vector<bool> claimed_;  ///< One layer may apply several gates, but can join only one.
 };
 
 }  // namespace
 
-std::vector<Match> excitation_matches(const Survey& survey, bool offers_chains) {
-  ExcitationFinder finder(survey, offers_chains);
+std::vector<Match> excitation_matches(const Survey& survey) {
+  ExcitationFinder finder(survey);
   std::vector<Match> matches;
   for (std::size_t position = 0; position < survey.plan.layers.size(); ++position)
     if (std::optional<Match> match = finder.match_at(position))

@@ -6,8 +6,8 @@
 
 namespace qfuse::plan {
 
-/// Two matrix products whose result is spread over the pixels of a tensor can be one Excitation
+/// Two matrix products whose result is spread over the pixels of a tensor can be one
 /// layer with the global average before them, with the Pointwise layer after them, or with both.
-std::vector<Match> excitation_matches(const Survey& survey, bool offers_chains);
+std::vector<Match> excitation_matches(const Survey& survey);
 
 }  // namespace qfuse::plan

@@ -1,6 +1,7 @@
 #include "plan/fuse/match.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "core/format.h"
@@ -26,17 +27,17 @@ Survey::Survey(const Plan& plan, const Options& options, graph::Remarks& remarks
     : plan(plan), options(options), traffic(plan.buffers.size()), remarks_(remarks) {
   for (std::size_t i = 0; i < plan.layers.size(); ++i) {
     const Layer& layer = plan.layers[i];
-    traffic[layer.input.buffer].readers.push_back(i);
-    for (const View& operand : layer.operands) traffic[operand.buffer].readers.push_back(i);
-    for (const View& output : layer.outputs) traffic[output.buffer].writers.push_back(i);
+    traffic[layer.input().buffer].readers.push_back(i);
+    for (const View& operand : layer.operands()) traffic[operand.buffer].readers.push_back(i);
+    for (const View& output : layer.outputs()) traffic[output.buffer].writers.push_back(i);
   }
   for (Traffic& buffer : traffic)
     if (buffer.writers.size() == 1) buffer.writer = buffer.writers.front();
 }
 
 bool Survey::has_one_reader(const Layer& layer) const {
-  const BufferId buffer = layer.outputs.front().buffer;
-  return layer.outputs.size() == 1 && traffic[buffer].writer &&
+  const BufferId buffer = layer.first_output().buffer;
+  return layer.outputs().size() == 1 && traffic[buffer].writer &&
          traffic[buffer].readers.size() == 1 && plan.buffers[buffer].role == Buffer::Role::arena;
 }
 
@@ -51,10 +52,7 @@ std::nullopt_t Survey::decline_disabled(const OptionalFusion& fusion, std::strin
   return decline(fusion, formatted("{} is disabled", name), formatted("do not disable {}", name));
 }
 
-void Survey::reconsider(const Layer& layer) const {
-  for (const std::string& node : layer.nodes)
-    if (layer.name == node || layer.name.starts_with(node + " + ")) remarks_.withdraw(node);
-}
+void Survey::reconsider(const Layer& layer) const { remarks_.withdraw(layer.head().head); }
 
 std::vector<std::string> joined(std::vector<std::string> first,
                                 const std::vector<std::string>& second) {
@@ -66,15 +64,35 @@ std::vector<std::string> joined(std::vector<std::string> first,
 std::vector<std::string> heads_of(const std::vector<const Layer*>& layers) {
   std::vector<std::string> heads;
   for (const Layer* layer : layers)
-    for (const std::string& node : layer->nodes)
-      if (layer->name == node || layer->name.starts_with(node + " + ")) heads.push_back(node);
+    if (std::ranges::count(layer->head().nodes, layer->head().head) > 0)
+      heads.push_back(layer->head().head);
   return heads;
+}
+
+Layer in_sequence(const std::vector<Layer>& layers, std::string_view kind) {
+  Layer all("", {}, kind);
+  for (const Layer& layer : layers) {
+    all.name += (all.stages.empty() ? "" : " + ") + layer.name;
+    all.stages.insert(all.stages.end(), layer.stages.begin(), layer.stages.end());
+  }
+  return all;
+}
+
+Layer in_pipeline(std::vector<Layer> layers, std::string_view kind) {
+  for (Layer& layer : std::span(layers).first(layers.size() - 1))
+    for (View& output : layer.stages.back().outputs) output.is_stored = false;
+  return in_sequence(layers, kind);
+}
+
+const Convolution* whole_convolution(const Layer& layer) {
+  return is_phase(layer.head()) ? nullptr : layer.as<Convolution>();
 }
 
 bool writes_into(const Layer& writer, const Layer& user) {
   bool found = false;
   for_each_view(user, [&](const View& view) {
-    for (const View& output : writer.outputs) found = found || may_overlap(output, view);
+    for (const Stage& stage : writer.stages)
+      for (const View& output : stage.outputs) found = found || may_overlap(output, view);
   });
   return found;
 }

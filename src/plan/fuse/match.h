@@ -30,8 +30,7 @@ struct Form {
   std::vector<std::size_t> fusions;  ///< Indices into Match::fusions.
 };
 
-/// Some layers of a plan, and the forms that they could take. A finder puts no layer in two
-/// matches.
+/// Some layers of a plan, and the forms that they could take. Matches may overlap.
 struct Match {
   std::vector<std::size_t> layers;
   std::size_t position = 0;  ///< The one of `layers` in whose place a fused form can run.
@@ -51,7 +50,7 @@ struct Traffic {
   std::vector<std::size_t> readers;   ///< Once for each view.
 };
 
-/// What a finder of matches looks at, and where it says why it declines a fusion.
+/// What a pattern looks at, and where it says why it declines a fusion.
 class Survey {
  public:
   Survey(const Plan& plan, const Options& options, graph::Remarks& remarks);
@@ -63,7 +62,7 @@ class Survey {
                          std::string remedy) const;
   std::nullopt_t decline_disabled(const OptionalFusion& fusion, std::string_view name) const;
 
-  /// Drops lowering's remark on why `layer` is a layer of its own, for one by the finder.
+  /// Drops lowering's remark on why `layer` is a layer of its own, for one by the pattern.
   void reconsider(const Layer& layer) const;
 
   const Plan& plan;
@@ -80,6 +79,15 @@ std::vector<std::string> joined(std::vector<std::string> first,
 
 /// The nodes that the layers are named after, where a missed fusion is marked.
 std::vector<std::string> heads_of(const std::vector<const Layer*>& layers);
+
+/// The stages of all these layers in one, which is called "a + b" and still stores every output.
+Layer in_sequence(const std::vector<Layer>& layers, std::string_view kind = {});
+
+/// The same, where each layer's outputs only feed the next, and so stay on the chip.
+Layer in_pipeline(std::vector<Layer> layers, std::string_view kind = {});
+
+/// Null unless the layer is one convolution over all the pixels of its result.
+const Convolution* whole_convolution(const Layer& layer);
 
 /// Whether an output of `writer` may hold elements that `user` reads or writes.
 bool writes_into(const Layer& writer, const Layer& user);

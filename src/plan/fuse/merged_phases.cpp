@@ -7,13 +7,12 @@
 
 #include "core/format.h"
 #include "plan/fuse/parallel.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/taps.h"
 
 namespace qfuse::plan {
 namespace {
 
-const Window& phase_window(const Layer& phase) { return geometry_of(phase).window; }
+const Window& phase_window(const Layer& phase) { return phase.as<Convolution>()->window; }
 
 std::vector<Layer> merged_by_window(std::span<const Layer> phases) {
   std::vector<std::vector<Layer>> sets;
@@ -55,7 +54,8 @@ std::vector<Layer> widened_phases(std::span<const Layer> phases) {
       for (std::int64_t tap = 0; tap < own.kernel[axis]; ++tap)
         sources[axis][wide.pad_before[axis] - own.pad_before[axis] + tap] = tap;
     }
-    widened.emplace_back(phase).operation = with_taps(geometry_of(phase), wide, sources);
+    widened.emplace_back(phase).stages.front().operation =
+        with_taps(*phase.as<Convolution>(), wide, sources);
   }
   return widened;
 }
@@ -82,10 +82,15 @@ std::vector<Match> phase_matches(const Survey& survey) {
   std::vector<Match> matches;
   for (std::size_t first = 0; first < layers.size(); ++first) {
     const Layer& layer = layers[first];
-    const std::optional<Phase>& phase = layer.outputs.front().phase;
+    const std::optional<Phase>& phase = layer.first_output().phase;
     if (!phase || phase->first != Spatial{}) continue;
+    const auto is_apart = [](const Layer& each) {
+      return each.as<Convolution>() && is_phase(each.head());
+    };
+    const auto rest = layers.subspan(first);
+    if (std::ranges::find_if_not(rest, is_apart) - rest.begin() < volume(phase->step)) continue;
 
-    const OptionalFusion fusion{layer.nodes,
+    const OptionalFusion fusion{layer.nodes(),
                                 formatted("the phases of '{}' are not merged", layer.name),
                                 formatted("the phases of '{}' are merged", layer.name)};
     Match match{.layers = std::vector<std::size_t>(volume(phase->step)),

@@ -4,17 +4,22 @@
 #include <iterator>
 #include <map>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "core/format.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/overlap.h"
 
 namespace qfuse::plan {
 namespace {
 
-bool is_whole_convolution(const Layer& layer) {
-  return std::holds_alternative<Convolution>(layer.operation) && !is_phase(layer);
+/// Null unless the layer is one convolution over all pixels, with whatever else it has taken in.
+const Convolution* only_convolution(const Layer& layer) {
+  const Convolution* found = nullptr;
+  for (const Stage& stage : layer.stages)
+    if (const auto* conv = stage.as<Convolution>())
+      if (std::exchange(found, conv) != nullptr || is_phase(stage)) return nullptr;
+  return found;
 }
 
 /// Along an axis with one tap, the dilation has no effect.
@@ -50,34 +55,33 @@ std::optional<Obstacle> difference_in_geometry(const Convolution& a, const Convo
 
 /// For two convolutions of one tensor, wherever they are in the plan.
 std::optional<Obstacle> difference(const Layer& first, const Layer& second) {
-  const Convolution& a = geometry_of(first);
-  const Convolution& b = geometry_of(second);
+  const Convolution& a = *only_convolution(first);
+  const Convolution& b = *only_convolution(second);
   if (std::optional<Obstacle> obstacle = difference_in_geometry(a, b)) return obstacle;
   if (a.operand_type != b.operand_type)
     return Obstacle{formatted("one multiplies {} and the other {}", to_string(a.operand_type),
                               to_string(b.operand_type)),
                     "quantize the input and the weights of both in the same way"};
-  if (a.max_pool || b.max_pool || first.input.type != a.operand_type)
-    return Obstacle{"one of them has taken in a max-pool or the conversion of a model input",
-                    formatted("disable {} and {}", fusion::kMaxPool, fusion::kInputConversion)};
-  if (a.gathers_sums || b.gathers_sums)
-    return Obstacle{"one of them sums for a pool", formatted("disable {}", fusion::kPoolSums)};
+  if (first.stages.size() > 1 || second.stages.size() > 1)
+    return Obstacle{"one of them has taken in a pool, its sums or the conversion of a model input",
+                    formatted("disable {}, {} and {}", fusion::kMaxPool, fusion::kPoolSums,
+                              fusion::kInputConversion)};
   if (!a.channel_zero_points.empty() || !b.channel_zero_points.empty())
     return Obstacle{"their input has a zero point for each channel",
                     "give all channels the same zero point"};
-  if (!same_elements(first.input, second.input) || a.input_zero_point != b.input_zero_point)
+  if (!same_elements(first.input(), second.input()) || a.input_zero_point != b.input_zero_point)
     return Obstacle{
         formatted("they read '{}' and '{}', which have one source but are not the same codes or "
                   "numbers",
-                  first.input.value, second.input.value),
+                  first.input().value, second.input().value),
         "give the Q/DQ pairs before them the same input, scale and zero point"};
   return std::nullopt;
 }
 
 /// The layers so far, in an order in which they can run. Each slot is a layer or a set of siblings.
-class Lineup {
+class LayerOrder {
  public:
-  explicit Lineup(const std::vector<Layer>& layers) : layers_(layers) {
+  explicit LayerOrder(const std::vector<Layer>& layers) : layers_(layers) {
     for (std::size_t layer = 0; layer < layers.size(); ++layer)
       if (!joins_a_set(layer)) slots.push_back({layer});
   }
@@ -87,10 +91,10 @@ class Lineup {
  private:
   bool joins_a_set(std::size_t index) {
     const Layer& layer = layers_[index];
-    if (!is_whole_convolution(layer)) return false;
+    if (!only_convolution(layer)) return false;
     for (std::size_t slot = 0; slot < slots.size(); ++slot) {
       const Layer& first = layers_[slots[slot].front()];
-      if (first.input.buffer == layer.input.buffer && is_whole_convolution(first) &&
+      if (first.input().buffer == layer.input().buffer && only_convolution(first) &&
           slots[slot].size() < kMostBranches && !difference(first, layer) && joins(slot, index))
         return true;
     }
@@ -133,7 +137,7 @@ OptionalFusion describe_pair(const Layer& first, const Layer& second) {
 std::set<std::size_t> outsiders(const std::vector<Layer>& branches) {
   constexpr std::size_t kFew = 4;
   const auto [narrowest, widest] = std::ranges::minmax_element(
-      branches, {}, [](const Layer& branch) { return geometry_of(branch).filters(); });
+      branches, {}, [](const Layer& branch) { return only_convolution(branch)->filters(); });
   std::set<std::size_t> found;
   for (auto branch = branches.begin(); branch != branches.end(); ++branch)
     if (branches.size() <= kFew || branch == narrowest || branch == widest)
@@ -155,7 +159,7 @@ Match match_for(const Plan& plan, const Siblings& set) {
   // Each branch's joining is a fusion of its own, so that one that stays apart gets its remark.
   std::vector<std::size_t> all;
   for (const Layer& branch : branches) {
-    const std::string others = formatted("other convolutions of '{}'", branch.input.value);
+    const std::string others = formatted("other convolutions of '{}'", branch.input().value);
     all.push_back(match.fusions.size());
     match.fusions.push_back({heads_of({&branch}),
                              formatted("'{}' is not merged with {}", branch.name, others),
@@ -182,13 +186,14 @@ Provenance provenance_of(const Survey& survey, const View& view) {
   Provenance found;
   for (const std::size_t index : survey.traffic[view.buffer].writers) {
     const Layer& writer = plan.layers[index];
-    const auto written = std::ranges::find_if(
-        writer.outputs, [&](const View& out) { return may_overlap(out, view); });
-    if (written == writer.outputs.end()) continue;
+    const std::vector<View> outputs = writer.outputs();
+    const auto written =
+        std::ranges::find_if(outputs, [&](const View& out) { return may_overlap(out, view); });
+    if (written == outputs.end()) continue;
     const std::int64_t start = std::max<std::int64_t>(view.offset - written->offset, 0);
-    if (std::holds_alternative<Pointwise>(writer.operation) && writer.operands.empty() &&
-        plan.buffers[writer.input.buffer].role == Buffer::Role::input)
-      found.second.emplace(writer.input.buffer, writer.input.offset + start);
+    if (writer.as<Pointwise>() && writer.operands().empty() &&
+        plan.buffers[writer.input().buffer].role == Buffer::Role::input)
+      found.second.emplace(writer.input().buffer, writer.input().offset + start);
     else
       found.first.emplace(index, start);
   }
@@ -211,7 +216,7 @@ void remark_on_near_miss(const Survey& survey, const Siblings& earlier, const Si
 
 void remark_on_near_misses(const Survey& survey, const std::vector<Siblings>& sets) {
   const auto input_of = [&](const Siblings* set) -> const View& {
-    return survey.plan.layers[set->front()].input;
+    return survey.plan.layers[set->front()].input();
   };
   std::map<Provenance, std::vector<const Siblings*>> relatives;
   for (const Siblings& set : sets) {
@@ -225,8 +230,8 @@ void remark_on_near_misses(const Survey& survey, const std::vector<Siblings>& se
           (theirs.buffer == input.buffer && !same_elements(theirs, input)))
         continue;
       if (nearest == nullptr ||
-          !difference_in_geometry(geometry_of(survey.plan.layers[other->front()]),
-                                  geometry_of(survey.plan.layers[set.front()])))
+          !difference_in_geometry(*only_convolution(survey.plan.layers[other->front()]),
+                                  *only_convolution(survey.plan.layers[set.front()])))
         nearest = other;
     }
     if (nearest != nullptr) remark_on_near_miss(survey, *nearest, set);
@@ -236,20 +241,15 @@ void remark_on_near_misses(const Survey& survey, const std::vector<Siblings>& se
 
 }  // namespace
 
-Layer in_parallel(std::vector<Layer> branches) {
-  Layer layer{.operation = Parallel{}, .input = branches.front().input};
-  for (const Layer& branch : branches) {
-    layer.name += (&branch == &branches.front() ? "" : " || ") + branch.name;
-    layer.nodes = joined(std::move(layer.nodes), branch.nodes);
-    layer.operands.insert(layer.operands.end(), branch.operands.begin(), branch.operands.end());
-    layer.outputs.insert(layer.outputs.end(), branch.outputs.begin(), branch.outputs.end());
-  }
-  layer.parts = std::move(branches);
+Layer in_parallel(const std::vector<Layer>& branches) {
+  Layer layer = in_sequence(branches);
+  layer.name = branches.front().name;
+  for (const Layer& branch : std::span(branches).subspan(1)) layer.name += " || " + branch.name;
   return layer;
 }
 
 std::vector<Siblings> gather_siblings(Plan& plan, const Options& options) {
-  std::vector<Siblings> slots = Lineup(plan.layers).slots;
+  std::vector<Siblings> slots = LayerOrder(plan.layers).slots;
   if (options.allows(fusion::kParallel)) {
     std::vector<Layer> ordered;
     for (Siblings& slot : slots)
@@ -260,7 +260,7 @@ std::vector<Siblings> gather_siblings(Plan& plan, const Options& options) {
     plan.layers = std::move(ordered);
   }
   std::erase_if(slots,
-                [&](const Siblings& slot) { return !is_whole_convolution(plan.layers[slot[0]]); });
+                [&](const Siblings& slot) { return !only_convolution(plan.layers[slot[0]]); });
   return slots;
 }
 

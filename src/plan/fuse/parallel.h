@@ -10,10 +10,11 @@ namespace qfuse::plan {
 /// A kernel holds the code of every branch's epilogue, and its arguments their constants.
 constexpr std::size_t kMostBranches = 8;
 
-/// One layer for convolutions that meet the conditions of Parallel.
-Layer in_parallel(std::vector<Layer> branches);
+/// One layer for convolutions of one input with the same window, groups, operand type and input
+/// zero point, of which none reads another's output.
+Layer in_parallel(const std::vector<Layer>& branches);
 
-/// Convolutions that could be one Parallel layer, by their places in the plan.
+/// Convolutions that could be one such layer, by their places in the plan.
 using Siblings = std::vector<std::size_t>;
 
 /// Puts every convolution but phases in one set of siblings, many of them alone. Unless the fusion

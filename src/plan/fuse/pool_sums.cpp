@@ -9,7 +9,6 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "core/math.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/overlap.h"
 
 namespace qfuse::plan {
@@ -33,7 +32,7 @@ std::int64_t count_parts(const Axes& extent) {
 }
 
 /// `pool` with the same results, from the sums of parts of its input.
-Layer reading_sums(Layer pool, const View& sums) {
+Stage reading_sums(Stage pool, const View& sums) {
   const Spatial& parts = sums.extent.spatial;
   const auto pixels = static_cast<float>(volume(pool.input.extent.spatial));
   const auto zero_point = static_cast<float>(std::get<Pooling>(pool.operation).zero_point);
@@ -56,27 +55,19 @@ Layer reading_sums(Layer pool, const View& sums) {
   return pool;
 }
 
-/// Null unless the layer is a depthwise convolution between channels-last tensors.
-const Convolution* depthwise_of(const Layer& layer) {
-  const auto* conv = std::get_if<Convolution>(&layer.operation);
-  return conv && conv->groups > 1 && conv->channels_per_group() == 1 && !is_phase(layer) &&
-                 layer.input.has_pixel_pitch()
-             ? conv
-             : nullptr;
-}
-
 std::optional<Match> match_at(const Survey& survey, std::size_t position,
                               std::vector<Buffer>& buffers, std::set<std::size_t>& claimed) {
   const Layer& pool = survey.plan.layers[position];
-  const auto* pooling = std::get_if<Pooling>(&pool.operation);
-  const Traffic& traffic = survey.traffic[pool.input.buffer];
-  const Axes& extent = pool.input.extent;
+  const auto* pooling = pool.as<Pooling>();
+  const Traffic& traffic = survey.traffic[pool.input().buffer];
+  const Axes& extent = pool.input().extent;
   const std::int64_t pixels = volume(extent.spatial);
-  if (!pooling || !is_global_average(*pooling) || !is_integer_code(pool.input.type) ||
+  if (!pooling || !is_global_average(*pooling) || !is_integer_code(pool.input().type) ||
       !traffic.writer || pixels < 2 * kFewestPartPixels)
     return std::nullopt;
   const Layer& producer = survey.plan.layers[*traffic.writer];
-  if (!depthwise_of(producer)) return std::nullopt;
+  const Convolution* conv = whole_convolution(producer);
+  if (!conv || !is_depthwise(*conv) || !producer.input().has_pixel_pitch()) return std::nullopt;
 
   const OptionalFusion fusion{heads_of({&pool}),
                               formatted("'{}' is not summed by '{}'", pool.name, producer.name),
@@ -87,11 +78,11 @@ std::optional<Match> match_at(const Survey& survey, std::size_t position,
     return survey.decline(fusion, formatted("it averages more than {} pixels", kMostPixels),
                           "none: the sum of so many codes is not exact in FP32");
 
-  const std::int64_t output = index_among(producer.outputs, pool.input);
-  const Register codes = output < 0 ? 0 : producer.epilogue.results[output];
-  const auto* round = std::get_if<Round>(&producer.epilogue.steps[codes]);
+  const std::int64_t output = index_among(producer.outputs(), pool.input());
+  const Register codes = output < 0 ? 0 : producer.head().epilogue.results[output];
+  const auto* round = std::get_if<Round>(&producer.head().epilogue.steps[codes]);
   // The pool moves up to its producer, where an operand might not be ready.
-  if (round == nullptr || round->type != pool.input.type || !pool.operands.empty())
+  if (round == nullptr || round->type != pool.input().type || !pool.operands().empty())
     return survey.decline(fusion, "it reads other than just the codes that the convolution rounds",
                           "let it read the convolution's whole result, and no second tensor");
   if (!claimed.insert(*traffic.writer).second)
@@ -101,24 +92,23 @@ std::optional<Match> match_at(const Survey& survey, std::size_t position,
   View sums = View::channels_last(static_cast<BufferId>(buffers.size()), DType::f32,
                                   {extent.batch, extent.channels, {1, 1, count_parts(extent)}},
                                   round_up(extent.channels, 4));
-  sums.value = pool.input.value;
+  sums.value = pool.input().value;
   const bool needs_codes =
-      traffic.readers.size() > 1 || buffers[pool.input.buffer].role != Buffer::Role::arena;
+      traffic.readers.size() > 1 || buffers[pool.input().buffer].role != Buffer::Role::arena;
   buffers.push_back({.bytes = extent.batch * sums.stride.batch * size_of(DType::f32)});
 
   Layer summing = producer;
-  std::get<Convolution>(summing.operation).gathers_sums = true;
-  if (!needs_codes) {
-    summing.outputs.erase(summing.outputs.begin() + output);
-    summing.epilogue.results.erase(summing.epilogue.results.begin() + output);
-  }
-  summing.outputs.push_back(sums);
-  summing.epilogue.results.push_back(codes);
+  summing.stages.front().outputs[output].is_stored = needs_codes;
+  summing.stages.push_back({.name = pool.name,
+                            .operation = PartialSums{},
+                            .input = pool.input(),
+                            .outputs = {sums},
+                            .epilogue = {.results = {0}}});
   return Match{
       .layers = {*traffic.writer, position},
       .position = *traffic.writer,
       .fusions = {fusion},
-      .forms = {{{producer, pool}}, {{std::move(summing), reading_sums(pool, sums)}, {0}}}};
+      .forms = {{{producer, pool}}, {{std::move(summing), reading_sums(pool.head(), sums)}, {0}}}};
 }
 
 }  // namespace

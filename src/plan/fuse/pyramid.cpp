@@ -13,9 +13,9 @@ constexpr std::size_t kMostLevels = 8;
 /// How far the window reaches from its centre, if the layer is only a max-pool within planes that
 /// keeps their size.
 std::optional<Spatial> reach_of(const Layer& layer) {
-  const auto* pool = std::get_if<Pooling>(&layer.operation);
-  if (!pool || pool->kind != Pooling::Kind::max || layer.epilogue.steps.size() > 1 ||
-      layer.outputs.size() > 1 || layer.outputs.front().type != layer.input.type)
+  const auto* pool = layer.as<Pooling>();
+  if (!pool || pool->kind != Pooling::Kind::max || layer.head().epilogue.steps.size() > 1 ||
+      layer.outputs().size() > 1 || layer.first_output().type != layer.input().type)
     return std::nullopt;
   const Window& window = pool->window;
   const Spatial& reach = window.pad_before;
@@ -39,7 +39,7 @@ std::vector<Level> levels_from(const Survey& survey, std::size_t first,
   std::vector<Level> levels;
   const auto add_readers = [&](const View& view, Spatial reached) {
     for (const std::size_t reader : survey.traffic[view.buffer].readers) {
-      const View& input = layers[reader].input;
+      const View& input = layers[reader].input();
       const std::optional<Spatial> reach = reach_of(layers[reader]);
       if (reach && !claimed[reader] && reader >= first && levels.size() < kMostLevels &&
           std::tie(input.offset, input.extent, input.stride) ==
@@ -47,10 +47,10 @@ std::vector<Level> levels_from(const Survey& survey, std::size_t first,
         levels.push_back({{0, reached[1] + (*reach)[1], reached[2] + (*reach)[2]}, reader});
     }
   };
-  add_readers(layers[first].input, {});
+  add_readers(layers[first].input(), {});
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows
   for (std::size_t next = 0; next < levels.size(); ++next)
-    add_readers(layers[levels[next].layer].outputs.front(), levels[next].reach);
+    add_readers(layers[levels[next].layer].first_output(), levels[next].reach);
   std::ranges::sort(levels);
   const auto width = [](const Level& level) { return level.reach[2]; };
   return std::ranges::is_sorted(levels, {}, width) ? levels : std::vector<Level>{};
@@ -58,20 +58,12 @@ std::vector<Level> levels_from(const Survey& survey, std::size_t first,
 
 Match pyramid_of(const Plan& plan, std::size_t first, const std::vector<Level>& levels) {
   Match match{.position = first, .forms = {{}}};
-  Pyramid pyramid;
-  Layer fused{.input = plan.layers[first].input};
-  for (const auto& [reach, index] : levels) {
-    const Layer& pool = plan.layers[index];
-    match.layers.push_back(index);
-    match.forms.front().layers.push_back(pool);
-    pyramid.reaches.push_back(reach);
-    fused.name += (fused.outputs.empty() ? "" : " + ") + pool.name;
-    fused.nodes = joined(std::move(fused.nodes), pool.nodes);
-    fused.outputs.push_back(pool.outputs.front());
-    fused.epilogue.results.push_back(0);
+  for (const Level& level : levels) {
+    match.layers.push_back(level.layer);
+    match.forms.front().layers.push_back(plan.layers[level.layer]);
   }
-  fused.operation = std::move(pyramid);
-  match.fusions = {{fused.nodes, formatted("the max-pools '{}' are not one layer", fused.name),
+  Layer fused = in_sequence(match.forms.front().layers);
+  match.fusions = {{fused.nodes(), formatted("the max-pools '{}' are not one layer", fused.name),
                     formatted("the max-pools '{}' are one layer", fused.name)}};
   match.forms.push_back({{std::move(fused)}, {0}});
   return match;

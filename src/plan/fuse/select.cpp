@@ -81,10 +81,8 @@ void drop_unused_buffers(Plan& plan) {
   for (Port& port : plan.inputs) keep(port.buffer);
   for (Port& port : plan.outputs) keep(port.buffer);
   const auto keep_view = [&](View& view) { keep(view.buffer); };
-  for (Layer& layer : plan.layers) {
-    for_each_view(layer, keep_view);
-    for (Layer& part : layer.parts) for_each_view(part, keep_view);
-  }
+  for (Layer& layer : plan.layers)
+    for (Stage& stage : layer.stages) for_each_view(stage, keep_view);
   plan.buffers = std::move(kept);
 }
 
@@ -130,7 +128,7 @@ void fuse(Plan& plan, Backend& backend, const Options& options, graph::Remarks& 
   decide(stem_matches);
   decide(pyramid_matches);
   decide(pool_sum_matches, plan.buffers);
-  decide(excitation_matches, backend.runs_chains());
+  decide(excitation_matches);
   decide(separable_matches);
   decide(phase_matches);
   decide(parallel_matches, gather_siblings(plan, options));

@@ -3,52 +3,35 @@
 #include <utility>
 
 #include "core/format.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::plan {
 namespace {
 
-bool is_depthwise(const Layer& layer) {
-  const auto* conv = std::get_if<Convolution>(&layer.operation);
-  return conv && conv->groups > 1 && conv->channels_per_group() == 1 && !is_phase(layer);
-}
-
 /// The first convolution with one tap that reads an output of `layer`.
 std::optional<std::size_t> one_tap_reader(const Survey& survey, const Layer& layer) {
-  for (const View& output : layer.outputs)
+  for (const View& output : layer.outputs())
     for (const std::size_t reader : survey.traffic[output.buffer].readers) {
       const Layer& next = survey.plan.layers[reader];
-      const auto* conv = std::get_if<Convolution>(&next.operation);
-      if (conv && volume(conv->window.kernel) == 1 && !is_phase(next) &&
-          next.input.buffer == output.buffer && next.input.offset == output.offset &&
-          next.input.extent == output.extent)
+      const Convolution* conv = whole_convolution(next);
+      if (conv && volume(conv->window.kernel) == 1 && next.input().buffer == output.buffer &&
+          next.input().offset == output.offset && next.input().extent == output.extent)
         return reader;
     }
   return std::nullopt;
 }
 
-Layer fuse(const Layer& first, Layer second) {
-  second.parts = {first, second};
-  Convolution pointwise = std::get<Convolution>(std::move(second.operation));
-  second.operation =
-      Separable{std::get<Convolution>(first.operation), first.epilogue, std::move(pointwise)};
-  second.name = first.name + " + " + second.name;
-  second.nodes = joined(first.nodes, second.nodes);
-  second.input = first.input;
-  return second;
-}
-
 std::optional<Match> match_at(const Survey& survey, std::size_t position) {
   const Layer& first = survey.plan.layers[position];
-  if (!is_depthwise(first)) return std::nullopt;
+  const Convolution* depthwise = first.stages.back().as<Convolution>();
+  if (!depthwise || first.is_side_by_side() || is_phase(first.head()) || !is_depthwise(*depthwise))
+    return std::nullopt;
   const std::optional<std::size_t> reader = one_tap_reader(survey, first);
   if (!reader) return std::nullopt;
   const Layer& second = survey.plan.layers[*reader];
-  const auto& depthwise = std::get<Convolution>(first.operation);
-  const auto& pointwise = std::get<Convolution>(second.operation);
+  const Convolution& pointwise = *second.as<Convolution>();
 
   const OptionalFusion fusion{
-      joined(first.nodes, second.nodes),
+      joined(first.nodes(), second.nodes()),
       formatted("the depthwise '{}' is not fused with '{}'", first.name, second.name),
       formatted("the depthwise '{}' is fused with '{}'", first.name, second.name)};
   if (!survey.options.allows(fusion::kSeparable))
@@ -56,7 +39,7 @@ std::optional<Match> match_at(const Survey& survey, std::size_t position) {
   if (!survey.has_one_reader(first))
     return survey.decline(fusion, "the tensor between them is also needed elsewhere",
                           "let only the 1x1 convolution read it");
-  if (!first.operands.empty())
+  if (!first.operands().empty())
     return survey.decline(fusion, "the depthwise layer also reads a second tensor",
                           "combine that tensor with the 1x1 convolution's result instead");
   if (pointwise.groups > 1)
@@ -65,17 +48,15 @@ std::optional<Match> match_at(const Survey& survey, std::size_t position) {
   if (!is_per_pixel(pointwise))
     return survey.decline(fusion, "the 1x1 convolution has a stride or padding",
                           "give the stride and the padding to the depthwise convolution");
-  if (depthwise.max_pool || pointwise.max_pool || first.input.type != depthwise.operand_type ||
-      !first.input.has_pixel_pitch())
-    return survey.decline(
-        fusion, "one of them has taken in a max-pool or the conversion of a model input",
-        formatted("disable {} and {}", fusion::kMaxPool, fusion::kInputConversion));
+  if (first.stages.size() > 1 || !first.input().has_pixel_pitch())
+    return survey.decline(fusion, "the depthwise layer reads a model input in place",
+                          formatted("disable {}", fusion::kInputConversion));
 
   // The 1x1 convolution's operands may be computed between the two.
   return Match{.layers = {position, *reader},
                .position = *reader,
                .fusions = {fusion},
-               .forms = {{{first, second}}, {{fuse(first, second)}, {0}}}};
+               .forms = {{{first, second}}, {{in_pipeline({first, second}, "separable")}, {0}}}};
 }
 
 }  // namespace

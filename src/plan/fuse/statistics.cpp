@@ -1,7 +1,5 @@
 #include "plan/fuse/statistics.h"
 
-#include <utility>
-
 #include "core/elements.h"
 #include "core/format.h"
 
@@ -16,37 +14,33 @@ bool shows_same_elements(const View& a, const View& b) {
 
 std::optional<Match> statistics_match(const Survey& survey, std::size_t position) {
   const Layer& moments = survey.plan.layers[position];
-  const auto* rows = std::get_if<Reduction>(&moments.operation);
-  const std::optional<std::size_t> writer = survey.traffic[moments.input.buffer].writer;
+  const auto* rows = moments.as<Reduction>();
+  const std::optional<std::size_t> writer = survey.traffic[moments.input().buffer].writer;
   if (rows == nullptr || rows->kind != Reduction::Kind::moments || !writer) return std::nullopt;
   const Layer& producer = survey.plan.layers[*writer];
-  const auto* conv = std::get_if<Convolution>(&producer.operation);
-  if (conv == nullptr || !shows_same_elements(producer.outputs.front(), moments.input))
+  if (!producer.stages.back().as<Convolution>() || !producer.kind.empty() ||
+      producer.is_side_by_side() || !shows_same_elements(producer.first_output(), moments.input()))
     return std::nullopt;
 
-  const OptionalFusion fusion{joined(producer.nodes, moments.nodes),
+  const OptionalFusion fusion{joined(producer.nodes(), moments.nodes()),
                               formatted("'{}' is not fused into '{}'", moments.name, producer.name),
                               formatted("'{}' is fused into '{}'", moments.name, producer.name)};
   if (!survey.options.allows(fusion::kStatistics))
     return survey.decline_disabled(fusion, fusion::kStatistics);
-  if (producer.outputs.size() > 1 || survey.traffic[moments.input.buffer].readers.size() > 2)
+  if (producer.outputs().size() > 1 || survey.traffic[moments.input().buffer].readers.size() > 2)
     return survey.decline(fusion, "the convolution's result is also needed elsewhere",
                           "let only the normalization read it");
   // One pass subtracts the squared mean from the mean square. The digits that this loses are
   // fewer than those that halves lack.
-  if (!is_half(moments.input.type))
-    return survey.decline(fusion,
-                          formatted("the tensor between them is {}", to_string(moments.input.type)),
-                          "put no Q/DQ between them, and add --fp16");
+  if (!is_half(moments.input().type))
+    return survey.decline(
+        fusion, formatted("the tensor between them is {}", to_string(moments.input().type)),
+        "put no Q/DQ between them, and add --fp16");
 
-  Layer fused = producer;
-  std::get<Convolution>(fused.operation).gathers_moments = true;
-  fused.name += " + " + moments.name;
-  fused.outputs.insert(fused.outputs.end(), moments.outputs.begin(), moments.outputs.end());
   return Match{.layers = {*writer, position},
                .position = *writer,
                .fusions = {fusion},
-               .forms = {{{producer, moments}}, {{std::move(fused)}, {0}}}};
+               .forms = {{{producer, moments}}, {{in_sequence({producer, moments})}, {0}}}};
 }
 
 }  // namespace

@@ -1,54 +1,35 @@
 #include "plan/fuse/stem.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "core/elements.h"
 #include "core/format.h"
-#include "plan/fuse/channels_first.h"
-#include "plan/ir/branches.h"
+#include "plan/ir/conversion.h"
 
 namespace qfuse::plan {
 namespace {
 
 constexpr std::int64_t kMostStemChannels = 4;
 
-/// `conv` with the work of `layer`, if that is no more than it could do on its own input.
-std::optional<Convolution> converting(const Layer& layer, Convolution conv) {
-  std::vector<Step> steps = layer.epilogue.steps;
-  if (!conv.channel_zero_points.empty()) return std::nullopt;
-  if (is_quantized(layer.input.type) && (steps.size() > 1 || layer.input.type != conv.operand_type))
-    return std::nullopt;
-  if (steps.size() == 1) return conv;
-  if (const auto* cast = std::get_if<Round>(&steps[1]); cast && is_half(cast->type)) {
-    if (steps.size() == 2)
-      return conv.operand_type == cast->type ? std::optional(conv) : std::nullopt;
-    conv.input_passes_through = cast->type;
-    steps.erase(steps.begin() + 1);
-  }
-  if (steps.size() != 3) return std::nullopt;
-  const auto* divide = std::get_if<Divide>(&steps[1]);
-  const auto* round = std::get_if<Round>(&steps[2]);
-  if (!divide || divide->divisor.size() != 1 || !round || round->type != conv.operand_type ||
-      round->zero_point != conv.input_zero_point)
-    return std::nullopt;
-  conv.input_scale = divide->divisor.front();
-  return conv;
+/// Whether a convolution may do better on the caller's channels-first input than on a converted
+/// copy, however many channels it has: it is depthwise, and writes a channels-first tensor too.
+bool stays_channels_first(const Stage& stage) {
+  return stage.as<Convolution>()->channels_per_group() == 1 &&
+         std::ranges::any_of(stage.outputs,
+                             [](const View& output) { return output.stride.spatial[2] == 1; });
 }
 
 Layer with_conversion(const Layer& conversion, Layer layer) {
-  auto& conv = std::get<Convolution>(layer.operation);
-  conv = *converting(conversion, conv);
-  layer.input = conversion.input;
-  layer.nodes = joined(conversion.nodes, layer.nodes);
-  return layer;
-}
-
-Layer with_max_pool(Layer layer, const Layer& pool) {
-  std::get<Convolution>(layer.operation).max_pool = std::get<Pooling>(pool.operation).window;
-  layer.outputs = pool.outputs;
-  layer.name += " + " + pool.name;
-  layer.nodes = joined(std::move(layer.nodes), pool.nodes);
-  return layer;
+  // A change of layout alone needs no stage: the convolution takes other strides.
+  if (conversion.input().type == layer.input().type &&
+      conversion.head().epilogue.steps.size() == 1) {
+    layer.stages.front().input = conversion.input();
+    layer.stages.front().nodes = joined(conversion.nodes(), layer.head().nodes);
+    return layer;
+  }
+  Layer fused = in_pipeline({conversion, layer});
+  fused.name = layer.name;
+  return fused;
 }
 
 /// Looks around one convolution.
@@ -71,7 +52,7 @@ class StemFinder {
       const Layer& pool = plan_.layers[*after];
       match.offer(*after, describe_pool(layer, pool), [&](Form& split, Form& fused) {
         split.layers.push_back(pool);
-        fused.layers.back() = with_max_pool(fused.layers.back(), pool);
+        fused.layers.back() = in_pipeline({fused.layers.back(), pool});
       });
     }
     return match;
@@ -79,46 +60,47 @@ class StemFinder {
 
  private:
   static OptionalFusion describe_conversion(const Layer& conversion, const Layer& layer) {
-    return {
-        conversion.nodes.empty() ? layer.nodes : conversion.nodes,
-        formatted("the conversion of '{}' is not fused into '{}'", conversion.input.value,
-                  layer.name),
-        formatted("the conversion of '{}' is fused into '{}'", conversion.input.value, layer.name)};
+    return {conversion.nodes().empty() ? layer.nodes() : conversion.nodes(),
+            formatted("the conversion of '{}' is not fused into '{}'", conversion.input().value,
+                      layer.name),
+            formatted("the conversion of '{}' is fused into '{}'", conversion.input().value,
+                      layer.name)};
   }
 
   static OptionalFusion describe_pool(const Layer& layer, const Layer& pool) {
-    return {pool.nodes,
+    return {pool.nodes(),
             formatted("the max-pool '{}' is not fused into '{}'", pool.name, layer.name),
             formatted("the max-pool '{}' is fused into '{}'", pool.name, layer.name)};
   }
 
   std::optional<std::size_t> conversion_before(const Layer& layer) const {
-    const Traffic& between = traffic_[layer.input.buffer];
+    const Traffic& between = traffic_[layer.input().buffer];
     if (!between.writer) return std::nullopt;
     const Layer& conversion = plan_.layers[*between.writer];
-    if ((layer.input.extent.channels > kMostStemChannels && !stays_channels_first(layer)) ||
-        !std::holds_alternative<Pointwise>(conversion.operation) ||
-        plan_.buffers[conversion.input.buffer].role != Buffer::Role::input ||
-        conversion.input.extent != layer.input.extent ||
-        !converting(conversion, std::get<Convolution>(layer.operation)))
+    if ((layer.input().extent.channels > kMostStemChannels &&
+         !stays_channels_first(layer.head())) ||
+        plan_.buffers[conversion.input().buffer].role != Buffer::Role::input ||
+        conversion.input().extent != layer.input().extent || !conversion.as<Pointwise>() ||
+        !as_conversion(conversion.head(), *layer.as<Convolution>()))
       return std::nullopt;
 
     const OptionalFusion fusion = describe_conversion(conversion, layer);
     if (!survey_.options.allows(fusion::kInputConversion))
       return survey_.decline_disabled(fusion, fusion::kInputConversion);
-    if (between.readers.size() > 1 || conversion.outputs.size() > 1)
+    if (between.readers.size() > 1 || conversion.outputs().size() > 1)
       return survey_.decline(fusion, "its result is also needed elsewhere",
                              "let only this convolution read the input");
     return between.writer;
   }
 
   std::optional<std::size_t> max_pool_after(const Layer& layer) const {
-    for (const View& output : layer.outputs)
+    for (const View& output : layer.outputs())
       for (const std::size_t reader : traffic_[output.buffer].readers) {
         const Layer& pool = plan_.layers[reader];
-        const auto* pooling = std::get_if<Pooling>(&pool.operation);
-        if (!pooling || pooling->kind != Pooling::Kind::max || pool.input.buffer != output.buffer ||
-            pool.input.offset != output.offset || pool.input.extent != output.extent)
+        const auto* pooling = pool.as<Pooling>();
+        if (!pooling || pooling->kind != Pooling::Kind::max ||
+            pool.input().buffer != output.buffer || pool.input().offset != output.offset ||
+            pool.input().extent != output.extent)
           continue;
 
         const OptionalFusion fusion = describe_pool(layer, pool);
@@ -126,18 +108,18 @@ class StemFinder {
           return survey_.decline_disabled(fusion, fusion::kMaxPool);
         // Past a stem no change to the model would fuse the pool, so no remedy may promise it.
         const auto decline = [&](std::string_view reason, std::string remedy) {
-          if (layer.input.extent.channels <= kMostStemChannels)
+          if (layer.input().extent.channels <= kMostStemChannels)
             survey_.decline(fusion, reason, std::move(remedy));
           return std::nullopt;
         };
         if (!survey_.has_one_reader(layer))
           return decline("the tensor before the pool is also needed elsewhere",
                          "let only the pool read it");
-        if (!layer.operands.empty())
+        if (!layer.operands().empty())
           return decline("that layer also reads a second tensor",
                          "pool before the two tensors are combined, if the model allows");
-        if (pool.epilogue.steps.size() > 1 || pool.outputs.size() > 1 ||
-            pool.outputs.front().type != output.type)
+        if (pool.head().epilogue.steps.size() > 1 || pool.outputs().size() > 1 ||
+            pool.first_output().type != output.type)
           return decline("the pool's layer does more than pool",
                          "put activations and quantization before the pool");
         return reader;
@@ -158,7 +140,7 @@ std::vector<Match> stem_matches(const Survey& survey) {
   std::vector<Match> matches;
   for (std::size_t position = 0; position < plan.layers.size(); ++position) {
     const Layer& layer = plan.layers[position];
-    if (!std::holds_alternative<Convolution>(layer.operation) || is_phase(layer)) continue;
+    if (!whole_convolution(layer)) continue;
     Match match = finder.match_at(position);
     if (match.forms.size() > 1) matches.push_back(std::move(match));
   }

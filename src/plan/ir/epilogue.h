@@ -19,7 +19,7 @@ using Register = std::int32_t;
 /// The layer's own value for the element. Always the first step.
 struct Source {};
 
-/// The same element of Layer::operands[operand], as a float. Codes are not dequantized.
+/// The same element of Stage::operands[operand], as a float. Codes are not dequantized.
 struct Load {
   std::int32_t operand;
 };
@@ -185,7 +185,7 @@ void for_each_argument(auto& step, auto use) {
 struct Epilogue {
   std::vector<Step> steps{Source{}};
 
-  /// The register stored to each of Layer::outputs. A half output rounds it to nearest even;
+  /// The register stored to each of Stage::outputs. A half output rounds it to nearest even;
   /// an i32 or i64 output truncates it; for a type of one byte it must hold a value of that type.
   std::vector<Register> results;
 

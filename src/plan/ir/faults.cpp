@@ -5,9 +5,9 @@
 namespace qfuse::plan {
 
 bool checks_operands(const Layer& layer) {
-  if (const auto* gather = std::get_if<Gather>(&layer.operation))
+  if (const auto* gather = layer.as<Gather>())
     return gather->indexed_axis && !gather->has_valid_indices;
-  const auto* integers = std::get_if<Integers>(&layer.operation);
+  const auto* integers = layer.as<Integers>();
   return integers != nullptr && integers->divides() && !integers->has_valid_divisors;
 }
 
@@ -19,12 +19,11 @@ std::string describe(const Plan& plan, LayerFault fault) {
         "  help: build with bf16 or without fp16, or give this layer and the next the precision "
         "fp32",
         layer.name);
-  const std::string& operand = layer.operands.front().value;
+  const std::string& operand = layer.head().operands.front().value;
   if (fault.fault == Fault::zero_divisor)
     return formatted("layer '{}' divides an integer by zero, which is in '{}'", layer.name,
                      operand);
-  const std::int64_t extent =
-      along(layer.input.extent, *std::get<Gather>(layer.operation).indexed_axis);
+  const std::int64_t extent = along(layer.input().extent, *layer.as<Gather>()->indexed_axis);
   return formatted("layer '{}': an index in '{}' lies outside its axis; expected {} to {}",
                    layer.name, operand, -extent, extent - 1);
 }

@@ -65,7 +65,7 @@ struct Plan {
 
   /// The number of samples that `layer` works on when the plan runs at `run_batch`.
   std::int64_t samples(const Layer& layer, std::int64_t run_batch) const {
-    return batch_is_dynamic ? run_batch : layer.input.extent.batch;
+    return batch_is_dynamic ? run_batch : layer.input().extent.batch;
   }
 
   std::int64_t bytes(BufferId id, std::int64_t run_batch) const {

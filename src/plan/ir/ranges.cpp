@@ -57,13 +57,11 @@ ValueRange range_of(const Convolution& conv) {
   return {kWidestCode * kWidestCode * static_cast<double>(terms), true};
 }
 
-ValueRange source_range(const Layer& layer) {
-  const ValueRange input = of_type(layer.input.type);
+ValueRange source_range(const Stage& stage) {
+  const ValueRange input = of_type(stage.input.type);
   return std::visit(
       Overloaded{[](const Convolution& conv) { return range_of(conv); },
-                 [](const Separable& pair) { return range_of(pair.pointwise); },
-                 [&](const Pointwise&) { return input; }, [&](const Pyramid&) { return input; },
-                 [&](const Gather&) { return input; },
+                 [&](const Pointwise&) { return input; }, [&](const Gather&) { return input; },
                  [&](const Pooling&) {
                    return input.is_finite ? ValueRange{kWidestCode, true} : input;
                  },
@@ -71,7 +69,7 @@ ValueRange source_range(const Layer& layer) {
                    return rows.kind == Reduction::Kind::softmax ? ValueRange{1} : ValueRange{};
                  },
                  [](const auto&) { return ValueRange{}; }},
-      layer.operation);
+      stage.operation);
 }
 
 std::vector<ValueRange> ranges_of(const Epilogue& epilogue, ValueRange source,

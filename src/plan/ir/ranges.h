@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "plan/ir/layer.h"
+#include "plan/ir/stage.h"
 
 namespace qfuse::plan {
 
@@ -18,7 +18,7 @@ struct ValueRange {
 ValueRange range_of(const Convolution& conv);
 
 /// Of the layer's Source.
-ValueRange source_range(const Layer& layer);
+ValueRange source_range(const Stage& stage);
 
 /// Of each register.
 std::vector<ValueRange> ranges_of(const Epilogue& epilogue, ValueRange source,

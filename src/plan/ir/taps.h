@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "plan/ir/layer.h"
+#include "plan/ir/stage.h"
 
 namespace qfuse::plan {
 

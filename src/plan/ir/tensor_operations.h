@@ -6,7 +6,7 @@
 
 #include "plan/ir/view.h"
 
-// The operations of plan/ir/layer.h that have no window and no weights.
+// The operations of plan/ir/stage.h that have no window and no weights.
 
 namespace qfuse::plan {
 

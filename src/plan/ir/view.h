@@ -62,6 +62,8 @@ struct View {
   /// The model has the value in FP32, and the build may hold it in FP16. A layer that rounds a
   /// finite number of it to infinity reports Fault::overflow.
   bool is_narrowed = false;
+  /// Of a stage's output: whether it reaches memory, or only the later stages of its layer.
+  bool is_stored = true;
 
   /// Channels last, with pixels `pitch` elements apart. Elements between the last channel and the
   /// next pixel are not this view's: no layer may depend on them, or write any but `padding`.

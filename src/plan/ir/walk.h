@@ -1,17 +1,29 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
+#include <type_traits>
 
-#include "plan/ir/view.h"
+#include "plan/ir/layer.h"
 
 namespace qfuse::plan {
 
-/// Calls `use` with the input, the operands and the outputs of a Layer, const or not.
-template <class AnyLayer, class Use>
-void for_each_view(AnyLayer& layer, Use use) {
-  use(layer.input);
-  for (auto& operand : layer.operands) use(operand);
-  for (auto& output : layer.outputs) use(output);
+/// Calls `use` with the input, the operands and the outputs of a Stage, const or not.
+template <class AnyStage, class Use>
+requires std::same_as<std::remove_const_t<AnyStage>, Stage>
+void for_each_view(AnyStage& stage, Use use) {
+  use(stage.input);
+  for (auto& operand : stage.operands) use(operand);
+  for (auto& output : stage.outputs) use(output);
+}
+
+/// Likewise, with what a layer reads from memory and stores.
+template <class Use>
+void for_each_view(const Layer& layer, Use use) {
+  if (layer.stages.size() == 1) return for_each_view(layer.head(), use);
+  use(layer.input());
+  for (const View& operand : layer.operands()) use(operand);
+  for (const View& output : layer.outputs()) use(output);
 }
 
 /// How much of its buffer a view needs, from the buffer's start to its last pixel's padding.

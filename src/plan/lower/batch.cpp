@@ -18,8 +18,9 @@ using graph::ValueId;
 bool layers_keep_samples_apart(const Plan& plan) {
   bool apart = true;
   for (const Layer& layer : plan.layers) {
-    apart = apart && plan.buffers[layer.input.buffer].role != Buffer::Role::constant;
-    for_each_view(layer,
+    const Stage& stage = layer.stages.front();
+    apart = apart && plan.buffers[stage.input.buffer].role != Buffer::Role::constant;
+    for_each_view(stage,
                   [&](const View& view) { apart = apart && view.extent.batch == plan.batch; });
   }
   return apart;

@@ -26,15 +26,15 @@ View named(View view, std::string value) {
 
 bool layers_can_hold(DType type) { return is_half_or_single(type) || is_quantized(type); }
 
-bool has_exact_source(const Layer& layer) {
-  if (const auto* pooling = std::get_if<Pooling>(&layer.operation))
+bool has_exact_source(const Stage& stage) {
+  if (const auto* pooling = std::get_if<Pooling>(&stage.operation))
     return pooling->kind == Pooling::Kind::max;
-  if (const auto* resampling = std::get_if<Resampling>(&layer.operation))
+  if (const auto* resampling = std::get_if<Resampling>(&stage.operation))
     return !resampling->interpolates();
-  if (const auto* reduction = std::get_if<Reduction>(&layer.operation)) return reduction->picks();
-  return std::holds_alternative<Pointwise>(layer.operation) ||
-         std::holds_alternative<Gather>(layer.operation) ||
-         std::holds_alternative<Ranking>(layer.operation);
+  if (const auto* reduction = std::get_if<Reduction>(&stage.operation)) return reduction->picks();
+  return std::holds_alternative<Pointwise>(stage.operation) ||
+         std::holds_alternative<Gather>(stage.operation) ||
+         std::holds_alternative<Ranking>(stage.operation);
 }
 
 }  // namespace
@@ -71,17 +71,18 @@ Drafts::Drafts(const graph::Graph& graph, const graph::Graph& imported, std::vec
   }
 }
 
-Draft& Drafts::open(Layer layer, ValueId input, const Axes& frame) {
-  const EpilogueBuilder epilogue(has_exact_source(layer));
-  Draft& draft = drafts_.emplace_back(Draft{std::move(layer), frame, epilogue, drafts_.size()});
+Draft& Drafts::open(Stage stage, ValueId input, const Axes& frame) {
+  const EpilogueBuilder epilogue(has_exact_source(stage));
+  stage.head = stage.name;
+  Draft& draft = drafts_.emplace_back(Draft{std::move(stage), frame, epilogue, drafts_.size()});
   draft.reads.push_back(root(input));
   return draft;
 }
 
 Formula Drafts::load(Draft& draft, ValueId value, View view) {
   if (graph_.is_run_time(value)) draft.reads.push_back(root(value));
-  const auto operand = static_cast<std::int32_t>(draft.layer.operands.size());
-  return draft.epilogue.load(operand, draft.layer.operands.emplace_back(std::move(view)).type);
+  const auto operand = static_cast<std::int32_t>(draft.stage.operands.size());
+  return draft.epilogue.load(operand, draft.stage.operands.emplace_back(std::move(view)).type);
 }
 
 void Drafts::define(ValueId value, Draft& home, const Formula& formula) {
@@ -144,13 +145,13 @@ Plan Drafts::finish() {
   drop_unread_outputs();
   for (Draft& draft : drafts_) {
     if (draft.results.empty()) continue;
-    draft.layer.epilogue = draft.epilogue.finish(draft.results);
-    draft.layer.nodes = covered_nodes(draft);
+    draft.stage.epilogue = draft.epilogue.finish(draft.results);
+    draft.stage.nodes = covered_nodes(draft);
     if (draft.stands_for) remark_on_standby(draft);
     if (draft.is_transposed)
-      std::ranges::move(phases_of(draft.layer), std::back_inserter(plan_.layers));
+      std::ranges::move(phases_of(draft.stage), std::back_inserter(plan_.layers));
     else
-      plan_.layers.push_back(std::move(draft.layer));
+      plan_.layers.emplace_back(std::move(draft.stage));
   }
   return std::move(plan_);
 }
@@ -158,7 +159,7 @@ Plan Drafts::finish() {
 void Drafts::drop_unread_outputs() {
   std::vector<bool> is_read(plan_.buffers.size());
   for (auto draft = drafts_.rbegin(); draft != drafts_.rend(); ++draft) {
-    std::vector<View>& outputs = draft->layer.outputs;
+    std::vector<View>& outputs = draft->stage.outputs;
     for (std::ptrdiff_t i = std::ssize(outputs); i-- > 0;) {
       const BufferId buffer = outputs[i].buffer;
       if (is_read[buffer] || plan_.buffers[buffer].role != Buffer::Role::arena) continue;
@@ -166,8 +167,8 @@ void Drafts::drop_unread_outputs() {
       draft->results.erase(draft->results.begin() + i);
     }
     if (outputs.empty()) continue;
-    is_read[draft->layer.input.buffer] = true;
-    for (const View& operand : draft->layer.operands) is_read[operand.buffer] = true;
+    is_read[draft->stage.input.buffer] = true;
+    for (const View& operand : draft->stage.operands) is_read[operand.buffer] = true;
   }
 }
 
@@ -324,10 +325,10 @@ bool Drafts::add_output(Draft& draft, View destination, Register result) {
   const auto is_there = [&](const View& view) {
     return view.buffer == destination.buffer && view.offset == destination.offset;
   };
-  if (std::ranges::any_of(draft.layer.outputs, is_there)) return false;
-  draft.layer.outputs.push_back(std::move(destination));
+  if (std::ranges::any_of(draft.stage.outputs, is_there)) return false;
+  draft.stage.outputs.push_back(std::move(destination));
   draft.results.push_back(result);
-  if (draft.find_input) std::exchange(draft.find_input, {})(draft.layer);
+  if (draft.find_input) std::exchange(draft.find_input, {})(draft.stage);
   return true;
 }
 

@@ -20,11 +20,11 @@
 namespace qfuse::plan {
 
 /// Gives a layer its input.
-using FindInput = std::function<void(Layer&)>;
+using FindInput = std::function<void(Stage&)>;
 
 /// A layer that may still take on nodes and outputs.
 struct Draft {
-  Layer layer;
+  Stage stage;
   Axes frame;  ///< Of its operands and outputs.
   EpilogueBuilder epilogue;
   std::size_t position = 0;
@@ -63,7 +63,7 @@ class Drafts {
   DType arena_type(graph::ValueId value) const { return working_types_(value); }
 
   /// Appends a layer that has a name, an operation and an input, which shows `input`.
-  Draft& open(Layer layer, graph::ValueId input, const Axes& frame);
+  Draft& open(Stage stage, graph::ValueId input, const Axes& frame);
 
   /// Adds an operand to `draft`, and loads it.
   Formula load(Draft& draft, graph::ValueId value, View view);
@@ -162,7 +162,7 @@ class Drafts {
 
   /// The Transpose that `value` comes from, if transpose() left it to a store.
   std::optional<graph::NodeId> pending_transpose(graph::ValueId value) const;
-  Layer transposing_layer(graph::NodeId node, Axes& frame);
+  Stage transposing_layer(graph::NodeId node, Axes& frame);
   View move_axes(graph::NodeId node);
   View move_axis(graph::NodeId node, const View& source, const Shape& shape, std::size_t from,
                  std::size_t to);

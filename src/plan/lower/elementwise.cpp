@@ -43,7 +43,7 @@ class Elementwise {
     const auto because = [&](std::string_view reason, std::string remedy) {
       return graph::Remark{{node_.name},
                            formatted("{} is not fused into '{}': {}", graph_.describe(id_),
-                                     draft.layer.name, reason),
+                                     draft.stage.name, reason),
                            std::move(remedy)};
     };
 
@@ -64,14 +64,14 @@ class Elementwise {
         return because(formatted("'{}' is broadcast along a part of one of that layer's axes",
                                  graph_.name(side)),
                        "apply it before the reshape, or give it the full shape");
-    if (long_integers_forbid(draft.layer.operation))
+    if (long_integers_forbid(draft.stage.operation))
       return because("arithmetic on 32- and 64-bit integers takes layers of its own",
                      "compute in floats or 8-bit integers where the numbers allow");
     // A Dequantize costs nothing here: most of its readers take the codes instead.
     const std::size_t loads =
         std::ranges::count_if(sides_, [&](ValueId side) { return drafts_.home(side) != &draft; });
     const bool is_full = draft.fused_nodes >= kMostFusedNodes ||
-                         (loads > 0 && draft.layer.operands.size() + loads > kMostOperands);
+                         (loads > 0 && draft.stage.operands.size() + loads > kMostOperands);
     if (is_full && !graph::is<graph::Dequantize>(node_.op))
       return because(formatted("a layer takes at most {} nodes and {} further inputs",
                                kMostFusedNodes, kMostOperands),
@@ -85,7 +85,7 @@ class Elementwise {
     const Reads reads = read_others(draft.frame, &draft);
     if (std::ranges::any_of(reads,
                             [&](const auto& read) { return graph_.is_run_time(read.first); }))
-      draft.layer.name += " + " + node_.name;
+      draft.stage.name += " + " + node_.name;
     define(draft, apply(draft, x, reads));
   }
 

@@ -3,7 +3,7 @@
 #include "graph/graph.h"
 #include "graph/remarks.h"
 #include "graph/window.h"
-#include "plan/ir/layer.h"
+#include "plan/ir/stage.h"
 #include "plan/lower/parameters.h"
 
 namespace qfuse::plan {

@@ -65,8 +65,8 @@ void lower_tile(const graph::Graph& graph, graph::NodeId node, Drafts& drafts) {
     reached[axis] = result[axis];
     Draft& draft = open_gather(graph, node, drafts, data, input, frame_along(reached, axis));
     if (reached == result) return define_gathered(graph.output(node), drafts, draft, data);
-    partial = draft.layer.outputs.emplace_back(drafts.new_dense(input.type, draft.frame));
-    draft.layer.name += formatted(" along axis {}", axis);
+    partial = draft.stage.outputs.emplace_back(drafts.new_dense(input.type, draft.frame));
+    draft.stage.name += formatted(" along axis {}", axis);
     draft.results = {0};
   }
 }

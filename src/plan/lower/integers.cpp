@@ -104,13 +104,14 @@ bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& draft
 
 void settle_integer_types(Plan& plan) {
   for (Layer& layer : plan.layers) {
-    for_each_view(layer, [](View& view) {
+    Stage& stage = layer.stages.front();
+    for_each_view(stage, [](View& view) {
       if (view.type == DType::boolean) view.type = DType::u8;
     });
-    if (std::holds_alternative<Pointwise>(layer.operation) && layer.epilogue.steps.size() == 1 &&
-        is_long_integer(layer.input.type) &&
-        std::ranges::all_of(layer.outputs, is_long_integer, &View::type))
-      layer.operation = Integers{};
+    if (std::holds_alternative<Pointwise>(stage.operation) && stage.epilogue.steps.size() == 1 &&
+        is_long_integer(stage.input.type) &&
+        std::ranges::all_of(stage.outputs, is_long_integer, &View::type))
+      stage.operation = Integers{};
   }
 }
 

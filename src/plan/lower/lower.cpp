@@ -28,17 +28,17 @@ View read_transposed(Drafts& drafts, ValueId matrix, const Axes& frame) {
   return View::channels_last(pixels.buffer, pixels.type, frame, pixels.pixel_pitch());
 }
 
-void open_layer(const graph::Graph& graph, NodeId node, Head head, Drafts& drafts) {
+void open_stage(const graph::Graph& graph, NodeId node, Head head, Drafts& drafts) {
   const auto* gemm = std::get_if<graph::Gemm>(&graph.node(node).op);
-  Layer layer{.name = graph.node(node).name, .operation = std::move(head.operation)};
+  Stage stage{.name = graph.node(node).name, .operation = std::move(head.operation)};
   if (gemm && gemm->transpose_a)
-    layer.input = read_transposed(drafts, head.input, head.input_frame);
-  else if (std::holds_alternative<Convolution>(layer.operation))
-    layer.input = drafts.read_pitched(head.input, head.input_frame);
+    stage.input = read_transposed(drafts, head.input, head.input_frame);
+  else if (std::holds_alternative<Convolution>(stage.operation))
+    stage.input = drafts.read_pitched(head.input, head.input_frame);
   else
-    layer.input = drafts.read(head.input, head.input_frame);
+    stage.input = drafts.read(head.input, head.input_frame);
 
-  Draft& draft = drafts.open(std::move(layer), head.input, head.output_frame);
+  Draft& draft = drafts.open(std::move(stage), head.input, head.output_frame);
   draft.is_transposed = head.is_transposed;
   const ValueId output = graph.output(node);
   Formula result =
@@ -75,12 +75,12 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
     poll_interrupt();
     const graph::Op& op = optimized.node(node).op;
     if (graph::has_weights(op))
-      open_layer(optimized, node,
+      open_stage(optimized, node,
                  convolution_head(optimized, node, drafts.arena_type(optimized.input(node, 0)),
                                   options.tf32, why_float),
                  drafts);
     else if (is_pooling(op))
-      open_layer(optimized, node, pooling_head(optimized, node), drafts);
+      open_stage(optimized, node, pooling_head(optimized, node), drafts);
     else if (works_on_rows(op))
       lower_rows(optimized, node, drafts);
     else if (graph::is<graph::MatrixProduct>(op))

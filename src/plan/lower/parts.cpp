@@ -68,7 +68,7 @@ Draft& Drafts::open_standby(NodeId node, Operation operation, ValueId input, con
 
 Draft& Drafts::open_copier(NodeId node, ValueId value, const Axes& frame) {
   return open_standby(node, Pointwise{}, value, frame,
-                      [=, this](Layer& layer) { layer.input = read(value, frame); });
+                      [=, this](Stage& stage) { stage.input = read(value, frame); });
 }
 
 void Drafts::arrange(NodeId node, Draft& standby) {
@@ -89,7 +89,7 @@ void Drafts::concat(NodeId node) {
     Draft*& copier = copiers_[{part, frame.spatial[1]}];
     if (copier) continue;
     copier = &open_copier(node, part, frame);
-    copier->layer.name = formatted("{} into {}", graph_.name(part), graph_.node(node).name);
+    copier->stage.name = formatted("{} into {}", graph_.name(part), graph_.node(node).name);
     if (!graph_.is_run_time(part)) copier->reads.clear();
   }
   arrange(node, open_copier(node, result, frame_for(graph_.shape(result), axis)));
@@ -234,7 +234,7 @@ void Drafts::remark_on_standby(const Draft& draft) const {
   };
 
   const graph::Op& op = graph_.node(node).op;
-  if (draft.layer.epilogue.steps.size() > 1)
+  if (draft.stage.epilogue.steps.size() > 1)
     remark("takes a layer for the elementwise nodes after it",
            "put them before it, where they join the layer that computes its input");
   else if (graph::is<graph::Concat>(op))

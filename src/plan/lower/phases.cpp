@@ -52,8 +52,8 @@ TapSources fit_phase(const Window& transposed, std::size_t axis, std::int64_t fi
   return sources;
 }
 
-Layer phase_from(Layer layer, const Spatial& first, const Spatial& step) {
-  auto& conv = std::get<Convolution>(layer.operation);
+Stage phase_from(Stage stage, const Spatial& first, const Spatial& step) {
+  auto& conv = std::get<Convolution>(stage.operation);
   Window window;
   std::array<TapSources, 3> sources;
   const std::int64_t most_weights = std::max(limits::kTableEntries, conv.weights.size());
@@ -61,20 +61,20 @@ Layer phase_from(Layer layer, const Spatial& first, const Spatial& step) {
   for (std::size_t axis = 0; axis < sources.size(); ++axis) {
     sources[axis] = fit_phase(conv.window, axis, first[axis], most_taps, window);
     if (sources[axis].empty())
-      fail("the ConvTranspose in '{}' crops so much that it needs more than {} weights", layer.name,
+      fail("the ConvTranspose in '{}' crops so much that it needs more than {} weights", stage.name,
            most_weights);
     most_taps /= window.kernel[axis];
   }
   conv = with_taps(conv, window, sources);
-  if (volume(step) == 1) return layer;
-  for (View& operand : layer.operands) operand = operand.in_phase(first, step);
-  for (View& output : layer.outputs) output = output.in_phase(first, step);
-  return layer;
+  if (volume(step) == 1) return stage;
+  for (View& operand : stage.operands) operand = operand.in_phase(first, step);
+  for (View& output : stage.outputs) output = output.in_phase(first, step);
+  return stage;
 }
 
 }  // namespace
 
-std::vector<Layer> phases_of(const Layer& transposed) {
+std::vector<Stage> phases_of(const Stage& transposed) {
   const Window& window = std::get<Convolution>(transposed.operation).window;
   Spatial step{};
   for (std::size_t axis = 0; axis < step.size(); ++axis)
@@ -86,7 +86,7 @@ std::vector<Layer> phases_of(const Layer& transposed) {
     fail("the strides of the ConvTranspose in '{}' multiply to {}; expected at most {}",
          transposed.name, volume(step), kMostPhases);
 
-  std::vector<Layer> phases;
+  std::vector<Stage> phases;
   for (std::int64_t z = 0; z < step[0]; ++z)
     for (std::int64_t y = 0; y < step[1]; ++y)
       for (std::int64_t x = 0; x < step[2]; ++x)

@@ -90,10 +90,10 @@ Resampling::Axis tabulate(const Sources& sources, std::size_t number, std::int64
   return repeats_of(axis, input, output) == 1 ? Resampling::Axis{} : axis;
 }
 
-void attach(Layer& layer, const View& input) {
-  layer.input = input;
+void attach(Stage& stage, const View& input) {
+  stage.input = input;
   const Strides strides = listed(input.stride);
-  auto& axes = std::get<Resampling>(layer.operation).axes;
+  auto& axes = std::get<Resampling>(stage.operation).axes;
   for (std::size_t axis = 0; axis < axes.size(); ++axis)
     for (Resampling::Tap& tap : axes[axis].table) tap.offset *= strides[axis + 1];
 }
@@ -102,11 +102,11 @@ void lower_at_once(const graph::Graph& graph, NodeId node, Resampling operation,
   Stored input{graph.input(node, 0)};
   if (operation.interpolates() && operation.fill == 0) input = stored_form(graph, input.value);
   if (input.quantization) operation.zero_point = input.quantization->zero_points.front();
-  Layer layer{.name = graph.node(node).name, .operation = std::move(operation)};
-  attach(layer, drafts.read(input.value, frame_of(graph.shape(input.value))));
+  Stage stage{.name = graph.node(node).name, .operation = std::move(operation)};
+  attach(stage, drafts.read(input.value, frame_of(graph.shape(input.value))));
 
   const ValueId result = graph.output(node);
-  Draft& draft = drafts.open(std::move(layer), input.value, frame_of(graph.shape(result)));
+  Draft& draft = drafts.open(std::move(stage), input.value, frame_of(graph.shape(result)));
   const double scale = input.quantization ? input.quantization->scales.front() : 1;
   drafts.define(result, draft, draft.epilogue.affine(draft.epilogue.source(), {scale}, {0}));
 }
@@ -123,19 +123,19 @@ void lower_axis_by_axis(const graph::Graph& graph, NodeId node,
     if (axes[axis].table.empty() && (draft || axis + 1 < axes.size())) continue;
     const Axes before = frame_around(shape, axis);
     operation.axes[2] = axes[axis];
-    Layer layer{.name = formatted("{} along axis {}", graph.node(node).name, axis),
+    Stage stage{.name = formatted("{} along axis {}", graph.node(node).name, axis),
                 .operation = operation};
     if (draft) {
-      const View handed = drafts.new_dense(draft->layer.input.type, draft->frame);
-      draft->layer.outputs = {handed};
+      const View handed = drafts.new_dense(draft->stage.input.type, draft->frame);
+      draft->stage.outputs = {handed};
       draft->results = {0};
       draft->placing = {node};
-      attach(layer, View::channels_first(handed.buffer, handed.type, before));
+      attach(stage, View::channels_first(handed.buffer, handed.type, before));
     } else {
-      attach(layer, drafts.read(input, before));
+      attach(stage, drafts.read(input, before));
     }
     if (!axes[axis].table.empty()) shape[axis] = graph.shape(result)[axis];
-    draft = &drafts.open(std::move(layer), input, frame_around(shape, axis));
+    draft = &drafts.open(std::move(stage), input, frame_around(shape, axis));
   }
   drafts.define(result, *draft, draft->epilogue.source());
 }
@@ -166,8 +166,8 @@ void lower_selection(const graph::Graph& graph, NodeId node, Drafts& drafts) {
   if (element_count(factors) == 0 || factors[1] > 1)
     return lower_at_once(graph, node, std::move(operation), drafts);
   drafts.upsample(node, std::move(operation), std::move(factors),
-                  [&drafts, input, frame = frame_of(from)](Layer& layer) {
-                    attach(layer, drafts.read(input, frame));
+                  [&drafts, input, frame = frame_of(from)](Stage& stage) {
+                    attach(stage, drafts.read(input, frame));
                   });
 }
 

@@ -140,7 +140,7 @@ class RowLowering {
     const bool has_stages = !is_long() || kind != RowKind::log_sum_exp;
     const auto reduce_partly = [&](const RowFrame& rows, Shape rest) {
       partial_ = open_stage(reduction(kind, rows.axes), read(rows.frame), rows.reduced(), 1)
-                     .layer.outputs.front();
+                     .stage.outputs.front();
       shape_ = std::move(rest);
       if (kind == RowKind::sum_of_magnitudes || kind == RowKind::sum_of_squares)
         kind = RowKind::sum;
@@ -234,9 +234,9 @@ class RowLowering {
   /// A layer whose outputs are no values of the graph.
   Draft& open_stage(const Reduction& operation, View input, const Axes& frame, int outputs) {
     Draft& draft = open(operation, std::move(input), frame);
-    draft.layer.name += formatted(", stage {}", ++stages_);
+    draft.stage.name += formatted(", stage {}", ++stages_);
     for (int i = 0; i < outputs; ++i)
-      draft.layer.outputs.push_back(drafts_.new_dense(is_long() ? DType::i64 : DType::f32, frame));
+      draft.stage.outputs.push_back(drafts_.new_dense(is_long() ? DType::i64 : DType::f32, frame));
     draft.results.assign(outputs, 0);
     draft.writes = {graph_.output(id_)};
     return draft;
@@ -315,7 +315,7 @@ class RowLowering {
     const RowFrame parts{in_parts(frame), only(kWidthAxis)};
     std::vector<View> moments =
         open_stage(reduction(RowKind::moments, parts.axes), read(parts.frame), parts.reduced(), 2)
-            .layer.outputs;
+            .stage.outputs;
 
     // No stride repeats a group's numbers for its channels, so each channel works them out.
     const std::int64_t members = run / volume(frame.spatial);
@@ -327,9 +327,9 @@ class RowLowering {
       view = {view.buffer, view.type, rows.frame, {groups * length, length, {0, 0, 1}}};
     Draft& merge = open_stage({RowKind::mean_and_gain, rows.axes, {}, epsilon}, moments.front(),
                               rows.reduced(), 2);
-    merge.layer.operands = {moments.back()};
+    merge.stage.operands = {moments.back()};
 
-    std::vector<View> statistics = merge.layer.outputs;
+    std::vector<View> statistics = merge.stage.outputs;
     for (View& view : statistics)
       view = {view.buffer, view.type, frame, {groups * copies, groups == 1 ? 0 : 1, {0, 0, 0}}};
     return statistics;

@@ -38,7 +38,7 @@ void Drafts::transpose(NodeId node) {
     const auto decline = [&](std::string_view reason, std::string_view remedy) {
       remarks_.missed({{graph_.node(node).name},
                        formatted("{} is not fused into '{}': {}", graph_.describe(node),
-                                 writer->layer.name, reason),
+                                 writer->stage.name, reason),
                        std::string(remedy)});
     };
     const Layout stored = Layout::dense(0, graph_.type(result), graph_.shape(result));
@@ -56,11 +56,11 @@ void Drafts::transpose(NodeId node) {
 
   derive_origin(node, result);
   Axes frame = frame_of(graph_.shape(result));
-  Layer layer = transposing_layer(node, frame);
-  if (std::holds_alternative<Pointwise>(layer.operation) &&
-      plan_.buffers[layer.input.buffer].role == Buffer::Role::input)
-    slot(result).in_place = layer.input;
-  Draft& draft = open(std::move(layer), graph_.input(node, 0), frame);
+  Stage stage = transposing_layer(node, frame);
+  if (std::holds_alternative<Pointwise>(stage.operation) &&
+      plan_.buffers[stage.input.buffer].role == Buffer::Role::input)
+    slot(result).in_place = stage.input;
+  Draft& draft = open(std::move(stage), graph_.input(node, 0), frame);
   define(result, draft, draft.epilogue.source());
 }
 
@@ -80,28 +80,28 @@ std::optional<NodeId> Drafts::pending_transpose(ValueId value) const {
 }
 
 /// `frame` is that of the Transpose's result, unless the layer takes a better one.
-Layer Drafts::transposing_layer(NodeId node, Axes& frame) {
+Stage Drafts::transposing_layer(NodeId node, Axes& frame) {
   const ValueId input = graph_.input(node, 0);
   const ValueId result = graph_.output(node);
   const Permutation axes = graph::permutation_of(graph_, node);
   const bool may_gather =
       axes.size() > 1 && axes.front() == 0 && !is_long_integer(graph_.type(input));
-  Layer layer{.name = graph_.node(node).name, .operation = Pointwise{}};
+  Stage stage{.name = graph_.node(node).name, .operation = Pointwise{}};
   if (!may_gather && axes.size() > kViewRank) {
-    layer.input = move_axes(node);
+    stage.input = move_axes(node);
   } else {
     const View source = read_in_shape(input);
     const Layout wanted = Layout::of(source).reshaped(graph_.shape(input))->permuted(axes);
     if (may_gather) frame = frame_after_reshape(graph_, result).value_or(frame);
     const std::optional<View> view = wanted.under(frame);
-    layer.input = view.value_or(source);
+    stage.input = view.value_or(source);
     if (!view) {
-      layer.operation = gathering(source, wanted, frame);
-      return layer;
+      stage.operation = gathering(source, wanted, frame);
+      return stage;
     }
   }
-  layer.input.value = checkable_name(result);
-  return layer;
+  stage.input.value = checkable_name(result);
+  return stage;
 }
 
 /// A view has five axes. Beyond that, dense copies put one axis after the other in its place.

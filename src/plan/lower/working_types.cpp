@@ -96,7 +96,7 @@ WorkingTypes::WorkingTypes(const graph::Graph& graph, const std::vector<NodeId>&
 void mark_narrowed_views(Plan& plan, const graph::Graph& imported, const Options& options) {
   if (!options.fp16 && !options.has_added_halves) return;
   for (Layer& layer : plan.layers)
-    for_each_view(layer, [&](View& view) {
+    for_each_view(layer.stages.front(), [&](View& view) {
       const std::optional<ValueId> value = imported.find_value(view.value);
       view.is_narrowed = options.has_added_halves || !value || imported.type(*value) != DType::f16;
     });

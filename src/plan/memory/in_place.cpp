@@ -4,15 +4,19 @@
 #include <cstddef>
 #include <numeric>
 
-#include "plan/ir/branches.h"
 #include "plan/ir/walk.h"
 
 namespace qfuse::plan {
 namespace {
 
-bool writes_where_it_reads(const Layer& layer) {
-  const auto* conv = std::get_if<Convolution>(&layer.operation);
-  return conv != nullptr && conv->groups == 1 && !conv->gathers_moments;
+/// Whether the thread that reads an element of an operand also writes that of the outputs, later.
+/// Depthwise kernels and those that gather parts make no such promise.
+bool writes_where_it_reads(const Layer& layer, const Stage& stage) {
+  const auto* conv = stage.as<Convolution>();
+  const Stage* source = layer.source_of(stage);
+  const auto* before = source ? source->as<Convolution>() : nullptr;
+  return conv && conv->groups == 1 && !(before && is_depthwise(*before)) &&
+         !layer.is_side_by_side() && !gives_parts(layer.stages.back());
 }
 
 bool lie_alike(const Plan& plan, const View& one, const View& other) {
@@ -44,15 +48,15 @@ std::vector<BufferId> find_overwritten_operands(const Plan& plan) {
       return views_of(output.buffer) == 1 && uses_so_far[output.buffer] == 1 &&
              overwritten[output.buffer] == output.buffer;
     };
-    for (const Layer& member : is_chain(layer) ? layer.parts : std::span(&layer, 1)) {
-      if (!writes_where_it_reads(member)) continue;
-      for (const View& operand : member.operands) {
+    for (const Stage& stage : layer.stages) {
+      if (!writes_where_it_reads(layer, stage)) continue;
+      for (const View& operand : stage.operands) {
         if (uses_so_far[operand.buffer] < uses[operand.buffer] || views_of(operand.buffer) > 1)
           continue;
-        const auto heir = std::ranges::find_if(member.outputs, [&](const View& output) {
+        const auto heir = std::ranges::find_if(stage.outputs, [&](const View& output) {
           return is_free(output) && lie_alike(plan, operand, output);
         });
-        if (heir != member.outputs.end()) overwritten[heir->buffer] = operand.buffer;
+        if (heir != stage.outputs.end()) overwritten[heir->buffer] = operand.buffer;
       }
     }
   }

@@ -9,12 +9,12 @@ namespace qfuse::plan {
 namespace {
 
 struct Access {
-  const Layer* layer;
+  const Stage* stage;
   View* view;
 };
 
-bool is_dense_convolution(const Layer& layer) {
-  const auto* conv = std::get_if<Convolution>(&layer.operation);
+bool is_dense_convolution(const Stage& stage) {
+  const auto* conv = std::get_if<Convolution>(&stage.operation);
   return conv != nullptr && conv->groups == 1;
 }
 
@@ -39,15 +39,16 @@ void choose_pitches(Plan& plan) {
   std::vector<std::vector<Access>> writes(plan.buffers.size());
   std::vector<std::vector<Access>> reads(plan.buffers.size());
   for (Layer& layer : plan.layers) {
-    reads[layer.input.buffer].push_back({&layer, &layer.input});
-    for (View& operand : layer.operands) reads[operand.buffer].push_back({&layer, &operand});
-    for (View& output : layer.outputs) writes[output.buffer].push_back({&layer, &output});
+    Stage& stage = layer.stages.front();
+    reads[stage.input.buffer].push_back({&stage, &stage.input});
+    for (View& operand : stage.operands) reads[operand.buffer].push_back({&stage, &operand});
+    for (View& output : stage.outputs) writes[output.buffer].push_back({&stage, &output});
   }
 
   for (std::size_t id = 0; id < plan.buffers.size(); ++id) {
     Buffer& buffer = plan.buffers[id];
     if (buffer.role != Buffer::Role::arena || writes[id].size() != 1 ||
-        !is_dense_convolution(*writes[id].front().layer))
+        !is_dense_convolution(*writes[id].front().stage))
       continue;
     View& output = *writes[id].front().view;
     const std::int64_t width = size_of(output.type);
@@ -57,7 +58,7 @@ void choose_pitches(Plan& plan) {
 
     const auto gains = [&](const Access& read) {
       return is_whole(*read.view, output) &&
-             (read.view != &read.layer->input || is_dense_convolution(*read.layer));
+             (read.view != &read.stage->input || is_dense_convolution(*read.stage));
     };
     if (std::ranges::all_of(reads[id], gains)) {
       const std::int64_t pitch = best_pitch_bytes(output.extent.channels * width) / width;

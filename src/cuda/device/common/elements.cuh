@@ -89,17 +89,17 @@ INLINE void store_integer(const Arguments& arguments, const Element& at, i64 val
 template <int kOwnOperands = 0>
 INLINE void finish_element(const Arguments& arguments, const Element& at, float source) {
   constexpr int kTableLength = kOutputs[0].channels;
-  float table[at_least_one(kTableCount)], operand[at_least_one(kOperandCount)],
+  float table[at_least_one(Epilogue<0>::kTableCount)], operand[at_least_one(kOperandCount)],
       result[kOutputCount];
 #pragma unroll
-  for (int t = 0; t < kTableCount; ++t)
+  for (int t = 0; t < Epilogue<0>::kTableCount; ++t)
     table[t] = arguments.tables[t * kTableLength + at.along[kChannelAxis]];
   for_each_index<kOperandCount>([&]<int kIndex>() {
     constexpr View kView = kOperands[kIndex];
     if constexpr (kIndex >= kOwnOperands)
       operand[kIndex] = load_float<kView>(arguments.operand(kIndex), at);
   });
-  arguments.check_half(run_epilogue(source, table, arguments.scalars, operand, result));
+  arguments.check_half(Epilogue<0>::run(source, table, arguments.scalars, operand, result));
   for_each_index<kOutputCount>([&]<int kIndex>() {
     constexpr View kView = kOutputs[kIndex];
     store_float<kView>(arguments.output(kIndex), at, result[kIndex]);

@@ -1,5 +1,12 @@
-// Applies the generated run_epilogue() to runs of channels. That function returns the magnitude
-// for Arguments::check_half(), which counts only for elements that exist.
+// Applies a stage's epilogue to runs of channels.
+//
+// jit/source.cpp writes an Epilogue<i> for stage i of the layer:
+//   run(...)                      one element; returns the magnitude for Arguments::check_half(),
+//                                 which counts only for elements that exist
+//   kOutputs, kOutputCount        its outputs, of kChannels channels; the first has the type kType
+//   kStoredAs                     the index of each among the layer's outputs, or -1
+//   kFirstOperand, kOperandCount  its share of the layer's operands
+//   kTableCount, kFirstScalar     its constants
 #pragma once
 
 #include "device/common/launch.cuh"
@@ -9,7 +16,7 @@ INLINE float component(float4 four, int index) {
   return index == 0 ? four.x : index == 1 ? four.y : index == 2 ? four.z : four.w;
 }
 
-/// Four channels through the epilogue of a layer fused inside this one, packed as Inner::kType.
+/// Four channels through an epilogue whose one result stays on the chip, packed as Inner::kType.
 /// `entries` holds their part of each of its tables. The first `valid` of them exist.
 template <class Inner>
 INLINE Run<4> apply_inner(const Arguments& arguments, const float (&sources)[4],
@@ -17,9 +24,9 @@ INLINE Run<4> apply_inner(const Arguments& arguments, const float (&sources)[4],
   float results[4], largest = 0;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    float table[at_least_one(Inner::kTables)];
+    float table[at_least_one(Inner::kTableCount)];
 #pragma unroll
-    for (int t = 0; t < Inner::kTables; ++t) table[t] = component(entries[t], i);
+    for (int t = 0; t < Inner::kTableCount; ++t) table[t] = component(entries[t], i);
     const float magnitude = Inner::run(sources[i], table, arguments.scalars + Inner::kFirstScalar,
                                        nullptr, &results[i]);
     if constexpr (Inner::kChecksHalves) largest = fmaxf(largest, i < valid ? magnitude : 0);
@@ -30,33 +37,17 @@ INLINE Run<4> apply_inner(const Arguments& arguments, const float (&sources)[4],
   return run;
 }
 
-/// An epilogue with its share of kOperands, kOutputs and the scalars. A layer of parallel
-/// convolutions specialises it for each of them; any other layer is its own only branch.
-template <int>
-struct Branch {
-  static constexpr int kFirstOperand = 0, kOperandCount = ::kOperandCount;
-  static constexpr int kFirstOutput = 0, kOutputCount = ::kOutputCount;
-  static constexpr int kChannels = kOutputs[0].channels;
-  static constexpr int kTableCount = ::kTableCount, kFirstScalar = 0;
-  static constexpr bool kChecksHalves = ::kChecksHalves;
-
-  static INLINE float run_epilogue(float source, const float* table, const float* scalar,
-                                   const float* operand, float* result) {
-    return ::run_epilogue(source, table, scalar, operand, result);
-  }
-};
-
 /// Four channels' entries of every table.
 struct TableEntries {
-  float4 of[at_least_one(kTableCount)];
+  float4 of[at_least_one(kMostTables)];
 };
 
-/// Every branch's operands start at of[0], so that the branches share registers.
+/// Every stage's operands start at of[0], so that the stages share registers.
 template <int kCount>
 struct OperandRuns {
   Run<kCount> of[at_least_one(kOperandCount)];
 
-  template <class Own = Branch<0>, class Pixel>
+  template <class Own = Epilogue<0>, class Pixel>
   INLINE void load(const Arguments& arguments, Pixel pixel, int channel) {
     for_each_index<Own::kOperandCount>([&]<int kIndex>() {
       constexpr View kView = kOperands[Own::kFirstOperand + kIndex];
@@ -66,7 +57,7 @@ struct OperandRuns {
   }
 };
 
-template <int kCount, class Own = Branch<0>>
+template <int kCount, class Own = Epilogue<0>>
 struct OutputRuns {
   Run<kCount> of[Own::kOutputCount];
   /// Of the channels that every run has, and of those that the last run lacks.
@@ -86,8 +77,8 @@ struct OutputRuns {
         constexpr Type kType = kOperands[Own::kFirstOperand + kIndex].type;
         operand[kIndex] = operands.of[kIndex].template value<kType>(first + i);
       });
-      const float magnitude = Own::run_epilogue(
-          sources[i], table, arguments.scalars + Own::kFirstScalar, operand, result);
+      const float magnitude =
+          Own::run(sources[i], table, arguments.scalars + Own::kFirstScalar, operand, result);
       if constexpr (Own::kChecksHalves) {
         float& so_far = largest[first + i > (Own::kChannels - 1) % kCount];
         so_far = first + i == 0 ? magnitude : fmaxf(so_far, magnitude);
@@ -97,8 +88,7 @@ struct OutputRuns {
         results[output][i] = result[output];
     }
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
-      of[kIndex].template set_four<kOutputs[Own::kFirstOutput + kIndex].type>(first,
-                                                                              results[kIndex]);
+      of[kIndex].template set_four<Own::kOutputs[kIndex].type>(first, results[kIndex]);
     });
   }
 
@@ -106,7 +96,7 @@ struct OutputRuns {
   /// could not overlap with other work.
   INLINE void pin() {
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
-      constexpr Type kType = kOutputs[Own::kFirstOutput + kIndex].type;
+      constexpr Type kType = Own::kOutputs[kIndex].type;
 #pragma unroll
       for (int i = 0; i < kCount * size_of(kType) / 4; ++i)
         asm volatile("" : "+r"(of[kIndex].words[i]));
@@ -127,16 +117,17 @@ struct OutputRuns {
   INLINE void store(const Arguments& arguments, Pixel pixel, int channel) const {
     check_halves(arguments, channel);
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
-      constexpr View kView = kOutputs[Own::kFirstOutput + kIndex];
-      store_run<kView>(arguments.output(Own::kFirstOutput + kIndex), offset_of<kView>(pixel),
-                       channel, of[kIndex]);
+      constexpr View kView = Own::kOutputs[kIndex];
+      constexpr int kStoredAs = Own::kStoredAs[kIndex];
+      if constexpr (kStoredAs >= 0)
+        store_run<kView>(arguments.output(kStoredAs), offset_of<kView>(pixel), channel, of[kIndex]);
     });
   }
 };
 
 /// The whole epilogue for one run, with tables in channel order, each padded to whole runs. The
-/// branch's tables start at entry `first_entry`.
-template <int kCount, class Own = Branch<0>>
+/// stage's tables start at entry `first_entry`.
+template <int kCount, class Own = Epilogue<0>>
 INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
                        const float (&sources)[kCount], const OperandRuns<kCount>& operands,
                        int first_entry = 0) {
@@ -158,7 +149,7 @@ INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
 }
 
 /// The same, and loads the operands too.
-template <int kCount, class Own = Branch<0>>
+template <int kCount, class Own = Epilogue<0>>
 INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
                        const float (&sources)[kCount], int first_entry = 0) {
   OperandRuns<kCount> operands;

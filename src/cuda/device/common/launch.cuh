@@ -23,7 +23,7 @@ struct Arguments {
   const float* tables;     ///< The epilogue's per-channel constants.
   const int* corrections;  ///< For an input zero point: see device/fragments/fragments.cuh.
   Fault* fault;            ///< The layer's word in host memory, or null if nobody reads it.
-  void* tensors[kOperandCount + kOutputCount + kMomentCount];
+  void* tensors[kOperandCount + kOutputCount];
   int samples;
   int backwards;  ///< Whether to start at the last pixels: see Tactic::can_run_backwards.
   float scalars[at_least_one(kScalarCount)];  ///< The epilogues' other constants.

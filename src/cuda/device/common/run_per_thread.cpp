@@ -13,19 +13,19 @@ namespace {
 constexpr std::int64_t kThreadsOfRuns = 128;
 
 bool pixels_first(const plan::Layer& layer) {
-  return layer.input.stride.channels > 1 || layer.outputs.front().stride.channels > 1;
+  return layer.input().stride.channels > 1 || layer.first_output().stride.channels > 1;
 }
 
 std::int64_t count_threads(const plan::Layer& layer, std::int64_t samples, std::int64_t run,
                            std::int64_t lanes) {
-  const plan::Axes& extent = layer.outputs.front().extent;
+  const plan::Axes& extent = layer.first_output().extent;
   return round_up(samples * plan::volume(extent.spatial), pixels_first(layer) ? 32 : 1) *
          ceil_div(extent.channels, run) * lanes;
 }
 
 double estimate(const plan::Layer& layer, const Target& target, std::int64_t run,
                 std::int64_t lanes, std::int64_t operations) {
-  const std::int64_t threads = count_threads(layer, layer.input.extent.batch, run, lanes);
+  const std::int64_t threads = count_threads(layer, layer.input().extent.batch, run, lanes);
   const std::int64_t per_thread =
       run * (4 * ceil_div(operations, lanes) + 8 + 2 * std::bit_width<std::uint64_t>(lanes));
   // A lone warp issues about one instruction in four cycles.
@@ -48,7 +48,7 @@ RunPerThreadTactic::RunPerThreadTactic(std::string_view family, const plan::Laye
       batch_(batch) {}
 
 Constants RunPerThreadTactic::pack(const plan::Layer& layer) const {
-  return {.tables = padded_tables(layer, run_)};
+  return {.tables = padded_tables(layer.head(), run_)};
 }
 
 Grid RunPerThreadTactic::grid(const plan::Layer& layer, std::int64_t samples) const {
@@ -64,11 +64,11 @@ KernelSource RunPerThreadTactic::common_source(const plan::Layer& layer) const {
 }
 
 std::int64_t widest_run(const plan::Layer& layer) {
-  std::int64_t narrowest = size_of(layer.input.type);
-  for (const plan::View& output : layer.outputs)
+  std::int64_t narrowest = size_of(layer.input().type);
+  for (const plan::View& output : layer.outputs())
     narrowest = std::min(narrowest, size_of(output.type));
-  const auto all = static_cast<std::int64_t>(
-      std::bit_ceil<std::uint64_t>(layer.outputs.front().extent.channels));
+  const auto all =
+      static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(layer.first_output().extent.channels));
   return std::max<std::int64_t>(std::min(all, 16 / narrowest), 4);
 }
 

@@ -11,7 +11,7 @@ struct RunOfOutput {
 
 /// Neighbouring indices are neighbours in memory: channels, or for a channels-first tensor, 32
 /// pixels. Their other runs follow at once, so that a channels-last tensor's lines are whole too.
-template <int kChannels = Branch<0>::kChannels>
+template <int kChannels = Epilogue<0>::kChannels>
 INLINE RunOfOutput run_of_output(const Arguments& arguments, u64 index) {
   constexpr unsigned kRuns = ceil_div(kChannels, kRun), kPixels = kPixelsFirst ? 32 : 1;
   const unsigned pixel = index / (kPixels * kRuns) * kPixels + index % kPixels;

@@ -8,7 +8,9 @@
 
 #include "device/fragments/fragments.cuh"
 
+template <class Config>
 struct CudaCoreProducts {
+  static constexpr Type kOperandType = Config::kOperandType;
   static constexpr int kRowStep = 8;
   static INLINE int first_row() { return threadIdx.x % 32 / 4; }
 
@@ -16,11 +18,11 @@ struct CudaCoreProducts {
   static constexpr int kUnits = 32 / kUnitBytes;
 
   struct Weights {
-    uint4 of[kUnits][kTileFilters];
+    uint4 of[kUnits][Config::kTileFilters];
   };
 
   template <int kCount, class Address>
-  static INLINE void add(Fragments<1> (&fragments)[kCount], Address address,
+  static INLINE void add(Fragments<Config, 1> (&fragments)[kCount], Address address,
                          const Weights& weights) {
     // More units would not fit the instruction cache.
 #pragma unroll 2
@@ -30,7 +32,7 @@ struct CudaCoreProducts {
       for (int row = 0; row < 2 * kCount; ++row)
         load_words<kUnitBytes, kUnitBytes>(address(row, unit * kUnitBytes), pixels[row].words);
 #pragma unroll
-      for (int own = 0; own < kTileFilters / 4; ++own) {
+      for (int own = 0; own < Config::kTileFilters / 4; ++own) {
         Run<4> filter;
         load_words<16, 16>(&weights.of[unit][own / 2 * 8 + threadIdx.x % 4 * 2 + own % 2],
                            filter.words);
@@ -51,6 +53,6 @@ struct CudaCoreProducts {
 
   /// The compiler shares a pixel's conversion between all filters.
   static INLINE void add_product(float& sum, const Run<4>& pixel, const Run<4>& filter, int i) {
-    sum = fmaf(pixel.value<kOperandType>(i), filter.value<Type::f32>(i), sum);
+    sum = fmaf(pixel.template value<kOperandType>(i), filter.value<Type::f32>(i), sum);
   }
 };

@@ -8,7 +8,6 @@
 #include "core/math.h"
 #include "cuda/device/fragments/borders.h"
 #include "cuda/jit/epilogue_code.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 
@@ -30,27 +29,29 @@ Tensor as_multiplied(const Tensor& weights) {
   return rounded;
 }
 
-FilterTiles::FilterTiles(const plan::Layer& layer, std::int64_t width, std::int64_t product_width)
+FilterTiles::FilterTiles(Branches branches, std::int64_t width, std::int64_t product_width)
     : width_(width), product_width_(product_width) {
-  for (const plan::View& output : layer.outputs) run_ = std::max(run_, 16 / size_of(output.type));
+  for (const plan::Stage& branch : branches)
+    for (const plan::View& output : branch.outputs)
+      run_ = std::max(run_, 16 / size_of(output.type));
   while (product_width % (4 * run_) != 0) run_ /= 2;
 
   // Shorter runs make narrower stores, but leave fewer idle columns between the branches.
   const std::int64_t longest_run = std::exchange(run_, 4);
-  place_branches(layer);
+  place_branches(branches);
   const std::int64_t fewest_columns = round_up(used_columns_, width);
   for (run_ = longest_run;; run_ /= 2) {
-    place_branches(layer);
+    place_branches(branches);
     if (8 * round_up(used_columns_, width) <= 9 * fewest_columns) break;
   }
   count_ = ceil_div(used_columns_, width);
 }
 
-void FilterTiles::place_branches(const plan::Layer& layer) {
-  const bool grouped = plan::is_parallel(layer) && plan::geometry_of(layer).groups > 1;
+void FilterTiles::place_branches(Branches branches) {
+  const bool grouped = branches.size() > 1 && geometry_of(branches.front()).groups > 1;
   first_columns_.clear();
   used_columns_ = 0;
-  for (const plan::Layer& branch : plan::branches_of(layer)) {
+  for (const plan::Stage& branch : branches) {
     first_columns_.push_back(round_up(used_columns_, grouped ? width_ : 4 * run_));
     used_columns_ = first_columns_.back() + branch.outputs.front().extent.channels;
   }
@@ -62,9 +63,16 @@ std::int64_t FilterTiles::filter_in_column(std::int64_t column) const {
   return column - in_span + in_span % 8 / 2 * run_ + in_span / 8 * 2 + in_span % 2;
 }
 
-KernelSource FilterTiles::source(const plan::Layer& layer, const plan::Convolution& conv) const {
+void FilterTiles::add_constants(KernelSource& source, const plan::Layer& layer,
+                                Branches branches) const {
+  const plan::Convolution& conv = geometry_of(branches.front());
   const Borders borders(conv.window);
-  return KernelSource(layer)
+  source.view("kInput", layer.input())
+      .integer("kFirstStage", index_of(branches.front(), layer))
+      .integer("kBranchCount", std::ssize(branches))
+      .integer("kTableCount", most_tables(branches))
+      .flag("kGathersMoments", gathers_moments(layer))
+      .integer("kGroups", conv.groups)
       .spatial("kSumsSize", conv.window.output)
       .type("kOperandType", conv.operand_type)
       .integer("kTileFilters", width_)
@@ -77,15 +85,13 @@ KernelSource FilterTiles::source(const plan::Layer& layer, const plan::Convoluti
       .spatial("kBorderClasses", borders.classes);
 }
 
-Constants FilterTiles::pack_epilogue(const plan::Layer& layer,
-                                     const plan::Convolution& conv) const {
+Constants FilterTiles::pack_epilogue(Branches branches) const {
   const std::int64_t columns = count_ * width_;
-  const std::int64_t table_count = most_tables(layer);
-  Constants constants{.tables = std::vector<float>(table_count * columns),
-                      .inner_scalars = branch_scalars(layer)};
+  const std::int64_t table_count = most_tables(branches);
+  Constants constants{.tables = std::vector<float>(table_count * columns)};
   auto first_column = first_columns_.begin();
-  for (const plan::Layer& branch : plan::branches_of(layer)) {
-    const plan::Convolution& own = plan::is_parallel(layer) ? plan::geometry_of(branch) : conv;
+  for (const plan::Stage& branch : branches) {
+    const plan::Convolution& own = geometry_of(branch);
     const std::int64_t first = *first_column++;
     const std::vector<std::vector<float>> tables = translate_epilogue(branch).tables;
     for (std::int64_t i = 0; i < round_up(own.filters(), 4 * run_); ++i) {
@@ -107,13 +113,19 @@ Constants FilterTiles::pack_epilogue(const plan::Layer& layer,
   return constants;
 }
 
-std::int64_t table_bytes_per_filter(const plan::Layer& layer) {
-  return 4 * std::max<std::int64_t>(1, most_tables(layer));
+std::int64_t most_tables(Branches branches) {
+  std::int64_t most = 0;
+  for (const plan::Stage& branch : branches) most = std::max(most, count_tables(branch.epilogue));
+  return most;
 }
 
-std::int64_t operand_bytes_per_element(const plan::Layer& layer) {
+std::int64_t table_bytes_per_filter(Branches branches) {
+  return 4 * std::max<std::int64_t>(1, most_tables(branches));
+}
+
+std::int64_t operand_bytes_per_element(Branches branches) {
   std::int64_t most = 0;
-  for (const plan::Layer& branch : plan::branches_of(layer)) {
+  for (const plan::Stage& branch : branches) {
     std::int64_t bytes = 0;
     for (const plan::View& operand : branch.operands) bytes += size_of(operand.type);
     most = std::max(most, bytes);

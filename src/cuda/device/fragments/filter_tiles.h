@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "cuda/device/convolution_stages.h"
 #include "cuda/jit/source.h"
 #include "cuda/tactic.h"
 
@@ -18,15 +19,15 @@ Verdict weights_apply(const plan::Convolution& conv);
 /// Rounds float32 weights to TF32, which the tensor cores would do by truncation.
 Tensor as_multiplied(const Tensor& weights);
 
-/// The host side of fragments.cuh: a layer's filters in tiles of the tensor cores' columns.
+/// The host side of fragments.cuh: a product's filters in tiles of the tensor cores' columns.
 ///
-/// Each branch of a Parallel layer starts a span, or with groups a tile, so that a tile's groups
+/// Each branch starts a span, or with groups a tile, so that a tile's groups
 /// are adjacent in the input.
 class FilterTiles {
  public:
   /// `width` is a multiple of 16, up to 256. Filters stay within blocks of `product_width`.
-  FilterTiles(const plan::Layer& layer, std::int64_t width, std::int64_t product_width);
-  FilterTiles(const plan::Layer& layer, std::int64_t width) : FilterTiles(layer, width, width) {}
+  FilterTiles(Branches branches, std::int64_t width, std::int64_t product_width);
+  FilterTiles(Branches branches, std::int64_t width) : FilterTiles(branches, width, width) {}
 
   std::int64_t width() const { return width_; }
   std::int64_t product_width() const { return product_width_; }
@@ -44,14 +45,14 @@ class FilterTiles {
   /// may lie past the last.
   std::int64_t filter_in_column(std::int64_t column) const;
 
-  /// The constants of fragments.cuh. `conv` makes the sums for the layer's epilogue.
-  KernelSource source(const plan::Layer& layer, const plan::Convolution& conv) const;
+  /// The part of a Config that fragments.cuh reads. `branches` are stages of `layer`.
+  void add_constants(KernelSource& source, const plan::Layer& layer, Branches branches) const;
 
-  /// The tables, corrections and branches' scalars; the weights are left to the family.
-  Constants pack_epilogue(const plan::Layer& layer, const plan::Convolution& conv) const;
+  /// The tables and corrections; the weights are left to the family.
+  Constants pack_epilogue(Branches branches) const;
 
  private:
-  void place_branches(const plan::Layer& layer);
+  void place_branches(Branches branches);
 
   std::int64_t width_;
   std::int64_t product_width_;
@@ -61,10 +62,13 @@ class FilterTiles {
   std::int64_t count_ = 0;
 };
 
+/// The most tables that one branch's epilogue has.
+std::int64_t most_tables(Branches branches);
+
 /// Shared memory that fragments.cuh needs for the tables of each filter.
-std::int64_t table_bytes_per_filter(const plan::Layer& layer);
+std::int64_t table_bytes_per_filter(Branches branches);
 
 /// The most bytes of operands that any branch's epilogue reads for one element.
-std::int64_t operand_bytes_per_element(const plan::Layer& layer);
+std::int64_t operand_bytes_per_element(Branches branches);
 
 }  // namespace qfuse::cuda

@@ -7,62 +7,62 @@
 //
 // The filters of parallel convolutions follow one another, each branch from the start of a span.
 // So a span has one epilogue, and all of a block's threads take the same one.
+//
+// A Config describes one product. FilterTiles::add_constants() writes its part of that.
 #pragma once
 
 #include "device/common/epilogue.cuh"
 
-using Sum = SumOf<kOperandType>;
-
-constexpr int kFilters = kOutputs[0].channels;
-constexpr int kSpanWidth = 4 * kRun, kSpans = kTileFilters / kSpanWidth;
-
-/// Calls `body.operator()<Own>(first_column)` with the Branch that a span belongs to, if there is
+/// Calls `body.operator()<Own>(first_column)` with the Epilogue that a span belongs to, if there is
 /// one, and the column of its first filter. Once the spans are unrolled, code remains only for the
 /// branches that some tile has in that span; with one tile, no test remains either.
-template <int kIndex = 0, class Body>
+template <class Config, int kIndex = 0, class Body>
 INLINE void with_branch(int filter_tile, int span, Body body) {
-  constexpr int kFirst = kFirstColumns[kIndex], kEnd = kFirst + Branch<kIndex>::kChannels;
-  const int tile = kFilterTiles > 1 ? filter_tile : 0;
-  const int first_tile = ceil_div(kFirst - span * kSpanWidth, kTileFilters);
-  const int end_tile = ceil_div(kEnd - span * kSpanWidth, kTileFilters);
+  using Own = Epilogue<Config::kFirstStage + kIndex>;
+  constexpr int kSpanWidth = 4 * Config::kRun;
+  constexpr int kFirst = Config::kFirstColumns[kIndex], kEnd = kFirst + Own::kChannels;
+  const int tile = Config::kFilterTiles > 1 ? filter_tile : 0;
+  const int first_tile = ceil_div(kFirst - span * kSpanWidth, Config::kTileFilters);
+  const int end_tile = ceil_div(kEnd - span * kSpanWidth, Config::kTileFilters);
   // The `else` lets a branch reuse the registers of the sums, which would otherwise outlive it.
-  if (kBranchCount == 1 || unsigned(tile - first_tile) < unsigned(end_tile - first_tile))
-    body.template operator()<Branch<kIndex>>(kFirst);
-  else if constexpr (kIndex + 1 < kBranchCount)
-    with_branch<kIndex + 1>(filter_tile, span, body);
+  if (Config::kBranchCount == 1 || unsigned(tile - first_tile) < unsigned(end_tile - first_tile))
+    body.template operator()<Own>(kFirst);
+  else if constexpr (kIndex + 1 < Config::kBranchCount)
+    with_branch<Config, kIndex + 1>(filter_tile, span, body);
 }
 
 /// A branch's channels, and the padding that all its outputs have after them.
 template <class Own>
 constexpr int stored_channels() {
-  int padding = kOutputs[Own::kFirstOutput].padding;
-  for (int i = 1; i < Own::kOutputCount; ++i)
-    padding = smaller(padding, kOutputs[Own::kFirstOutput + i].padding);
+  int padding = Own::kOutputs[0].padding;
+  for (int i = 1; i < Own::kOutputCount; ++i) padding = smaller(padding, Own::kOutputs[i].padding);
   return Own::kChannels + padding;
 }
 
 /// Where a tile of filters starts to read a pixel: see fragments/groups.h.
-template <int kGroups, int kAlignedBytes>
+template <class Config, int kAlignedBytes>
 INLINE int first_channel_of_tile(unsigned filter_tile) {
-  constexpr unsigned kAlignment = kAlignedBytes / size_of(kOperandType);
+  constexpr unsigned kAlignment = kAlignedBytes / size_of(Config::kOperandType);
   unsigned group = 0;
-  if constexpr (kGroups > 1)
-    with_branch(filter_tile, 0, [&]<class Own>(int first_column) {
-      group = (filter_tile * kTileFilters - first_column) / (Own::kChannels / kGroups);
+  if constexpr (Config::kGroups > 1)
+    with_branch<Config>(filter_tile, 0, [&]<class Own>(int first_column) {
+      group =
+          (filter_tile * Config::kTileFilters - first_column) / (Own::kChannels / Config::kGroups);
     });
-  return group * (kInput.channels / kGroups) / kAlignment * kAlignment;
+  return group * (Config::kInput.channels / Config::kGroups) / kAlignment * kAlignment;
 }
 
 /// One filter tile's tables, in the order in which the four lanes of a row read them.
+template <class Config>
 struct TileTables {
-  static constexpr int kBytes = kTableCount * kTileFilters * 4;
-  float4 of[at_least_one(kTableCount)][kTileFilters / 16][4];
+  static constexpr int kBytes = Config::kTableCount * Config::kTileFilters * 4;
+  float4 of[at_least_one(Config::kTableCount)][Config::kTileFilters / 16][4];
 
   INLINE TableEntries entries(int span, int first) const {
     TableEntries found;
 #pragma unroll
-    for (int t = 0; t < kTableCount; ++t)
-      found.of[t] = of[t][(span * kRun + first) / 4][threadIdx.x % 4];
+    for (int t = 0; t < Config::kTableCount; ++t)
+      found.of[t] = of[t][(span * Config::kRun + first) / 4][threadIdx.x % 4];
     return found;
   }
 };
@@ -75,17 +75,22 @@ INLINE int border_class(int output, int inner_begin, int inner_end) {
 
 /// Padding arrives as code 0, not as the zero point. The host therefore sums -zero_point * weight
 /// over the taps inside the input, for each filter and each way in which a window meets the border.
+template <class Config>
 INLINE const int* corrections_for(const Arguments& arguments, unsigned pixel) {
-  const Position at = position_of(pixel, kSumsSize);
-  const Position border{0, border_class(at.d, kInnerBegin.d, kInnerEnd.d),
-                        border_class(at.h, kInnerBegin.h, kInnerEnd.h),
-                        border_class(at.w, kInnerBegin.w, kInnerEnd.w)};
-  return arguments.corrections + pixel_at(border, kBorderClasses) * (kFilterTiles * kTileFilters);
+  const Position at = position_of(pixel, Config::kSumsSize);
+  const Position border{0, border_class(at.d, Config::kInnerBegin.d, Config::kInnerEnd.d),
+                        border_class(at.h, Config::kInnerBegin.h, Config::kInnerEnd.h),
+                        border_class(at.w, Config::kInnerBegin.w, Config::kInnerEnd.w)};
+  return arguments.corrections +
+         pixel_at(border, Config::kBorderClasses) * (Config::kFilterTiles * Config::kTileFilters);
 }
 
 /// A thread's share of kCount fragments.
-template <int kCount>
+template <class Config, int kCount>
 struct Fragments {
+  using Sum = SumOf<Config::kOperandType>;
+  static constexpr int kTileFilters = Config::kTileFilters, kRun = Config::kRun;
+  static constexpr int kSpanWidth = 4 * kRun, kSpans = kTileFilters / kSpanWidth;
   static constexpr int kRows = 2 * kCount;
 
   Sum sums[kCount][kTileFilters / 2];
@@ -96,7 +101,7 @@ struct Fragments {
   INLINE void load_operands(const Arguments& arguments, int filter_tile) {
 #pragma unroll
     for (int span = 0; span < kSpans; ++span)
-      with_branch(filter_tile, span, [&]<class Own>(int first_column) {
+      with_branch<Config>(filter_tile, span, [&]<class Own>(int first_column) {
         const int channel = column_of(filter_tile, span) - first_column;
 #pragma unroll
         for (int row = 0; row < kRows; ++row)
@@ -111,7 +116,7 @@ struct Fragments {
                      Store store) const {
 #pragma unroll
     for (int span = 0; span < kSpans; ++span)
-      with_branch(filter_tile, span, [&]<class Own>(int first_column) {
+      with_branch<Config>(filter_tile, span, [&]<class Own>(int first_column) {
         OutputRuns<kRun, Own> outputs[kRows];
         compute_span(arguments, tables, filter_tile, span, outputs);
         const int channel = column_of(filter_tile, span) - first_column;
@@ -135,7 +140,8 @@ struct Fragments {
 
   template <int kChannels>
   INLINE bool exists(int row, int channel) const {
-    constexpr bool kFillsItsSpans = kChannels % (kBranchCount > 1 ? kSpanWidth : kTileFilters) == 0;
+    constexpr bool kFillsItsSpans =
+        kChannels % (Config::kBranchCount > 1 ? kSpanWidth : kTileFilters) == 0;
     return pixels[row] >= 0 && (kFillsItsSpans || channel < kChannels);
   }
 
@@ -150,9 +156,9 @@ struct Fragments {
       for (int row = 0; row < kRows; ++row) {
         const Sum* sum = &sums[row / 2][2 * (span * kRun + first + row % 2)];
         Sum four[4] = {sum[0], sum[1], sum[4], sum[5]};
-        if constexpr (kHasZeroPoint) {
+        if constexpr (Config::kHasZeroPoint) {
           const int4 correction = __ldg(reinterpret_cast<const int4*>(
-              corrections_for(arguments, max(pixels[row], 0)) + column + first));
+              corrections_for<Config>(arguments, max(pixels[row], 0)) + column + first));
           four[0] += correction.x, four[1] += correction.y, four[2] += correction.z,
               four[3] += correction.w;
         }

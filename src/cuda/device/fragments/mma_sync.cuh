@@ -2,6 +2,17 @@
 #pragma once
 
 #include "device/common/arithmetic.cuh"
+#include "device/common/copies.cuh"
+
+/// Four matrices of 8 rows by 16 bytes, of which each lane names one row.
+INLINE uint4 load_matrices(const char* row) {
+  uint4 x;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return x;
+}
 
 #define MMA(shape_and_types, kind)                                                  \
   asm("mma.sync.aligned." shape_and_types                                           \

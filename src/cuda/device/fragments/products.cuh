@@ -10,4 +10,6 @@
 #include "device/fragments/cuda_core_products.cuh"
 #include "device/fragments/tensor_core_products.cuh"
 
-using Products = Choose<kOnTensorCores, TensorCoreProducts, CudaCoreProducts>::Result;
+template <class Config>
+using ProductsOf = typename Choose<Config::kOnTensorCores, TensorCoreProducts<Config>,
+                                   CudaCoreProducts<Config>>::Result;

@@ -5,38 +5,30 @@
 // bytes, and a lane holds word `lane % 4` of row `lane / 4` of each.
 #pragma once
 
-#include "device/common/copies.cuh"
 #include "device/fragments/fragments.cuh"
 #include "device/fragments/mma_sync.cuh"
 
-/// 16 pixels by 32 bytes, of which each lane names one row of 16 bytes.
-INLINE uint4 load_matrices(const char* row) {
-  uint4 x;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
-               : "r"(shared_address(row))
-               : "memory");
-  return x;
-}
-
+template <class Config>
 struct TensorCoreProducts {
+  using Sum = SumOf<Config::kOperandType>;
+
   static constexpr int kRowStep = 16;
   static INLINE int first_row() { return threadIdx.x % 16; }
 
   /// For each lane, its operands of two products of 8 filters.
   struct Weights {
-    uint4 of[kTileFilters / 16][32];
+    uint4 of[Config::kTileFilters / 16][32];
   };
 
   template <int kCount, class Address>
-  static INLINE void add(Fragments<1> (&fragments)[kCount], Address address,
+  static INLINE void add(Fragments<Config, 1> (&fragments)[kCount], Address address,
                          const Weights& weights) {
     const int lane = threadIdx.x % 32;
     uint4 pixels[kCount];
 #pragma unroll
     for (int f = 0; f < kCount; ++f) pixels[f] = load_matrices(address(f, lane / 16 * 16));
 #pragma unroll
-    for (int i = 0; i < kTileFilters / 16; ++i) {
+    for (int i = 0; i < Config::kTileFilters / 16; ++i) {
       const uint4 filters = weights.of[i][lane];
 #pragma unroll
       for (int f = 0; f < kCount; ++f) {
@@ -51,8 +43,9 @@ struct TensorCoreProducts {
   /// added up outside them.
   static INLINE void add_product(Sum* sums, uint4 pixels, uint2 filters) {
     Sum product[4] = {};
-    multiply_matrices<kOperandType>(kPromotesSums ? product : sums, pixels, filters);
-    if constexpr (kPromotesSums) {
+    multiply_matrices<Config::kOperandType>(Config::kPromotesSums ? product : sums, pixels,
+                                            filters);
+    if constexpr (Config::kPromotesSums) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) sums[i] += product[i];
     }

@@ -7,6 +7,8 @@
 
 #include "device/fragments/fragments.cuh"
 
+/// They are the last two outputs of the layer.
+template <class Config>
 class Moments {
  public:
   /// This warp is number `warp` of the `warps` that work on its filters.
@@ -16,7 +18,7 @@ class Moments {
   INLINE void add(int span, const Outputs& outputs) {
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
-      const float x = outputs.of[0].template value<kOutputs[0].type>(i);
+      const float x = outputs.of[0].template value<Own::kType>(i);
       sums_[span * kRun + i] += x;
       squares_[span * kRun + i] = fmaf(x, x, squares_[span * kRun + i]);
     }
@@ -37,16 +39,18 @@ class Moments {
 #pragma unroll
       for (int kept = 0; kept < kKept; ++kept) {
         const int i = 8 * kept + threadIdx.x % 32 / 4;
-        const int channel = Fragments<1>::column_of(filter_tile, i / kRun) + i % kRun;
-        if (i < kChannels && channel < kFilters)
+        const int channel = Fragments<Config, 1>::column_of(filter_tile, i / kRun) + i % kRun;
+        if (i < kChannels && channel < Own::kChannels)
           store(arguments, channel, sums[kept], squares[kept]);
       }
     }
   }
 
  private:
-  static constexpr int kChannels = kSpans * kRun, kKept = ceil_div(kChannels, 8);
-  static constexpr View kView = kOutputs[kMomentCount];
+  using Own = Epilogue<Config::kFirstStage>;
+  static constexpr int kRun = Config::kRun;
+  static constexpr int kChannels = Config::kTileFilters / 4, kKept = ceil_div(kChannels, 8);
+  static constexpr View kView = kOutputs[kOutputCount - 1];
   static constexpr int kParts = kView.size.h;
 
   static INLINE float across_rows(float x) {
@@ -57,14 +61,14 @@ class Moments {
 
   /// Parts beyond the last warp's are empty.
   INLINE void store(const Arguments& arguments, int channel, float sum, float square) const {
-    constexpr float kPerPixel = double(kParts) / volume(kSumsSize);
+    constexpr float kPerPixel = double(kParts) / volume(Config::kSumsSize);
     const float mean = sum * kPerPixel, variance = fmaf(-mean, mean, square * kPerPixel);
 #pragma unroll 1
     for (int part = warp_; part < kParts; part += warps_) {
       const i64 at =
           offset_of<kView>(Position{sample_, 0, part, 0}) + channel * kView.channel_stride;
-      static_cast<float*>(arguments.output(1))[at] = part == warp_ ? mean : 0;
-      static_cast<float*>(arguments.output(2))[at] = part == warp_ ? variance : 0;
+      static_cast<float*>(arguments.output(kOutputCount - 2))[at] = part == warp_ ? mean : 0;
+      static_cast<float*>(arguments.output(kOutputCount - 1))[at] = part == warp_ ? variance : 0;
     }
   }
 

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "cuda/device/cost.h"
+#include "cuda/device/fragments/multiplier.h"
 #include "cuda/device/hopper/wgmma.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 
@@ -18,13 +18,13 @@ PipelineTactic::PipelineTactic(std::string_view family, std::string settings, do
 
 bool PipelineTactic::can_run_backwards(const plan::Layer& layer) const {
   // Moments are closed sample by sample, in rising order.
-  return !plan::gathers_moments(layer) && !tiling_->consecutive;
+  return !gathers_moments(layer) && !tiling_->consecutive;
 }
 
-KernelSource PipelineTactic::constants(const plan::Layer& layer, const plan::Layer& head) const {
-  KernelSource source = wgmma_source(layer, schedule_.tiles(head));
-  source.integer("kGroups", plan::geometry_of(layer).groups)
-      .integer("kProductFilters", schedule_.product_filters)
+KernelSource PipelineTactic::constants(const plan::Layer& layer) const {
+  KernelSource source(layer);
+  add_wgmma_constants(source.begin("struct Product"), layer, schedule_.tiles(branches_of(layer)));
+  source.integer("kProductFilters", schedule_.product_filters)
       .integer("kChunks", schedule_.chunks)
       .integer("kTeams", schedule_.layout.teams)
       .integer("kTeamGroups", schedule_.layout.groups)
@@ -39,16 +39,16 @@ KernelSource PipelineTactic::constants(const plan::Layer& layer, const plan::Lay
       .integer("kSharedBytes", schedule_.shared_bytes)
       .integer("kBlocksPerSm", schedule_.leaves_room ? 2 : 1);
   tiling_->add_constants(source);
-  return source;
+  return source.end();
 }
 
 std::string PipelineTactic::source(const plan::Layer& layer) const {
-  return constants(layer, layer).include(family());
+  return constants(layer).include(family());
 }
 
 Constants PipelineTactic::pack(const plan::Layer& layer) const {
-  Constants constants = schedule_.tiles(layer).pack_epilogue(layer, plan::geometry_of(layer));
-  constants.weights = pack_weights(layer, schedule_, tiling_->taps_per_load);
+  Constants constants = schedule_.tiles(branches_of(layer)).pack_epilogue(branches_of(layer));
+  constants.weights = pack_weights(branches_of(layer), schedule_, tiling_->taps_per_load);
   return constants;
 }
 
@@ -62,15 +62,21 @@ Grid PipelineTactic::grid(const plan::Layer&, std::int64_t samples) const {
 
 std::optional<InputMap> PipelineTactic::input_map(const plan::Layer& layer,
                                                   std::int64_t samples) const {
-  return tiling_->map(samples, schedule_.chunk_bytes / size_of(layer.input.type));
+  return tiling_->map(samples, schedule_.chunk_bytes / size_of(layer.input().type));
+}
+
+bool pipeline_takes(const plan::Layer& layer, const Target& target) {
+  const std::optional<ConvolutionStages> stages = as_convolution(layer);
+  if (!stages || stages->gathers_sums || !stages->conv().channel_zero_points.empty()) return false;
+  // Nothing else gathers moments, so a refusal is worth hearing.
+  return stages->gathers_moments ||
+         (target.sm == 90 && runs_on_tensor_cores(stages->conv(), target));
 }
 
 Verdict pipeline_applies(const plan::Layer& layer, const Target& target) {
-  const auto& conv = plan::geometry_of(layer);
-  if (conv.max_pool || layer.input.type != conv.operand_type)
-    return Verdict::no("fuses no input conversion or max-pool");
+  if (converts_or_pools(layer)) return Verdict::no("fuses no input conversion or max-pool");
   if (Verdict verdict = wgmma_applies(layer, target); !verdict) return verdict;
-  if (!has_aligned_pixels(layer.input))
+  if (!has_aligned_pixels(layer.input()))
     return Verdict::no("needs a channels-last input whose pixels are aligned to 16 bytes")
         .unless("make the channels before its part of the Concat, Split or Slice a multiple of 16");
   return Verdict::yes();

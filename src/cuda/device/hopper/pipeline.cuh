@@ -4,7 +4,7 @@
 // input and one the weights, each into a ring of stages. Teams of warpgroups take turns at the
 // pixel tiles, so that one team's epilogue overlaps the next one's products.
 //
-// A family supplies the Tiling:
+// PipelineTactic writes the Config, and a family supplies the Tiling:
 //   kLoads, kLoadRows   loads of the input per tile, and the pixels in each
 //   kTapsPerLoad        filter taps that one load serves
 //   kGroupRows          rows of the stage between groups of 8 output pixels
@@ -17,8 +17,17 @@
 #include "device/hopper/moments.cuh"
 #include "device/hopper/wgmma.cuh"
 
-constexpr int kTeamWarps = 4 * kTeamGroups, kConsumerWarps = kTeams * kTeamWarps;
-constexpr int kThreads = 32 * (kConsumerWarps + 2);
+/// Output pixels of a tile.
+template <class Config>
+constexpr int kRowsOfTile = 64 * Config::kFragments* Config::kTeamGroups;
+
+/// The first channel that a tile's load number `index` brings. kChunks loads cover the groups of
+/// the block's filters: see hopper/reduction.h.
+template <class Config>
+INLINE int channel_of_load(unsigned index) {
+  return first_channel_of_tile<Config, 16>(blockIdx.y) +
+         index % Config::kChunks * (Config::kChunkBytes / size_of(Config::kOperandType));
+}
 
 /// Stages that a producer fills and consumers empty, in order. `turn` counts the uses of all
 /// stages.
@@ -36,16 +45,28 @@ struct Ring {
   INLINE void await_full(unsigned turn) { full[turn % kStages].wait(turn / kStages); }
 };
 
-template <class Tiling>
+template <class Config, class Tiling>
 struct Pipeline {
+  static constexpr int kTeams = Config::kTeams, kTeamGroups = Config::kTeamGroups;
+  static constexpr int kTeamWarps = 4 * kTeamGroups, kConsumerWarps = kTeams * kTeamWarps;
+  static constexpr int kThreads = 32 * (kConsumerWarps + 2);
+  static constexpr int kSplit = Config::kSplit, kMulticast = Config::kMulticast;
+  static constexpr int kFragments = Config::kFragments, kTileFilters = Config::kTileFilters;
+  static constexpr int kInputStages = Config::kInputStages, kWeightStages = Config::kWeightStages;
+  static constexpr int kChunkBytes = Config::kChunkBytes;
+
+  using Sum = SumOf<Config::kOperandType>;
+  using Tables = TileTables<Config>;
+  using Accumulators = GroupFragments<Config, kFragments>;
+
   /// With split-K, each block of a cluster makes its share of a tile's loads.
   static constexpr int kLoads = Tiling::kLoads / kSplit;
   static constexpr int kLoadBytes = Tiling::kLoadRows * kChunkBytes;
 
   /// A slab is the weights of kSlabTaps taps for one chunk of channels.
-  static constexpr int kTapBytes = kProductFilters * kChunkBytes,
-                       kSlabBytes = kSlabTaps * kTapBytes;
-  static constexpr int kSlabsPerLoad = Tiling::kTapsPerLoad / kSlabTaps,
+  static constexpr int kTapBytes = Config::kProductFilters * kChunkBytes,
+                       kSlabBytes = Config::kSlabTaps * kTapBytes;
+  static constexpr int kSlabsPerLoad = Tiling::kTapsPerLoad / Config::kSlabTaps,
                        kSlabs = kLoads * kSlabsPerLoad;
   static constexpr bool kWeightsStay = kWeightStages == kSlabs && kMulticast == 1;
 
@@ -54,19 +75,19 @@ struct Pipeline {
   static constexpr int kOwnedWarps = kTeamWarps / kSplit, kSumQuads = kFragments * kTileFilters / 8;
 
   /// A long sum of FP8 products is taken in pieces of kSummedLoads, which are added in FP32.
-  static constexpr bool kPromotes = kSummedLoads < kLoads;
+  static constexpr bool kPromotes = Config::kSummedLoads < kLoads;
   static constexpr int kSums = kFragments * kTileFilters / 2;
 
   struct Shared {
     char inputs[kInputStages][ceil_div(kLoadBytes, 1024) * 1024];
     char weights[kWeightStages][kSlabBytes];
     uint4 partial_sums[at_least_one(kOwnedWarps * (kSplit - 1) * kSumQuads)][32];
-    TileTables tables;
+    Tables tables;
     Ring<kInputStages> input_ring;
     Ring<kWeightStages> weight_ring;
     Barrier tables_arrived, turns[kTeams], sums_arrived[kOwnedWarps];
   };
-  static_assert(sizeof(Shared) <= kSharedBytes);
+  static_assert(sizeof(Shared) <= Config::kSharedBytes);
 
   const Arguments& arguments;
   Shared& shared;
@@ -117,7 +138,7 @@ struct Pipeline {
   }
 
   INLINE void load_weights() {
-    shared.tables_arrived.expect(TileTables::kBytes);
+    shared.tables_arrived.expect(Tables::kBytes);
     copy_tables(shared.tables, arguments, filter_tile, shared.tables_arrived);
     const char* slabs = arguments.weights + i64(filter_tile * kSplit + part) * kSlabs * kSlabBytes;
     unsigned turn = 0;
@@ -160,7 +181,7 @@ struct Pipeline {
   }
 
   /// Sums the block's tile number `round` into `fragments`.
-  INLINE void multiply(GroupFragments<kFragments>& fragments, int team, int group, unsigned round) {
+  INLINE void multiply(Accumulators& fragments, int team, int group, unsigned round) {
     const Descriptor inputs =
         Descriptor::swizzled<kChunkBytes>(shared.inputs, Tiling::kGroupRows * kChunkBytes);
     const Descriptor weights = Descriptor::swizzled<kChunkBytes>(shared.weights, 8 * kChunkBytes);
@@ -182,20 +203,21 @@ struct Pipeline {
         const Descriptor filters = weights + weight_turn % kWeightStages * kSlabBytes;
         begin_products();
 #pragma unroll
-        for (int tap = 0; tap < kSlabTaps; ++tap)
+        for (int tap = 0; tap < Config::kSlabTaps; ++tap)
 #pragma unroll
           for (int byte = 0; byte < kChunkBytes; byte += 32)
 #pragma unroll
             for (int fragment = 0; fragment < kFragments; ++fragment) {
               const Descriptor pixels =
                   stage + Tiling::first_row(group * kFragments + fragment) * kChunkBytes;
-              const int block = kProductFilters < kTileFilters ? byte / 32 : 0;
-              wgmma(
-                  fragments.sums[fragment] + block * (kProductFilters / 2),
-                  (pixels + (Tiling::tap_row(slab * kSlabTaps + tap) * kChunkBytes + byte)).bits(),
+              const int block = Config::kProductFilters < kTileFilters ? byte / 32 : 0;
+              Config::wgmma(
+                  fragments.sums[fragment] + block * (Config::kProductFilters / 2),
+                  (pixels + (Tiling::tap_row(slab * Config::kSlabTaps + tap) * kChunkBytes + byte))
+                      .bits(),
                   (filters + (tap * kTapBytes + byte)).bits(),
                   slab + tap > 0 || byte > 32 * block ||
-                      (kPromotes ? load % kSummedLoads : load) > 0);
+                      (kPromotes ? load % Config::kSummedLoads : load) > 0);
             }
         commit_products();
         await_products<1>();
@@ -203,7 +225,7 @@ struct Pipeline {
         if (slab == 0 && load > 0) release_input(input_turn - 1);
       }
       if constexpr (kPromotes) {
-        if ((load + 1) % kSummedLoads != 0 || load + 1 == kLoads) continue;
+        if ((load + 1) % Config::kSummedLoads != 0 || load + 1 == kLoads) continue;
         fragments.await_sums();
 #pragma unroll
         for (int i = 0; i < kSums; ++i)
@@ -221,7 +243,7 @@ struct Pipeline {
   }
 
   /// Gathers a warp's sums in the block that finishes its rows, always in the same order.
-  INLINE void add_parts(GroupFragments<kFragments>& fragments, int warp) {
+  INLINE void add_parts(Accumulators& fragments, int warp) {
     union Quad {
       uint4 bits;
       Sum sums[4];
@@ -251,14 +273,14 @@ struct Pipeline {
   INLINE void consume(int warp) {
     const int team = warp / kTeamWarps, group = warp / 4 % kTeamGroups;
     const bool finishes = warp % kSplit == part;
-    Moments moments(blockIdx.x * kConsumerWarps + warp, gridDim.x * kConsumerWarps);
+    Moments<Config> moments(blockIdx.x * kConsumerWarps + warp, gridDim.x * kConsumerWarps);
     await_previous_kernel();
     for (unsigned round = team; first_tile + round * tile_step < tiles; round += kTeams) {
       const unsigned index = first_tile + round * tile_step;
-      if constexpr (kMomentCount > 0)
+      if constexpr (Config::kGathersMoments)
         moments.close_before(index / Tiling::count(1), arguments, filter_tile);
       const Tiling tile = tile_at(index);
-      GroupFragments<kFragments> fragments;
+      Accumulators fragments;
 #pragma unroll
       for (int row = 0; row < fragments.kRows; ++row)
         fragments.pixels[row] =
@@ -271,20 +293,22 @@ struct Pipeline {
       fragments.finish(arguments, shared.tables, filter_tile,
                        [&](int row, int span, int channel, const auto& outputs) {
                          outputs.store(arguments, fragments.pixels[row], channel);
-                         if constexpr (kMomentCount > 0) moments.add(span, outputs);
+                         if constexpr (Config::kGathersMoments) moments.add(span, outputs);
                        });
     }
-    if constexpr (kMomentCount > 0) moments.close_before(arguments.samples, arguments, filter_tile);
+    if constexpr (Config::kGathersMoments)
+      moments.close_before(arguments.samples, arguments, filter_tile);
   }
 };
 
 /// Gives each warp its role in a Pipeline, or in what extends one.
 template <class Block>
 INLINE void run_roles(Block& pipeline) {
+  constexpr int kConsumerWarps = Block::kConsumerWarps;
   const int warp = warp_index();
   if (warp == kConsumerWarps) prefetch_map(pipeline.arguments.input_map);
   pipeline.init_barriers(warp);
-  if constexpr (kSplit * kMulticast > 1) sync_cluster_barriers();
+  if constexpr (Block::kSplit * Block::kMulticast > 1) sync_cluster_barriers();
   __syncthreads();
 
   if (warp < kConsumerWarps) {
@@ -297,20 +321,9 @@ INLINE void run_roles(Block& pipeline) {
   }
 }
 
-template <class Tiling>
+template <class Block>
 INLINE void run_pipeline(const Arguments& arguments) {
   extern __shared__ __align__(1024) char memory[];
-  Pipeline<Tiling> pipeline{arguments,
-                            *reinterpret_cast<typename Pipeline<Tiling>::Shared*>(memory)};
+  Block pipeline{arguments, *reinterpret_cast<typename Block::Shared*>(memory)};
   run_roles(pipeline);
 }
-
-/// The first channel that a tile's load number `index` brings. kChunks loads cover the groups of
-/// the block's filters: see hopper/reduction.h.
-INLINE int channel_of_load(unsigned index) {
-  return first_channel_of_tile<kGroups, 16>(blockIdx.y) +
-         index % kChunks * (kChunkBytes / size_of(kOperandType));
-}
-
-/// Output pixels of a tile.
-constexpr int kTileRows = 64 * kFragments * kTeamGroups;

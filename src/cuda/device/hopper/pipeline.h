@@ -24,14 +24,16 @@ class PipelineTactic : public Tactic {
   std::optional<InputMap> input_map(const plan::Layer& layer, std::int64_t samples) const override;
 
  protected:
-  /// `head` is the layer that the pipeline multiplies: `layer`, or the first part of a Chain.
-  KernelSource constants(const plan::Layer& layer, const plan::Layer& head) const;
+  /// With the struct Product, for the first product of the layer.
+  KernelSource constants(const plan::Layer& layer) const;
 
  private:
   Target target_;
   Schedule schedule_;
   std::shared_ptr<const Tiling> tiling_;
 };
+
+bool pipeline_takes(const plan::Layer& layer, const Target& target);
 
 /// Whether the tensor cores can multiply the layer and the copy engine can load its input.
 Verdict pipeline_applies(const plan::Layer& layer, const Target& target);

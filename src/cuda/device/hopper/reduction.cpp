@@ -5,7 +5,6 @@
 
 #include "core/math.h"
 #include "cuda/device/fragments/groups.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -70,23 +69,23 @@ void pack_branch(const plan::Convolution& conv, std::int64_t first_column, const
 
 }  // namespace
 
-std::vector<Reduction> reductions(const plan::Layer& layer) {
-  const std::int64_t groups = plan::geometry_of(layer).groups;
+std::vector<Reduction> reductions(Branches branches) {
+  const std::int64_t groups = geometry_of(branches.front()).groups;
   // Only one branch, or branches with groups, have their blocks in the order of the input.
-  std::int64_t block = plan::is_parallel(layer) && groups == 1 ? 0 : 32;
+  std::int64_t block = branches.size() > 1 && groups == 1 ? 0 : 32;
   std::int64_t filters = 0;
-  for (const plan::Layer& branch : plan::branches_of(layer)) {
-    block = std::min(block, diagonal_block(plan::geometry_of(branch)));
-    filters += round_up(plan::geometry_of(branch).filters(), 16);
+  for (const plan::Stage& branch : branches) {
+    block = std::min(block, diagonal_block(geometry_of(branch)));
+    filters += round_up(geometry_of(branch).filters(), 16);
   }
 
   std::vector<Reduction> found;
   for (const std::int64_t width : {16, 32, 64, 96, 128, 160, 192, 256}) {
-    const std::int64_t columns = FilterTiles(layer, width).used_columns();
+    const std::int64_t columns = FilterTiles(branches, width).used_columns();
     if (!pads_little(columns, filters, width)) continue;
     std::int64_t bytes = 0;
-    for (const plan::Layer& branch : plan::branches_of(layer))
-      bytes = std::max(bytes, bytes_read(plan::geometry_of(branch), width, kLoadAlignment));
+    for (const plan::Stage& branch : branches)
+      bytes = std::max(bytes, bytes_read(geometry_of(branch), width, kLoadAlignment));
     const std::int64_t chunk_bytes = chunk_bytes_for(bytes);
     if (width <= std::max<std::int64_t>(64, 2 * (columns / groups)))
       found.push_back({width, width, chunk_bytes, ceil_div(bytes, chunk_bytes)});
@@ -96,15 +95,14 @@ std::vector<Reduction> reductions(const plan::Layer& layer) {
   return found;
 }
 
-Tensor pack_weights(const plan::Layer& layer, const Reduction& reduction,
-                    std::int64_t taps_per_load) {
-  const FilterTiles tiles = reduction.tiles(layer);
-  const std::int64_t taps = plan::volume(plan::geometry_of(layer).window.kernel);
+Tensor pack_weights(Branches branches, const Reduction& reduction, std::int64_t taps_per_load) {
+  const FilterTiles tiles = reduction.tiles(branches);
+  const std::int64_t taps = plan::volume(geometry_of(branches.front()).window.kernel);
   Tensor packed(DType::u8, {tiles.count(), taps * reduction.chunks * reduction.tap_bytes()});
   std::size_t index = 0;
-  for (const plan::Layer& branch : plan::branches_of(layer))
-    pack_branch(plan::geometry_of(branch), tiles.first_column(index++), tiles, reduction,
-                taps_per_load, packed);
+  for (const plan::Stage& branch : branches)
+    pack_branch(geometry_of(branch), tiles.first_column(index++), tiles, reduction, taps_per_load,
+                packed);
   return packed;
 }
 

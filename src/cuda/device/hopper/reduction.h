@@ -20,17 +20,14 @@ struct Reduction {
 
   bool is_diagonal() const { return product_filters < tile_filters; }
   std::int64_t tap_bytes() const { return product_filters * chunk_bytes; }
-  FilterTiles tiles(const plan::Layer& layer) const {
-    return {layer, tile_filters, product_filters};
-  }
+  FilterTiles tiles(Branches branches) const { return {branches, tile_filters, product_filters}; }
 };
 
 /// The cuts that waste little.
-std::vector<Reduction> reductions(const plan::Layer& layer);
+std::vector<Reduction> reductions(Branches branches);
 
 /// Weights as they lie in shared memory, so that a stage is one plain copy:
 /// [filter tile][load][tap of the load][column][chunk], with each tap's 16-byte pieces swizzled.
-Tensor pack_weights(const plan::Layer& layer, const Reduction& reduction,
-                    std::int64_t taps_per_load);
+Tensor pack_weights(Branches branches, const Reduction& reduction, std::int64_t taps_per_load);
 
 }  // namespace qfuse::cuda

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "core/elements.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -14,8 +13,8 @@ constexpr std::int64_t kSpareRegisters = 28;
 
 std::int64_t registers_for(const plan::Layer& layer, const Schedule& schedule) {
   const std::int64_t bytes_per_element =
-      (schedule.promotes() ? 8 : 4) + operand_bytes_per_element(layer);
-  const std::int64_t moments = plan::gathers_moments(layer) ? schedule.tile_filters / 2 : 0;
+      (schedule.promotes() ? 8 : 4) + operand_bytes_per_element(branches_of(layer));
+  const std::int64_t moments = gathers_moments(layer) ? schedule.tile_filters / 2 : 0;
   return schedule.layout.fragments * (schedule.tile_filters / 2 * bytes_per_element / 4 + 4) +
          moments + kSpareRegisters;
 }
@@ -114,9 +113,9 @@ std::vector<WarpgroupLayout> warpgroup_layouts() {
 std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
                                 const WarpgroupLayout& layout, const Tiling& tiling,
                                 const ChainCost& links_cost) {
-  const auto& conv = plan::geometry_of(layer);
-  const std::int64_t tiles = tiling.count(layer.input.extent.batch);
-  const std::int64_t table_bytes = table_bytes_per_filter(layer);
+  const auto& conv = geometry_of(layer);
+  const std::int64_t tiles = tiling.count(layer.input().extent.batch);
+  const std::int64_t table_bytes = table_bytes_per_filter(branches_of(layer));
   struct Sharing {
     std::int64_t split, multicast, blocks_per_sm, share_of_sm;
   };
@@ -126,12 +125,12 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
 
   std::vector<Schedule> found;
   std::set<std::string> names;
-  for (const Reduction& reduction : reductions(layer))
+  for (const Reduction& reduction : reductions(branches_of(layer)))
     for (const Sharing& sharing : kSharings) {
       const std::int64_t loads =
           plan::volume(conv.window.kernel) / tiling.taps_per_load * reduction.chunks;
       Schedule schedule{reduction, layout};
-      schedule.filter_tiles = reduction.tiles(layer).count();
+      schedule.filter_tiles = reduction.tiles(branches_of(layer)).count();
       schedule.loads = loads / sharing.split;
       schedule.summed_loads = schedule.loads;
       // The zero weights between groups add nothing to a sum, nor to its error.
@@ -143,10 +142,10 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
       schedule.split = sharing.split;
       schedule.multicast = sharing.multicast;
       schedule.blocks_per_sm = sharing.blocks_per_sm;
-      if (plan::gathers_moments(layer)) {
+      if (gathers_moments(layer)) {
         // Each consumer warp writes one part.
         schedule.most_workers =
-            layer.outputs.back().extent.spatial[1] / (4 * layout.teams * layout.groups);
+            layer.last_output().extent.spatial[1] / (4 * layout.teams * layout.groups);
         if (schedule.most_workers == 0 || sharing.split * sharing.multicast > 1 ||
             !tiling.keeps_samples_apart)
           continue;

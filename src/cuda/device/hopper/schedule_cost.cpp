@@ -3,7 +3,6 @@
 #include "cuda/device/cost.h"
 #include "cuda/device/hopper/schedule.h"
 #include "cuda/device/hopper/wgmma.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -14,11 +13,11 @@ double epilogue_instructions(const plan::Layer& layer, const FilterTiles& tiles)
   double most = 0;
   double total = 0;
   double filters = 0;
-  for (const plan::Layer& branch : plan::branches_of(layer)) {
+  for (const plan::Stage& branch : branches_of(layer)) {
     const plan::View& output = branch.outputs.front();
     const auto run = static_cast<double>(tiles.run() * size_of(output.type));
     const double own = std::max(cost::instructions(branch.epilogue) - 1.5, 2.0) + 24 / run +
-                       (plan::gathers_moments(layer) ? 3 : 0);
+                       (gathers_moments(layer) ? 3 : 0);
     most = std::max(most, own);
     total += own * static_cast<double>(output.extent.channels);
     filters += static_cast<double>(output.extent.channels);
@@ -31,7 +30,7 @@ double epilogue_instructions(const plan::Layer& layer, const FilterTiles& tiles)
 double estimate_cycles(const plan::Layer& layer, const Target& target, const Schedule& schedule,
                        const Tiling& tiling, const ChainCost& links_cost) {
   const WarpgroupLayout& layout = schedule.layout;
-  const std::int64_t tiles = tiling.count(layer.input.extent.batch);
+  const std::int64_t tiles = tiling.count(layer.input().extent.batch);
   const std::int64_t workers = schedule.workers(tiles, target);
   const std::int64_t blocks = workers * schedule.filter_tiles * schedule.split;
   const double blocks_per_sm = real(ceil_div(blocks, target.multiprocessors));
@@ -55,14 +54,14 @@ double estimate_cycles(const plan::Layer& layer, const Target& target, const Sch
   const double in_flight =
       real(schedule.shared_bytes) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
   // Blocks that share the sectors of a pixel each move them whole.
-  const bool splits_sectors = plan::geometry_of(layer).groups > 1 && schedule.filter_tiles > 1 &&
-                              layer.input.pixel_pitch() * size_of(layer.input.type) % 32 != 0;
+  const bool splits_sectors = geometry_of(layer).groups > 1 && schedule.filter_tiles > 1 &&
+                              layer.input().pixel_pitch() * size_of(layer.input().type) % 32 != 0;
   const double loading =
       (splits_sectors ? 2 : 1) *
       std::max({(input_bytes + weight_bytes) / 55, 2.2 * real(schedule.loads * tiling.load_rows),
                 (input_bytes + weight_bytes / real(schedule.multicast)) * active / 4500,
                 (input_bytes + weight_bytes) * 1200 / in_flight});
-  const double instructions = epilogue_instructions(layer, schedule.tiles(layer));
+  const double instructions = epilogue_instructions(layer, schedule.tiles(branches_of(layer)));
   const double epilogue = (real(layout.tile_rows() * schedule.tile_filters) * instructions / 128 +
                            60 * real(layout.groups)) /
                               real(schedule.split) +
@@ -70,7 +69,7 @@ double estimate_cycles(const plan::Layer& layer, const Target& target, const Sch
 
   const double teams = real(layout.teams) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
   const double latency = std::max(products, loading) + epilogue * (layout.groups > 1 ? 1.3 : 2) +
-                         (layer.operands.empty() ? 300 : 900);
+                         (operand_bytes_per_element(branches_of(layer)) == 0 ? 300 : 900);
   const double per_tile = std::max({products, loading, epilogue * 1.2, latency / teams});
   double cycles = latency + (sm_tiles - 1) * per_tile + 900;
   if (schedule.split > 1) cycles += 700;

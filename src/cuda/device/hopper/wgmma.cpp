@@ -1,7 +1,6 @@
 #include "cuda/device/hopper/wgmma.h"
 
 #include "core/elements.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 
@@ -39,7 +38,7 @@ std::string wgmma_function(DType type, std::int64_t width, Pixels pixels) {
 }
 
 Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
-  const auto& conv = plan::geometry_of(layer);
+  const auto& conv = geometry_of(layer);
   if (target.sm != 90)
     return Verdict::no("needs sm_90; the target is sm_{}", target.sm)
         .unless("use an sm_90 GPU, such as an H100");
@@ -49,15 +48,16 @@ Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
   if (!target.tensor_cores)
     return Verdict::no("needs tensor cores, which --no-tensor-cores forbids")
         .unless("leave out --no-tensor-cores");
-  for (const plan::Layer& branch : plan::convolutions_of(layer))
-    if (Verdict verdict = weights_apply(plan::geometry_of(branch)); !verdict) return verdict;
+  for (const plan::Stage& stage : layer.stages)
+    if (const auto* each = stage.as<plan::Convolution>())
+      if (Verdict verdict = weights_apply(*each); !verdict) return verdict;
   return Verdict::yes();
 }
 
-KernelSource wgmma_source(const plan::Layer& layer, const FilterTiles& tiles) {
-  const auto& conv = plan::geometry_of(layer);
-  return tiles.source(layer, conv)
-      .function(wgmma_function(conv.operand_type, tiles.product_width(), Pixels::in_shared_memory));
+void add_wgmma_constants(KernelSource& source, const plan::Layer& layer, const FilterTiles& tiles) {
+  tiles.add_constants(source, layer, branches_of(layer));
+  source.function(wgmma_function(geometry_of(layer).operand_type, tiles.product_width(),
+                                 Pixels::in_shared_memory));
 }
 
 }  // namespace qfuse::cuda

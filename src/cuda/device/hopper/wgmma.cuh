@@ -4,8 +4,10 @@
 #include "device/fragments/fragments.cuh"
 #include "device/hopper/ptx.cuh"
 
-template <int kCount>
-struct GroupFragments : Fragments<kCount> {
+template <class Config, int kCount>
+struct GroupFragments : Fragments<Config, kCount> {
+  static constexpr int kTileFilters = Config::kTileFilters;
+
   /// Where this thread's row lies among the 64 * kCount of its warpgroup.
   static INLINE int place_of(int row) {
     return row / 2 * 64 + threadIdx.x / 32 % 4 * 16 + row % 2 * 8 + threadIdx.x % 32 / 4;
@@ -19,9 +21,10 @@ struct GroupFragments : Fragments<kCount> {
   }
 };
 
-INLINE void copy_tables(TileTables& to, const Arguments& arguments, int filter_tile,
+template <class Config>
+INLINE void copy_tables(TileTables<Config>& to, const Arguments& arguments, int filter_tile,
                         Barrier& arrived) {
-  if constexpr (kTableCount > 0)
-    copy_bytes(&to, arguments.tables + filter_tile * (TileTables::kBytes / 4), TileTables::kBytes,
-               arrived);
+  constexpr int kBytes = TileTables<Config>::kBytes;
+  if constexpr (kBytes > 0)
+    copy_bytes(&to, arguments.tables + filter_tile * (kBytes / 4), kBytes, arrived);
 }

@@ -14,8 +14,8 @@ enum class Pixels : std::uint8_t { in_shared_memory, in_registers };
 /// Defines wgmma(). The instruction names every accumulator register, which no template can spell.
 std::string wgmma_function(DType type, std::int64_t width, Pixels pixels);
 
-/// The constants of the tiles, and wgmma() for the tiles' product width.
-KernelSource wgmma_source(const plan::Layer& layer, const FilterTiles& tiles);
+/// For the Config of the layer's first product: the constants of its tiles, and wgmma().
+void add_wgmma_constants(KernelSource& source, const plan::Layer& layer, const FilterTiles& tiles);
 
 /// Cycles of the tensor cores for one wgmma of `width` columns. Below 64 columns, reading the
 /// operands from shared memory takes longer than multiplying them.

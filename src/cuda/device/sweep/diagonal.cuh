@@ -8,9 +8,11 @@
 #include "device/fragments/mma_sync.cuh"
 #include "device/sweep/halo.cuh"
 
-constexpr Type kHalfType = kInput.type == Type::bf16 ? Type::bf16 : Type::f16;
+/// What the tensor cores multiply an input of this type as.
+constexpr Type half_type_for(Type input) { return input == Type::bf16 ? input : Type::f16; }
 
 /// A lane's part of the two matrices of one tap, from the weights of its own four filters.
+template <Type kHalfType>
 INLINE Run<4> diagonals_of(const Run<4>& weights) {
   const unsigned lane = threadIdx.x % 32, column = lane / 4;
   const unsigned mask = column / 2 == lane % 4 ? 0xffffu << column % 2 * 16 : 0;
@@ -22,19 +24,21 @@ INLINE Run<4> diagonals_of(const Run<4>& weights) {
 }
 
 /// Like InputRow in taps.cuh.
+template <class Shape>
 struct DiagonalRow {
-  static constexpr int kPixels = columns_under(kColumns);
+  static constexpr Type kHalfType = half_type_for(Shape::kType);
+  static constexpr int kPixels = Shape::columns_under(Shape::kColumns);
   unsigned pairs[kPixels][2];
 
   INLINE explicit DiagonalRow(const char* first) {
 #pragma unroll
     for (int i = 0; i < kPixels; ++i) {
-      if constexpr (is_float8(kInput.type)) {
-        const uint2 halves = float8_to_halves<kInput.type>(
-            *reinterpret_cast<const unsigned*>(first + column_offset(i)));
+      if constexpr (is_float8(Shape::kType)) {
+        const uint2 halves = float8_to_halves<Shape::kType>(
+            *reinterpret_cast<const unsigned*>(first + Shape::column_offset(i)));
         pairs[i][0] = halves.x, pairs[i][1] = halves.y;
       } else {
-        load_words<8, 8>(first + column_offset(i), pairs[i]);
+        load_words<8, 8>(first + Shape::column_offset(i), pairs[i]);
       }
     }
   }
@@ -43,18 +47,20 @@ struct DiagonalRow {
   template <class Sums, class Weights>
   INLINE void add_to(Sums& sums, const Weights& weights, int tap_row) const {
 #pragma unroll
-    for (int i = 0; i < kColumns; ++i) {
+    for (int i = 0; i < Shape::kColumns; ++i) {
       const int column = i / 2 * 2, pair = i % 2;
       const auto pixel = [&](int step, int tap) {
-        return pairs[(column + step) * kStride.w + tap * kDilation.w][pair];
+        return pairs[(column + step) * Shape::kStride.w + tap * Shape::kDilation.w][pair];
       };
-      const auto weight = [&](int tap) { return weights[tap_row * kKernel.w + tap].words[pair]; };
+      const auto weight = [&](int tap) {
+        return weights[tap_row * Shape::kKernel.w + tap].words[pair];
+      };
       auto *left = &sums[column][2 * pair], *right = &sums[column + 1][2 * pair];
       float four[4] = {left[0], left[1], right[0], right[1]};
 #pragma unroll
-      for (int tap = 0; tap < kKernel.w; ++tap) {
+      for (int tap = 0; tap < Shape::kKernel.w; ++tap) {
         if (tap % 4 >= 2) continue;
-        if (tap + 2 < kKernel.w)
+        if (tap + 2 < Shape::kKernel.w)
           multiply_matrices<kHalfType>(
               four, {pixel(0, tap), pixel(1, tap), pixel(0, tap + 2), pixel(1, tap + 2)},
               {weight(tap), weight(tap + 2)});

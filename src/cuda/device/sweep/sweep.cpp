@@ -19,15 +19,15 @@ std::int64_t quad_step(const plan::Window& window) {
 
 }  // namespace
 
-Verdict sweep_applies(const plan::View& input, const plan::Convolution& conv) {
+Verdict sweep_applies(const plan::Layer& layer) {
+  const plan::Convolution& conv = geometry_of(layer);
   const std::int64_t group = conv.channels_per_group();
   const bool groups_fit_words = product_of(conv) == Product::group_words && 4 % group == 0 &&
-                                conv.filters() == input.extent.channels;
+                                conv.filters() == layer.input().extent.channels;
   if (conv.groups == 1 || (group > 1 && !groups_fit_words))
     return Verdict::no(
         "needs a depthwise convolution, or INT8 groups of 2 or 4 channels and filters");
-  if (conv.max_pool || input.type != conv.operand_type)
-    return Verdict::no("fuses no input conversion or max-pool");
+  if (converts_or_pools(layer)) return Verdict::no("fuses no input conversion or max-pool");
   const std::int64_t taps = plan::volume(conv.window.kernel);
   if (is_integer_code(conv.operand_type) && product_of(conv) == Product::floats &&
       taps > kMostTapsInFloats)
@@ -98,10 +98,14 @@ std::int64_t PlaneSweep::blocks(const plan::Convolution& conv, std::int64_t samp
          ceil_div(conv.filters(), slice);
 }
 
-void PlaneSweep::add_constants(KernelSource& source, const plan::View& input,
-                               const plan::Convolution& conv) const {
-  source.window("kWindow", conv.window)
-      .integer("kDepthwiseFilters", conv.filters())
+void PlaneSweep::define(KernelSource& source, const plan::Layer& layer) const {
+  const plan::View& input = layer.input();
+  const plan::Convolution& conv = geometry_of(layer);
+  source.begin("struct Depthwise")
+      .integer("kStage", index_of(branches_of(layer).front(), layer))
+      .view("kInput", input)
+      .window("kWindow", conv.window)
+      .integer("kFilters", conv.filters())
       .integer("kInputZeroPoint", conv.input_zero_point)
       .flag("kChannelZeroPoints", !conv.channel_zero_points.empty())
       .flag("kCopiesPieces", conv.filters() == input.extent.channels && has_aligned_pixels(input))
@@ -122,7 +126,8 @@ void PlaneSweep::add_constants(KernelSource& source, const plan::View& input,
       .integer("kRowBytes", row_bytes(conv))
       .integer("kWorkers", workers())
       .integer("kThreads", threads)
-      .integer("kBlocksPerSm", blocks_per_sm);
+      .integer("kBlocksPerSm", blocks_per_sm)
+      .end();
 }
 
 Tensor PlaneSweep::pack(const plan::Convolution& conv,

@@ -10,29 +10,23 @@
 #include "device/common/epilogue.cuh"
 #include "device/sweep/taps.cuh"
 
-constexpr int kDepthReach = (kKernel.d - 1) * kDilation.d;
-constexpr int kLivePlanes = kDepthReach / kStride.d + 1;
-
-/// The constants of the sweep lie at the start of Arguments::weights, as rows of kPaddedFilters
-/// words: the weights' slots, the sums' initial values, with kChannelZeroPoints a row that starts
-/// with a pixel of padding, then the epilogue's tables.
-constexpr int kInitialRow = kSlots, kPaddingRow = kSlots + 1;
-constexpr int kFirstTableRow = kPaddingRow + kChannelZeroPoints;
-
-constexpr int kSweepSharedBytes = kStages * kStageBytes + Weights::kSharedBytes;
-
 /// The outputs of a block.
+template <class Shape>
 struct BlockOutputs {
+  static constexpr Window kWindow = Shape::kWindow;
+  static constexpr int kDepth = Shape::kDepth;
+
   int first_filter, top, left;
   int sample, first_plane, planes;
 
-  INLINE explicit BlockOutputs(int samples) : first_filter(blockIdx.x % kSlices * kSlice) {
+  INLINE explicit BlockOutputs(int samples)
+      : first_filter(blockIdx.x % Shape::kSlices * Shape::kSlice) {
     const Position tile =
-        position_of(blockIdx.x / kSlices,
-                    {ceil_div(kWindow.output.d, kDepth), ceil_div(kWindow.output.h, kTileHeight),
-                     ceil_div(kWindow.output.w, kTileWidth)});
-    top = tile.h * kTileHeight, left = tile.w * kTileWidth;
-    if constexpr (kThroughSamples) {
+        position_of(blockIdx.x / Shape::kSlices, {ceil_div(kWindow.output.d, kDepth),
+                                                  ceil_div(kWindow.output.h, Shape::kTileHeight),
+                                                  ceil_div(kWindow.output.w, Shape::kTileWidth)});
+    top = tile.h * Shape::kTileHeight, left = tile.w * Shape::kTileWidth;
+    if constexpr (Shape::kThroughSamples) {
       first_plane = (tile.sample * ceil_div(kWindow.output.d, kDepth) + tile.d) * kDepth;
       planes = kDepth == 1 ? 1 : min(kDepth, samples * kWindow.output.d - first_plane);
     } else {
@@ -42,46 +36,65 @@ struct BlockOutputs {
   }
 
   INLINE Position output_corner(int plane) const {
-    if constexpr (!kThroughSamples) return {sample, first_plane + plane, top, left};
+    if constexpr (!Shape::kThroughSamples) return {sample, first_plane + plane, top, left};
     const unsigned index = first_plane + plane;
     return {int(index / kWindow.output.d), int(index % kWindow.output.d), top, left};
   }
 
   INLINE Position input_corner(int plane) const {
-    Position corner = tap_position(kWindow, output_corner(kThroughSamples ? plane : 0), 0);
-    if constexpr (!kThroughSamples) corner.d += plane;
+    Position corner = tap_position(kWindow, output_corner(Shape::kThroughSamples ? plane : 0), 0);
+    if constexpr (!Shape::kThroughSamples) corner.d += plane;
     return corner;
   }
 };
 
+template <class Shape>
 struct PlaneSweep {
+  using Weights = TapWeights<Shape>;
+  using Partial = PartialOf<Shape>;
+  static constexpr Spatial kKernel = Shape::kKernel, kStride = Shape::kStride,
+                           kDilation = Shape::kDilation;
+  static constexpr int kRows = Shape::kRows, kColumns = Shape::kColumns, kSlice = Shape::kSlice;
+  static constexpr int kStages = Shape::kStages;
+  static constexpr bool kDiagonal = Shape::kDiagonal;
+
+  static constexpr int kDepthReach = (kKernel.d - 1) * kDilation.d;
+  static constexpr int kLivePlanes = kDepthReach / kStride.d + 1;
+  static constexpr int kSharedBytes = kStages * Shape::stage_bytes() + Weights::kSharedBytes;
+
+  /// The constants lie at the start of Arguments::weights, as rows of kPaddedFilters words: the
+  /// weights' slots, the sums' initial values, with kChannelZeroPoints a row that starts with a
+  /// pixel of padding, then the epilogue's tables.
+  static constexpr int kInitialRow = Weights::kSlots, kPaddingRow = kInitialRow + 1;
+  static constexpr int kFirstTableRow = kPaddingRow + Shape::kChannelZeroPoints;
+
   const Arguments& arguments;
   char* const stages;
-  const BlockOutputs block{arguments.samples};
+  const BlockOutputs<Shape> block{arguments.samples};
 
   /// This thread's place in the block's slice and tile. On the tensor cores all lanes of a warp
   /// take part, so its spare teams repeat the last one's work.
-  static constexpr unsigned kTeams = kBands * kAcross;
+  static constexpr unsigned kTeams = Shape::kBands * Shape::kAcross;
   const int first_team =
       kDiagonal ? threadIdx.x / 32 / at_least_one(kSlice / 16) * 8 : threadIdx.x / (kSlice / 4);
   const int team = kDiagonal ? min(first_team + threadIdx.x % 32 / 4, kTeams - 1) : first_team;
   const int lane_filter =
       kDiagonal ? threadIdx.x / 32 % at_least_one(kSlice / 16) * 16 + threadIdx.x % 4 * 4
                 : threadIdx.x % (kSlice / 4) * 4;
-  const int top = kBands > 1 ? unsigned(team) / kAcross* kRows : 0;
-  const int left = unsigned(team) % kAcross * kColumns;
+  const int top = Shape::kBands > 1 ? unsigned(team) / Shape::kAcross* kRows : 0;
+  const int left = unsigned(team) % Shape::kAcross * kColumns;
   const int filter = block.first_filter + lane_filter;
-  const bool works = (kThreads == kWorkers || first_team < int(kTeams)) &&
-                     (kDepthwiseFilters % kSlice == 0 || filter < kDepthwiseFilters);
+  const bool works = (Shape::kThreads == Shape::kWorkers || first_team < int(kTeams)) &&
+                     (Shape::kFilters % kSlice == 0 || filter < Shape::kFilters);
 
-  const Weights weights{arguments.weights, stages + kStages* kStageBytes, block.first_filter,
-                        lane_filter};
+  const Weights weights{arguments.weights, stages + kStages* Shape::stage_bytes(),
+                        block.first_filter, lane_filter};
 
   /// This thread's four entries of a row of the constants.
   template <class Four>
   INLINE Four constants(int row) const {
     return *reinterpret_cast<const Four*>(arguments.weights + 4 * filter +
-                                          i64(4 * row) * kPaddedFilters);
+                                          i64(4 * row) * Shape::kPaddedFilters);
   }
 
   /// Hands this thread's sums to `emit(plane, row, column, sources)`, each row as soon as it is
@@ -91,7 +104,7 @@ struct PlaneSweep {
     struct alignas(16) Four {
       Partial of[4];
     };
-    const Four initial = kPadsWithZeros ? Four{} : constants<Four>(kInitialRow);
+    const Four initial = Shape::kPadsWithZeros ? Four{} : constants<Four>(kInitialRow);
     Partial sums[kLivePlanes][kRows][kColumns][4];  // The newest plane first.
     const auto start_plane = [&] {
 #pragma unroll
@@ -107,24 +120,26 @@ struct PlaneSweep {
     for (int age = 0; age < kLivePlanes; ++age) start_plane();
 
     // A round starts one output plane. Planes of zeros before and after the input add nothing.
-    constexpr bool kSkipsPlanes = kPadsWithZeros && kLivePlanes > 1;
+    constexpr bool kSkipsPlanes = Shape::kPadsWithZeros && kLivePlanes > 1;
     const Position corner = block.input_corner(0);
     const int skipped = kSkipsPlanes ? min(max(-corner.d, 0) / kStride.d, kLivePlanes - 1) : 0;
     const int rounds = block.planes + kLivePlanes - 1;
     const int busy_rounds =
-        kSkipsPlanes ? min(rounds, ceil_div(kWindow.input.d - corner.d, kStride.d)) : rounds;
+        kSkipsPlanes ? min(rounds, ceil_div(Shape::kWindow.input.d - corner.d, kStride.d)) : rounds;
     const int input_planes =
         min(busy_rounds * kStride.d, (block.planes - 1) * kStride.d + kDepthReach + 1);
 
-    Loader loader(stages, corner, block.first_filter,
-                  arguments.weights + i64(4 * kPaddingRow) * kPaddedFilters);
+    HaloLoader<Shape> loader(stages, corner, block.first_filter,
+                             arguments.weights + i64(4 * kPaddingRow) * Shape::kPaddedFilters);
     const auto start_loading = [&](unsigned plane) {
       if (plane < input_planes)
-        loader.load(plane % kStages * kStageBytes, arguments.input, block.input_corner(plane));
+        loader.load(plane % kStages * Shape::stage_bytes(), arguments.input,
+                    block.input_corner(plane));
       commit_copies();
     };
-    const unsigned window = kept(shared_address(stages) + top * kStride.h * kRowBytes +
-                                 left / kColumns * kGroupBytes + lane_filter * kElementBytes);
+    const unsigned window =
+        kept(shared_address(stages) + top * kStride.h * Shape::kRowBytes +
+             left / kColumns * Shape::kGroupBytes + lane_filter * Shape::kElementBytes);
     constexpr int kAhead = at_least_one(kStages - 1);
     await_previous_kernel();
 #pragma unroll 1
@@ -146,11 +161,11 @@ struct PlaneSweep {
         constexpr int kLastPhase = kDepthReach % kStride.d;
         if (kPhase > kLastPhase && plane >= input_planes) return;
         await_copies<kAhead - 1>();
-        loader.land(plane % kStages * kStageBytes);
+        loader.land(plane % kStages * Shape::stage_bytes());
         __syncthreads();  // This plane has arrived, and the stage of the one before it is free.
         if constexpr (kStages > 1) start_loading(plane + kAhead);
         if (!works) return;
-        add_plane<kPhase>(sums, shared_pointer(window + plane % kStages * kStageBytes),
+        add_plane<kPhase>(sums, shared_pointer(window + plane % kStages * Shape::stage_bytes()),
                           [&](int row) {
                             if constexpr (kPhase == kLastPhase) emit_row(row);
                           });
@@ -176,9 +191,9 @@ struct PlaneSweep {
   INLINE void add_plane(Partial (&sums)[kLivePlanes][kRows][kColumns][4], const char* window,
                         RowDone row_done) const {
 #pragma unroll
-    for (int input_row = 0; input_row < rows_under(kRows); ++input_row) {
-      const typename Choose<kDiagonal, DiagonalRow, InputRow>::Result pixels(window +
-                                                                             input_row * kRowBytes);
+    for (int input_row = 0; input_row < Shape::rows_under(kRows); ++input_row) {
+      const typename Choose<kDiagonal, DiagonalRow<Shape>, InputRow<Shape>>::Result pixels(
+          window + input_row * Shape::kRowBytes);
       // The oldest sums go first, so that each plane can move into the registers of the next older.
 #pragma unroll
       for (int tap_row = kKernel.d * kKernel.h - 1; tap_row >= 0; --tap_row) {

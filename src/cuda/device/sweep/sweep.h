@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/math.h"
+#include "cuda/device/convolution_stages.h"
 #include "cuda/jit/source.h"
 #include "cuda/tactic.h"
 
@@ -12,7 +13,8 @@
 
 namespace qfuse::cuda {
 
-Verdict sweep_applies(const plan::View& input, const plan::Convolution& conv);
+/// To the layer's first convolution.
+Verdict sweep_applies(const plan::Layer& layer);
 
 /// What one instruction multiplies: see taps.cuh.
 enum class Product : std::uint8_t { floats, quads, group_words };
@@ -60,8 +62,8 @@ struct PlaneSweep {
   std::int64_t shared_bytes(const plan::Convolution& conv) const;
   std::int64_t blocks(const plan::Convolution& conv, std::int64_t samples) const;
 
-  void add_constants(KernelSource& source, const plan::View& input,
-                     const plan::Convolution& conv) const;
+  /// The struct Depthwise, which is the Config for the layer's first convolution.
+  void define(KernelSource& source, const plan::Layer& layer) const;
 
   /// The weights, the initial sums and the tables of the epilogue that follows `conv`.
   Tensor pack(const plan::Convolution& conv, const std::vector<std::vector<float>>& tables) const;

@@ -151,7 +151,7 @@ class Search {
     const std::int64_t thread_registers =
         round_up(registers(sweep) + held_registers(sweep) + tail.registers, 8);
     const std::int64_t blocks =
-        sweep.blocks(conv_, problem_.layer.input.extent.batch) * tail.copies;
+        sweep.blocks(conv_, problem_.layer.input().extent.batch) * tail.copies;
     const std::int64_t sm_blocks = ceil_div(blocks, target.multiprocessors);
     const std::int64_t warps = sweep.threads / 32;
     const std::int64_t shared_bytes = sweep.shared_bytes(conv_) + tail.shared_bytes;
@@ -186,7 +186,7 @@ class Search {
     const std::int64_t columns = inputs_under(window_, 2, sweep.width());
     const bool splits_sectors =
         slice_bytes % 32 != 0 ||
-        problem_.layer.input.pixel_pitch() * size_of(conv_.operand_type) % 32 != 0;
+        problem_.layer.input().pixel_pitch() * size_of(conv_.operand_type) % 32 != 0;
     const std::int64_t gap = sweep.slice >= conv_.filters() ? 0 : splits_sectors ? 64 : 12;
     const std::int64_t row_bytes = columns * (slice_bytes + gap) + 96;
     const double stage = real(inputs_under(window_, 1, sweep.height()) * row_bytes);
@@ -210,7 +210,7 @@ class Search {
   void add_best_tiles(PlaneSweep sweep, std::vector<PricedSweep>& found) const {
     const std::int64_t planes =
         window_.output[0] *
-        (sweeps_through_samples(window_) ? problem_.layer.input.extent.batch : 1);
+        (sweeps_through_samples(window_) ? problem_.layer.input().extent.batch : 1);
     const std::set<std::int64_t> depths = even_parts(planes, {1, 2, 3, 4, 6, 8, 16, 32});
     const auto all_bands = even_parts(ceil_div(window_.output[1], sweep.rows), {1, 2, 4, 8, 16});
     const std::int64_t most_stages = problem_.target.sm < 80 ? 2 : 4;

@@ -9,20 +9,22 @@
 #include "device/fragments/products.cuh"
 #include "device/tiled/taps.cuh"
 
-using Gathered = Taps<kGathered>;
-using Shifted = Taps<kShifted>;
+template <class Config>
+struct alignas(128) SharedStage {
+  static constexpr int kTileRows = 16 * Config::kFragments * Config::kWarpRows;
+  static constexpr int kRows = kTileRows + Config::kHaloRows, kSteps = Config::kChunkBytes / 32;
 
-constexpr int kThreads = 32 * kWarpRows * kBlockTiles, kTileRows = 16 * kFragments * kWarpRows;
-constexpr int kStageRows = kTileRows + kHaloRows, kSteps = kChunkBytes / 32;
-
-struct alignas(128) Stage {
-  char rows[ceil_div(kStageRows * kChunkBytes, 128) * 128];
-  Products::Weights weights[kBlockTiles][Shifted::kCount][kSteps];
+  char rows[ceil_div(kRows * Config::kChunkBytes, 128) * 128];
+  typename ProductsOf<Config>::Weights weights[Config::kBlockTiles][volume(Config::kShifted.kernel)]
+                                              [kSteps];
 };
 
 /// Permutes the 16-byte slots within each row, so that one slot of any 8 consecutive rows lies in 8
 /// different banks. The pattern repeats after 8 rows.
-INLINE int swizzled(unsigned offset) { return offset ^ offset / 128 % (kChunkBytes / 16) * 16; }
+template <int kChunkBytes>
+INLINE int swizzled(unsigned offset) {
+  return offset ^ offset / 128 % (kChunkBytes / 16) * 16;
+}
 
 /// kBytes on their way to shared memory. Before sm_80 they wait in registers between start() and
 /// land(); from then on the copy is asynchronous.
@@ -55,8 +57,16 @@ struct Piece {
 };
 
 /// A thread's part in filling the stages: one slot of every few rows, and some of the weights.
+template <class Config>
 class StageLoader {
+  using Stage = SharedStage<Config>;
+  using Gathered = Taps<Config::kGathered>;
+  using Shifted = Taps<Config::kShifted>;
+  static constexpr int kStages = Config::kStages, kLoads = Config::kLoads;
+  static constexpr int kChunkBytes = Config::kChunkBytes, kStageRows = Stage::kRows;
+
  public:
+  static constexpr int kThreads = 32 * Config::kWarpRows * Config::kBlockTiles;
   /// Loads in flight while a stage is multiplied.
   static constexpr int kAhead = QFUSE_SM < 80 ? 1 : kStages == kLoads ? kStages : kStages - 1;
 
@@ -65,12 +75,13 @@ class StageLoader {
       : stages_(stages),
         input_(static_cast<const char*>(arguments.input)),
         weights_(arguments.weights + i64(filter_block) * kLoads * kWeightBytes + 16 * threadIdx.x),
-        first_byte_(first_channel_of_tile<kGroups, kPieceBytes>(filter_block) * kElementBytes) {
+        first_byte_(first_channel_of_tile<Config, Config::kPieceBytes>(filter_block) *
+                    kElementBytes) {
     // No result depends on a row before the first pixel or after the last.
-    const int first = first_pixel + Shifted::Place(0).corner() + threadIdx.x / kSlots;
+    const int first = first_pixel + typename Shifted::Place(0).corner() + threadIdx.x / kSlots;
 #pragma unroll
     for (int pass = 0; pass < kRowPasses; ++pass)
-      places_[pass] = Gathered::Place(min(max(first + pass * kPassRows, 0), pixels - 1));
+      places_[pass] = typename Gathered::Place(min(max(first + pass * kPassRows, 0), pixels - 1));
   }
 
   INLINE void start(unsigned load) {
@@ -89,18 +100,20 @@ class StageLoader {
   }
 
  private:
-  static constexpr int kElementBytes = size_of(kOperandType);
-  static constexpr int kPixelBytes = kInput.channels * kElementBytes;
-  static constexpr int kSlots = kChunkBytes / 16, kSlotPieces = 16 / kPieceBytes;
+  static constexpr int kElementBytes = size_of(Config::kOperandType);
+  static constexpr int kPixelBytes = Config::kInput.channels * kElementBytes;
+  static constexpr int kSlots = kChunkBytes / 16, kSlotPieces = 16 / Config::kPieceBytes;
   static constexpr int kPassRows = kThreads / kSlots, kRowPasses = ceil_div(kStageRows, kPassRows);
   static constexpr int kWeightBytes = sizeof(Stage::weights), kPassBytes = 16 * kThreads;
   static constexpr int kWeightPasses = ceil_div(kWeightBytes, kPassBytes);
   static_assert(kPassRows % 8 == 0, "every pass has the same swizzle");
 
   /// What follows the last channel has zero weights, but a stray NaN would survive that.
-  static constexpr bool kPiecesAreWhole = is_code(kOperandType) || kPixelBytes % kPieceBytes == 0;
+  static constexpr bool kPiecesAreWhole =
+      is_code(Config::kOperandType) || kPixelBytes % Config::kPieceBytes == 0;
   static constexpr bool kAllPiecesExist =
-      kGroups == 1 && Gathered::kCount * kTapPieces == kLoads * kSlots * kSlotPieces;
+      Config::kGroups == 1 &&
+      Gathered::kCount * Config::kTapPieces == kLoads * kSlots * kSlotPieces;
 
   template <class Body>
   INLINE void for_each_piece(unsigned load, Body body) {
@@ -108,20 +121,21 @@ class StageLoader {
 #pragma unroll
     for (int part = 0; part < kSlotPieces; ++part) {
       const unsigned piece = (load * kSlots + threadIdx.x % kSlots) * kSlotPieces + part;
-      const Gathered::Tap tap(piece / kTapPieces);
-      const int byte = first_byte_ + piece % kTapPieces * kPieceBytes;
+      const typename Gathered::Tap tap(piece / Config::kTapPieces);
+      const int byte = first_byte_ + piece % Config::kTapPieces * Config::kPieceBytes;
       const bool exists = kAllPiecesExist || (tap.index < Gathered::kCount && byte < kPixelBytes);
-      const char* from = input_ + (tap.distance * (kInput.pitch * kElementBytes) + byte);
-      char* to = stage.rows + swizzled(16 * threadIdx.x) + part * kPieceBytes;
+      const char* from = input_ + (tap.distance * (Config::kInput.pitch * kElementBytes) + byte);
+      char* to = stage.rows + swizzled<kChunkBytes>(16 * threadIdx.x) + part * Config::kPieceBytes;
 #pragma unroll
       for (int pass = 0; pass < kRowPasses; ++pass)
         if (has_share(pass, kStageRows * kChunkBytes))
-          body(Piece<kPieceBytes, kPiecesAreWhole>{
+          body(Piece<Config::kPieceBytes, kPiecesAreWhole>{
               .to = to + pass * kPassBytes,
-              .from = from + places_[pass].corner() * (kInput.pitch * kElementBytes),
-              .held = &held_[pass][part * kPieceBytes / 4],
+              .from = from + places_[pass].corner() * (Config::kInput.pitch * kElementBytes),
+              .held = &held_[pass][part * Config::kPieceBytes / 4],
               .wanted = exists && places_[pass].has_input_under(tap),
-              .bytes = kPiecesAreWhole ? kPieceBytes : min(kPixelBytes - byte, kPieceBytes)});
+              .bytes = kPiecesAreWhole ? Config::kPieceBytes
+                                       : min(kPixelBytes - byte, Config::kPieceBytes)});
     }
 #pragma unroll
     for (int pass = 0; pass < kWeightPasses; ++pass)
@@ -141,6 +155,6 @@ class StageLoader {
   const char* const input_;
   const char* const weights_;
   const int first_byte_;
-  Gathered::Place places_[kRowPasses];
+  typename Gathered::Place places_[kRowPasses];
   unsigned held_[kRowPasses + kWeightPasses][4];
 };

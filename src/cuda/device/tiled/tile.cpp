@@ -10,7 +10,6 @@
 #include "cuda/device/cost.h"
 #include "cuda/device/fragments/filter_tiles.h"
 #include "cuda/device/fragments/groups.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -36,12 +35,12 @@ class TileSearch {
  public:
   TileSearch(const plan::Layer& layer, const Target& target)
       : layer_(layer),
-        conv_(plan::geometry_of(layer)),
+        conv_(geometry_of(layer)),
         target_(target),
         multiplier_(conv_, target),
-        table_bytes_(table_bytes_per_filter(layer)),
-        operand_bytes_(operand_bytes_per_element(layer)) {
-    for (const plan::Layer& branch : plan::branches_of(layer))
+        table_bytes_(table_bytes_per_filter(branches_of(layer))),
+        operand_bytes_(operand_bytes_per_element(branches_of(layer))) {
+    for (const plan::Stage& branch : branches_of(layer))
       epilogue_instructions_ =
           std::max(epilogue_instructions_, cost::instructions(branch.epilogue));
   }
@@ -49,7 +48,7 @@ class TileSearch {
   std::vector<BlockTile> run() const {
     std::vector<BlockTile> found;
     for (const std::int64_t width : {16, 32, 48, 64}) {
-      const std::int64_t tiles = FilterTiles(layer_, width).count();
+      const std::int64_t tiles = FilterTiles(branches_of(layer_), width).count();
       for (const SplitWindow& window : splits_of(conv_.window)) {
         BlockTile tile =
             with_pieces({.window = window, .tile_filters = width, .filter_tiles = tiles});
@@ -70,11 +69,11 @@ class TileSearch {
   BlockTile with_pieces(BlockTile tile) const {
     const auto padded_bytes = [&](std::int64_t piece) {
       std::int64_t bytes = 0;
-      for (const plan::Layer& branch : plan::branches_of(layer_))
-        bytes = std::max(bytes, bytes_read(plan::geometry_of(branch), tile.tile_filters, piece));
+      for (const plan::Stage& branch : branches_of(layer_))
+        bytes = std::max(bytes, bytes_read(geometry_of(branch), tile.tile_filters, piece));
       return round_up(bytes, piece);
     };
-    tile.piece_bytes = pixel_alignment(layer_.input);
+    tile.piece_bytes = pixel_alignment(layer_.input());
     while (2 * padded_bytes(tile.piece_bytes) > 3 * padded_bytes(4)) tile.piece_bytes /= 2;
     tile.tap_pieces = padded_bytes(tile.piece_bytes) / tile.piece_bytes;
     return tile;
@@ -121,7 +120,7 @@ class TileSearch {
     const std::int64_t fragment_operands = tile.tile_filters * operand_bytes_ / 8;
     const std::int64_t needed = registers(tile) + fragment_operands;
     const std::int64_t sm_blocks =
-        ceil_div(tile.blocks(layer_.input.extent.batch), target_.multiprocessors);
+        ceil_div(tile.blocks(layer_.input().extent.batch), target_.multiprocessors);
     // One more block than the launch needs lets the next kernel start beside it.
     tile.blocks_per_sm = std::min(sm_blocks + 1, 768 / tile.threads());
     while (tile.blocks_per_sm > 0 &&

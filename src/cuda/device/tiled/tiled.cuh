@@ -10,27 +10,34 @@
 
 #include "device/tiled/stages.cuh"
 
-constexpr int kFilterBlocks = ceil_div(kFilterTiles, kBlockTiles);
-
-struct Shared {
+template <class Config>
+struct TileMemory {
   char zeros[128];  ///< As wide as all banks, so that a lane can stay in its own.
-  Stage stages[kStages];
-  TileTables tables[kBlockTiles];
+  SharedStage<Config> stages[Config::kStages];
+  TileTables<Config> tables[Config::kBlockTiles];
 };
-static_assert(sizeof(Shared) <= kSharedBytes);
 
 /// A warp's share of the block's tile.
+template <class Config>
 class WarpTile {
+  using Shared = TileMemory<Config>;
+  using Stage = SharedStage<Config>;
+  using Products = ProductsOf<Config>;
+  using Shifted = Taps<Config::kShifted>;
+  static constexpr int kFragments = Config::kFragments, kBlockTiles = Config::kBlockTiles;
+  static constexpr int kChunkBytes = Config::kChunkBytes, kSteps = Stage::kSteps;
+
  public:
   INLINE WarpTile(int first_pixel, int pixels, int filter_block)
       : filter_tile_(filter_block * kBlockTiles + block_tile_) {
 #pragma unroll
     for (int i = 0; i < kReadRows; ++i)
-      places_[i] = Shifted::Place(first_pixel + first_read_row_ + i * Products::kRowStep);
+      places_[i] = typename Shifted::Place(first_pixel + first_read_row_ + i * Products::kRowStep);
 #pragma unroll
     for (int row = 0; row < 2 * kFragments; ++row) {
       const int pixel = first_pixel + first_row_ + 8 * row + threadIdx.x % 32 / 4;
-      const bool has_filters = kFilterTiles % kBlockTiles == 0 || filter_tile_ < kFilterTiles;
+      const bool has_filters =
+          Config::kFilterTiles % kBlockTiles == 0 || filter_tile_ < Config::kFilterTiles;
       fragments_[row / 2].pixels[row % 2] = has_filters && pixel < pixels ? pixel : -1;
     }
   }
@@ -38,23 +45,24 @@ class WarpTile {
   /// The products hide these loads; the other fragments' operands would not fit the registers.
   INLINE void load_first_operands(const Arguments& arguments) {
 #pragma unroll
-    for (int f = 0; f < kEarlyFragments; ++f) fragments_[f].load_operands(arguments, filter_tile_);
+    for (int f = 0; f < Config::kEarlyFragments; ++f)
+      fragments_[f].load_operands(arguments, filter_tile_);
   }
 
   INLINE void multiply(const Shared& shared, unsigned stage) {
     constexpr int kRowStepBytes = Products::kRowStep * kChunkBytes;
     // A step on the CUDA cores is a thousand instructions.
-#pragma unroll(kOnTensorCores ? Shifted::kCount : 1)
+#pragma unroll(Config::kOnTensorCores ? Shifted::kCount : 1)
     for (int index = 0; index < Shifted::kCount; ++index) {
-      const Shifted::Tap tap(index);
-      const int row = swizzled((first_read_row_ + tap.distance) * kChunkBytes);
+      const typename Shifted::Tap tap(index);
+      const int row = swizzled<kChunkBytes>((first_read_row_ + tap.distance) * kChunkBytes);
       int starts[kReadRows];  // Bytes after the start of `shared`, less i * kRowStepBytes.
 #pragma unroll
       for (int i = 0; i < kReadRows; ++i)
         starts[i] = places_[i].has_input_under(tap)
                         ? int(sizeof(shared.zeros) + stage * sizeof(Stage)) + row
                         : (row & 127) - i * kRowStepBytes;
-#pragma unroll(kOnTensorCores ? kSteps : 1)
+#pragma unroll(Config::kOnTensorCores ? kSteps : 1)
       for (int step = 0; step < kSteps; ++step) {
         const auto address = [&](int i, int byte) {
           const int offset = (starts[i] ^ (32 * step + byte)) + i * kRowStepBytes;
@@ -66,11 +74,11 @@ class WarpTile {
   }
 
   INLINE void finish(const Arguments& arguments, const Shared& shared) {
-    if (kFilterTiles % kBlockTiles != 0 && filter_tile_ >= kFilterTiles) return;
+    if (Config::kFilterTiles % kBlockTiles != 0 && filter_tile_ >= Config::kFilterTiles) return;
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
-      if (f + kEarlyFragments < kFragments)
-        fragments_[f + kEarlyFragments].load_operands(arguments, filter_tile_);
+      if (f + Config::kEarlyFragments < kFragments)
+        fragments_[f + Config::kEarlyFragments].load_operands(arguments, filter_tile_);
       fragments_[f].finish(arguments, shared.tables[block_tile_], filter_tile_);
     }
   }
@@ -82,36 +90,42 @@ class WarpTile {
   const int first_row_ = threadIdx.x / 32 / kBlockTiles * (16 * kFragments);
   const int first_read_row_ = first_row_ + Products::first_row();
   const int filter_tile_;
-  Shifted::Place places_[kReadRows];
-  Fragments<1> fragments_[kFragments] = {};
+  typename Shifted::Place places_[kReadRows];
+  Fragments<Config, 1> fragments_[kFragments] = {};
 };
 
+template <class Config>
 INLINE void convolve_tile(const Arguments& arguments) {
+  using Shared = TileMemory<Config>;
+  using Loader = StageLoader<Config>;
+  constexpr int kBlockTiles = Config::kBlockTiles, kTableBytes = TileTables<Config>::kBytes;
+  constexpr int kFilterBlocks = ceil_div(Config::kFilterTiles, kBlockTiles);
+  static_assert(sizeof(Shared) <= Config::kSharedBytes);
   extern __shared__ __align__(128) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   // The blocks that read the same pixels are neighbours, and find them in L2.
   const int filter_block = blockIdx.x % kFilterBlocks;
-  const int first_pixel = blockIdx.x / kFilterBlocks * kTileRows;
-  const int pixels = arguments.samples * volume(kSumsSize);
+  const int first_pixel = blockIdx.x / kFilterBlocks * SharedStage<Config>::kTileRows;
+  const int pixels = arguments.samples * volume(Config::kSumsSize);
 
   // Both are complete with the first stage.
-  if (Shifted::kCount > 1 && threadIdx.x < 32)
+  if (volume(Config::kShifted.kernel) > 1 && threadIdx.x < 32)
     reinterpret_cast<int*>(shared.zeros)[threadIdx.x] = 0;
-  copy_together<kThreads>(shared.tables,
-                          arguments.tables + filter_block * kBlockTiles * (TileTables::kBytes / 4),
-                          kBlockTiles * TileTables::kBytes);
+  copy_together<Loader::kThreads>(shared.tables,
+                                  arguments.tables + filter_block * kBlockTiles * (kTableBytes / 4),
+                                  kBlockTiles * kTableBytes);
 
-  StageLoader loader(arguments, shared.stages, first_pixel, pixels, filter_block);
+  Loader loader(arguments, shared.stages, first_pixel, pixels, filter_block);
   await_previous_kernel();
 #pragma unroll 1
-  for (int load = 0; load < StageLoader::kAhead; ++load) loader.start(load);
-  WarpTile mine(first_pixel, pixels, filter_block);
+  for (int load = 0; load < Loader::kAhead; ++load) loader.start(load);
+  WarpTile<Config> mine(first_pixel, pixels, filter_block);
   mine.load_first_operands(arguments);
 #pragma unroll 1
-  for (unsigned load = 0; load < kLoads; ++load) {
+  for (unsigned load = 0; load < Config::kLoads; ++load) {
     loader.finish(load);
-    loader.start(load + StageLoader::kAhead);
-    mine.multiply(shared, load % kStages);
+    loader.start(load + Loader::kAhead);
+    mine.multiply(shared, load % Config::kStages);
   }
   mine.finish(arguments, shared);
 }

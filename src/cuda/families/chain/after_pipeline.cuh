@@ -5,7 +5,9 @@
 #include "device/hopper/pipeline.cuh"
 #include "families/chain/links.cuh"
 
-struct ChainedPipeline : Pipeline<LayerTiling> {
+using HeadTiling = TilingOf<Product>;
+
+struct ChainedPipeline : Pipeline<Product, HeadTiling> {
   LinkConstants& constants;
 
   INLINE void init_barriers(int warp) {
@@ -18,8 +20,8 @@ struct ChainedPipeline : Pipeline<LayerTiling> {
     if (warp == 0 && elect_one()) constants.load(arguments);
     await_previous_kernel();
     for (unsigned round = team; first_tile + round * tile_step < tiles; round += kTeams) {
-      const LayerTiling tile = tile_at(first_tile + round * tile_step);
-      GroupFragments<1> head{};  // Unset registers would stay alive through the links.
+      const HeadTiling tile = tile_at(first_tile + round * tile_step);
+      Accumulators head{};  // Unset registers would stay alive through the links.
       ChainRows rows{arguments, constants};
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
@@ -32,8 +34,8 @@ struct ChainedPipeline : Pipeline<LayerTiling> {
       multiply(head, team, group, round);
       shared.tables_arrived.wait(0);
 #pragma unroll
-      for (int span = 0; span < kSpans; ++span) {
-        OutputRuns<kRun, Branch<0>> outputs[2];
+      for (int span = 0; span < head.kSpans; ++span) {
+        OutputRuns<Product::kRun> outputs[2];
         head.compute_span(arguments, shared.tables, 0, span, outputs);
 #pragma unroll
         for (int row = 0; row < 2; ++row) rows.deliver(outputs[row], row, span);
@@ -43,12 +45,14 @@ struct ChainedPipeline : Pipeline<LayerTiling> {
   }
 };
 
+constexpr int kThreads = ChainedPipeline::kThreads, kBlocksPerSm = Product::kBlocksPerSm;
+
 INLINE void run_chain(const Arguments& arguments, char* memory) {
   struct Shared {
     LinkConstants constants;
     ChainedPipeline::Shared pipeline;
   };
-  static_assert(sizeof(LinkConstants) + sizeof(ChainedPipeline::Shared) <= kSharedBytes);
+  static_assert(sizeof(LinkConstants) + sizeof(ChainedPipeline::Shared) <= Product::kSharedBytes);
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   ChainedPipeline pipeline{{arguments, shared.pipeline}, shared.constants};
   run_roles(pipeline);

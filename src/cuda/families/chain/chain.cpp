@@ -10,7 +10,6 @@
 #include "cuda/families/chain/links.h"
 #include "cuda/families/families.h"
 #include "cuda/jit/epilogue_code.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/overlap.h"
 
 namespace qfuse::cuda {
@@ -20,6 +19,8 @@ constexpr std::int64_t kSpareRegisters = 32;
 /// A chain takes three times as long to compile as a plain layer.
 constexpr std::size_t kMostTactics = 6;
 constexpr double kLoadedBytesPerCycle = 55;
+
+bool has_prologue(const plan::Layer& chain) { return chain.head().as<plan::Pointwise>(); }
 
 /// The links with the most operands in flight that `registers` hold, beside `head_registers`.
 std::optional<Links> fit_links(const plan::Layer& chain, Links::Settings settings,
@@ -42,11 +43,10 @@ class AfterPipeline final : public PipelineTactic {
                        estimate_us, target, schedule, tiling),
         links_(links),
         head_bytes_(schedule.slabs(*tiling) * schedule.slab_bytes()),
-        head_filters_(schedule.tile_filters),
         has_halo_(tiling->taps_per_load > 1) {}
 
   std::string source(const plan::Layer& chain) const override {
-    KernelSource source = constants(chain, chain.parts.front());
+    KernelSource source = constants(chain);
     links_.describe(chain, head_bytes_, source);
     return source
         .header(has_halo_ ? "families/window/tiling.cuh" : "families/implicit_gemm/tiling.cuh")
@@ -55,15 +55,12 @@ class AfterPipeline final : public PipelineTactic {
   }
 
   Constants pack(const plan::Layer& chain) const override {
-    Constants head = PipelineTactic::pack(chain.parts.front());
-    head.tables.resize(most_tables(chain) * head_filters_);
-    return links_.pack(chain, std::move(head));
+    return links_.pack(chain, PipelineTactic::pack(chain));
   }
 
  private:
   Links links_;
   std::int64_t head_bytes_;
-  std::int64_t head_filters_;
   bool has_halo_;
 };
 
@@ -84,9 +81,9 @@ class FromMemory final : public Tactic {
 
   /// The longest run, up to 16 bytes, that pads the first product's channels little.
   static std::int64_t input_run(const plan::Layer& chain) {
-    const std::int64_t channels = chain.input.extent.channels;
-    const std::int64_t size = size_of(plan::geometry_of(chain).operand_type);
-    std::int64_t run = 16 / std::max<std::int64_t>(size, size_of(chain.input.type));
+    const std::int64_t channels = chain.input().extent.channels;
+    const std::int64_t size = size_of(geometry_of(chain).operand_type);
+    std::int64_t run = 16 / std::max<std::int64_t>(size, size_of(chain.input().type));
     while (run > 4 && round_up(channels, 4 * run) > round_up(channels, 32 / size)) run /= 2;
     return run;
   }
@@ -104,8 +101,8 @@ class FromMemory final : public Tactic {
   }
 
   Constants pack(const plan::Layer& chain) const override {
-    if (!plan::has_prologue(chain)) return links_.pack(chain, {});
-    return links_.pack(chain, {.tables = padded_tables(chain.parts.front(), 4 * input_run(chain))});
+    if (!has_prologue(chain)) return links_.pack(chain, {});
+    return links_.pack(chain, {.tables = padded_tables(chain.head(), 4 * input_run(chain))});
   }
 
   Grid grid(const plan::Layer& chain, std::int64_t samples) const override {
@@ -116,17 +113,17 @@ class FromMemory final : public Tactic {
 
  private:
   static std::int64_t tiles(const plan::Layer& chain, std::int64_t samples) {
-    return ceil_div(samples * plan::volume(chain.input.extent.spatial), 64);
+    return ceil_div(samples * plan::volume(chain.input().extent.spatial), 64);
   }
 
   static double estimate(const plan::Layer& chain, const Target& target, Blocks blocks,
                          const ChainCost& work) {
     const std::int64_t sm_tiles =
-        ceil_div(tiles(chain, chain.input.extent.batch), target.multiprocessors);
+        ceil_div(tiles(chain, chain.input().extent.batch), target.multiprocessors);
     double epilogues = work.epilogue_cycles;
-    if (plan::has_prologue(chain))
+    if (has_prologue(chain))
       epilogues +=
-          real(chain.input.extent.channels) * cost::instructions(chain.parts.front().epilogue) / 2;
+          real(chain.input().extent.channels) * cost::instructions(chain.head().epilogue) / 2;
     const double latency = work.product_cycles + 1.5 * epilogues + 1200;
     const double busy = real(sm_tiles) * std::max(work.product_cycles, 1.2 * epilogues);
     const double waiting = real(ceil_div(sm_tiles, blocks.groups * blocks.per_sm)) * latency;
@@ -160,8 +157,7 @@ class Kinds {
 };
 
 void offer_from_memory(const plan::Layer& chain, const Target& target, Kinds& kinds) {
-  const bool has_prologue = plan::has_prologue(chain);
-  const Links::Settings settings{.first = has_prologue ? 1U : 0U,
+  const Links::Settings settings{.first = has_prologue(chain) ? 1U : 0U,
                                  .first_run = FromMemory::input_run(chain)};
   for (const FromMemory::Blocks blocks :
        {FromMemory::Blocks{2, 1}, {3, 1}, {4, 1}, {2, 2}, {3, 2}, {4, 2}}) {
@@ -176,14 +172,13 @@ void offer_from_memory(const plan::Layer& chain, const Target& target, Kinds& ki
 
 void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLayout& layout,
                  const plan::Layer& chain, const Target& target, Kinds& kinds) {
-  const plan::Layer& head = chain.parts.front();
+  const Branches head = branches_of(chain);
   for (const Reduction& reduction : reductions(head)) {
     const FilterTiles tiles = reduction.tiles(head);
     if (tiles.count() > 1) continue;
     const Links::Settings settings{.first = 1, .first_run = tiles.run()};
-    ChainCost links_cost = Links(chain, settings).cost();
-    links_cost.shared_bytes += 4 * (most_tables(chain) - most_tables(head)) * tiles.width();
-    for (Schedule& schedule : schedules(head, target, layout, *tiling, links_cost)) {
+    const ChainCost links_cost = Links(chain, settings).cost();
+    for (Schedule& schedule : schedules(chain, target, layout, *tiling, links_cost)) {
       if (schedule.tile_filters != reduction.tile_filters ||
           schedule.product_filters != reduction.product_filters || schedule.split > 1)
         continue;
@@ -194,7 +189,7 @@ void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLay
                     register_limit(layout.threads() * schedule.blocks_per_sm));
       if (!links) continue;
       schedule.leaves_room = schedule.blocks_per_sm > 1;
-      const double cycles = estimate_cycles(head, target, schedule, *tiling, links_cost) +
+      const double cycles = estimate_cycles(chain, target, schedule, *tiling, links_cost) +
                             real(links_cost.shared_bytes) / kLoadedBytesPerCycle;
       kinds.offer(formatted("{} {} {} {}", tiling->name, layout.teams, layout.groups,
                             schedule.blocks_per_sm),
@@ -205,26 +200,40 @@ void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLay
 }
 
 bool reads_its_input_once(const plan::Layer& chain) {
-  return std::ranges::count_if(chain.parts, [&](const plan::Layer& part) {
-           return plan::same_elements(part.input, chain.input);
+  return std::ranges::count_if(chain.stages, [&](const plan::Stage& part) {
+           return plan::same_elements(part.input, chain.input());
          }) == 1;
 }
 
+bool takes(const plan::Layer& layer, const Target&) {
+  const auto is_dense = [](const plan::Stage& stage) {
+    const auto* conv = stage.as<plan::Convolution>();
+    return conv && !plan::is_depthwise(*conv) && conv->operand_type != DType::f32;
+  };
+  const auto is_link = [&](const plan::Stage& stage) {
+    return is_dense(stage) && plan::is_per_pixel(geometry_of(stage));
+  };
+  const bool has_head = has_prologue(layer) ? layer.input().has_pixel_pitch() &&
+                                                  !plan::is_long_integer(layer.input().type)
+                                            : is_dense(layer.head());
+  return has_head && layer.stages.size() > 1 && !layer.is_side_by_side() &&
+         std::all_of(layer.stages.begin() + 1, layer.stages.end(), is_link);
+}
+
 Verdict applies(const plan::Layer& chain, const Target& target) {
-  return plan::has_prologue(chain) ? wgmma_applies(chain, target) : pipeline_applies(chain, target);
+  return has_prologue(chain) ? wgmma_applies(chain, target) : pipeline_applies(chain, target);
 }
 
 Tactics tactics(const plan::Layer& chain, const Target& target) {
-  const plan::Layer& head = chain.parts.front();
   Kinds kinds;
-  if (plan::is_per_pixel(plan::geometry_of(chain))) offer_from_memory(chain, target, kinds);
-  if (plan::has_prologue(chain) || !reads_its_input_once(chain)) return kinds.best();
+  if (plan::is_per_pixel(geometry_of(chain))) offer_from_memory(chain, target, kinds);
+  if (has_prologue(chain) || !reads_its_input_once(chain)) return kinds.best();
   for (const auto& [family, tilings] :
        {std::pair(&kWindow, &window_tilings), std::pair(&kImplicitGemm, &gathered_tilings)}) {
-    if (!family->applies(head, target)) continue;
+    if (!family->applies(chain, target)) continue;
     for (const WarpgroupLayout& layout : warpgroup_layouts())
       if (layout.fragments == 1)
-        for (Tiling& tiling : tilings(head, layout.tile_rows()))
+        for (Tiling& tiling : tilings(chain, layout.tile_rows()))
           offer_after(std::make_shared<const Tiling>(std::move(tiling)), layout, chain, target,
                       kinds);
   }
@@ -233,6 +242,6 @@ Tactics tactics(const plan::Layer& chain, const Target& target) {
 
 }  // namespace
 
-const Family kChain{"chain", applies, tactics};
+const Family kChain{"chain", takes, applies, tactics};
 
 }  // namespace qfuse::cuda

@@ -10,7 +10,6 @@
 #include "cuda/device/cost.h"
 #include "cuda/device/hopper/wgmma.h"
 #include "cuda/jit/epilogue_code.h"
-#include "plan/ir/branches.h"
 #include "plan/ir/overlap.h"
 
 namespace qfuse::cuda {
@@ -26,7 +25,7 @@ std::int64_t link_width(std::int64_t filters, std::int64_t widest) {
 
 /// The part with its channels in the order of the kept words: a word of each of a row's four lanes,
 /// then their next words.
-plan::Layer in_register_order(plan::Layer part, std::int64_t words, std::int64_t run_bytes) {
+plan::Stage in_register_order(plan::Stage part, std::int64_t words, std::int64_t run_bytes) {
   Tensor& weights = std::get<plan::Convolution>(part.operation).weights;
   const std::int64_t filters = weights.shape().front();
   const std::int64_t size = size_of(weights.type());
@@ -49,16 +48,18 @@ plan::Layer in_register_order(plan::Layer part, std::int64_t words, std::int64_t
 }  // namespace
 
 Links::Links(const plan::Layer& chain, const Settings& settings) : settings_(settings) {
-  const std::vector<plan::View> outputs = computed_outputs(chain);
+  std::vector<plan::View> outputs;
+  for (const plan::Stage& stage : chain.stages)
+    outputs.insert(outputs.end(), stage.outputs.begin(), stage.outputs.end());
   Kept input;
   if (settings.first == 0)
-    input = keep(chain.input, settings.first_run);
+    input = keep(chain.input(), settings.first_run);
   else
-    keep_outputs(chain, chain.parts.front(), settings.first_run);
-  for (std::size_t part = settings.first; part < chain.parts.size(); ++part) {
-    const std::int64_t source = plan::index_among(outputs, chain.parts[part].input);
+    keep_outputs(chain, chain.stages.front(), settings.first_run);
+  for (std::size_t part = settings.first; part < chain.stages.size(); ++part) {
+    const std::int64_t source = plan::index_among(outputs, chain.stages[part].input);
     add_link(chain, part, source < 0 ? input : outputs_.at(source));
-    keep_outputs(chain, chain.parts[part], links_.back().run);
+    keep_outputs(chain, chain.stages[part], links_.back().run);
   }
 
   std::int64_t widest = 0;
@@ -70,7 +71,7 @@ Links::Links(const plan::Layer& chain, const Settings& settings) : settings_(set
   registers_ = 2 * links_.front().source.words + widest / 2 +
                (replace_operands ? std::max(results, early_registers_) + widest / 8
                                  : results + early_registers_);
-  cost_.shared_bytes = round_up(links_.back().end + 8 * std::ssize(chain.parts), 1024);
+  cost_.shared_bytes = round_up(links_.back().end + 8 * std::ssize(chain.stages), 1024);
 }
 
 Links::Kept Links::keep(const plan::View& view, std::int64_t run) {
@@ -79,9 +80,9 @@ Links::Kept Links::keep(const plan::View& view, std::int64_t run) {
   return {std::exchange(kept_words_, kept_words_ + words), words, run_bytes};
 }
 
-void Links::keep_outputs(const plan::Layer& chain, const plan::Layer& part, std::int64_t run) {
+void Links::keep_outputs(const plan::Layer& chain, const plan::Stage& part, std::int64_t run) {
   for (const plan::View& output : part.outputs) {
-    const bool is_read = std::ranges::any_of(chain.parts, [&](const plan::Layer& reader) {
+    const bool is_read = std::ranges::any_of(chain.stages, [&](const plan::Stage& reader) {
       return plan::same_elements(reader.input, output);
     });
     outputs_.push_back(is_read ? keep(output, run) : Kept{});
@@ -89,26 +90,27 @@ void Links::keep_outputs(const plan::Layer& chain, const plan::Layer& part, std:
 }
 
 void Links::add_link(const plan::Layer& chain, std::size_t part, const Kept& source) {
-  const plan::Layer& layer = chain.parts[part];
-  const plan::Convolution& conv = plan::geometry_of(layer);
+  const Branches product(&chain.stages[part], 1);
+  const plan::Convolution& conv = geometry_of(product.front());
   const std::int64_t width = link_width(conv.filters(), settings_.widest);
   const std::int64_t bytes = 16 * source.words;
   const std::int64_t chunk_bytes = std::gcd(bytes, std::int64_t{128});
-  const FilterTiles tiles(layer, width);
+  const FilterTiles tiles(product, width);
   const std::int64_t columns = tiles.count() * width;
 
   Link link{
       part, source, {width, width, chunk_bytes, bytes / chunk_bytes}, tiles.count(), tiles.run()};
   link.weights_at = links_.empty() ? 0 : round_up(links_.back().end, 1024);
   link.tables_at = link.weights_at + columns * bytes;
-  link.corrections_at = link.tables_at + 4 * columns * most_tables(layer);
+  link.corrections_at = link.tables_at + 4 * columns * most_tables(product);
   link.end = link.corrections_at + (conv.input_zero_point != 0 ? 4 * columns : 0);
   links_.push_back(link);
 
   early_registers_ +=
-      std::min(settings_.ahead, link.tiles) * width * operand_bytes_per_element(layer) / 8;
+      std::min(settings_.ahead, link.tiles) * width * operand_bytes_per_element(product) / 8;
   cost_.product_cycles += real(link.tiles) * (real(bytes / 32 * width / 2) + 40);
-  cost_.epilogue_cycles += real(columns) * std::max(cost::instructions(layer.epilogue), 3.5) / 2;
+  cost_.epilogue_cycles +=
+      real(columns) * std::max(cost::instructions(product.front().epilogue), 3.5) / 2;
 }
 
 std::string Links::name() const {
@@ -125,35 +127,38 @@ std::string Links::name() const {
 void Links::describe(const plan::Layer& chain, std::int64_t head_bytes,
                      KernelSource& source) const {
   std::vector<std::int64_t> kept_at;
-  std::vector<std::int64_t> stored_as;
-  for (const plan::View& output : computed_outputs(chain)) {
-    kept_at.push_back(outputs_[kept_at.size()].first);
-    stored_as.push_back(plan::index_among(chain.outputs, output));
-  }
-  source.integer("kParts", std::ssize(chain.parts))
+  for (const Kept& output : outputs_) kept_at.push_back(output.first);
+  std::vector<std::int64_t> first_outputs{0};
+  for (const plan::Stage& stage : chain.stages)
+    first_outputs.push_back(first_outputs.back() + std::ssize(stage.outputs));
+  source.integer("kParts", std::ssize(chain.stages))
       .integer("kFirstLink", static_cast<std::int64_t>(settings_.first))
       .integer("kHeadBytes", head_bytes)
       .integer("kLinkBytes", links_.back().end)
       .integer("kKeptWords", kept_words_)
       .integers("kKeptAt", kept_at)
-      .integers("kStoredAs", stored_as)
+      .integers("kFirstOutputs", first_outputs)
       .function("template <int> struct Link;\n");
   for (const Link& link : links_) {
-    const plan::Convolution& conv = plan::geometry_of(chain.parts[link.part]);
+    const plan::Convolution& conv = geometry_of(chain.stages[link.part]);
     const std::int64_t width = link.reduction.tile_filters;
-    source.function(formatted(
-        "template <> struct Link<{}> {{\n"
-        "static constexpr Type kOperandType = {};\n"
-        "static constexpr bool kHasZeroPoint = {};\n"
-        "static constexpr int kSource = {}, kSteps = {}, kChunkBytes = {};\n"
-        "static constexpr int kWidth = {}, kTiles = {}, kRun = {}, kSpans = {}, kAhead = {};\n"
-        "static constexpr int kWeightsAt = {}, kTablesAt = {}, kCorrectionsAt = {}, kBytes = {};\n"
-        "static {}}};\n",
-        link.part, kernel_type(conv.operand_type), conv.input_zero_point != 0, link.source.first,
-        link.source.words / 2, link.reduction.chunk_bytes, width, link.tiles, link.run,
-        width / (4 * link.run), std::min(settings_.ahead, link.tiles), link.weights_at,
-        link.tables_at, link.corrections_at, link.end - link.weights_at,
-        wgmma_function(conv.operand_type, width, Pixels::in_registers)));
+    source.begin(formatted("template <> struct Link<{}>", link.part))
+        .type("kOperandType", conv.operand_type)
+        .flag("kHasZeroPoint", conv.input_zero_point != 0)
+        .integer("kSource", link.source.first)
+        .integer("kSteps", link.source.words / 2)
+        .integer("kChunkBytes", link.reduction.chunk_bytes)
+        .integer("kWidth", width)
+        .integer("kTiles", link.tiles)
+        .integer("kRun", link.run)
+        .integer("kSpans", width / (4 * link.run))
+        .integer("kAhead", std::min(settings_.ahead, link.tiles))
+        .integer("kWeightsAt", link.weights_at)
+        .integer("kTablesAt", link.tables_at)
+        .integer("kCorrectionsAt", link.corrections_at)
+        .integer("kBytes", link.end - link.weights_at)
+        .function(wgmma_function(conv.operand_type, width, Pixels::in_registers))
+        .end();
   }
 }
 
@@ -165,15 +170,14 @@ Constants Links::pack(const plan::Layer& chain, Constants head) const {
   };
   place(0, head.weights.bytes());
   for (const Link& link : links_) {
-    const plan::Layer& part = chain.parts[link.part];
-    const plan::Layer ordered = in_register_order(part, link.source.words, link.source.run_bytes);
-    const Constants own = link.reduction.tiles(part).pack_epilogue(part, plan::geometry_of(part));
-    place(head_bytes + link.weights_at, pack_weights(ordered, link.reduction, 1).bytes());
+    const plan::Stage& part = chain.stages[link.part];
+    const plan::Stage ordered = in_register_order(part, link.source.words, link.source.run_bytes);
+    const Constants own = link.reduction.tiles({&part, 1}).pack_epilogue({&part, 1});
+    place(head_bytes + link.weights_at, pack_weights({&ordered, 1}, link.reduction, 1).bytes());
     place(head_bytes + link.tables_at, std::as_bytes(std::span(own.tables)));
     place(head_bytes + link.corrections_at, std::as_bytes(std::span(own.corrections)));
   }
   head.weights = std::move(all);
-  head.inner_scalars = branch_scalars(chain);
   return head;
 }
 

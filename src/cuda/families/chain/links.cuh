@@ -4,7 +4,7 @@
 // already a left operand of wgmma, but for the order of the channels, so the host gives the next
 // weights that order and nothing moves between threads.
 //
-// Part i of the chain has a Branch<i> and, from kFirstLink on, a Link<i>: see chain/links.h.
+// Stage i of the chain has an Epilogue<i> and, from kFirstLink on, a Link<i>: see chain/links.h.
 #pragma once
 
 #include "device/common/epilogue.cuh"
@@ -52,9 +52,9 @@ INLINE void prefetch_pixel(const void* tensor, int pixel) {
 /// Of the operands that are not all loaded at the start of a tile.
 INLINE void prefetch_operands(const Arguments& arguments, int pixel) {
   for_each_index<kParts - kFirstLink>([&]<int kIndex>() {
-    constexpr int kPart = kFirstLink + kIndex, kFirst = Branch<kPart>::kFirstOperand;
+    constexpr int kPart = kFirstLink + kIndex, kFirst = Epilogue<kPart>::kFirstOperand;
     if (Link<kPart>::kAhead >= Link<kPart>::kTiles) return;
-    for_each_index<Branch<kPart>::kOperandCount>([&]<int kOperand>() {
+    for_each_index<Epilogue<kPart>::kOperandCount>([&]<int kOperand>() {
       prefetch_pixel<kOperands[kFirst + kOperand]>(arguments.operand(kFirst + kOperand), pixel);
     });
   });
@@ -108,15 +108,15 @@ struct ChainRows {
     const int channel = channel_in_span<kLength>(span);
     if (pixels[row] >= 0) outputs.check_halves(arguments, channel);
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
-      constexpr int kOutput = Own::kFirstOutput + kIndex;
-      constexpr View kView = kOutputs[kOutput];
+      constexpr View kView = Own::kOutputs[kIndex];
+      constexpr int kFirstWord = kKeptAt[kFirstOutputs[Own::kStage] + kIndex];
+      constexpr int kStoredAs = Own::kStoredAs[kIndex];
       constexpr int kEnd = kView.channels + kView.padding;
-      if constexpr (kKeptAt[kOutput] >= 0)
-        keep<kView, kKeptAt[kOutput]>(outputs.of[kIndex], row, span);
-      if constexpr (kStoredAs[kOutput] >= 0)
+      if constexpr (kFirstWord >= 0) keep<kView, kFirstWord>(outputs.of[kIndex], row, span);
+      if constexpr (kStoredAs >= 0)
         if (pixels[row] >= 0 && (4 * (span + 1) * kLength <= kEnd || channel < kEnd))
-          store_run<kView>(arguments.output(kStoredAs[kOutput]), offset_of<kView>(pixels[row]),
-                           channel, outputs.of[kIndex]);
+          store_run<kView>(arguments.output(kStoredAs), offset_of<kView>(pixels[row]), channel,
+                           outputs.of[kIndex]);
     });
   }
 
@@ -127,7 +127,7 @@ struct ChainRows {
   template <int kPart>
   INLINE void load_operands(int tile) {
     using Own = Link<kPart>;
-    constexpr int kChannels = Branch<kPart>::kChannels;
+    constexpr int kChannels = Epilogue<kPart>::kChannels;
 #pragma unroll
     for (int span = 0; span < Own::kSpans; ++span) {
       const int whole_span = tile * Own::kSpans + span;
@@ -137,7 +137,7 @@ struct ChainRows {
         // Every path sets the registers, or the compiler would keep them alive throughout.
         auto& runs = operands.LinkOperands<kPart>::of[tile][row][span] = {};
         if (4 * (whole_span + 1) * Own::kRun <= kChannels || channel < kChannels)
-          runs.template load<Branch<kPart>>(arguments, max(pixels[row], 0), channel);
+          runs.template load<Epilogue<kPart>>(arguments, max(pixels[row], 0), channel);
       }
     }
   }
@@ -187,11 +187,11 @@ struct ChainRows {
   template <int kPart, class Sum>
   INLINE void finish_span(const Sum* sums, int tile, int span) {
     using Own = Link<kPart>;
-    constexpr int kTables = Branch<kPart>::kTableCount;
+    constexpr int kTables = Epilogue<kPart>::kTableCount;
     const auto* tables = reinterpret_cast<const float4*>(constants.bytes + Own::kTablesAt);
     const auto* corrections = reinterpret_cast<const int4*>(constants.bytes + Own::kCorrectionsAt);
     const int whole_span = tile * Own::kSpans + span;
-    OutputRuns<Own::kRun, Branch<kPart>> outputs[2];
+    OutputRuns<Own::kRun, Epilogue<kPart>> outputs[2];
 #pragma unroll
     for (int first = 0; first < Own::kRun; first += 4) {
       const int column = span * Own::kRun + first;

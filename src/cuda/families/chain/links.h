@@ -9,7 +9,7 @@
 
 namespace qfuse::cuda {
 
-/// The host side of links.cuh: the parts of a Chain that multiply what is in registers.
+/// The host side of links.cuh: the stages of a chain that multiply what is in registers.
 class Links {
  public:
   struct Settings {
@@ -55,11 +55,11 @@ class Links {
   };
 
   Kept keep(const plan::View& view, std::int64_t run);
-  void keep_outputs(const plan::Layer& chain, const plan::Layer& part, std::int64_t run);
+  void keep_outputs(const plan::Layer& chain, const plan::Stage& part, std::int64_t run);
   void add_link(const plan::Layer& chain, std::size_t part, const Kept& source);
 
   Settings settings_;
-  std::vector<Kept> outputs_;  ///< For each of computed_outputs().
+  std::vector<Kept> outputs_;  ///< For the outputs of each stage in turn.
   std::vector<Link> links_;
   std::int64_t kept_words_ = 0;
   ChainCost cost_;

@@ -5,7 +5,7 @@
 #include "families/chain/links.cuh"
 
 /// A template, so that a chain without a prologue does not compile it.
-template <class Own = Branch<0>>
+template <class Own = Epilogue<0>>
 INLINE void run_prologue(ChainRows& rows) {
   constexpr int kSpans = ceil_div(kInput.channels, 4 * kInputRun);
   constexpr int kTableLength = kSpans * 4 * kInputRun;

@@ -1,30 +1,36 @@
 #include <set>
 
+#include "cuda/device/convolution_stages.h"
 #include "cuda/device/cost.h"
 #include "cuda/device/sweep/sweep_search.h"
 #include "cuda/families/families.h"
 #include "cuda/jit/epilogue_code.h"
+#include "plan/ir/overlap.h"
 
 namespace qfuse::cuda {
 namespace {
 
-const plan::Convolution& convolution_of(const plan::Layer& layer) {
-  return std::get<plan::Convolution>(layer.operation);
+bool gathers_sums(const plan::Layer& layer) { return layer.stages.back().as<plan::PartialSums>(); }
+
+/// Among the convolution's outputs; any, if it gathers no sums.
+std::int64_t summed_output(const plan::Layer& layer) {
+  return gathers_sums(layer) ? plan::index_among(layer.head().outputs, layer.stages.back().input)
+                             : 0;
 }
 
 /// CodeSums::kBytes in sums.cuh.
-std::int64_t sum_bytes(const PlaneSweep& sweep, const plan::Convolution& conv) {
-  if (!conv.gathers_sums) return 0;
-  return (sweeps_through_samples(conv.window) ? sweep.depth : 1) * sweep.slice * 4;
+std::int64_t sum_bytes(const PlaneSweep& sweep, const plan::Layer& layer) {
+  if (!gathers_sums(layer)) return 0;
+  return (sweeps_through_samples(geometry_of(layer).window) ? sweep.depth : 1) * sweep.slice * 4;
 }
 
 /// On the tensor cores, spare teams would add the last team's codes again.
 bool can_gather_sums(const PlaneSweep& sweep, const plan::Layer& layer) {
-  const plan::Window& window = convolution_of(layer).window;
+  const plan::Window& window = geometry_of(layer).window;
   const std::int64_t parts =
       ceil_div(window.output[0], sweeps_through_samples(window) ? 1 : sweep.depth) *
       ceil_div(window.output[1], sweep.height()) * ceil_div(window.output[2], sweep.width());
-  return !sweep.diagonal && parts <= layer.outputs.back().extent.spatial[2];
+  return !sweep.diagonal && parts <= layer.last_output().extent.spatial[2];
 }
 
 class DepthwiseTactic final : public Tactic {
@@ -36,45 +42,51 @@ class DepthwiseTactic final : public Tactic {
 
   std::string source(const plan::Layer& layer) const override {
     KernelSource source(layer);
-    sweep_.add_constants(source, layer.input, convolution_of(layer));
+    sweep_.define(source, layer);
     return source.integer("kSharedBytes", shared_bytes(layer))
-        .flag("kGathersSums", convolution_of(layer).gathers_sums)
+        .flag("kGathersSums", gathers_sums(layer))
+        .integer("kSummedOutput", summed_output(layer))
         .include(family());
   }
 
   Constants pack(const plan::Layer& layer) const override {
-    return {.weights = sweep_.pack(convolution_of(layer), translate_epilogue(layer).tables)};
+    return {.weights = sweep_.pack(geometry_of(layer),
+                                   translate_epilogue(branches_of(layer).front()).tables)};
   }
 
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
-    return {.blocks = sweep_.blocks(convolution_of(layer), samples),
+    return {.blocks = sweep_.blocks(geometry_of(layer), samples),
             .threads = sweep_.threads,
             .shared_bytes = shared_bytes(layer)};
   }
 
  private:
   std::int64_t shared_bytes(const plan::Layer& layer) const {
-    return sweep_.shared_bytes(convolution_of(layer)) + sum_bytes(sweep_, convolution_of(layer));
+    return sweep_.shared_bytes(geometry_of(layer)) + sum_bytes(sweep_, layer);
   }
 
   PlaneSweep sweep_;
 };
 
-Verdict applies(const plan::Layer& layer, const Target&) {
-  return sweep_applies(layer.input, convolution_of(layer));
+bool takes(const plan::Layer& layer, const Target&) {
+  const std::optional<ConvolutionStages> stages = as_convolution(layer);
+  return stages && stages->branches.size() == 1 && !stages->gathers_moments;
 }
 
+Verdict applies(const plan::Layer& layer, const Target&) { return sweep_applies(layer); }
+
 Tactics tactics(const plan::Layer& layer, const Target& target) {
-  const plan::Convolution& conv = convolution_of(layer);
+  const plan::Convolution& conv = geometry_of(layer);
   std::set<std::int64_t> slices;
   for (const std::int64_t bytes : {32, 64, 128, 256, 512}) slices.insert(slice_of(conv, bytes));
-  SweepProblem problem{layer, conv, layer.epilogue, target, {slices.begin(), slices.end()}};
-  if (conv.gathers_sums) {
+  SweepProblem problem{
+      layer, conv, branches_of(layer).front().epilogue, target, {slices.begin(), slices.end()}};
+  if (gathers_sums(layer)) {
     problem.admits = [&](const PlaneSweep& sweep) { return can_gather_sums(sweep, layer); };
     problem.tail = [&](const PlaneSweep& sweep) {
       return SweepTailCost{
           .instructions = real(sweep.threads / 32 * (4 * sweep.rows * sweep.columns + 16)),
-          .shared_bytes = sum_bytes(sweep, conv),
+          .shared_bytes = sum_bytes(sweep, layer),
           .registers = 4};
     };
   }
@@ -86,6 +98,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kDepthwise{"depthwise", applies, tactics};
+const Family kDepthwise{"depthwise", takes, applies, tactics};
 
 }  // namespace qfuse::cuda

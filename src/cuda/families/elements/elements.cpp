@@ -40,7 +40,7 @@ class ElementTactic : public Tactic {
   Constants pack(const plan::Layer& layer) const final {
     const std::vector<float> numbers = parameters(layer);
     return {.weights = from_floats(DType::f32, {std::ssize(numbers)}, numbers),
-            .tables = padded_tables(layer, 1)};
+            .tables = padded_tables(layer.head(), 1)};
   }
 
   Grid grid(const plan::Layer&, std::int64_t samples) const final {
@@ -55,7 +55,7 @@ class ElementTactic : public Tactic {
   virtual std::vector<float> parameters(const plan::Layer&) const { return {}; }
 
   static double estimate(const plan::Layer& layer, const Target& target, Work work) {
-    const std::int64_t threads = layer.input.extent.batch * work.threads_per_sample;
+    const std::int64_t threads = layer.input().extent.batch * work.threads_per_sample;
     const std::int64_t turns = ceil_div(threads, 128 * target.multiprocessors);
     return cost::microseconds(
         layer, static_cast<double>(work.instructions * std::max<std::int64_t>(4, turns)));
@@ -67,11 +67,11 @@ class ElementTactic : public Tactic {
 class GatherTactic final : public ElementTactic {
  public:
   GatherTactic(const plan::Layer& layer, const Target& target)
-      : ElementTactic(kGather, layer, target, {elements_per_sample(layer.outputs.front())}) {}
+      : ElementTactic(kGather, layer, target, {elements_per_sample(layer.first_output())}) {}
 
  private:
   void define(const plan::Layer& layer, KernelSource& source) const override {
-    const plan::Axis axis = std::get<plan::Gather>(layer.operation).indexed_axis.value_or(0);
+    const plan::Axis axis = std::get<plan::Gather>(layer.head().operation).indexed_axis.value_or(0);
     source.integer("kIndexedAxis", static_cast<int>(axis));
   }
 };
@@ -79,12 +79,12 @@ class GatherTactic final : public ElementTactic {
 class IntegersTactic final : public ElementTactic {
  public:
   IntegersTactic(const plan::Layer& layer, const Target& target)
-      : ElementTactic(kIntegers, layer, target, {elements_per_sample(layer.outputs.front())}) {}
+      : ElementTactic(kIntegers, layer, target, {elements_per_sample(layer.first_output())}) {}
 
  private:
   void define(const plan::Layer& layer, KernelSource& source) const override {
     source.integer("kFunction",
-                   static_cast<int>(std::get<plan::Integers>(layer.operation).function));
+                   static_cast<int>(std::get<plan::Integers>(layer.head().operation).function));
   }
 };
 
@@ -92,12 +92,12 @@ class IntegerRowsTactic final : public ElementTactic {
  public:
   IntegerRowsTactic(const plan::Layer& layer, const Target& target)
       : ElementTactic(kIntegerRows, layer, target,
-                      {elements_per_sample(layer.outputs.front()) * team(layer),
+                      {elements_per_sample(layer.first_output()) * team(layer),
                        60 + 20 * length(layer) / team(layer)}) {}
 
  private:
   static std::int64_t length(const plan::Layer& layer) {
-    return elements_per_sample(layer.input) / elements_per_sample(layer.outputs.front());
+    return elements_per_sample(layer.input()) / elements_per_sample(layer.first_output());
   }
 
   static std::int64_t team(const plan::Layer& layer) {
@@ -108,7 +108,7 @@ class IntegerRowsTactic final : public ElementTactic {
   }
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
-    const auto& rows = std::get<plan::Reduction>(layer.operation);
+    const auto& rows = std::get<plan::Reduction>(layer.head().operation);
     source.integer("kKindNumber", static_cast<int>(rows.kind))
         .integer("kFinish", static_cast<int>(rows.finish))
         .integers("kDivisors", {&rows.divisor, 1})
@@ -126,11 +126,11 @@ class RankingTactic final : public ElementTactic {
   static constexpr std::int64_t kLongestShortRow = 64;
 
   static std::int64_t length(const plan::Layer& layer) {
-    return along(layer.input.extent, std::get<plan::Ranking>(layer.operation).axis);
+    return along(layer.input().extent, std::get<plan::Ranking>(layer.head().operation).axis);
   }
 
   static Work work(const plan::Layer& layer) {
-    const std::int64_t elements = elements_per_sample(layer.input);
+    const std::int64_t elements = elements_per_sample(layer.input());
     if (length(layer) <= kLongestShortRow) return {elements, 40 + 10 * length(layer)};
     const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(length(layer) / 4));
     const std::int64_t block = std::clamp<std::int64_t>(wanted, 32, 1024);
@@ -138,7 +138,7 @@ class RankingTactic final : public ElementTactic {
   }
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
-    const auto& ranking = std::get<plan::Ranking>(layer.operation);
+    const auto& ranking = std::get<plan::Ranking>(layer.head().operation);
     source.integer("kAxis", static_cast<int>(ranking.axis))
         .flag("kDescending", ranking.descending)
         .flag("kGivesIndices", ranking.gives_indices)
@@ -146,7 +146,7 @@ class RankingTactic final : public ElementTactic {
   }
 
   std::vector<float> parameters(const plan::Layer& layer) const override {
-    const plan::Decoding& decoding = std::get<plan::Ranking>(layer.operation).decoding;
+    const plan::Decoding& decoding = std::get<plan::Ranking>(layer.head().operation).decoding;
     return {decoding.scale, static_cast<float>(decoding.zero_point)};
   }
 };
@@ -160,13 +160,13 @@ class MatrixProductTactic final : public ElementTactic {
   MatrixProductTactic(const plan::Layer& layer, const Target& target, std::int64_t each)
       : ElementTactic(kMatrixProduct, layer, target,
                       {count_tiles(layer, each) * kElementThreads,
-                       100 + layer.input.extent.spatial[2] * each * (each + 3)}),
+                       100 + layer.input().extent.spatial[2] * each * (each + 3)}),
         each_(each) {}
 
   static std::int64_t count_tiles(const plan::Layer& layer, std::int64_t each) {
-    plan::Axes tiles = layer.outputs.front().extent;
+    plan::Axes tiles = layer.first_output().extent;
     for (const plan::Axis axis :
-         {std::get<plan::MatrixProduct>(layer.operation).row_axis, plan::kWidthAxis})
+         {std::get<plan::MatrixProduct>(layer.head().operation).row_axis, plan::kWidthAxis})
       along(tiles, axis) = ceil_div(along(tiles, axis), 16 * each);
     return tiles.channels * plan::volume(tiles.spatial);
   }
@@ -176,28 +176,32 @@ class MatrixProductTactic final : public ElementTactic {
   static std::int64_t elements_each(const plan::Layer& layer, const Target& target) {
     for (const std::int64_t each : {4, 2}) {
       const std::int64_t tiles = count_tiles(layer, each);
-      if (tiles * layer.input.extent.batch >= target.multiprocessors &&
-          tiles * kElementThreads * each * each <= 2 * elements_per_sample(layer.outputs.front()))
+      if (tiles * layer.input().extent.batch >= target.multiprocessors &&
+          tiles * kElementThreads * each * each <= 2 * elements_per_sample(layer.first_output()))
         return each;
     }
     return 1;
   }
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
-    const plan::Axis axis = std::get<plan::MatrixProduct>(layer.operation).row_axis;
+    const plan::Axis axis = std::get<plan::MatrixProduct>(layer.head().operation).row_axis;
     source.integer("kRowAxis", static_cast<int>(axis))
         .integer("kEach", each_)
         .integer("kTermsInRun", plan::MatrixProduct::kTermsInRun);
   }
 
   std::vector<float> parameters(const plan::Layer& layer) const override {
-    const auto& product = std::get<plan::MatrixProduct>(layer.operation);
+    const auto& product = std::get<plan::MatrixProduct>(layer.head().operation);
     return {static_cast<float>(product.left_zero_point),
             static_cast<float>(product.right_zero_point)};
   }
 
   std::int64_t each_;
 };
+
+bool takes_integer_rows(const plan::Layer& layer, const Target&) {
+  return layer.as<plan::Reduction>() && plan::is_long_integer(layer.input().type);
+}
 
 Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }
 
@@ -208,10 +212,11 @@ Tactics only(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kGather{"gather", applies, only<GatherTactic>};
-const Family kIntegers{"integers", applies, only<IntegersTactic>};
-const Family kIntegerRows{"integer_rows", applies, only<IntegerRowsTactic>};
-const Family kRanking{"ranking", applies, only<RankingTactic>};
-const Family kMatrixProduct{"matrix_product", applies, only<MatrixProductTactic>};
+const Family kGather{"gather", takes_only<plan::Gather>, applies, only<GatherTactic>};
+const Family kIntegers{"integers", takes_only<plan::Integers>, applies, only<IntegersTactic>};
+const Family kIntegerRows{"integer_rows", takes_integer_rows, applies, only<IntegerRowsTactic>};
+const Family kRanking{"ranking", takes_only<plan::Ranking>, applies, only<RankingTactic>};
+const Family kMatrixProduct{"matrix_product", takes_only<plan::MatrixProduct>, applies,
+                            only<MatrixProductTactic>};
 
 }  // namespace qfuse::cuda

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iterator>
+#include <span>
 
 #include "core/elements.h"
 #include "core/math.h"
@@ -9,10 +10,6 @@
 
 namespace qfuse::cuda {
 namespace {
-
-const plan::Excitation& block_of(const plan::Layer& layer) {
-  return std::get<plan::Excitation>(layer.operation);
-}
 
 /// What follows from a partition.
 struct Shares {
@@ -25,16 +22,16 @@ struct Shares {
 
   Shares(const plan::Layer& layer, const Target& target, const Partition& parts)
       : partition(parts),
-        parameters(parts, block_of(layer)),
-        outputs(parts.columns(layer.operands, layer.outputs)),
-        cluster(block_of(layer).pool ? parts.blocks() : parts.channel_parts) {
-    const plan::Excitation& block = block_of(layer);
+        parameters(parts, ExcitationStages(layer)),
+        outputs(parts.columns(layer.operands(), layer.outputs())),
+        cluster(ExcitationStages(layer).pool ? parts.blocks() : parts.channel_parts) {
+    const ExcitationStages block(layer);
     const std::int64_t slice = parts.slice();
     const std::int64_t working =
         slice * (size_of(block.reduce.operand_type) + size_of(DType::f32)) +
         round_up(block.reduce.filters() * size_of(block.expand.operand_type), 16) +
         totals_bytes(parameters.reduce.quads, parts.channel_parts) + totals_bytes(slice / 4, 1) +
-        (block.pool ? parts.averages_bytes(layer.input) : 16);
+        (block.pool ? parts.averages_bytes(layer.input()) : 16);
     staged = working + parameters.bytes() <= target.shared_bytes_per_block(1);
     shared_bytes = working + (staged ? parameters.bytes() : 16);
   }
@@ -55,8 +52,8 @@ double estimate(const plan::Layer& layer, const Target& target, const Shares& sh
   if (!shares.staged)
     latency += parameters / kBytesPerThreadAndTrip / static_cast<double>(partition.threads) *
                kRoundTripCycles;
-  if (block_of(layer).pool) {
-    const Columns summed = partition.columns({layer.input}, {});
+  if (ExcitationStages(layer).pool) {
+    const Columns summed = partition.columns({layer.input()}, {});
     bytes += summed.bytes;
     latency += kStageCycles + static_cast<double>(summed.round_trips - 1) * kRoundTripCycles;
   }
@@ -71,11 +68,9 @@ class ExcitationTactic final : public Tactic {
         shares_(shares) {}
 
   std::string source(const plan::Layer& layer) const override {
-    const plan::Excitation& block = block_of(layer);
-    return shares_.partition.source(layer, block.pool ? &*block.pool : nullptr)
-        .inner_epilogue("Pooled", block.pooled, block.reduce.operand_type)
-        .inner_epilogue("Hidden", block.hidden, block.expand.operand_type)
-        .inner_epilogue("Gate", block.gate, block.gate_type)
+    const ExcitationStages block(layer);
+    return shares_.partition.source(layer, block.pool)
+        .flag("kMultiplies", block.multiply != nullptr)
         .integer("kHidden", block.reduce.filters())
         .integer("kReduceTeam", shares_.parameters.reduce.team)
         .integer("kExpandTeam", shares_.parameters.expand.team)
@@ -90,8 +85,9 @@ class ExcitationTactic final : public Tactic {
 
   Constants pack(const plan::Layer& layer) const override {
     const Partition& partition = shares_.partition;
-    Constants constants = pack_parameters(partition, block_of(layer));
-    constants.tables = padded_tables(layer, partition.channel_parts * partition.slice());
+    Constants constants = pack_parameters(partition, ExcitationStages(layer));
+    if (const plan::Stage* multiply = ExcitationStages(layer).multiply)
+      constants.tables = padded_tables(*multiply, partition.channel_parts * partition.slice());
     return constants;
   }
 
@@ -106,8 +102,21 @@ class ExcitationTactic final : public Tactic {
   Shares shares_;
 };
 
+bool takes(const plan::Layer& layer, const Target&) {
+  std::span<const plan::Stage> products = layer.stages;
+  if (layer.head().as<plan::Pooling>()) products = products.subspan(1);
+  if (!products.empty() && products.back().as<plan::Pointwise>())
+    products = products.first(products.size() - 1);
+  const auto multiplies_a_vector = [](const plan::Stage& stage) {
+    return stage.as<plan::Convolution>() && plan::volume(stage.input.extent.spatial) == 1;
+  };
+  return layer.stages.size() > 2 && products.size() == 2 &&
+         std::ranges::all_of(products, multiplies_a_vector);
+}
+
 Verdict applies(const plan::Layer& layer, const Target&) {
-  for (const plan::Convolution* conv : {&block_of(layer).reduce, &block_of(layer).expand})
+  for (const plan::Convolution* conv :
+       {&ExcitationStages(layer).reduce, &ExcitationStages(layer).expand})
     if (conv->weights.type() == DType::u8 || !conv->weight_zero_points.empty())
       return Verdict::no("needs weights that fit int8 once their zero points are subtracted")
           .unless("quantize the weights symmetrically, to int8 with zero point 0");
@@ -116,14 +125,14 @@ Verdict applies(const plan::Layer& layer, const Target&) {
 
 /// The ways to cut up a sample, without a block size.
 std::vector<Partition> cuts(const plan::Layer& layer, const Target& target) {
-  const std::int64_t channels = layer.input.extent.channels;
-  const bool pools = block_of(layer).pool.has_value();
+  const std::int64_t channels = layer.input().extent.channels;
+  const bool pools = ExcitationStages(layer).pool != nullptr;
   const std::int64_t pixels =
-      plan::volume((pools ? layer.input : layer.outputs.front()).extent.spatial);
+      plan::volume((pools ? layer.input() : layer.first_output()).extent.spatial);
   std::vector<std::int64_t> bands = cluster_sizes(target);
   // Bands that share no average need no cluster, so there may be any number of them.
   if (!pools)
-    while (bands.back() * layer.input.extent.batch < 4 * target.multiprocessors)
+    while (bands.back() * layer.input().extent.batch < 4 * target.multiprocessors)
       bands.push_back(2 * bands.back());
 
   std::vector<Partition> found;
@@ -140,7 +149,7 @@ std::vector<Partition> cuts(const plan::Layer& layer, const Target& target) {
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
   // The form with both neighbours is the likely winner, and gets most of the tuner's time.
-  const bool is_whole = block_of(layer).pool && !layer.operands.empty();
+  const bool is_whole = ExcitationStages(layer).pool && !layer.operands().empty();
   Tactics found;
   for (Partition partition : cuts(layer, target)) {
     Tactics sizes;
@@ -157,6 +166,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kExcitation{"excitation", applies, tactics};
+const Family kExcitation{"excitation", takes, applies, tactics};
 
 }  // namespace qfuse::cuda

@@ -1,10 +1,33 @@
 // Squeeze and excitation. Each block averages its slice of the channels, multiplies that by its
-// part of the first matrix, computes its slice's gates, and runs the layer's epilogue on its part
+// part of the first matrix, computes its slice's gates, and runs the last epilogue on its part
 // of the sample. Blocks meet once at most: those that share out the pixels to add up the averages,
 // those that share out the channels to add up the first product.
 #include "families/excitation/product.cuh"
 
 static_assert(!kPools || kChannelParts == 1 || kPixelParts == 1);
+
+using Hidden = Epilogue<kPools>;
+using Gate = Epilogue<kPools + 1>;
+
+/// Stands in for the stage before the products, if the layer's input holds the averages already.
+struct Averaged {
+  static constexpr Type kType = kInput.type;
+  static constexpr int kTableCount = 0;
+};
+
+/// Stands in for the stage after them, if the layer stores the gates as they are.
+struct StoreGates : Gate {
+  static constexpr int kTableCount = 0;
+  static constexpr bool kChecksHalves = false;
+
+  static INLINE float run(float gate, const float*, const float*, const float*, float* result) {
+    *result = gate;
+    return 0;
+  }
+};
+
+using Pooled = Choose<kPools, Epilogue<0>, Averaged>::Result;
+using Gated = Choose<kMultiplies, Epilogue<kPools + 2>, StoreGates>::Result;
 
 constexpr int kHiddenQuads = ceil_div(kHidden, 4);
 
@@ -68,7 +91,7 @@ struct OperandBatch {
   }
 };
 
-/// Runs the layer's epilogue down a column. `operands` already holds the start of the thread's
+/// Runs the last epilogue down a column. `operands` already holds the start of the thread's
 /// first one.
 INLINE void apply_gates(const Arguments& arguments, Part part, unsigned index, const float4* gates,
                         OperandBatch& operands) {
@@ -80,7 +103,7 @@ INLINE void apply_gates(const Arguments& arguments, Part part, unsigned index, c
   for (int quad = 0; quad < kRun / 4; ++quad) {
     gate[quad] = gates[column.run * (kRun / 4) + quad];
 #pragma unroll
-    for (int t = 0; t < kTableCount; ++t)
+    for (int t = 0; t < Gated::kTableCount; ++t)
       entries[quad].of[t] = *reinterpret_cast<const float4*>(arguments.tables + t * kTableLength +
                                                              column.channel + 4 * quad);
   }
@@ -90,7 +113,7 @@ INLINE void apply_gates(const Arguments& arguments, Part part, unsigned index, c
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (!column.has(step + i)) break;
-      OutputRuns<kRun> outputs;
+      OutputRuns<kRun, Gated> outputs;
 #pragma unroll
       for (int quad = 0; quad < kRun / 4; ++quad)
         outputs.compute_four(arguments, 4 * quad,
@@ -105,11 +128,11 @@ INLINE void apply_gates(const Arguments& arguments, Part part, unsigned index, c
 }
 
 /// A template, so that only the branches for its own kind of `averages` are compiled.
-template <class Memory>
+template <class Memory, class Packed = Parameters>
 INLINE void excite(const Arguments& arguments, Memory& shared) {
   const Part part;
   const auto* global = reinterpret_cast<const Parameters*>(arguments.weights) + part.channel_part;
-  const Parameters& parameters = kStaged ? reinterpret_cast<Parameters&>(shared.staged) : *global;
+  const Packed& parameters = kStaged ? reinterpret_cast<Parameters&>(shared.staged) : *global;
   const int channels = kChannels - part.first_channel();
 
   const auto summed = Averages::Mine::first(part);

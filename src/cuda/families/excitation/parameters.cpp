@@ -29,10 +29,10 @@ struct InnerCode {
   EpilogueCode hidden;
   EpilogueCode gate;
 
-  explicit InnerCode(const plan::Excitation& block)
-      : pooled(translate_inner_epilogue(block.pooled, block.reduce.operand_type)),
-        hidden(translate_inner_epilogue(block.hidden, block.expand.operand_type)),
-        gate(translate_inner_epilogue(block.gate, block.gate_type)) {}
+  explicit InnerCode(const ExcitationStages& block)
+      : pooled(block.averaging ? translate_epilogue(*block.averaging) : EpilogueCode{}),
+        hidden(translate_epilogue(block.first)),
+        gate(translate_epilogue(block.second)) {}
 };
 
 std::int64_t table_slots(const EpilogueCode& code) {
@@ -83,6 +83,15 @@ std::byte* put_matrix(std::byte* to, const MatrixLayout& layout, const plan::Con
 
 }  // namespace
 
+ExcitationStages::ExcitationStages(const plan::Layer& layer)
+    : averaging(layer.head().as<plan::Pooling>() ? &layer.head() : nullptr),
+      multiply(layer.stages.back().as<plan::Pointwise>() ? &layer.stages.back() : nullptr),
+      first(layer.stages[averaging ? 1 : 0]),
+      second(layer.stages[averaging ? 2 : 1]),
+      pool(layer.head().as<plan::Pooling>()),
+      reduce(std::get<plan::Convolution>(first.operation)),
+      expand(std::get<plan::Convolution>(second.operation)) {}
+
 MatrixLayout::MatrixLayout(const Partition& partition, DType type, std::int64_t filters,
                            std::int64_t length)
     : quads(ceil_div(filters, 4)) {
@@ -91,7 +100,7 @@ MatrixLayout::MatrixLayout(const Partition& partition, DType type, std::int64_t 
   steps = ceil_div(words, team);
 }
 
-ParameterLayout::ParameterLayout(const Partition& partition, const plan::Excitation& block)
+ParameterLayout::ParameterLayout(const Partition& partition, const ExcitationStages& block)
     : reduce(partition, block.reduce.operand_type, block.reduce.filters(), partition.slice()),
       expand(partition, block.expand.operand_type, partition.slice(), block.reduce.filters()) {
   const InnerCode code(block);
@@ -100,7 +109,7 @@ ParameterLayout::ParameterLayout(const Partition& partition, const plan::Excitat
                 bytes_of_tables(code.gate, partition.slice());
 }
 
-Constants pack_parameters(const Partition& partition, const plan::Excitation& block) {
+Constants pack_parameters(const Partition& partition, const ExcitationStages& block) {
   const ParameterLayout layout(partition, block);
   const InnerCode code(block);
   Constants constants{.weights = Tensor(DType::u8, {partition.channel_parts, layout.bytes()})};
@@ -114,9 +123,6 @@ Constants pack_parameters(const Partition& partition, const plan::Excitation& bl
     next = put_matrix(next, layout.reduce, block.reduce, hidden, slice);
     next = put_matrix(next, layout.expand, block.expand, slice, hidden);
   }
-  for (const EpilogueCode* inner : {&code.pooled, &code.hidden, &code.gate})
-    constants.inner_scalars.insert(constants.inner_scalars.end(), inner->scalars.begin(),
-                                   inner->scalars.end());
   return constants;
 }
 

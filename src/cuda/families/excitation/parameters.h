@@ -6,6 +6,20 @@
 
 namespace qfuse::cuda {
 
+/// The stages of a layer: two products, with a global average before them, a multiply by their
+/// result after them, or both.
+struct ExcitationStages {
+  explicit ExcitationStages(const plan::Layer& layer);
+
+  const plan::Stage* averaging;  ///< Null without one, as the next.
+  const plan::Stage* multiply;
+  const plan::Stage& first;
+  const plan::Stage& second;
+  const plan::Pooling* pool;
+  const plan::Convolution& reduce;
+  const plan::Convolution& expand;
+};
+
 /// The host side of struct Matrix in product.cuh.
 struct MatrixLayout {
   std::int64_t quads = 0;  ///< Of filters.
@@ -23,12 +37,12 @@ struct ParameterLayout {
   MatrixLayout expand;
   std::int64_t table_bytes = 0;
 
-  ParameterLayout(const Partition& partition, const plan::Excitation& block);
+  ParameterLayout(const Partition& partition, const ExcitationStages& block);
 
   std::int64_t bytes() const { return table_bytes + reduce.bytes() + expand.bytes(); }
 };
 
-/// All but the tables of the layer's own epilogue.
-Constants pack_parameters(const Partition& partition, const plan::Excitation& block);
+/// All but the tables of the multiply.
+Constants pack_parameters(const Partition& partition, const ExcitationStages& block);
 
 }  // namespace qfuse::cuda

@@ -44,7 +44,7 @@ struct alignas(16) Vector {
 /// An inner epilogue's per-channel constants.
 template <class Inner, int kQuads>
 struct InnerTables {
-  float4 entries[kQuads][at_least_one(Inner::kTables)];
+  float4 entries[kQuads][at_least_one(Inner::kTableCount)];
 
   template <class Sum>
   INLINE Run<4> apply(const Arguments& arguments, int quad, const Sum (&sums)[4], int valid) const {

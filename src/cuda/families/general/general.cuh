@@ -32,7 +32,8 @@ INLINE float multiply_add(float a, float b, float sum) { return fmaf(a, b, sum);
 
 template <int kBranch>
 INLINE void convolve(const Arguments& arguments) {
-  constexpr int kFilters = Branch<kBranch>::kChannels, kGroupFilters = kFilters / kGroups;
+  constexpr int kFilters = Epilogue<kFirstStage + kBranch>::kChannels,
+                kGroupFilters = kFilters / kGroups;
   constexpr int kPaddedFilters = ceil_div(kFilters, kRun) * kRun;
   constexpr i64 kFirstWeight = kFirstWeights[kBranch], kFirstEntry = kFirstEntries[kBranch];
   const RunOfOutput mine = run_of_output<kFilters>(arguments, thread_in_grid());
@@ -70,7 +71,8 @@ INLINE void convolve(const Arguments& arguments) {
   float sources[kRun];
 #pragma unroll
   for (int i = 0; i < kRun; ++i) sources[i] = sums[i];
-  finish_run<kRun, Branch<kBranch>>(arguments, mine.pixel, mine.channel, sources, kFirstEntry);
+  finish_run<kRun, Epilogue<kFirstStage + kBranch>>(arguments, mine.pixel, mine.channel, sources,
+                                                    kFirstEntry);
 }
 
 extern "C" __global__ __launch_bounds__(kThreads) void general(

@@ -76,7 +76,7 @@ std::int64_t Partition::averages_bytes(const plan::View& input) const {
 }
 
 KernelSource Partition::source(const plan::Layer& layer, const plan::Pooling* pool) const {
-  const Columns summed = columns({layer.input}, {});
+  const Columns summed = columns({layer.input()}, {});
   return KernelSource(layer)
       .integer("kThreads", threads)
       .integer("kChannelParts", channel_parts)
@@ -92,7 +92,8 @@ KernelSource Partition::source(const plan::Layer& layer, const plan::Pooling* po
 
 double Partition::microseconds(const plan::Layer& layer, const Target& target, double latency,
                                double bytes, std::int64_t shared_bytes) const {
-  const std::int64_t queued = ceil_div(layer.input.extent.batch * blocks(), target.multiprocessors);
+  const std::int64_t queued =
+      ceil_div(layer.input().extent.batch * blocks(), target.multiprocessors);
   std::int64_t resident = kResidentThreads / threads;
   while (resident > 1 && shared_bytes > target.shared_bytes_per_block(resident)) --resident;
   const double waiting = static_cast<double>(ceil_div(queued, resident)) * latency;

@@ -3,7 +3,6 @@
 #include "cuda/device/hopper/input_maps.h"
 #include "cuda/device/hopper/pipeline.h"
 #include "cuda/families/families.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -20,7 +19,7 @@ bool input_is_matrix(const plan::Window& window) {
 
 Verdict applies(const plan::Layer& layer, const Target& target) {
   if (Verdict verdict = pipeline_applies(layer, target); !verdict) return verdict;
-  return im2col_applies(plan::geometry_of(layer).window);
+  return im2col_applies(geometry_of(layer).window);
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
@@ -69,18 +68,18 @@ Tiling by_columns(plan::View input, plan::Window window, std::int64_t rows) {
 }  // namespace
 
 std::vector<Tiling> gathered_tilings(const plan::Layer& layer, std::int64_t rows) {
-  const plan::Window& window = plan::geometry_of(layer).window;
-  Tiling plain = in_pixel_order(layer.input, window, rows);
+  const plan::Window& window = geometry_of(layer).window;
+  Tiling plain = in_pixel_order(layer.input(), window, rows);
   // With stride 1, `window` keeps the shared planes in shared memory.
   const bool shares_planes = window.kernel[0] > window.stride[0] && window.dilation[0] == 1;
   if (!runs_only_through_depth(window) || window.stride[0] == 1 || !shares_planes) return {plain};
-  const double bytes = cost::bytes_of(layer.input);
+  const double bytes = cost::bytes_of(layer.input());
   if (bytes > kCachedBytes)
     plain.reread_bytes =
         kMissedShare * bytes * (real(window.kernel[0]) / real(window.stride[0]) - 1);
-  return {plain, by_columns(layer.input, window, rows)};
+  return {plain, by_columns(layer.input(), window, rows)};
 }
 
-const Family kImplicitGemm{"implicit_gemm", applies, tactics};
+const Family kImplicitGemm{"implicit_gemm", pipeline_takes, applies, tactics};
 
 }  // namespace qfuse::cuda

@@ -6,8 +6,11 @@
 #include "device/hopper/pipeline.cuh"
 
 /// What both orders of tiles share. A stage holds the pixels under one tap.
+template <class Config>
 struct TapTiling {
-  static constexpr int kLoads = volume(kWindow.kernel) * kChunks, kLoadRows = kTileRows;
+  static constexpr Window kWindow = Config::kWindow;
+  static constexpr int kTileRows = kRowsOfTile<Config>;
+  static constexpr int kLoads = volume(kWindow.kernel) * Config::kChunks, kLoadRows = kTileRows;
   static constexpr int kTapsPerLoad = 1, kGroupRows = 8;
 
   static INLINE int first_row(int fragment) { return 64 * fragment; }
@@ -15,7 +18,10 @@ struct TapTiling {
 };
 
 /// In the order of the pixels, across rows, planes and samples.
-struct GatheredTiling : TapTiling {
+template <class Config>
+struct GatheredTiling : TapTiling<Config> {
+  static constexpr Window kWindow = Config::kWindow;
+  static constexpr int kTileRows = kRowsOfTile<Config>;
   static constexpr bool kConsecutive = false;
 
   static INLINE int count(int samples) {
@@ -30,14 +36,14 @@ struct GatheredTiling : TapTiling {
         corner(tap_position(kWindow, position_of(first_pixel, kWindow.output), 0)) {}
 
   INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
-    const int channel = channel_of_load(index);
-    if constexpr (kInputIsMatrix) {
+    const int channel = channel_of_load<Config>(index);
+    if constexpr (Config::kInputIsMatrix) {
       copy_matrix_rows(stage, map, channel, first_pixel, arrived);
     } else {
-      const Position tap = position_of(index / kChunks, kWindow.kernel);
+      const Position tap = position_of(index / Config::kChunks, kWindow.kernel);
       const Spatial offset{tap.d * kWindow.dilation.d, tap.h * kWindow.dilation.h,
                            tap.w * kWindow.dilation.w};
-      copy_im2col<kHasDepth>(stage, map, channel, corner, offset, arrived);
+      copy_im2col<Config::kHasDepth>(stage, map, channel, corner, offset, arrived);
     }
   }
 
@@ -49,7 +55,10 @@ struct GatheredTiling : TapTiling {
 /// For a window that runs only through the depth, with each plane seen as one row. A block follows
 /// the same pixels from plane to plane, so a plane that two tiles share is still in L2 for the
 /// second. Two blocks would drift too far apart for that.
-struct ColumnTiling : TapTiling {
+template <class Config>
+struct ColumnTiling : TapTiling<Config> {
+  static constexpr Window kWindow = Config::kWindow;
+  static constexpr int kTileRows = kRowsOfTile<Config>;
   static constexpr bool kConsecutive = true;
   static constexpr int kPlaneTiles = ceil_div(kWindow.output.w, kTileRows);
 
@@ -62,8 +71,8 @@ struct ColumnTiling : TapTiling {
                int(tile / kWindow.output.d % kPlaneTiles * kTileRows)} {}
 
   INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
-    copy_box(stage, map, channel_of_load(index), tap_position(kWindow, origin, index / kChunks),
-             arrived);
+    copy_box(stage, map, channel_of_load<Config>(index),
+             tap_position(kWindow, origin, index / Config::kChunks), arrived);
   }
 
   INLINE int pixel(int row, int samples) const {
@@ -72,4 +81,6 @@ struct ColumnTiling : TapTiling {
   }
 };
 
-using LayerTiling = Choose<kByColumns, ColumnTiling, GatheredTiling>::Result;
+template <class Config>
+using TilingOf =
+    typename Choose<Config::kByColumns, ColumnTiling<Config>, GatheredTiling<Config>>::Result;

@@ -6,7 +6,6 @@
 #include "cuda/device/fragments/groups.h"
 #include "cuda/device/tiled/tile.h"
 #include "cuda/families/families.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -20,13 +19,14 @@ class TiledTactic final : public Tactic {
         multiplier_(multiplier) {}
 
   std::string source(const plan::Layer& layer) const override {
-    const plan::Convolution& conv = plan::geometry_of(layer);
-    KernelSource source = FilterTiles(layer, tile_.tile_filters).source(layer, conv);
+    KernelSource source(layer);
+    source.begin("struct Product");
+    FilterTiles(branches_of(layer), tile_.tile_filters)
+        .add_constants(source, layer, branches_of(layer));
     multiplier_.add_constants(source);
     return source.window("kGathered", tile_.window.gathered)
         .window("kShifted", tile_.window.shifted)
         .integer("kHaloRows", tile_.window.halo_rows)
-        .integer("kGroups", conv.groups)
         .integer("kPieceBytes", tile_.piece_bytes)
         .integer("kTapPieces", tile_.tap_pieces)
         .integer("kFragments", tile_.fragments)
@@ -38,22 +38,22 @@ class TiledTactic final : public Tactic {
         .integer("kEarlyFragments", tile_.early_fragments)
         .integer("kBlocksPerSm", tile_.blocks_per_sm)
         .integer("kSharedBytes", tile_.shared_bytes)
+        .end()
         .include(family());
   }
 
   /// Weights are [filter block][load][Stage::weights], so that a stage is one plain copy.
   Constants pack(const plan::Layer& layer) const override {
-    const FilterTiles tiles(layer, tile_.tile_filters);
-    Constants constants = tiles.pack_epilogue(layer, plan::geometry_of(layer));
+    const FilterTiles tiles(branches_of(layer), tile_.tile_filters);
+    Constants constants = tiles.pack_epilogue(branches_of(layer));
     // The last block may have tiles past the last filter, which it loads but does not finish.
     constants.tables.resize(constants.tables.size() / tiles.count() * tile_.filter_blocks() *
                             tile_.block_tiles);
     constants.weights =
         Tensor(DType::u8, {tile_.filter_blocks(), tile_.loads(), tile_.weight_bytes(multiplier_)});
     std::size_t index = 0;
-    for (const plan::Layer& branch : plan::branches_of(layer))
-      pack_filters(plan::geometry_of(branch), tiles, tiles.first_column(index++),
-                   constants.weights);
+    for (const plan::Stage& branch : branches_of(layer))
+      pack_filters(geometry_of(branch), tiles, tiles.first_column(index++), constants.weights);
     return constants;
   }
 
@@ -104,22 +104,36 @@ class TiledTactic final : public Tactic {
   Multiplier multiplier_;
 };
 
+bool is_one_product(const plan::Layer& layer) {
+  const std::optional<ConvolutionStages> stages = as_convolution(layer);
+  return stages && !stages->gathers_moments && !stages->gathers_sums &&
+         stages->conv().channel_zero_points.empty();
+}
+
+bool tensor_cores_take(const plan::Layer& layer, const Target& target) {
+  return is_one_product(layer) && runs_on_tensor_cores(geometry_of(layer), target) &&
+         target.sm != 90;
+}
+
+bool cuda_cores_take(const plan::Layer& layer, const Target& target) {
+  return is_one_product(layer) && !runs_on_tensor_cores(geometry_of(layer), target);
+}
+
 Verdict applies(const plan::Layer& layer, const Target&) {
-  const plan::Convolution& conv = plan::geometry_of(layer);
-  if (conv.max_pool || layer.input.type != conv.operand_type)
-    return Verdict::no("fuses no input conversion or max-pool");
-  if (!plan::is_parallel(layer) && conv.groups > 1 && conv.channels_per_group() == 1)
+  const plan::Convolution& conv = geometry_of(layer);
+  if (converts_or_pools(layer)) return Verdict::no("fuses no input conversion or max-pool");
+  if (branches_of(layer).size() == 1 && plan::is_depthwise(conv))
     return Verdict::no("needs more than one channel in a group");
-  for (const plan::Layer& branch : plan::branches_of(layer))
-    if (Verdict verdict = weights_apply(plan::geometry_of(branch)); !verdict) return verdict;
-  if (!layer.input.has_pixel_pitch() || pixel_alignment(layer.input) < 4)
+  for (const plan::Stage& branch : branches_of(layer))
+    if (Verdict verdict = weights_apply(geometry_of(branch)); !verdict) return verdict;
+  if (!layer.input().has_pixel_pitch() || pixel_alignment(layer.input()) < 4)
     return Verdict::no("needs a channels-last input whose pixels are aligned to 4 bytes")
         .unless("make the channels before its part of the Concat, Split or Slice a multiple of 16");
   return Verdict::yes();
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
-  const Multiplier multiplier(plan::geometry_of(layer), target);
+  const Multiplier multiplier(geometry_of(layer), target);
   Tactics found;
   for (const BlockTile& tile : search_block_tiles(layer, target))
     found.push_back(std::make_shared<TiledTactic>(tile, multiplier));
@@ -128,8 +142,7 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-// families.cpp offers a layer the one whose cores multiply it.
-const Family kMma{"mma", applies, tactics};
-const Family kCudaCores{"cuda_cores", applies, tactics};
+const Family kMma{"mma", tensor_cores_take, applies, tactics};
+const Family kCudaCores{"cuda_cores", cuda_cores_take, applies, tactics};
 
 }  // namespace qfuse::cuda

@@ -4,6 +4,7 @@
 
 #include "core/elements.h"
 #include "core/math.h"
+#include "cuda/device/convolution_stages.h"
 #include "cuda/families/families.h"
 #include "cuda/families/planar/tile.h"
 #include "cuda/jit/epilogue_code.h"
@@ -17,10 +18,6 @@ constexpr std::int64_t kMostTapsOnCodes = (1 << 24) / (255 * 255);
 constexpr std::int64_t kLongestDepthStride = 8;  // The kernel unrolls it.
 constexpr std::int64_t kMostThreads = 512;
 
-const plan::Convolution& convolution_of(const plan::Layer& layer) {
-  return std::get<plan::Convolution>(layer.operation);
-}
-
 class PlanarTactic final : public Tactic {
  public:
   PlanarTactic(const plan::Layer& layer, const Target& target, const PlanarTile& tile)
@@ -29,12 +26,15 @@ class PlanarTactic final : public Tactic {
         layout_(layer, target, tile) {}
 
   std::string source(const plan::Layer& layer) const override {
-    const plan::Convolution& conv = convolution_of(layer);
+    const plan::Convolution& conv = geometry_of(layer);
+    const plan::Conversion conversion = as_convolution(layer).value().conversion;
     return KernelSource(layer)
+        .integer("kStage", index_of(branches_of(layer).front(), layer))
+        .flag("kChecksInput", narrows_its_input(layer))
         .window("kWindow", conv.window)
         .type("kOperandType", conv.operand_type)
-        .real("kInputScale", conv.input_scale)
-        .type("kInputPassesThrough", conv.input_passes_through)
+        .real("kInputScale", conversion.scale)
+        .type("kInputPassesThrough", conversion.passes_through)
         .integer("kInputZeroPoint", conv.input_zero_point)
         .integer("kDepth", tile_.depth)
         .integer("kBands", tile_.bands)
@@ -54,7 +54,7 @@ class PlanarTactic final : public Tactic {
 
   /// Weights are [filter][column][plane][row], as floats less their zero points.
   Constants pack(const plan::Layer& layer) const override {
-    const plan::Convolution& conv = convolution_of(layer);
+    const plan::Convolution& conv = geometry_of(layer);
     const std::int64_t taps = plan::volume(conv.window.kernel);
     const std::int64_t width = conv.window.kernel[2];
     const std::vector<float> weights = to_floats(conv.weights);
@@ -66,7 +66,7 @@ class PlanarTactic final : public Tactic {
       for (std::int64_t tap = 0; tap < taps; ++tap)
         packed[tap % width * (taps / width) + tap / width] = weights[filter * taps + tap] - zero;
     }
-    for (const std::vector<float>& table : translate_epilogue(layer).tables)
+    for (const std::vector<float>& table : translate_epilogue(branches_of(layer).front()).tables)
       constants.tables.insert(constants.tables.end(), table.begin(), table.end());
     return constants;
   }
@@ -99,7 +99,7 @@ PlanarTile shape_threads(const plan::Spatial& size, std::int64_t outputs, std::i
 /// Completes `tile` with the bands and the depth that the cost model likes best, if any fit.
 std::optional<PlanarTile> best_block(const plan::Layer& layer, const Target& target,
                                      PlanarTile tile) {
-  const plan::Spatial& size = convolution_of(layer).window.output;
+  const plan::Spatial& size = geometry_of(layer).window.output;
   std::optional<PlanarTile> best;
   for (std::int64_t bands = 1; bands * tile.columns <= kMostThreads; bands *= 2)
     for (std::int64_t segments = 1; segments <= size[0]; segments *= 2) {
@@ -112,13 +112,19 @@ std::optional<PlanarTile> best_block(const plan::Layer& layer, const Target& tar
   return best;
 }
 
+bool takes(const plan::Layer& layer, const Target&) {
+  const std::optional<ConvolutionStages> stages = as_convolution(layer);
+  return stages && stages->branches.size() == 1 && !stages->gathers_moments &&
+         !stages->gathers_sums && stages->conv().channel_zero_points.empty();
+}
+
 Verdict applies(const plan::Layer& layer, const Target&) {
-  const plan::Convolution& conv = convolution_of(layer);
+  const plan::Convolution& conv = geometry_of(layer);
   const auto has_rows = [](const plan::View& view) { return view.stride.spatial[2] == 1; };
-  if (conv.channels_per_group() != 1 || !has_rows(layer.input) ||
-      std::ranges::none_of(layer.outputs, has_rows))
+  if (conv.channels_per_group() != 1 || !has_rows(layer.input()) ||
+      std::ranges::none_of(layer.outputs(), has_rows))
     return Verdict::no("needs a depthwise convolution between channels-first tensors");
-  if (conv.max_pool) return Verdict::no("fuses no max-pool");
+  if (as_convolution(layer).value().max_pool) return Verdict::no("fuses no max-pool");
   const std::int64_t taps = plan::volume(conv.window.kernel);
   if (is_integer_code(conv.operand_type) && taps > kMostTapsOnCodes)
     return Verdict::no("needs at most {} taps on codes; got {}", kMostTapsOnCodes, taps);
@@ -129,7 +135,7 @@ Verdict applies(const plan::Layer& layer, const Target&) {
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
-  const plan::Window& window = convolution_of(layer).window;
+  const plan::Window& window = geometry_of(layer).window;
   Tactics found;
   std::set<std::string> names;
   const auto offer = [&](std::int64_t outputs) {
@@ -149,6 +155,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kPlanar{"planar", applies, tactics};
+const Family kPlanar{"planar", takes, applies, tactics};
 
 }  // namespace qfuse::cuda

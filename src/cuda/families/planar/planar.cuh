@@ -118,7 +118,8 @@ INLINE void finish(const Arguments& arguments, const float* table, int filter, P
   for (int row = 0; row < kRows; ++row) {
     float results[kOutputCount];
     const float magnitude =
-        run_epilogue(sums[row], table, arguments.scalars, operands[row], results);
+        Epilogue<kStage>::run(sums[row], table, arguments.scalars + Epilogue<kStage>::kFirstScalar,
+                              operands[row], results);
     if (exists(row)) arguments.check_half(magnitude);
     for_each_index<kOutputCount>([&]<int kIndex>() {
       constexpr View kView = kOutputs[kIndex];
@@ -159,9 +160,10 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void planar(
 #pragma unroll 1
   for (int plane = 0; plane < kPlanesAhead; ++plane) start_loading(plane);
 
-  float table[at_least_one(kTableCount)];
+  float table[at_least_one(Epilogue<kStage>::kTableCount)];
 #pragma unroll
-  for (int t = 0; t < kTableCount; ++t) table[t] = arguments.tables[t * kFilters + filter];
+  for (int t = 0; t < Epilogue<kStage>::kTableCount; ++t)
+    table[t] = arguments.tables[t * kFilters + filter];
   for (int tap = threadIdx.x; tap < volume(kKernel); tap += kThreads)
     shared.weights[tap] =
         reinterpret_cast<const float*>(arguments.weights)[i64(filter) * volume(kKernel) + tap];

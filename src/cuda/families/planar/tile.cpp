@@ -5,6 +5,7 @@
 #include "core/elements.h"
 #include "core/format.h"
 #include "core/math.h"
+#include "cuda/device/convolution_stages.h"
 #include "cuda/device/cost.h"
 
 namespace qfuse::cuda {
@@ -25,10 +26,10 @@ std::int64_t rows_read(const plan::Window& window, const PlanarTile& tile) {
 }
 
 std::int64_t registers_for(const plan::Layer& layer, const PlanarTile& tile) {
-  const plan::Window& window = std::get<plan::Convolution>(layer.operation).window;
+  const plan::Window& window = geometry_of(layer).window;
   const std::int64_t live_planes = ceil_div(span(window, 0, 1), window.stride[0]);
   const std::int64_t passing =
-      std::max(rows_read(window, tile), tile.rows * std::ssize(layer.operands));
+      std::max(rows_read(window, tile), tile.rows * std::ssize(layer.operands()));
   return round_up(live_planes * tile.sweeps * tile.rows + passing + kSpareRegisters, 8);
 }
 
@@ -40,7 +41,7 @@ std::string PlanarTile::name() const {
 }
 
 PlanarLayout::PlanarLayout(const plan::Layer& layer, const Target& target, const PlanarTile& tile) {
-  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  const auto& conv = geometry_of(layer);
   const plan::Window& window = conv.window;
   blocks_per_sample = conv.filters();
   for (int axis = 0; axis < 3; ++axis) {
@@ -49,9 +50,9 @@ PlanarLayout::PlanarLayout(const plan::Layer& layer, const Target& target, const
   }
   thread_input_rows = span(window, 1, tile.rows);
 
-  const std::int64_t element = size_of(layer.input.type);
+  const std::int64_t element = size_of(layer.input().type);
   row_pieces = ceil_div(std::min(input[2], window.input[2]) * element + 16 - element, 16);
-  pitch = 16 * row_pieces + layer.input.stride.spatial[1] * element % 16;
+  pitch = 16 * row_pieces + layer.input().stride.spatial[1] * element % 16;
   stages = std::min(tile.planes_ahead + 1, input[0]);
   const std::int64_t taps = plan::volume(window.kernel);
   shared_bytes = stages * (input[1] * pitch + 32) + (thread_input_rows - 1) * pitch + 32 +
@@ -67,24 +68,24 @@ PlanarLayout::PlanarLayout(const plan::Layer& layer, const Target& target, const
 }
 
 double estimate_us(const plan::Layer& layer, const Target& target, const PlanarTile& tile) {
-  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  const auto& conv = geometry_of(layer);
   const plan::Window& window = conv.window;
   const PlanarLayout layout(layer, target, tile);
 
   // Instructions of one thread.
-  const bool quantizes = is_quantized(conv.operand_type) && !is_quantized(layer.input.type);
-  const std::int64_t per_read = quantizes ? 16 : is_quantized(layer.input.type) ? 4 : 2;
+  const bool quantizes = is_quantized(conv.operand_type) && !is_quantized(layer.input().type);
+  const std::int64_t per_read = quantizes ? 16 : is_quantized(layer.input().type) ? 4 : 2;
   const std::int64_t products = plan::volume(window.kernel) * tile.rows / window.stride[0];
   const std::int64_t per_plane =
       tile.sweeps * (products + window.kernel[2] * (rows_read(window, tile) * per_read + 2)) +
       16 * ceil_div(layout.input[1] * layout.row_pieces, tile.threads()) + 40;
-  const std::int64_t per_output = 3 + std::ssize(layer.epilogue.steps);
+  const std::int64_t per_output = 3 + std::ssize(branches_of(layer).front().epilogue.steps);
   const std::int64_t planes = std::min(layout.input[0], window.input[0]);
   const double instructions =
       real(planes * per_plane + tile.depth * tile.sweeps * tile.rows * per_output + 120);
 
   const std::int64_t sm_blocks =
-      ceil_div(layer.input.extent.batch * layout.blocks_per_sample, target.multiprocessors);
+      ceil_div(layer.input().extent.batch * layout.blocks_per_sample, target.multiprocessors);
   const double issuing = real(sm_blocks * ceil_div(tile.threads(), 32)) * instructions / 4;
   constexpr double kLatency = 1200;
   const double lone_block =

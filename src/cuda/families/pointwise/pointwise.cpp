@@ -29,6 +29,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kPointwise{"pointwise", applies, tactics};
+const Family kPointwise{"pointwise", takes_only<plan::Pointwise>, applies, tactics};
 
 }  // namespace qfuse::cuda

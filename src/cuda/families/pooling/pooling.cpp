@@ -5,7 +5,7 @@ namespace qfuse::cuda {
 namespace {
 
 std::int64_t taps_of(const plan::Layer& layer) {
-  return plan::volume(std::get<plan::Pooling>(layer.operation).window.kernel);
+  return plan::volume(std::get<plan::Pooling>(layer.head().operation).window.kernel);
 }
 
 class PoolingTactic final : public RunPerThreadTactic {
@@ -15,7 +15,7 @@ class PoolingTactic final : public RunPerThreadTactic {
       : RunPerThreadTactic(kPooling.name, layer, target, run, lanes, taps_of(layer)) {}
 
   std::string source(const plan::Layer& layer) const override {
-    const auto& pool = std::get<plan::Pooling>(layer.operation);
+    const auto& pool = std::get<plan::Pooling>(layer.head().operation);
     const bool maximum = pool.kind == plan::Pooling::Kind::max;
     return common_source(layer)
         .window("kWindow", pool.window)
@@ -33,7 +33,7 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
   // A global pool has too few outputs to give each thread more taps than this.
   constexpr std::int64_t kMostTaps = 64;
   const std::int64_t taps = taps_of(layer);
-  const bool is_global = plan::volume(layer.outputs.front().extent.spatial) == 1;
+  const bool is_global = plan::volume(layer.first_output().extent.spatial) == 1;
   Tactics found;
   for (std::int64_t run = widest_run(layer); run >= 4; run /= 4)
     for (const std::int64_t lanes : {1, 8, 32}) {
@@ -46,6 +46,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kPooling{"pooling", applies, tactics};
+const Family kPooling{"pooling", takes_only<plan::Pooling>, applies, tactics};
 
 }  // namespace qfuse::cuda

@@ -12,28 +12,37 @@ namespace {
 constexpr std::int64_t kMostPlaneBytes = 24 * std::int64_t{1024};
 constexpr std::int64_t kLongestReach = 32;  // The kernel unrolls the taps.
 
-const std::vector<plan::Spatial>& reaches_of(const plan::Layer& layer) {
-  return std::get<plan::Pyramid>(layer.operation).reaches;
+/// How far each pool's window reaches into the layer's input. The pools keep the size, so that is
+/// the padding of all those on the way.
+std::vector<plan::Spatial> reaches_of(const plan::Layer& layer) {
+  std::vector<plan::Spatial> reaches;
+  for (const plan::Stage& stage : layer.stages) {
+    const plan::Stage* source = layer.source_of(stage);
+    const plan::Spatial before = source ? reaches[source - layer.stages.data()] : plan::Spatial{};
+    const plan::Spatial& own = stage.as<plan::Pooling>()->window.pad_before;
+    reaches.push_back({0, before[1] + own[1], before[2] + own[2]});
+  }
+  return reaches;
 }
 
 std::int64_t plane_pixels(const plan::Layer& layer) {
-  return layer.input.extent.spatial[1] * layer.input.extent.spatial[2];
+  return layer.input().extent.spatial[1] * layer.input().extent.spatial[2];
 }
 
 std::int64_t count_blocks(const plan::Layer& layer, std::int64_t samples, std::int64_t run) {
-  const plan::Axes& extent = layer.input.extent;
+  const plan::Axes& extent = layer.input().extent;
   return samples * extent.spatial[0] * ceil_div(extent.channels, run);
 }
 
 double estimate(const plan::Layer& layer, const Target& target, std::int64_t run) {
-  const plan::Spatial& reach = reaches_of(layer).back();
-  const std::int64_t levels = std::ssize(layer.outputs);
-  const std::int64_t words = run * size_of(layer.input.type) / 4;
+  const plan::Spatial reach = reaches_of(layer).back();
+  const std::int64_t levels = std::ssize(layer.outputs());
+  const std::int64_t words = run * size_of(layer.input().type) / 4;
   // A maximum of words takes about six instructions, and each pixel's store a cycle of its own.
   const std::int64_t per_block =
       plane_pixels(layer) * (2 * (reach[1] + reach[2]) * (6 * words + 3) / 64 + levels + 1);
   const std::int64_t rounds =
-      ceil_div(count_blocks(layer, layer.input.extent.batch, run), target.multiprocessors);
+      ceil_div(count_blocks(layer, layer.input().extent.batch, run), target.multiprocessors);
   return cost::microseconds(layer, static_cast<double>(600 + rounds * per_block));
 }
 
@@ -69,8 +78,15 @@ class PyramidTactic final : public Tactic {
   std::int64_t threads_;
 };
 
+bool takes(const plan::Layer& layer, const Target&) {
+  const auto is_pool = [](const plan::Stage& stage) {
+    return stage.as<plan::Pooling>() != nullptr;
+  };
+  return layer.stages.size() > 1 && std::ranges::all_of(layer.stages, is_pool);
+}
+
 Verdict applies(const plan::Layer& layer, const Target&) {
-  const std::int64_t most = kMostPlaneBytes / (4 * size_of(layer.input.type));
+  const std::int64_t most = kMostPlaneBytes / (4 * size_of(layer.input().type));
   if (plane_pixels(layer) > most)
     return Verdict::no("needs planes of at most {} pixels; got {}", most, plane_pixels(layer));
   if (std::ranges::max(reaches_of(layer).back()) > kLongestReach)
@@ -79,7 +95,7 @@ Verdict applies(const plan::Layer& layer, const Target&) {
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
-  const std::int64_t element = size_of(layer.input.type);
+  const std::int64_t element = size_of(layer.input().type);
   Tactics found;
   for (std::int64_t run = 4; run * element <= 16; run *= 2)
     if (plane_pixels(layer) * run * element <= kMostPlaneBytes)
@@ -89,6 +105,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kPyramid{"pyramid", applies, tactics};
+const Family kPyramid{"pyramid", takes, applies, tactics};
 
 }  // namespace qfuse::cuda

@@ -17,8 +17,8 @@ constexpr std::int64_t kMostThreads = 1024;
 /// A layer's rows, as the kernel numbers them.
 struct Rows {
   Rows(const plan::Layer& layer, std::int64_t run) : run(run) {
-    const auto& reduction = std::get<plan::Reduction>(layer.operation);
-    const plan::View& input = layer.input;
+    const auto& reduction = std::get<plan::Reduction>(layer.head().operation);
+    const plan::View& input = layer.input();
     along_channels = reduction.axes[plan::kChannelAxis];
     const std::int64_t runs = ceil_div(input.extent.channels, run);
     team_inside = along_channels;
@@ -51,15 +51,15 @@ std::int64_t count_blocks(const Rows& rows, Block block, std::int64_t samples) {
 }
 
 double estimate(const plan::Layer& layer, const Target& target, const Rows& rows, Block block) {
-  const auto& reduction = std::get<plan::Reduction>(layer.operation);
+  const auto& reduction = std::get<plan::Reduction>(layer.head().operation);
   const std::int64_t folds = reduction.kind <= plan::Reduction::Kind::minimum ? 1 : 2;
   const std::int64_t passes = folds + (reduction.keeps_extents() ? 1 : 0);
   const std::int64_t steps = ceil_div(rows.items, block.team);
   const std::int64_t teams = block.threads / block.team;
 
   // Lanes that load from different lines take turns.
-  const bool has_wide_runs = layer.input.stride.channels == 1;
-  const std::int64_t lane_bytes = size_of(layer.input.type) * (has_wide_runs ? rows.run : 1);
+  const bool has_wide_runs = layer.input().stride.channels == 1;
+  const std::int64_t lane_bytes = size_of(layer.input().type) * (has_wide_runs ? rows.run : 1);
   const std::int64_t adjacent = std::min(rows.team_inside ? block.team : teams, std::int64_t{32});
   const std::int64_t lines = 32 / adjacent * ceil_div(adjacent * lane_bytes, 128);
   const std::int64_t per_step = 12 + 5 * rows.run + 2 * lines * (has_wide_runs ? 1 : rows.run);
@@ -72,7 +72,7 @@ double estimate(const plan::Layer& layer, const Target& target, const Rows& rows
 
   constexpr std::int64_t kLatency = 500;
   const std::int64_t threads =
-      ceil_div(count_blocks(rows, block, layer.input.extent.batch), target.multiprocessors) *
+      ceil_div(count_blocks(rows, block, layer.input().extent.batch), target.multiprocessors) *
       block.threads;
   const std::int64_t waits = ceil_div(steps, 32 / rows.run) * ceil_div(threads, kMostThreads);
   // A lone warp issues about one instruction in four cycles.
@@ -91,7 +91,8 @@ class ReductionTactic final : public Tactic {
 
   std::string source(const plan::Layer& layer) const override {
     return KernelSource(layer)
-        .integer("kKindNumber", static_cast<int>(std::get<plan::Reduction>(layer.operation).kind))
+        .integer("kKindNumber",
+                 static_cast<int>(std::get<plan::Reduction>(layer.head().operation).kind))
         .flag("kAlongChannels", rows_.along_channels)
         .spatial("kRowPixels", rows_.pixels)
         .spatial("kPlaces", rows_.places)
@@ -103,12 +104,12 @@ class ReductionTactic final : public Tactic {
   }
 
   Constants pack(const plan::Layer& layer) const override {
-    const auto& reduction = std::get<plan::Reduction>(layer.operation);
+    const auto& reduction = std::get<plan::Reduction>(layer.head().operation);
     const std::array parameters{reduction.decoding.scale,
                                 static_cast<float>(reduction.decoding.zero_point),
                                 reduction.epsilon};
     return {.weights = from_floats(DType::f32, {std::ssize(parameters)}, parameters),
-            .tables = padded_tables(layer, rows_.run)};
+            .tables = padded_tables(layer.head(), rows_.run)};
   }
 
   Grid grid(const plan::Layer&, std::int64_t samples) const override {
@@ -134,10 +135,14 @@ std::vector<Block> blocks_for(const Rows& rows) {
   return blocks;
 }
 
+bool takes(const plan::Layer& layer, const Target&) {
+  return layer.as<plan::Reduction>() && !plan::is_long_integer(layer.input().type);
+}
+
 Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
-  const plan::View& input = layer.input;
+  const plan::View& input = layer.input();
   const std::int64_t widest = input.stride.channels == 1 ? 16 / size_of(input.type) : 4;
   Tactics found;
   for (const std::int64_t run : {4, 8, 16}) {
@@ -155,6 +160,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kReduction{"reduction", applies, tactics};
+const Family kReduction{"reduction", takes, applies, tactics};
 
 }  // namespace qfuse::cuda

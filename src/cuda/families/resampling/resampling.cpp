@@ -9,7 +9,7 @@ namespace qfuse::cuda {
 namespace {
 
 const plan::Resampling& resampling_of(const plan::Layer& layer) {
-  return std::get<plan::Resampling>(layer.operation);
+  return std::get<plan::Resampling>(layer.head().operation);
 }
 
 class ResamplingTactic final : public RunPerThreadTactic {
@@ -38,7 +38,7 @@ class ResamplingTactic final : public RunPerThreadTactic {
     constants.weights = Tensor(DType::u8, {std::ssize(bytes)});
     std::ranges::copy(bytes, constants.weights.bytes().begin());
     constants.corrections = {operation.zero_point, std::bit_cast<std::int32_t>(operation.fill)};
-    if (plan::is_long_integer(layer.input.type))
+    if (plan::is_long_integer(layer.input().type))
       constants.corrections = {static_cast<std::int32_t>(operation.integer_fill),
                                static_cast<std::int32_t>(operation.integer_fill >> 32)};
     return constants;
@@ -56,6 +56,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kResampling{"resampling", applies, tactics};
+const Family kResampling{"resampling", takes_only<plan::Resampling>, applies, tactics};
 
 }  // namespace qfuse::cuda

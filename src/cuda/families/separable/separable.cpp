@@ -15,9 +15,17 @@ namespace {
 
 constexpr std::int64_t kMostChannels = 2048;  // Four for each thread of a block.
 
-const plan::Separable& pair_of(const plan::Layer& layer) {
-  return std::get<plan::Separable>(layer.operation);
-}
+/// The layer's two stages.
+struct Pair {
+  explicit Pair(const plan::Layer& layer)
+      : depthwise(geometry_of(layer.head())),
+        projection(&layer.stages.back(), 1),
+        pointwise(geometry_of(projection.front())) {}
+
+  const plan::Convolution& depthwise;
+  Branches projection;
+  const plan::Convolution& pointwise;
+};
 
 /// How the 1x1 convolution's filters are shared out.
 struct Projection {
@@ -30,10 +38,10 @@ struct Projection {
 
   Projection(const plan::Layer& layer, const Target& target, std::int64_t width,
              std::int64_t most_copies)
-      : multiplier(pair_of(layer).pointwise, target),
+      : multiplier(Pair(layer).pointwise, target),
         tile_filters(width),
-        table_bytes(table_bytes_per_filter(layer)) {
-    const plan::Convolution& conv = pair_of(layer).pointwise;
+        table_bytes(table_bytes_per_filter(Pair(layer).projection)) {
+    const plan::Convolution& conv = Pair(layer).pointwise;
     const std::int64_t tiles = ceil_div(conv.filters(), width);
     block_tiles = ceil_div(tiles, most_copies);
     copies = ceil_div(tiles, block_tiles);
@@ -61,7 +69,7 @@ struct Projection {
     const double per_task = multiplying + real(tile_filters) / 2 * (epilogue_instructions + 1) + 45;
     return {.instructions = real(tasks) * per_task,
             .cycles = real(ceil_div(tasks, sweep.threads / 32)) *
-                      (2 * per_task + (layer.operands.empty() ? 100 : 500)),
+                      (2 * per_task + (layer.stages.back().operands.empty() ? 100 : 500)),
             .shared_bytes = shared_bytes(sweep),
             .constant_bytes = constant_bytes(),
             .registers = std::max<std::int64_t>(tile_filters - 4 * sweep.columns, 8) +
@@ -99,23 +107,23 @@ class SeparableTactic final : public Tactic {
   bool changes_cores() const override { return sweep_.diagonal; }
 
   std::string source(const plan::Layer& layer) const override {
-    const plan::Separable& pair = pair_of(layer);
-    KernelSource source =
-        FilterTiles(layer, projection_.tile_filters).source(layer, pair.pointwise);
-    sweep_.add_constants(source, layer.input, pair.depthwise);
+    const Pair pair(layer);
+    KernelSource source(layer);
+    sweep_.define(source, layer);
+    FilterTiles(pair.projection, projection_.tile_filters)
+        .add_constants(source.begin("struct Product"), layer, pair.projection);
     projection_.multiplier.add_constants(source);
-    return source.inner_epilogue("Middle", pair.middle, pair.pointwise.operand_type)
+    return source.end()
         .integer("kBlockTiles", projection_.block_tiles)
         .integer("kSharedBytes", grid(layer, 1).shared_bytes)
         .include(family());
   }
 
   Constants pack(const plan::Layer& layer) const override {
-    const plan::Separable& pair = pair_of(layer);
-    const EpilogueCode middle = translate_inner_epilogue(pair.middle, pair.pointwise.operand_type);
-    const FilterTiles tiles(layer, projection_.tile_filters);
-    Constants constants = tiles.pack_epilogue(layer, pair.pointwise);
-    constants.inner_scalars = middle.scalars;
+    const Pair pair(layer);
+    const EpilogueCode middle = translate_epilogue(layer.head());
+    const FilterTiles tiles(pair.projection, projection_.tile_filters);
+    Constants constants = tiles.pack_epilogue(pair.projection);
 
     // The last copy may have tiles past the last filter, which it loads but does not use.
     const std::int64_t all_tiles = projection_.copies * projection_.block_tiles;
@@ -131,7 +139,7 @@ class SeparableTactic final : public Tactic {
   }
 
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
-    const plan::Convolution& depthwise = pair_of(layer).depthwise;
+    const plan::Convolution& depthwise = Pair(layer).depthwise;
     return {.blocks = sweep_.blocks(depthwise, samples),
             .filter_tiles = projection_.copies,
             .threads = sweep_.threads,
@@ -143,8 +151,15 @@ class SeparableTactic final : public Tactic {
   Projection projection_;
 };
 
+bool takes(const plan::Layer& layer, const Target&) {
+  const auto* depthwise = layer.head().as<plan::Convolution>();
+  const auto* pointwise = layer.stages.back().as<plan::Convolution>();
+  return layer.stages.size() == 2 && depthwise && plan::is_depthwise(*depthwise) && pointwise &&
+         plan::is_per_pixel(*pointwise) && !layer.head().outputs.front().is_stored;
+}
+
 Verdict applies(const plan::Layer& layer, const Target&) {
-  const plan::Separable& pair = pair_of(layer);
+  const Pair pair(layer);
   if (pair.pointwise.operand_type == DType::f32)
     return Verdict::no("needs INT8, FP8, FP16 or BF16 between the convolutions")
         .unless("quantize the tensor between them and the 1x1 weights, or add --fp16");
@@ -152,14 +167,14 @@ Verdict applies(const plan::Layer& layer, const Target&) {
     return Verdict::no("needs at most {} channels between the convolutions; got {}", kMostChannels,
                        pair.depthwise.filters());
   if (Verdict verdict = weights_apply(pair.pointwise); !verdict) return verdict;
-  return sweep_applies(layer.input, pair.depthwise);
+  return sweep_applies(layer);
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
-  const plan::Separable& pair = pair_of(layer);
+  const Pair pair(layer);
   const std::int64_t filters = pair.pointwise.filters();
-  const std::int64_t slice = round_up(pair.depthwise.filters(), 16 / size_of(layer.input.type));
-  const double epilogue_instructions = cost::instructions(layer.epilogue);
+  const std::int64_t slice = round_up(pair.depthwise.filters(), 16 / size_of(layer.input().type));
+  const double epilogue_instructions = cost::instructions(layer.stages.back().epilogue);
 
   // Each shape of sweep keeps only the projection that suits it best.
   std::map<std::string, std::shared_ptr<const Tactic>> best;
@@ -172,8 +187,8 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
       const auto tail = [&](const PlaneSweep& sweep) {
         return projection.tail(layer, sweep, epilogue_instructions);
       };
-      for (const PricedSweep& priced :
-           search_sweeps({layer, pair.depthwise, pair.middle, target, {slice}, 128, tail})) {
+      for (const PricedSweep& priced : search_sweeps(
+               {layer, pair.depthwise, layer.head().epilogue, target, {slice}, 128, tail})) {
         auto& rival = best[formatted("{} {}", priced.sweep.name(), projection.copies > 1)];
         if (!rival || priced.microseconds < rival->estimate_us())
           rival = std::make_shared<SeparableTactic>(priced, projection);
@@ -187,6 +202,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kSeparable{"separable", applies, tactics};
+const Family kSeparable{"separable", takes, applies, tactics};
 
 }  // namespace qfuse::cuda

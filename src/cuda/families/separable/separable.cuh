@@ -8,17 +8,25 @@
 #include "device/fragments/products.cuh"
 #include "device/sweep/sweep.cuh"
 
+using Shape = SweepShape<Depthwise>;
+using Sweep = PlaneSweep<Shape>;
+using Middle = Epilogue<0>;
+using Products = ProductsOf<Product>;
+using Tables = TileTables<Product>;
+
+constexpr int kThreads = Shape::kThreads, kTileHeight = Shape::kTileHeight,
+              kTileWidth = Shape::kTileWidth;
 constexpr int kTilePixels = kTileHeight * kTileWidth, kPixelGroups = ceil_div(kTilePixels, 16);
 constexpr int kMiddleElementBytes = size_of(Middle::kType);
-constexpr int kSteps = ceil_div(kDepthwiseFilters * kMiddleElementBytes, 32);
+constexpr int kSteps = ceil_div(Shape::kFilters * kMiddleElementBytes, 32);
 /// An odd multiple of 16, so that the eight rows of a matrix lie in different banks.
 constexpr int kMiddlePitch = 32 * kSteps + 16;
 
 struct Shared {
-  char sweep[kSweepSharedBytes];
+  char sweep[Sweep::kSharedBytes];
   char middle[16 * kPixelGroups][kMiddlePitch];
   Products::Weights weights[kBlockTiles][kSteps];
-  TileTables tables[kBlockTiles];
+  Tables tables[kBlockTiles];
 };
 static_assert(sizeof(Shared) <= kSharedBytes);
 
@@ -26,25 +34,25 @@ static_assert(sizeof(Shared) <= kSharedBytes);
 INLINE void project(const Arguments& arguments, const Shared& shared, Position corner, int group,
                     int block_tile) {
   const int lane = threadIdx.x % 32, filter_tile = blockIdx.y * kBlockTiles + block_tile;
-  if (filter_tile * kTileFilters >= kFilters) return;
-  Fragments<1> fragments[1] = {};
-  Fragments<1>& mine = fragments[0];
+  if (filter_tile * Product::kTileFilters >= Epilogue<1>::kChannels) return;
+  Fragments<Product, 1> fragments[1] = {};
+  Fragments<Product, 1>& mine = fragments[0];
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const unsigned place = 16 * group + 8 * row + lane / 4;
     const Position at{corner.sample, corner.d, corner.h + int(place / kTileWidth),
                       corner.w + int(place % kTileWidth)};
     const bool exists = (kTilePixels % 16 == 0 || place < kTilePixels) &&
-                        (kSumsSize.h % kTileHeight == 0 || at.h < kSumsSize.h) &&
-                        (kSumsSize.w % kTileWidth == 0 || at.w < kSumsSize.w);
-    const int pixel = pixel_at(at, kSumsSize);
+                        (Product::kSumsSize.h % kTileHeight == 0 || at.h < Product::kSumsSize.h) &&
+                        (Product::kSumsSize.w % kTileWidth == 0 || at.w < Product::kSumsSize.w);
+    const int pixel = pixel_at(at, Product::kSumsSize);
     __builtin_assume(pixel >= 0);
     mine.pixels[row] = exists ? pixel : -1;
   }
   mine.load_operands(arguments, filter_tile);
 
   const char* row = shared.middle[16 * group + Products::first_row()];
-#pragma unroll(kOnTensorCores ? 6 : 2)
+#pragma unroll(Product::kOnTensorCores ? 6 : 2)
   for (int step = 0; step < kSteps; ++step) {
     const auto address = [&](int i, int byte) {
       return row + byte + (i * Products::kRowStep * kMiddlePitch + 32 * step);
@@ -54,27 +62,28 @@ INLINE void project(const Arguments& arguments, const Shared& shared, Position c
   mine.finish(arguments, shared.tables[block_tile], filter_tile);
 }
 
-extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void separable(
+extern "C" __global__ __launch_bounds__(kThreads, Shape::kBlocksPerSm) void separable(
     const __grid_constant__ Arguments arguments) {
   extern __shared__ __align__(128) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  const PlaneSweep sweep{arguments, shared.sweep};
-  float4 entries[at_least_one(Middle::kTables)];
+  const Sweep sweep{arguments, shared.sweep};
+  float4 entries[at_least_one(Middle::kTableCount)];
 #pragma unroll
-  for (int t = 0; t < Middle::kTables; ++t)
-    entries[t] = sweep.constants<float4>(kFirstTableRow + t);
+  for (int t = 0; t < Middle::kTableCount; ++t)
+    entries[t] = sweep.constants<float4>(Sweep::kFirstTableRow + t);
 
   // These copies complete with the first plane's.
-  constexpr i64 kSweepConstantBytes = i64(kFirstTableRow + Middle::kTables) * kPaddedFilters * 4;
+  constexpr i64 kSweepConstantBytes =
+      i64(Sweep::kFirstTableRow + Middle::kTableCount) * Shape::kPaddedFilters * 4;
   copy_together<kThreads>(
       shared.weights, arguments.weights + kSweepConstantBytes + blockIdx.y * sizeof(shared.weights),
       sizeof(shared.weights));
   copy_together<kThreads>(shared.tables,
-                          arguments.tables + blockIdx.y * kBlockTiles * TileTables::kBytes / 4,
-                          kBlockTiles * TileTables::kBytes);
+                          arguments.tables + blockIdx.y * kBlockTiles * Tables::kBytes / 4,
+                          kBlockTiles * Tables::kBytes);
   // Channels past the last have zero weights, but a stray NaN would survive that.
   constexpr bool kZeroesTail =
-      !is_code(Middle::kType) && kDepthwiseFilters * kMiddleElementBytes % 32 != 0;
+      !is_code(Middle::kType) && Shape::kFilters * kMiddleElementBytes % 32 != 0;
   if constexpr (kZeroesTail)
     for (int i = threadIdx.x; i < 2 * kTilePixels; i += kThreads)
       *reinterpret_cast<uint4*>(&shared.middle[i / 2][32 * (kSteps - 1) + i % 2 * 16]) = {};
@@ -82,23 +91,23 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void separable(
   char* const first_result =
       &shared.middle[sweep.top * kTileWidth + sweep.left][sweep.filter * kMiddleElementBytes];
   const auto keep = [&](int plane, int row, int column, const float(&sources)[4]) {
-    const bool exists = (kLivePlanes == 1 || plane >= 0) &&
-                        sweep.block.top + sweep.top + row < kWindow.output.h &&
-                        sweep.block.left + sweep.left + column < kWindow.output.w;
+    const bool exists = (Sweep::kLivePlanes == 1 || plane >= 0) &&
+                        sweep.block.top + sweep.top + row < Shape::kWindow.output.h &&
+                        sweep.block.left + sweep.left + column < Shape::kWindow.output.w;
     Run<4> run = apply_inner<Middle>(arguments, sources, entries,
-                                     exists ? kDepthwiseFilters - sweep.filter : 0);
-    if constexpr (kZeroesTail && kDepthwiseFilters % 4 != 0) {
+                                     exists ? Shape::kFilters - sweep.filter : 0);
+    if constexpr (kZeroesTail && Shape::kFilters % 4 != 0) {
 #pragma unroll
       for (int i = 1; i < 4; ++i) {
         const int byte = i * kMiddleElementBytes;
-        if (sweep.filter + i >= kDepthwiseFilters) run.words[byte / 4] &= (1u << byte % 4 * 8) - 1;
+        if (sweep.filter + i >= Shape::kFilters) run.words[byte / 4] &= (1u << byte % 4 * 8) - 1;
       }
     }
     store_words<4 * kMiddleElementBytes, 4 * kMiddleElementBytes>(
         first_result + (row * kTileWidth + column) * kMiddlePitch, run.words);
   };
   sweep.run(keep, [&](int plane) {
-    if (kLivePlanes > 1 && plane < 0) return;
+    if (Sweep::kLivePlanes > 1 && plane < 0) return;
     __syncthreads();
 #pragma unroll 1
     for (unsigned task = threadIdx.x / 32; task < kPixelGroups * kBlockTiles; task += kThreads / 32)

@@ -8,6 +8,7 @@
 #include "device/common/runs.cuh"
 #include "device/hopper/ptx.cuh"
 
+constexpr Type kOperandType = Product::kOperandType;
 constexpr int kCellWidth = kWindow.stride.w;
 constexpr int kCellRows = kWindow.kernel.d * kInput.channels * kWindow.stride.h;
 constexpr int kPerPlane = 16 / size_of(kOperandType);

@@ -14,10 +14,12 @@ constexpr std::int64_t kMostCellElements = 64;  // A thread holds whole cells in
 constexpr std::int64_t kMostProducts = 96;      // The kernel unrolls them.
 constexpr std::int64_t kMostPoolTaps = 25;
 
+ConvolutionStages stages_of(const plan::Layer& layer) { return as_convolution(layer).value(); }
+
 /// Without a max-pool, a window of one tap.
-plan::Window pool_of(const plan::Convolution& conv) {
-  return conv.max_pool.value_or(
-      plan::Window{.input = conv.window.output, .output = conv.window.output});
+plan::Window pool_of(const plan::Layer& layer) {
+  const plan::Spatial& size = geometry_of(layer).window.output;
+  return stages_of(layer).max_pool.value_or(plan::Window{.input = size, .output = size});
 }
 
 /// The sizes that follow from a tile of the layer's output.
@@ -25,12 +27,13 @@ struct StemTile {
   StemTile(const plan::Layer& layer, const Target& target, const plan::Spatial& output_tile,
            std::int64_t warpgroups)
       : output(output_tile), groups(warpgroups) {
-    const auto& conv = std::get<plan::Convolution>(layer.operation);
+    const auto& conv = geometry_of(layer);
     const Cells cells(conv);
-    const plan::Window pool = pool_of(conv);
-    const std::int64_t result_bytes = size_of(layer.outputs.front().type);
+    const std::optional<plan::Window> max_pool = stages_of(layer).max_pool;
+    const plan::Window pool = pool_of(layer);
+    const std::int64_t result_bytes = size_of(layer.first_output().type);
     // Pooling moves 16 bytes at a time, which a thread holds only in tiles of 64 bytes or more.
-    filters = conv.filters() > 32 || (conv.max_pool && result_bytes == 1) ? 64 : 32;
+    filters = conv.filters() > 32 || (max_pool && result_bytes == 1) ? 64 : 32;
     for (const int axis : {1, 2})
       convolved[axis] = (output[axis] - 1) * pool.stride[axis] + pool.kernel[axis];
     per_sample =
@@ -42,17 +45,18 @@ struct StemTile {
     plane_cells = fragments * 64 + (cells.taps[1] - 1) * pitch + cells.taps[2];
     cells_in_flight =
         std::clamp<std::int64_t>(48 / cells.elements, 1, ceil_div(loaded_cells, 128 * groups));
-    const std::int64_t results = conv.max_pool ? convolved[1] * pitch * filters * result_bytes : 0;
-    shared_bytes = (cells.products() * 32 + table_bytes_per_filter(layer)) * filters +
+    const std::int64_t results = max_pool ? convolved[1] * pitch * filters * result_bytes : 0;
+    shared_bytes = (cells.products() * 32 + table_bytes_per_filter(branches_of(layer))) * filters +
                    cells.planes * plane_cells * 16 + results + 512;
     blocks_per_sm = kWarpgroupsPerSm / groups;
     while (blocks_per_sm > 0 && shared_bytes > target.shared_bytes_per_block(blocks_per_sm))
       --blocks_per_sm;
     most_blocks = std::max<std::int64_t>(
-        target.multiprocessors * blocks_per_sm / FilterTiles(layer, filters).count(), 1);
+        target.multiprocessors * blocks_per_sm / FilterTiles(branches_of(layer), filters).count(),
+        1);
     // Each warp writes one part of the moments.
-    if (conv.gathers_moments)
-      most_blocks = std::min(most_blocks, layer.outputs.back().extent.spatial[1] / (4 * groups));
+    if (gathers_moments(layer))
+      most_blocks = std::min(most_blocks, layer.last_output().extent.spatial[1] / (4 * groups));
   }
 
   static constexpr std::int64_t kWarpgroupsPerSm = 4;  // What the registers allow.
@@ -65,10 +69,10 @@ struct StemTile {
 };
 
 double estimate(const plan::Layer& layer, const Target& target, const StemTile& tile) {
-  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  const auto& conv = geometry_of(layer);
   const Cells cells(conv);
   const std::int64_t tiles =
-      layer.input.extent.batch * tile.per_sample * ceil_div(conv.filters(), tile.filters);
+      layer.input().extent.batch * tile.per_sample * ceil_div(conv.filters(), tile.filters);
   const std::int64_t blocks = tile.most_blocks * ceil_div(conv.filters(), tile.filters);
   const std::int64_t sm_tiles = ceil_div(tiles, std::min(blocks, target.multiprocessors));
   const std::int64_t side_by_side =
@@ -77,10 +81,10 @@ double estimate(const plan::Layer& layer, const Target& target, const StemTile& 
   const double products = real(cells.products()) * wgmma_cycles(tile.filters);
   const double epilogue = real(2 * tile.filters);
   const double loading = real(tile.loaded_cells * cells.elements) / 16;
+  const std::optional<plan::Window> max_pool = stages_of(layer).max_pool;
   const double pooling =
-      conv.max_pool
-          ? real(plan::volume(tile.output) * plan::volume(conv.max_pool->kernel) * tile.filters) /
-                100
+      max_pool
+          ? real(plan::volume(tile.output) * plan::volume(max_pool->kernel) * tile.filters) / 100
           : 0;
   const double busy = real(tile.fragments) * products + loading + pooling;
   const double latency =
@@ -100,15 +104,20 @@ class StemTactic final : public Tactic {
         tile_(tile) {}
 
   std::string source(const plan::Layer& layer) const override {
-    const auto& conv = std::get<plan::Convolution>(layer.operation);
+    const auto& conv = geometry_of(layer);
     const Cells cells(conv);
-    return wgmma_source(layer, FilterTiles(layer, tile_.filters))
+    const plan::Conversion conversion = stages_of(layer).conversion;
+    KernelSource source(layer);
+    add_wgmma_constants(source.begin("struct Product"), layer,
+                        FilterTiles(branches_of(layer), tile_.filters));
+    return source.end()
+        .flag("kChecksInput", narrows_its_input(layer))
         .window("kWindow", conv.window)
-        .real("kInputScale", conv.input_scale)
-        .type("kInputPassesThrough", conv.input_passes_through)
+        .real("kInputScale", conversion.scale)
+        .type("kInputPassesThrough", conversion.passes_through)
         .integer("kInputZeroPoint", conv.input_zero_point)
-        .flag("kPooled", conv.max_pool.has_value())
-        .window("kPool", pool_of(conv))
+        .flag("kPooled", stages_of(layer).max_pool.has_value())
+        .window("kPool", pool_of(layer))
         .spatial("kCellsBefore", cells.before)
         .spatial("kCellTaps", cells.taps)
         .integer("kPlanes", cells.planes)
@@ -123,16 +132,16 @@ class StemTactic final : public Tactic {
   }
 
   Constants pack(const plan::Layer& layer) const override {
-    const FilterTiles tiles(layer, tile_.filters);
-    const auto& conv = std::get<plan::Convolution>(layer.operation);
-    Constants constants = tiles.pack_epilogue(layer, conv);
+    const FilterTiles tiles(branches_of(layer), tile_.filters);
+    const auto& conv = geometry_of(layer);
+    Constants constants = tiles.pack_epilogue(branches_of(layer));
     constants.weights = pack_cell_weights(conv, tiles);
     return constants;
   }
 
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
     return {.blocks = std::min(tile_.most_blocks, samples * tile_.per_sample),
-            .filter_tiles = FilterTiles(layer, tile_.filters).count(),
+            .filter_tiles = FilterTiles(branches_of(layer), tile_.filters).count(),
             .threads = 128 * tile_.groups,
             .shared_bytes = tile_.shared_bytes};
   }
@@ -156,8 +165,14 @@ Verdict pool_fuses(const plan::Window& pool) {
   return Verdict::yes();
 }
 
+bool takes(const plan::Layer& layer, const Target&) {
+  const std::optional<ConvolutionStages> stages = as_convolution(layer);
+  return stages && stages->branches.size() == 1 && !stages->gathers_sums &&
+         stages->conv().channel_zero_points.empty();
+}
+
 Verdict applies(const plan::Layer& layer, const Target& target) {
-  const auto& conv = std::get<plan::Convolution>(layer.operation);
+  const auto& conv = geometry_of(layer);
   if (conv.groups != 1) return Verdict::no("needs one group; got {}", conv.groups);
   if (conv.channels_per_group() > kMostChannels)
     return Verdict::no("needs at most {} input channels; got {}", kMostChannels,
@@ -167,19 +182,21 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
     return Verdict::no("needs at most {} for channels x kernel depth x strides; got {}",
                        kMostCellElements, cells.elements);
   if (cells.products() > kMostProducts) return Verdict::no("needs a smaller window");
+  const plan::Conversion conversion = stages_of(layer).conversion;
+  const std::optional<plan::Window> max_pool = stages_of(layer).max_pool;
   // Outside this range, divide_by_scale() would overflow or underflow.
-  if (!(conv.input_scale > 1e-20F && conv.input_scale < 1e20F))
-    return Verdict::no("needs an input scale between 1e-20 and 1e20; got {}", conv.input_scale);
-  if (conv.max_pool && conv.gathers_moments)
+  if (!(conversion.scale > 1e-20F && conversion.scale < 1e20F))
+    return Verdict::no("needs an input scale between 1e-20 and 1e20; got {}", conversion.scale);
+  if (max_pool && gathers_moments(layer))
     return Verdict::no("gathers no statistics after a max-pool");
-  if (conv.max_pool)
-    if (Verdict verdict = pool_fuses(*conv.max_pool); !verdict) return verdict;
+  if (max_pool)
+    if (Verdict verdict = pool_fuses(*max_pool); !verdict) return verdict;
   // Last, so that another GPU is the remedy only where it would help.
   return wgmma_applies(layer, target);
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
-  const plan::Spatial size = layer.outputs.front().extent.spatial;
+  const plan::Spatial size = layer.first_output().extent.spatial;
   const auto even_parts = [](std::int64_t extent, std::int64_t most) {
     return ceil_div(extent, ceil_div(extent, most));
   };
@@ -198,6 +215,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
 
 }  // namespace
 
-const Family kStem{"stem", applies, tactics};
+const Family kStem{"stem", takes, applies, tactics};
 
 }  // namespace qfuse::cuda

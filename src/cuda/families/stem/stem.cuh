@@ -7,6 +7,10 @@
 #include "device/hopper/wgmma.cuh"
 #include "families/stem/cells.cuh"
 
+using Own = Epilogue<Product::kFirstStage>;
+using Tables = TileTables<Product>;
+
+constexpr int kTileFilters = Product::kTileFilters, kRun = Product::kRun;
 constexpr int kThreads = 128 * kGroups;
 constexpr int kPitch = kTile.w + kCellTaps.w - 1, kCells = (kTile.h + kCellTaps.h - 1) * kPitch;
 constexpr int kTileFragments = ceil_div(kTile.h * kPitch, 64);
@@ -23,7 +27,7 @@ struct Shared {
   // of these operands overlap.
   uint4 planes[kPlanes][kPlaneCells];
   alignas(128) char weights[2 * kProducts][kTileFilters * 16];
-  TileTables tables;
+  Tables tables;
   Barrier constants_arrived;
 
   /// Odd lines of 128 bytes swap their halves, so that pixels two apart use different banks.
@@ -36,9 +40,9 @@ static_assert(sizeof(Shared) <= kSharedBytes);
 
 /// A thread meets the same channels in every fragment, so it keeps their table entries.
 struct TablesInRegisters {
-  TableEntries of[kSpans][kRun / 4];
+  TableEntries of[kTileFilters / (4 * kRun)][kRun / 4];
 
-  INLINE explicit TablesInRegisters(const TileTables& tables) {
+  INLINE explicit TablesInRegisters(const Tables& tables) {
 #pragma unroll
     for (int i = 0; i < kTileFilters / 16; ++i)
       of[i / (kRun / 4)][i % (kRun / 4)] = tables.entries(0, 4 * i);
@@ -77,13 +81,13 @@ INLINE void load_cells(const Arguments& arguments, Shared& shared, Position orig
 }
 
 INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin,
-                     Moments& moments) {
+                     Moments<Product>& moments) {
   const TablesInRegisters tables(shared.tables);
   const Descriptor weights =
       Descriptor::unswizzled(shared.weights).with_halves_apart(sizeof(shared.weights[0]));
 #pragma unroll 1
   for (int fragment = warp_index() / 4; fragment < kTileFragments; fragment += kGroups) {
-    GroupFragments<1> mine;
+    GroupFragments<Product, 1> mine;
     const Descriptor cells = Descriptor::unswizzled(shared.planes) + fragment * 64 * 16;
     begin_products();
 #pragma unroll
@@ -91,8 +95,8 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
       // An odd slice is paired with itself, against zero weights.
       const int low = slice_byte(2 * product),
                 high = slice_byte(smaller(2 * product + 1, kSlices - 1));
-      wgmma(mine.sums[0], (cells + low).with_halves_apart(high - low).bits(),
-            (weights + 2 * product * sizeof(shared.weights[0])).bits(), product > 0);
+      Product::wgmma(mine.sums[0], (cells + low).with_halves_apart(high - low).bits(),
+                     (weights + 2 * product * sizeof(shared.weights[0])).bits(), product > 0);
     }
     commit_products();
 
@@ -109,7 +113,7 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
     mine.await_sums();
     if constexpr (kPooled) {
       mine.finish(arguments, tables, blockIdx.y,
-                  [&](int row, int, int channel, const OutputRuns<kRun>& outputs) {
+                  [&](int row, int, int channel, const OutputRuns<kRun, Own>& outputs) {
                     outputs.check_halves(arguments, channel);
                     store_words<16, 16>(
                         shared.result(fragment * 64 + mine.place_of(row), channel % kTileFilters),
@@ -117,9 +121,9 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
                   });
     } else {
       mine.finish(arguments, tables, blockIdx.y,
-                  [&](int row, int span, int channel, const OutputRuns<kRun>& outputs) {
+                  [&](int row, int span, int channel, const OutputRuns<kRun, Own>& outputs) {
                     outputs.store(arguments, mine.pixels[row], channel);
-                    if constexpr (kMomentCount > 0) moments.add(span, outputs);
+                    if constexpr (Product::kGathersMoments) moments.add(span, outputs);
                   });
     }
   }
@@ -161,7 +165,8 @@ INLINE void pool(const Arguments& arguments, Shared& shared, Position first, Pos
     const Position in_tile = position_of(item / kRuns, kOutputTile);
     const Position at{first.sample, first.d, first.h + in_tile.h, first.w + in_tile.w};
     const int channel = item % kRuns * kRun;
-    if (!is_inside(at, kPool.output) || blockIdx.y * kTileFilters + channel >= kFilters) continue;
+    if (!is_inside(at, kPool.output) || blockIdx.y * kTileFilters + channel >= Own::kChannels)
+      continue;
     PackedMaximum maxima[4];
 #pragma unroll
     for (int tap = 0; tap < volume(kPool.kernel); ++tap) {
@@ -193,12 +198,12 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
   if (threadIdx.x == 0) {
     shared.constants_arrived.init(1);
     fence_for_async_units();
-    shared.constants_arrived.expect(sizeof(shared.weights) + TileTables::kBytes);
+    shared.constants_arrived.expect(sizeof(shared.weights) + Tables::kBytes);
     copy_bytes(shared.weights, arguments.weights + blockIdx.y * sizeof(shared.weights),
                sizeof(shared.weights), shared.constants_arrived);
     copy_tables(shared.tables, arguments, blockIdx.y, shared.constants_arrived);
   }
-  Moments moments(blockIdx.x * kThreads / 32 + warp_index(), gridDim.x * kThreads / 32);
+  Moments<Product> moments(blockIdx.x * kThreads / 32 + warp_index(), gridDim.x * kThreads / 32);
   await_previous_kernel();
 
   // Without a pool, kPool is a window of one tap.
@@ -209,7 +214,8 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
     first.h *= kOutputTile.h;
     first.w *= kOutputTile.w;
     const Position origin = tap_position(kPool, first, 0);
-    if constexpr (kMomentCount > 0) moments.close_before(first.sample, arguments, blockIdx.y);
+    if constexpr (Product::kGathersMoments)
+      moments.close_before(first.sample, arguments, blockIdx.y);
     load_cells(arguments, shared, origin);
     __syncthreads();
     shared.constants_arrived.wait(0);
@@ -217,5 +223,6 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
     __syncthreads();
     if constexpr (kPooled) pool(arguments, shared, first, origin);
   }
-  if constexpr (kMomentCount > 0) moments.close_before(arguments.samples, arguments, blockIdx.y);
+  if constexpr (Product::kGathersMoments)
+    moments.close_before(arguments.samples, arguments, blockIdx.y);
 }

@@ -5,13 +5,15 @@
 #include "device/hopper/pipeline.cuh"
 
 /// What both shapes of tile share. A stage holds rows of kPitch pixels.
+template <class Config>
 struct HaloTiling {
-  static constexpr int kLoads = kWindow.kernel.d * kChunks, kLoadRows = kHaloPixels;
+  static constexpr Window kWindow = Config::kWindow;
+  static constexpr int kLoads = kWindow.kernel.d * Config::kChunks, kLoadRows = Config::kHaloPixels;
   static constexpr int kTapsPerLoad = kWindow.kernel.h * kWindow.kernel.w;
   static constexpr bool kConsecutive = false;
 
   static constexpr int tap_row(int tap) {
-    return tap / kWindow.kernel.w * kWindow.dilation.h * kPitch +
+    return tap / kWindow.kernel.w * kWindow.dilation.h * Config::kPitch +
            tap % kWindow.kernel.w * kWindow.dilation.w;
   }
 
@@ -23,10 +25,15 @@ struct HaloTiling {
 
 /// A stretch of the padded batch, read as one long line. One row's right padding is the next row's
 /// left, and likewise between planes, so that even a 14x14 image wastes only 13% of the products.
-struct StripTiling : HaloTiling {
+template <class Config>
+struct StripTiling : HaloTiling<Config> {
+  static constexpr Window kWindow = Config::kWindow;
+  static constexpr int kTileRows = kRowsOfTile<Config>;
   static constexpr int kGroupRows = 8;
 
-  static INLINE Spatial padded() { return {kWindow.output.d, kPaddedHeight, kPitch}; }
+  static INLINE Spatial padded() {
+    return {kWindow.output.d, Config::kPaddedHeight, Config::kPitch};
+  }
   static INLINE int count(int samples) {
     // The padding after the last output needs no tile.
     const Position last{samples - 1, kWindow.output.d - 1, kWindow.output.h - 1,
@@ -42,19 +49,23 @@ struct StripTiling : HaloTiling {
       : start(tile * kTileRows), corner(tap_position(kWindow, position_of(start, padded()), 0)) {}
 
   INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
-    const Spatial offset{int(index / kChunks) * kWindow.dilation.d, 0, 0};
-    copy_im2col<kHasDepth>(stage, map, channel_of_load(index), corner, offset, arrived);
+    const Spatial offset{int(index / Config::kChunks) * kWindow.dilation.d, 0, 0};
+    copy_im2col<Config::kHasDepth>(stage, map, channel_of_load<Config>(index), corner, offset,
+                                   arrived);
   }
 
   INLINE int pixel(int row, int samples) const {
-    return pixel_if_inside(position_of(start + row, padded()), samples);
+    return this->pixel_if_inside(position_of(start + row, padded()), samples);
   }
 };
 
 /// A rectangle of 8x8 patches, one per fragment: the smallest halo on a wide image.
-struct PatchTiling : HaloTiling {
-  static constexpr int kGroupRows = kPitch;
-  static constexpr int kWidth = 8 * kPatchesAcross, kHeight = kTileRows / kWidth;
+template <class Config>
+struct PatchTiling : HaloTiling<Config> {
+  static constexpr Window kWindow = Config::kWindow;
+  static constexpr int kTileRows = kRowsOfTile<Config>;
+  static constexpr int kGroupRows = Config::kPitch;
+  static constexpr int kWidth = 8 * Config::kPatchesAcross, kHeight = kTileRows / kWidth;
 
   static INLINE Spatial tiles() {
     return {kWindow.output.d, ceil_div(kWindow.output.h, kHeight),
@@ -62,7 +73,8 @@ struct PatchTiling : HaloTiling {
   }
   static INLINE int count(int samples) { return samples * volume(tiles()); }
   static INLINE int first_row(unsigned fragment) {
-    return fragment / kPatchesAcross * 8 * kPitch + fragment % kPatchesAcross * 8;
+    return fragment / Config::kPatchesAcross * 8 * Config::kPitch +
+           fragment % Config::kPatchesAcross * 8;
   }
 
   Position origin;
@@ -73,17 +85,19 @@ struct PatchTiling : HaloTiling {
   }
 
   INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
-    const Position corner = tap_position(kWindow, origin, index / kChunks * kTapsPerLoad);
-    copy_box(stage, map, channel_of_load(index), corner, arrived);
+    const Position corner =
+        tap_position(kWindow, origin, index / Config::kChunks * this->kTapsPerLoad);
+    copy_box(stage, map, channel_of_load<Config>(index), corner, arrived);
   }
 
   INLINE int pixel(unsigned row, int samples) const {
     const unsigned patch = row / 64;
-    return pixel_if_inside(
-        {origin.sample, origin.d, origin.h + int(patch / kPatchesAcross * 8 + row / 8 % 8),
-         origin.w + int(patch % kPatchesAcross * 8 + row % 8)},
+    return this->pixel_if_inside(
+        {origin.sample, origin.d, origin.h + int(patch / Config::kPatchesAcross * 8 + row / 8 % 8),
+         origin.w + int(patch % Config::kPatchesAcross * 8 + row % 8)},
         samples);
   }
 };
 
-using LayerTiling = Choose<kStrips, StripTiling, PatchTiling>::Result;
+template <class Config>
+using TilingOf = typename Choose<Config::kStrips, StripTiling<Config>, PatchTiling<Config>>::Result;

@@ -4,7 +4,6 @@
 #include "cuda/device/hopper/input_maps.h"
 #include "cuda/device/hopper/pipeline.h"
 #include "cuda/families/families.h"
-#include "plan/ir/branches.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -30,7 +29,7 @@ struct Geometry {
 /// A window that runs only through the depth sees one plane, whose rows are the layer's planes.
 /// They then share a stage, instead of being loaded once for each tap.
 Geometry tiled_geometry(const plan::Layer& layer) {
-  Geometry geometry{layer.input, plan::geometry_of(layer).window};
+  Geometry geometry{layer.input(), geometry_of(layer).window};
   plan::Window& window = geometry.window;
   if (!runs_only_through_depth(window) || window.stride[0] > 1) return geometry;
   for (plan::Spatial* size : {&geometry.input.extent.spatial, &window.input, &window.output})
@@ -143,6 +142,6 @@ std::vector<Tiling> window_tilings(const plan::Layer& layer, std::int64_t rows) 
   return found;
 }
 
-const Family kWindow{"window", applies, tactics};
+const Family kWindow{"window", pipeline_takes, applies, tactics};
 
 }  // namespace qfuse::cuda
