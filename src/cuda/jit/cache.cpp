@@ -10,8 +10,6 @@
 #include "core/error.h"
 #include "core/files.h"
 #include "core/hash.h"
-#include "cuda/jit/embedded.h"
-#include "qfuse/version.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -21,12 +19,6 @@ namespace fs = std::filesystem;
 /// A file is this line, then the value.
 std::string header_for(std::string_view value) { return formatted("{:016x}\n", checksum(value)); }
 constexpr std::size_t kHeaderBytes = 17;
-
-std::string fingerprint_of_kernels() {
-  std::string all(version());
-  for (const EmbeddedFile& file : embedded_files()) all += file.text;
-  return fingerprint(all);
-}
 
 std::optional<std::string> read_entry(const std::filesystem::path& path) {
   try {
@@ -94,8 +86,7 @@ Cache::Cache(std::filesystem::path folder, plan::KernelArchive preloaded, Warn w
       warn_(std::move(warn)) {}
 
 std::string Cache::key(std::string_view description, std::string_view extension) {
-  static const std::string kernels = fingerprint_of_kernels();
-  return formatted("{}.{}", fingerprint(formatted("{}{}", kernels, description)), extension);
+  return formatted("{}.{}", fingerprint(description), extension);
 }
 
 std::optional<std::string> Cache::find(const std::string& key) {

@@ -22,7 +22,7 @@ class Cache {
   /// An empty `folder` keeps nothing on disk. `warn` hears, once, if it cannot be written.
   Cache(std::filesystem::path folder, plan::KernelArchive preloaded, Warn warn);
 
-  /// The key for what `description` stands for. It also depends on qfuse's version and kernels.
+  /// The key for what `description` stands for. That must name all that the entry depends on.
   static std::string key(std::string_view description, std::string_view extension);
 
   std::optional<std::string> find(const std::string& key);

@@ -1,5 +1,6 @@
 #include "cuda/jit/compiler.h"
 
+#include <fmt/ranges.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -8,12 +9,16 @@
 #include <map>
 
 #include "core/interrupt.h"
+#include "cuda/jit/includes.h"
 #include "cuda/jit/nvrtc.h"
 
 namespace qfuse::cuda {
 
 std::string cubin_key(const std::string& source, const Target& target) {
-  return Cache::key(formatted("{} {}\n{}", target.architecture(), target.sm, source), "cubin");
+  return Cache::key(
+      fmt::format("{} {} {} {}\n{}", target.architecture(), target.sm,
+                  fmt::join(kCompilerOptions, " "), Includes::embedded().of_source(source), source),
+      "cubin");
 }
 
 std::map<std::string, std::string> compile_missing(std::span<const std::string> sources,

@@ -3,7 +3,6 @@
 #include <nvrtc.h>
 
 #include <algorithm>
-#include <array>
 #include <memory>
 #include <vector>
 
@@ -116,11 +115,11 @@ std::string compile_cubin(const std::string& source, const Target& target,
       is_known ? "-arch=" + target.architecture() : formatted("-arch=compute_{}", nearest);
   // Kernels choose their instructions by this, so that a restricted GPU runs the older code.
   const std::string features = formatted("-DQFUSE_SM={}", target.sm);
-  // Contraction is off because the CPU and the GPU must round an epilogue alike.
-  const std::array options{architecture.c_str(), features.c_str(), "-std=c++20", "-default-device",
-                           "-fmad=false",        "-device-int128", "-w"};
+  std::vector options{architecture.c_str(), features.c_str()};
+  options.insert(options.end(), kCompilerOptions.begin(), kCompilerOptions.end());
   std::size_t size = 0;
-  if (api.nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
+  if (api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) !=
+      NVRTC_SUCCESS) {
     check(api.nvrtcGetProgramLogSize(program, &size));
     std::string log(size, '\0');
     check(api.nvrtcGetProgramLog(program, log.data()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <string>
 
@@ -7,6 +8,10 @@
 #include "qfuse/error.h"
 
 namespace qfuse::cuda {
+
+/// Contraction is off because the CPU and the GPU must round an epilogue alike.
+inline constexpr std::array kCompilerOptions{"-std=c++20", "-default-device", "-fmad=false",
+                                             "-device-int128", "-w"};
 
 /// Holds the compiler's log.
 class CompileError : public Error {

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <set>
 #include <sstream>
 #include <utility>
 
+#include "cuda/jit/includes.h"
 #include "cuda/jit/source.h"
 
 namespace qfuse::cuda {
@@ -16,6 +18,15 @@ constexpr int kPlacesPerFamily = 3;
 /// Compiling costs the same for every layer, while a short one has less to gain.
 std::size_t places_for(double estimate_us) {
   return static_cast<std::size_t>(std::clamp(2 * estimate_us, 10.0, 24.0));
+}
+
+/// A timing holds until one of the kernels that competed changes.
+std::string kernels_of(const Candidates& candidates) {
+  std::set<std::string_view> families;
+  for (const auto& tactic : candidates.tactics) families.insert(tactic->family());
+  std::string all;
+  for (const std::string_view family : families) all += Includes::embedded().of_family(family);
+  return all;
 }
 
 /// A record has a line for each tactic that was timed, the chosen one first.
@@ -63,13 +74,13 @@ struct Tuner::Search {
 Tuner::Tuner(Toolchain toolchain, std::optional<Device> device, Stopwatch::Setting setting)
     : toolchain_(std::move(toolchain)), device_(std::move(device)), setting_(setting) {}
 
-std::string Tuner::key_for(const std::string& shape, bool timed) const {
+std::string Tuner::key_for(const std::string& problem, bool timed) const {
   const Target& target = toolchain_.target;
   const std::string judge = timed ? formatted("{} {} {}", device_->name(), target.multiprocessors,
                                               static_cast<int>(setting_))
                                   : "cost model";
   return Cache::key(formatted("{} {} {} {}\n{}", judge, target.hardware_sm, target.sm,
-                              target.tensor_cores, shape),
+                              target.tensor_cores, problem),
                     "tactic");
 }
 
@@ -138,10 +149,11 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
     if (search.candidates.tactics.empty()) continue;
     // An engine that was built for this target without a GPU keeps its tactics: it has their
     // cubins.
-    choice.timed = device_ && recall(search, key_for(shape, true));
-    if (choice.timed || recall(search, key_for(shape, false))) continue;
+    const std::string problem = kernels_of(search.candidates) + shape;
+    choice.timed = device_ && recall(search, key_for(problem, true));
+    if (choice.timed || recall(search, key_for(problem, false))) continue;
     choice.timed = device_.has_value();
-    choice.key = key_for(shape, device_.has_value());
+    choice.key = key_for(problem, device_.has_value());
     if (device_) {
       to_time.push_back(&search);
     } else {

@@ -40,7 +40,7 @@ class Tuner {
  private:
   struct Search;
 
-  std::string key_for(const std::string& shape, bool timed) const;
+  std::string key_for(const std::string& problem, bool timed) const;
   bool recall(Search& search, const std::string& key) const;
   void time_all(const std::vector<Search*>& searches) const;
 
