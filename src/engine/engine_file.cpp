@@ -38,13 +38,6 @@ std::uint64_t checksum_of(std::string_view file) {
   return checksum(file.substr(offsetof(Header, format_version)));
 }
 
-/// The oldest that holds the settings, so that older releases open what they can run.
-std::uint64_t format_for(const Settings& settings) {
-  const bool is_plain =
-      settings.formats.empty() && settings.layer_precisions.empty() && settings.caveat.empty();
-  return is_plain ? 1 : kLatestFormat;
-}
-
 auto add_formats(flatbuffers::FlatBufferBuilder& builder, const Settings& settings) {
   std::vector<flatbuffers::Offset<schema::PortFormat>> tables;
   for (const auto& [name, format] : settings.formats) {
@@ -163,7 +156,7 @@ std::string encode_engine(const graph::Graph& graph, const Settings& settings,
   const std::string description = encode_description(exported.model, settings, archive);
   const std::span<const std::byte> weights = exported.weights.bytes();
 
-  Header header{.format_version = format_for(settings), .description_bytes = description.size()};
+  Header header{.format_version = kLatestFormat, .description_bytes = description.size()};
   kMagic.copy(header.magic.data(), header.magic.size());
   header.weights_offset =
       round_up(std::int64_t{sizeof header} + std::ssize(description), kWeightsAlignment);
