@@ -44,8 +44,6 @@ class CudaBackend final : public plan::Backend {
     return prices;
   }
 
-  bool runs_chains() const override { return toolchain_.target.has_wgmma(); }
-
   std::shared_ptr<const plan::Program> compile(plan::Plan plan) override {
     std::vector<Choice> choices = choose({&plan.layers, 1});
     for (const Choice& choice : choices)

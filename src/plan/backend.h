@@ -102,12 +102,9 @@ class Backend {
   /// For people: "NVIDIA H100 80GB HBM3", "CPU (avx512-vnni, 16 threads)".
   virtual std::string device_name() const = 0;
 
-  /// The price of each list of layers, by cost model or by timing. Only a layer that only an
-  /// alternative can hold may be refused.
+  /// The price of each list of layers, by cost model or by timing. Only a layer of several
+  /// stages may be refused.
   virtual std::vector<Price> price(std::span<const std::vector<Layer>> alternatives) = 0;
-
-  /// Most convolutions could be part of a Chain, so a back end that runs none is not asked.
-  virtual bool runs_chains() const { return false; }
 
   virtual std::shared_ptr<const Program> compile(Plan plan) = 0;
 

@@ -65,7 +65,8 @@ class Excitation : public testing::TestWithParam<Case> {
   std::vector<plan::Form> forms() const {
     const plan::Options options;
     graph::Remarks remarks;
-    return plan::excitation_matches(plan::Survey(plan_, options, remarks)).at(0).forms;
+    plan::Plan plan = plan_;
+    return plan::excitation_matches(plan::Survey(plan, options, remarks)).at(0).forms;
   }
 
   /// Sums of codes agree bit for bit. Floats get the design's bounds for one layer.

@@ -34,10 +34,8 @@ class PoolSums : public testing::TestWithParam<SumCase> {
     fused_ = apart_;
     graph::Remarks remarks;
     const plan::Options options;
-    fused_.layers = plan::pool_sum_matches(plan::Survey(apart_, options, remarks), fused_.buffers)
-                        .at(0)
-                        .forms.back()
-                        .layers;
+    fused_.layers =
+        plan::pool_sum_matches(plan::Survey(fused_, options, remarks)).at(0).forms.back().layers;
   }
 
   /// The favourite, and others at even distances down the list.

@@ -27,7 +27,6 @@ class SeededBackend final : public plan::Backend {
 
   std::string device_name() const override { return real_->device_name(); }
   std::vector<plan::Price> price(std::span<const std::vector<plan::Layer>> alternatives) override;
-  bool runs_chains() const override { return target_ && target_->has_wgmma(); }
   std::shared_ptr<const plan::Program> compile(plan::Plan plan) override;
   plan::Memory allocate(std::int64_t bytes) const override;
 

@@ -141,9 +141,9 @@ TEST(Separable, KeepsTheInnerRoundingAndSaysWhyItWasChosen) {
   const std::string reason =
       "the depthwise 'dw' is fused with 'pw': fused takes 10.0 us, apart 20.0 us";
   const std::string text = report::explain_text(program, lowered.remarks, "");
-  EXPECT_THAT(text, testing::ContainsRegex("separable +int8 +3x3/2 g12 \\+ 1x1 .* dw \\+ pw\n"));
-  EXPECT_THAT(text, HasSubstr("Fusions chosen by price:\n- " + reason));
-  EXPECT_THAT(text, HasSubstr("Missed fusions:\nnone"));
+  EXPECT_THAT(text, testing::ContainsRegex("separable 3x3/2 g12 \\+ 1x1 +int8 .* dw \\+ pw\n"));
+  EXPECT_THAT(text, HasSubstr("1 faster and in use, 0 slower"));
+  EXPECT_THAT(text, HasSubstr("slow kernels:\nnone"));
   const std::string json = report::explain_json(program, lowered.remarks, "");
   EXPECT_THAT(json, HasSubstr(R"("kind": "separable")"));
   EXPECT_THAT(json, testing::ContainsRegex(R"("chosen": .*"reason": ")" + reason));
@@ -213,7 +213,7 @@ TEST(Chain, StoresOnlyWhatIsNeededOutsideAndPassesCheck) {
     EXPECT_EQ(layer.outputs().size(), also_output.empty() ? 1U : 2U);
     EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
     EXPECT_THAT(report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, ""),
-                testing::ContainsRegex("chain +int8 +3x3 \\+ 1x1 \\+ 1x1 "));
+                testing::ContainsRegex("chain 3x3 \\+ 1x1 \\+ 1x1 +int8"));
   }
 }
 
@@ -254,7 +254,7 @@ TEST(Chain, TakesAnExcitationsMultiplyAsItsPrologue) {
     EXPECT_THAT(lowered.remarks.all(), IsEmpty());
     EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
     EXPECT_THAT(report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, ""),
-                testing::ContainsRegex("chain +int8 +1x1 .* mul \\+ project\n"));
+                testing::ContainsRegex("chain 1x1 +int8 .* mul \\+ project\n"));
   }
 }
 
@@ -286,15 +286,15 @@ TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {
                                            "gate", "mul", "project_in_q"}));
   EXPECT_THAT(lowered.remarks.all(), IsEmpty());
   const std::string text = report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, "");
-  EXPECT_THAT(text, testing::ContainsRegex("excitation +int8 +2 "));
-  EXPECT_THAT(text,
-              HasSubstr("'mul' is fused with 'fc1' and 'fc2': fused takes 20.0 us, apart 20"));
+  EXPECT_THAT(text, testing::ContainsRegex("excitation 2 +int8"));
+  EXPECT_THAT(report::explain_json(SpellingProgram(lowered.plan), lowered.remarks, ""),
+              HasSubstr("'mul' is fused with 'fc1' and 'fc2': fused takes 20.0 us, apart 30"));
 }
 
 TEST(Excitation, ShowsThePlaneThatItAverages) {
   const Lowered lowered = excitation(kSmallPlanes);
   EXPECT_THAT(report::explain_text(SpellingProgram(lowered.plan), lowered.remarks, ""),
-              testing::ContainsRegex("excitation +int8 +6x7 "));
+              testing::ContainsRegex("excitation 6x7 +int8"));
 }
 
 TEST(Excitation, EveryFormPassesCheckInEveryPrecision) {
@@ -371,6 +371,31 @@ TEST(SummingLayer, IsNotMergedWithASibling) {
     EXPECT_THAT(lowered.remarks.text(), HasSubstr("has taken in a pool, its sums"));
     EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
   }
+}
+
+TEST(FusedLayers, ASeparablePairAndAChainCompeteForALayer) {
+  // The chain of three saves two launches, and the pair one.
+  for (const auto& [links, last] : {std::pair{3, "pw0 + pw1 + pw2"}, std::pair{1, "dw + pw0"}}) {
+    Network n({});
+    ValueId x = n.depthwise();
+    for (int link = 0; link < links; ++link)
+      x = n.one_by_one("pw" + std::to_string(link), x, {.filters = 9});
+    const Lowered lowered = n.finish(n.codes("out", x), true);
+    EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
+    EXPECT_EQ(lowered.plan.layers.size(), links == 3 ? 3U : 2U);
+    EXPECT_EQ(lowered.plan.layers.back().name, last);
+  }
+}
+
+TEST(FusedLayers, AMatchThatLosesALayerIsProposedAgainWithTheRest) {
+  // A chain of three 1x1 convolutions is dear, so the pair takes the first.
+  Network n({.dear = "convolution convolution convolution"});
+  ValueId x = n.depthwise();
+  for (const char* name : {"a", "b", "c", "d"}) x = n.one_by_one(name, x, {.filters = 9});
+  const Lowered lowered = n.finish(n.codes("out", x), true);
+  EXPECT_THAT(kinds_of(lowered.plan), HasSubstr("separable"));
+  EXPECT_THAT(kinds_of(lowered.plan), HasSubstr("chain"));
+  EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
 }
 
 TEST(FusedLayers, TheCpuRefusesBoth) {

@@ -27,12 +27,14 @@ class Pricer final : public plan::Backend {
   std::vector<plan::Price> price(std::span<const std::vector<Layer>> forms) override {
     std::vector<plan::Price> prices(forms.size());
     for (std::size_t i = 0; i < forms.size(); ++i)
-      for (const Layer& layer : forms[i])
+      for (const Layer& layer : forms[i]) {
+        if (layer.stages.size() > 1 && !layer.is_side_by_side()) prices[i].refusal = "no";
         prices[i].microseconds +=
             layer.stages.size() > 1 &&
                     std::ranges::count(layer.stages, dear_, &plan::Stage::name) > 0
                 ? 35
                 : 10;
+      }
     return prices;
   }
 
@@ -57,7 +59,8 @@ class Parallel : public testing::Test {
     return b_.conv(name, b_.qdq(name + "_in", input, codes), options);
   }
 
-  /// Chooses the alternatives, holds the result to the plan as it was, and names its merged layers.
+  /// Chooses the alternatives, holds the result to the plan as it was, and names its merged
+  /// layers.
   std::vector<std::string> merged(const std::vector<ValueId>& outputs, const std::string& dear = "",
                                   const plan::Options& options = {}) {
     lowered_ = lower(b_, outputs, options);
@@ -94,7 +97,7 @@ TEST_F(Parallel, BranchesKeepTheirOwnEpiloguesAndDestinations) {
       ElementsAre(testing::MatchesRegex("(a|b|c)[^|]* \\|\\| (a|b|c)[^|]* \\|\\| (a|b|c)[^|]*")));
   EXPECT_THAT(remarks(), Not(HasSubstr("merged")));
   EXPECT_THAT(
-      report::explain_text(*cpu::make_backend()->compile(lowered_.plan), lowered_.remarks, ""),
+      report::explain_json(*cpu::make_backend()->compile(lowered_.plan), lowered_.remarks, ""),
       HasSubstr("'c' is merged with other convolutions of"));
 }
 

@@ -26,8 +26,7 @@ struct SumOffer {
                                          .size = size,
                                          .epilogue = {.outputs = {codes}}},
                                         keeps_codes)),
-        buffers(apart.buffers),
-        matches(plan::pool_sum_matches(plan::Survey(apart, options, remarks), buffers)) {}
+        matches(plan::pool_sum_matches(plan::Survey(apart, options, remarks))) {}
 
   const plan::Layer& fused(std::size_t layer) const {
     return matches.at(0).forms.back().layers.at(layer);
@@ -35,7 +34,6 @@ struct SumOffer {
 
   graph::Remarks remarks;
   plan::Plan apart;
-  std::vector<plan::Buffer> buffers;
   std::vector<plan::Match> matches;
 };
 
@@ -66,7 +64,6 @@ TEST(SumsForAPool, GiveItTheSameBitsUpToTheLargestPlane) {
 
   plan::Plan pool = offer.apart;
   pool.layers = {offer.fused(1)};
-  pool.buffers = offer.buffers;
   pool.buffers.back().role = plan::Buffer::Role::input;
   pool.inputs = {{"sums", DType::f32, parts.shape(), sums.buffer}};
   pool.outputs = {pool.outputs.back()};

@@ -40,6 +40,8 @@ class SpellingBackend final : public plan::Backend {
     std::vector<plan::Price> prices;
     for (const std::vector<plan::Layer>& layers : forms) {
       double& total = prices.emplace_back().microseconds;
+      if (!runs_chains_ && std::ranges::count(layers, "chain", &plan::Layer::kind) > 0)
+        prices.back().refusal = "it runs no chains";
       if (layers.front().stages.back().as<plan::PartialSums>()) total -= 1;
       for (const plan::Layer& layer : layers)
         total +=
@@ -55,7 +57,6 @@ class SpellingBackend final : public plan::Backend {
     return std::make_shared<SpellingProgram>(std::move(plan));
   }
 
-  bool runs_chains() const override { return runs_chains_; }
   std::string device_name() const override { return "spelling"; }
   plan::Memory allocate(std::int64_t bytes) const override { return cpu_->allocate(bytes); }
   void upload(void* to, std::span<const std::byte> from) const override { cpu_->upload(to, from); }

@@ -138,7 +138,7 @@ class ExcitationFinder {
     const Layer& multiply = layers_[after];
     if (!multiply.as<Pointwise>() || claimed_[after]) return;
     claimed_[after] = true;
-    survey_.reconsider(multiply);
+    match.reconsiders = {multiply.head().head};
     match.position = after;
     match.offer(after, describe(multiply, "", products), [&](Form& apart, Form& fused) {
       apart.layers.push_back(multiply);

@@ -23,8 +23,12 @@ void Match::offer(std::size_t neighbour, OptionalFusion fusion,
   fusions.push_back(std::move(fusion));
 }
 
-Survey::Survey(const Plan& plan, const Options& options, graph::Remarks& remarks)
-    : plan(plan), options(options), traffic(plan.buffers.size()), remarks_(remarks) {
+Survey::Survey(Plan& plan, const Options& options, graph::Remarks& remarks)
+    : plan(plan),
+      options(options),
+      traffic(plan.buffers.size()),
+      buffers_(plan.buffers),
+      remarks_(remarks) {
   for (std::size_t i = 0; i < plan.layers.size(); ++i) {
     const Layer& layer = plan.layers[i];
     traffic[layer.input().buffer].readers.push_back(i);
@@ -52,7 +56,10 @@ std::nullopt_t Survey::decline_disabled(const OptionalFusion& fusion, std::strin
   return decline(fusion, formatted("{} is disabled", name), formatted("do not disable {}", name));
 }
 
-void Survey::reconsider(const Layer& layer) const { remarks_.withdraw(layer.head().head); }
+BufferId Survey::add_buffer(std::int64_t bytes) const {
+  buffers_.push_back({.bytes = bytes});
+  return static_cast<BufferId>(buffers_.size() - 1);
+}
 
 std::vector<std::string> joined(std::vector<std::string> first,
                                 const std::vector<std::string>& second) {

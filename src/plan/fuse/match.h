@@ -36,6 +36,8 @@ struct Match {
   std::size_t position = 0;  ///< The one of `layers` in whose place a fused form can run.
   std::vector<OptionalFusion> fusions;
   std::vector<Form> forms;  ///< The first is the layers as they are.
+  /// Nodes whose remark from lowering gives way to this match's own.
+  std::vector<std::string> reconsiders;
 
   /// Doubles the forms: `extend` adds the layer `neighbour` to one copy of each, and fuses it in
   /// the other.
@@ -53,7 +55,7 @@ struct Traffic {
 /// What a pattern looks at, and where it says why it declines a fusion.
 class Survey {
  public:
-  Survey(const Plan& plan, const Options& options, graph::Remarks& remarks);
+  Survey(Plan& plan, const Options& options, graph::Remarks& remarks);
 
   /// Whether the layer has one output, and one view of one other layer is all that needs it.
   bool has_one_reader(const Layer& layer) const;
@@ -62,16 +64,20 @@ class Survey {
                          std::string remedy) const;
   std::nullopt_t decline_disabled(const OptionalFusion& fusion, std::string_view name) const;
 
-  /// Drops lowering's remark on why `layer` is a layer of its own, for one by the pattern.
-  void reconsider(const Layer& layer) const;
+  /// For a form that needs a tensor which the plan lacks.
+  BufferId add_buffer(std::int64_t bytes) const;
 
   const Plan& plan;
   const Options& options;
   std::vector<Traffic> traffic;  ///< By buffer.
 
  private:
+  std::vector<Buffer>& buffers_;
   graph::Remarks& remarks_;
 };
+
+/// Finds all the places where one kind of fusion could apply.
+using Pattern = std::vector<Match> (*)(const Survey&);
 
 /// The names of `first`, then the new ones of `second`.
 std::vector<std::string> joined(std::vector<std::string> first,

@@ -56,7 +56,7 @@ Stage reading_sums(Stage pool, const View& sums) {
 }
 
 std::optional<Match> match_at(const Survey& survey, std::size_t position,
-                              std::vector<Buffer>& buffers, std::set<std::size_t>& claimed) {
+                              std::set<std::size_t>& claimed) {
   const Layer& pool = survey.plan.layers[position];
   const auto* pooling = pool.as<Pooling>();
   const Traffic& traffic = survey.traffic[pool.input().buffer];
@@ -89,13 +89,13 @@ std::optional<Match> match_at(const Survey& survey, std::size_t position,
     return survey.decline(fusion, "the convolution sums for another pool",
                           "let both use the result of one pool");
 
-  View sums = View::channels_last(static_cast<BufferId>(buffers.size()), DType::f32,
+  View sums = View::channels_last(0, DType::f32,
                                   {extent.batch, extent.channels, {1, 1, count_parts(extent)}},
                                   round_up(extent.channels, 4));
   sums.value = pool.input().value;
-  const bool needs_codes =
-      traffic.readers.size() > 1 || buffers[pool.input().buffer].role != Buffer::Role::arena;
-  buffers.push_back({.bytes = extent.batch * sums.stride.batch * size_of(DType::f32)});
+  const bool needs_codes = traffic.readers.size() > 1 ||
+                           survey.plan.buffers[pool.input().buffer].role != Buffer::Role::arena;
+  sums.buffer = survey.add_buffer(extent.batch * sums.stride.batch * size_of(DType::f32));
 
   Layer summing = producer;
   summing.stages.front().outputs[output].is_stored = needs_codes;
@@ -113,11 +113,11 @@ std::optional<Match> match_at(const Survey& survey, std::size_t position,
 
 }  // namespace
 
-std::vector<Match> pool_sum_matches(const Survey& survey, std::vector<Buffer>& buffers) {
+std::vector<Match> pool_sum_matches(const Survey& survey) {
   std::vector<Match> matches;
   std::set<std::size_t> claimed;
   for (std::size_t position = 0; position < survey.plan.layers.size(); ++position)
-    if (std::optional<Match> match = match_at(survey, position, buffers, claimed))
+    if (std::optional<Match> match = match_at(survey, position, claimed))
       matches.push_back(*std::move(match));
   return matches;
 }

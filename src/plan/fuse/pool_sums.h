@@ -6,8 +6,7 @@
 
 namespace qfuse::plan {
 
-/// A depthwise convolution can add up the codes that a global average would read. The buffers of
-/// those sums are appended to `buffers`, the plan's.
-std::vector<Match> pool_sum_matches(const Survey& survey, std::vector<Buffer>& buffers);
+/// A depthwise convolution can add up the codes that a global average would read.
+std::vector<Match> pool_sum_matches(const Survey& survey);
 
 }  // namespace qfuse::plan

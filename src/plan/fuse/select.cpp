@@ -2,69 +2,46 @@
 
 #include <algorithm>
 #include <iterator>
-#include <numeric>
-#include <optional>
 #include <set>
+#include <span>
 #include <utility>
 
-#include "core/error.h"
-#include "plan/fuse/chain.h"
-#include "plan/fuse/excitation.h"
-#include "plan/fuse/merged_phases.h"
 #include "plan/fuse/parallel.h"
-#include "plan/fuse/pool_sums.h"
-#include "plan/fuse/pyramid.h"
-#include "plan/fuse/separable.h"
-#include "plan/fuse/statistics.h"
-#include "plan/fuse/stem.h"
+#include "plan/fuse/patterns.h"
+#include "plan/fuse/priced_match.h"
 #include "plan/ir/walk.h"
 
 namespace qfuse::plan {
 namespace {
 
-/// The forms, cheapest first and refused last. Among equals, fewer launches win.
-std::vector<std::size_t> rank(const Match& match, std::span<const Price> prices) {
-  std::vector<std::size_t> forms(prices.size());
-  std::iota(forms.begin(), forms.end(), 0);
-  std::ranges::stable_sort(forms, {}, [&](std::size_t form) {
-    const bool refused = !prices[form].refusal.empty();
-    return refused ? std::tuple(true, 0.0, match.forms[form].fusions.size())
-                   : std::tuple(false, prices[form].microseconds, match.forms[form].layers.size());
-  });
-  return forms;
-}
+std::size_t first_layer(const Match& match) { return std::ranges::min(match.layers); }
+std::size_t last_layer(const Match& match) { return std::ranges::max(match.layers); }
 
-/// For each fusion, compares the best form that has it with the best that lacks it.
-void remark_on_fusions(const Match& match, std::span<const Price> prices,
-                       const std::vector<std::size_t>& ranking, graph::Remarks& remarks) {
-  std::set<std::optional<std::size_t>> replaced;
-  for (const std::size_t kept : match.forms[ranking.front()].fusions) {
-    replaced.insert(match.fusions[kept].replaces);
-    for (const std::string& node : match.fusions[kept].settles) remarks.withdraw(node);
-  }
-  for (std::size_t index = 0; index < match.fusions.size(); ++index) {
-    if (replaced.contains(index)) continue;
-    const auto has_it = [&](std::size_t form) {
-      return std::ranges::count(match.forms[form].fusions, index) > 0;
-    };
-    const Price& fused = prices[*std::ranges::find_if(ranking, has_it)];
-    const Price& apart = prices[*std::ranges::find_if_not(ranking, has_it)];
-    const std::string comparison = apart.refusal.empty()
-                                       ? formatted("fused takes {:.1f} us, apart {:.1f} us",
-                                                   fused.microseconds, apart.microseconds)
-                                       : formatted("fused takes {:.1f} us", fused.microseconds);
+/// A match moves its layers past those between them, which must therefore stay where they are. So
+/// this takes the matches that save the most among those whose stretches of the plan do not meet.
+std::vector<const PricedMatch*> most_saving(std::vector<const PricedMatch*> offers) {
+  // Makes a fusion at an equal price worth taking.
+  constexpr double kLeastSavingUs = 1e-6;
+  const auto end_of = [](const PricedMatch* offer) { return last_layer(offer->match()); };
+  std::ranges::stable_sort(offers, {}, end_of);
+  const auto ending_before = [&](const PricedMatch* offer) -> std::size_t {
+    return std::ranges::lower_bound(offers, first_layer(offer->match()), {}, end_of) -
+           offers.begin();
+  };
 
-    const OptionalFusion& fusion = match.fusions[index];
-    if (has_it(ranking.front()))
-      remarks.chose({fusion.nodes, formatted("{}: {}", fusion.when_kept, comparison)});
-    else if (fused.refusal.empty())
-      remarks.missed({fusion.nodes, formatted("{}: {}", fusion.when_missed, comparison),
-                      "none; the faster form is in use"});
-    else
-      remarks.missed({fusion.nodes, formatted("{}: {}", fusion.when_missed, fused.refusal),
-                      fused.remedy.empty() ? "none; the layers run apart, with the same results"
-                                           : fused.remedy});
+  std::vector<double> most{0};  // That the first so many offers can save.
+  for (const PricedMatch* offer : offers)
+    most.push_back(std::max(
+        most.back(), most[ending_before(offer)] + offer->saved_microseconds() + kLeastSavingUs));
+
+  std::vector<const PricedMatch*> taken;
+  for (std::size_t count = offers.size(); count > 0;) {
+    const bool helps = most[count] > most[count - 1];
+    if (helps) taken.push_back(offers[count - 1]);
+    count = helps ? ending_before(offers[count - 1]) : count - 1;
   }
+  std::ranges::reverse(taken);
+  return taken;
 }
 
 void drop_unused_buffers(Plan& plan) {
@@ -86,54 +63,127 @@ void drop_unused_buffers(Plan& plan) {
   plan.buffers = std::move(kept);
 }
 
-void keep_cheapest(const std::vector<Match>& matches, Plan& plan, Backend& backend,
-                   graph::Remarks& remarks) {
-  if (matches.empty()) return;
-
-  std::vector<std::vector<Layer>> offers;
-  for (const Match& match : matches)
-    for (const Form& form : match.forms) offers.push_back(form.layers);
-  const std::vector<Price> all_prices = backend.price(offers);
-  ensure(all_prices.size() == offers.size(), "a back end must price every alternative");
-
+void replace_layers(std::span<const PricedMatch* const> taken, Plan& plan) {
   std::vector<std::vector<Layer>> places;
   for (Layer& layer : plan.layers) places.emplace_back().push_back(std::move(layer));
-
-  std::size_t first_price = 0;
-  for (const Match& match : matches) {
-    const auto prices = std::span(all_prices).subspan(first_price, match.forms.size());
-    first_price += prices.size();
-    ensure(prices.front().refusal.empty(), "a back end must run the basic plan");
-    const std::vector<std::size_t> ranking = rank(match, prices);
-    remark_on_fusions(match, prices, ranking, remarks);
-    if (ranking.front() == 0) continue;
-    for (const std::size_t layer : match.layers) places[layer].clear();
-    places[match.position] = match.forms[ranking.front()].layers;
+  for (const PricedMatch* priced : taken) {
+    for (const std::size_t layer : priced->match().layers) places[layer].clear();
+    places[priced->match().position] = priced->best().layers;
   }
-
   plan.layers.clear();
   for (std::vector<Layer>& place : places)
     std::ranges::move(place, std::back_inserter(plan.layers));
-  drop_unused_buffers(plan);
 }
+
+/// What one pattern makes of the plan as it is.
+struct Proposal {
+  std::vector<Match> matches;
+  graph::Remarks declined;
+};
+
+/// Decides in rounds. A match that loses to another is proposed again, as far as its layers are
+/// left, and the layers that a round makes may be fused further.
+class Selector {
+ public:
+  Selector(Plan& plan, Backend& backend, const Options& options, graph::Remarks& remarks)
+      : plan_(plan), backend_(backend), options_(options), remarks_(remarks) {}
+
+  void apply(std::span<const Pattern> patterns) {
+    for (bool goes_on = true; goes_on;) {
+      std::vector<Proposal> proposals(patterns.size());
+      for (std::size_t i = 0; i < patterns.size(); ++i)
+        proposals[i].matches = patterns[i](Survey(plan_, options_, proposals[i].declined));
+      goes_on = decide(proposals);
+    }
+  }
+
+  /// One round. Returns whether another could decide more.
+  bool decide(std::span<const Proposal> proposals) {
+    std::vector<const Match*> open;
+    for (const Proposal& proposal : proposals)
+      for (const Match& match : proposal.matches)
+        if (!settled_.contains(identity_of(match))) open.push_back(&match);
+    const std::vector<const Match*> outermost = without_inner_matches(open);
+    const std::vector<PricedMatch> priced = price(outermost, backend_);
+
+    std::vector<const PricedMatch*> offers;
+    for (const PricedMatch& each : priced)
+      if (each.changes_plan()) offers.push_back(&each);
+    const std::vector<const PricedMatch*> taken = most_saving(offers);
+
+    for (const Proposal& proposal : proposals) keep_remarks_of(proposal, taken);
+    for (const PricedMatch& each : priced)
+      if (!each.changes_plan() || std::ranges::count(taken, &each) > 0) {
+        each.remark(remarks_);
+        settled_.insert(identity_of(each.match()));
+      }
+    replace_layers(taken, plan_);
+    return !taken.empty() || outermost.size() < open.size();
+  }
+
+ private:
+  /// The same for a match in any round, as long as its layers are unchanged.
+  static std::vector<std::string> identity_of(const Match& match) {
+    std::vector<std::string> words{match.fusions.front().when_missed};
+    for (const Layer& layer : match.forms.front().layers) words.push_back(layer.name);
+    return words;
+  }
+
+  /// Timing a fusion takes seconds. So a match that lies within another waits for a later round,
+  /// which it reaches only if the larger one has left its layers alone.
+  std::vector<const Match*> without_inner_matches(std::vector<const Match*> matches) const {
+    std::vector<std::vector<const Match*>> covering(plan_.layers.size());
+    for (const Match* match : matches)
+      for (const std::size_t layer : match->layers) covering[layer].push_back(match);
+    std::erase_if(matches, [&](const Match* inner) {
+      return std::ranges::any_of(covering[inner->layers.front()], [&](const Match* outer) {
+        const auto is_in_outer = [&](std::size_t layer) {
+          return std::ranges::count(outer->layers, layer) > 0;
+        };
+        return outer->layers.size() > inner->layers.size() &&
+               std::ranges::all_of(inner->layers, is_in_outer);
+      });
+    });
+    return matches;
+  }
+
+  /// Not those on nodes that another pattern has just fused. If they still hold, the next round
+  /// brings them again.
+  void keep_remarks_of(const Proposal& proposal, std::span<const PricedMatch* const> taken) {
+    std::set<std::string> fused_by_others;
+    for (const PricedMatch* priced : taken) {
+      const auto is_it = [&](const Match& own) { return &own == &priced->match(); };
+      if (std::ranges::any_of(proposal.matches, is_it)) continue;
+      for (const Layer& layer : priced->best().layers)
+        for (const std::string& node : layer.nodes()) fused_by_others.insert(node);
+    }
+    for (const graph::Remark& remark : proposal.declined.all())
+      if (std::ranges::none_of(remark.nodes,
+                               [&](const auto& node) { return fused_by_others.contains(node); }))
+        remarks_.missed(remark);
+  }
+
+  Plan& plan_;
+  Backend& backend_;
+  const Options& options_;
+  graph::Remarks& remarks_;
+  std::set<std::vector<std::string>> settled_;
+};
 
 }  // namespace
 
 void fuse(Plan& plan, Backend& backend, const Options& options, graph::Remarks& remarks) {
-  // Each finder sees what those before it decided, so that no two matches claim one layer.
-  const auto decide = [&](auto find_matches, auto&&... arguments) {
-    keep_cheapest(find_matches(Survey(plan, options, remarks), arguments...), plan, backend,
-                  remarks);
-  };
-  decide(stem_matches);
-  decide(pyramid_matches);
-  decide(pool_sum_matches, plan.buffers);
-  decide(excitation_matches);
-  decide(separable_matches);
-  decide(phase_matches);
-  decide(parallel_matches, gather_siblings(plan, options));
-  decide(statistics_matches);
-  if (backend.runs_chains()) decide(chain_matches);
+  Selector selector(plan, backend, options, remarks);
+  selector.apply(kEarlyPatterns);
+
+  // Siblings need the plan reordered first, and a chain may then take their layer as a link.
+  const std::vector<Siblings> sets = gather_siblings(plan, options);
+  Proposal siblings;
+  siblings.matches = parallel_matches(Survey(plan, options, siblings.declined), sets);
+  selector.decide({&siblings, 1});
+
+  selector.apply(kPatterns);
+  drop_unused_buffers(plan);
 }
 
 }  // namespace qfuse::plan

@@ -7,9 +7,9 @@
 
 namespace qfuse::plan {
 
-/// Where some layers could also run in a further fused form, has the back end price all forms, in
-/// one call for each kind of fusion, and keeps the cheapest. Either way a remark gives the prices.
-/// Buffers are renumbered, and layers may change places.
+/// Lets every pattern propose matches, has the back end price their forms, and keeps those that
+/// save the most. Either way a remark gives the prices. Buffers are renumbered, and layers may
+/// change places.
 void fuse(Plan& plan, Backend& backend, const Options& options, graph::Remarks& remarks);
 
 }  // namespace qfuse::plan

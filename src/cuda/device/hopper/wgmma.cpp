@@ -39,9 +39,7 @@ std::string wgmma_function(DType type, std::int64_t width, Pixels pixels) {
 
 Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
   const auto& conv = geometry_of(layer);
-  if (target.sm != 90)
-    return Verdict::no("needs sm_90; the target is sm_{}", target.sm)
-        .unless("use an sm_90 GPU, such as an H100");
+  if (target.sm != 90) return Verdict::no("needs sm_90; the target is sm_{}", target.sm);
   if (conv.operand_type == DType::f32 && !conv.allow_tf32)
     return Verdict::no("multiplies float32 as TF32, which --no-tf32 forbids")
         .unless("leave out --no-tf32, or add --fp16");

@@ -5,6 +5,7 @@
 
 #include "core/math.h"
 #include "cuda/device/cost.h"
+#include "cuda/device/fragments/multiplier.h"
 #include "cuda/device/hopper/pipeline.h"
 #include "cuda/device/hopper/wgmma.h"
 #include "cuda/families/chain/links.h"
@@ -23,11 +24,12 @@ constexpr double kLoadedBytesPerCycle = 55;
 bool has_prologue(const plan::Layer& chain) { return chain.head().as<plan::Pointwise>(); }
 
 /// The links with the most operands in flight that `registers` hold, beside `head_registers`.
-std::optional<Links> fit_links(const plan::Layer& chain, Links::Settings settings,
-                               std::int64_t head_registers, std::int64_t registers) {
+std::optional<Links> fit_links(const plan::Layer& chain, const Target& target,
+                               Links::Settings settings, std::int64_t head_registers,
+                               std::int64_t registers) {
   for (const std::int64_t ahead : {16, 4, 2, 1}) {
     settings.ahead = ahead;
-    Links links(chain, settings);
+    Links links(chain, target, settings);
     if (std::max(links.registers(), head_registers + links.early_registers()) + kSpareRegisters <=
         registers)
       return links;
@@ -162,7 +164,7 @@ void offer_from_memory(const plan::Layer& chain, const Target& target, Kinds& ki
   for (const FromMemory::Blocks blocks :
        {FromMemory::Blocks{2, 1}, {3, 1}, {4, 1}, {2, 2}, {3, 2}, {4, 2}}) {
     const std::optional<Links> links =
-        fit_links(chain, settings, 0, register_limit(128 * blocks.groups * blocks.per_sm));
+        fit_links(chain, target, settings, 0, register_limit(128 * blocks.groups * blocks.per_sm));
     if (!links || links->cost().shared_bytes > target.shared_bytes_per_block(blocks.per_sm))
       continue;
     const auto tactic = std::make_shared<FromMemory>(chain, target, blocks, *links);
@@ -177,7 +179,7 @@ void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLay
     const FilterTiles tiles = reduction.tiles(head);
     if (tiles.count() > 1) continue;
     const Links::Settings settings{.first = 1, .first_run = tiles.run()};
-    const ChainCost links_cost = Links(chain, settings).cost();
+    const ChainCost links_cost = Links(chain, target, settings).cost();
     for (Schedule& schedule : schedules(chain, target, layout, *tiling, links_cost)) {
       if (schedule.tile_filters != reduction.tile_filters ||
           schedule.product_filters != reduction.product_filters || schedule.split > 1)
@@ -185,7 +187,7 @@ void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLay
       const std::int64_t head_registers =
           tiles.width() * ((schedule.promotes() ? 8 : 4) + operand_bytes_per_element(head)) / 8;
       const std::optional<Links> links =
-          fit_links(chain, settings, head_registers,
+          fit_links(chain, target, settings, head_registers,
                     register_limit(layout.threads() * schedule.blocks_per_sm));
       if (!links) continue;
       schedule.leaves_room = schedule.blocks_per_sm > 1;
@@ -221,13 +223,24 @@ bool takes(const plan::Layer& layer, const Target&) {
 }
 
 Verdict applies(const plan::Layer& chain, const Target& target) {
-  return has_prologue(chain) ? wgmma_applies(chain, target) : pipeline_applies(chain, target);
+  if (target.sm == 90)
+    return has_prologue(chain) ? wgmma_applies(chain, target) : pipeline_applies(chain, target);
+  if (!runs_on_tensor_cores(geometry_of(chain), target))
+    return Verdict::no("needs tensor cores for {}", to_string(geometry_of(chain).operand_type));
+  if (!plan::is_per_pixel(geometry_of(chain)))
+    return Verdict::no(
+        "needs sm_90 unless it starts with a 1x1 convolution or an elementwise layer");
+  for (const plan::Stage& stage : chain.stages)
+    if (const auto* conv = stage.as<plan::Convolution>())
+      if (Verdict verdict = weights_apply(*conv); !verdict) return verdict;
+  return Verdict::yes();
 }
 
 Tactics tactics(const plan::Layer& chain, const Target& target) {
   Kinds kinds;
   if (plan::is_per_pixel(geometry_of(chain))) offer_from_memory(chain, target, kinds);
-  if (has_prologue(chain) || !reads_its_input_once(chain)) return kinds.best();
+  if (!target.has_wgmma() || has_prologue(chain) || !reads_its_input_once(chain))
+    return kinds.best();
   for (const auto& [family, tilings] :
        {std::pair(&kWindow, &window_tilings), std::pair(&kImplicitGemm, &gathered_tilings)}) {
     if (!family->applies(chain, target)) continue;

@@ -22,7 +22,7 @@ INLINE void run_chain(const Arguments& arguments, char* memory) {
   static_assert(sizeof(LinkConstants) <= kSharedBytes);
   LinkConstants& constants = *reinterpret_cast<LinkConstants*>(memory);
   const int warp = warp_index();
-  if (warp == 0 && elect_one()) constants.init_barriers(), constants.load(arguments);
+  constants.load_together<kThreads>(arguments);
   __syncthreads();
 
   const int pixels = arguments.samples * volume(kInput.size), tiles = ceil_div(pixels, 64);

@@ -8,6 +8,7 @@
 
 #include "core/math.h"
 #include "cuda/device/cost.h"
+#include "cuda/device/fragments/multiplier.h"
 #include "cuda/device/hopper/wgmma.h"
 #include "cuda/jit/epilogue_code.h"
 #include "plan/ir/overlap.h"
@@ -47,7 +48,8 @@ plan::Stage in_register_order(plan::Stage part, std::int64_t words, std::int64_t
 
 }  // namespace
 
-Links::Links(const plan::Layer& chain, const Settings& settings) : settings_(settings) {
+Links::Links(const plan::Layer& chain, const Target& target, const Settings& settings)
+    : settings_(settings), on_wgmma_(target.has_wgmma()) {
   std::vector<plan::View> outputs;
   for (const plan::Stage& stage : chain.stages)
     outputs.insert(outputs.end(), stage.outputs.begin(), stage.outputs.end());
@@ -58,7 +60,7 @@ Links::Links(const plan::Layer& chain, const Settings& settings) : settings_(set
     keep_outputs(chain, chain.stages.front(), settings.first_run);
   for (std::size_t part = settings.first; part < chain.stages.size(); ++part) {
     const std::int64_t source = plan::index_among(outputs, chain.stages[part].input);
-    add_link(chain, part, source < 0 ? input : outputs_.at(source));
+    add_link(chain, part, source < 0 ? input : outputs_.at(source), target);
     keep_outputs(chain, chain.stages[part], links_.back().run);
   }
 
@@ -89,7 +91,8 @@ void Links::keep_outputs(const plan::Layer& chain, const plan::Stage& part, std:
   }
 }
 
-void Links::add_link(const plan::Layer& chain, std::size_t part, const Kept& source) {
+void Links::add_link(const plan::Layer& chain, std::size_t part, const Kept& source,
+                     const Target& target) {
   const Branches product(&chain.stages[part], 1);
   const plan::Convolution& conv = geometry_of(product.front());
   const std::int64_t width = link_width(conv.filters(), settings_.widest);
@@ -108,7 +111,13 @@ void Links::add_link(const plan::Layer& chain, std::size_t part, const Kept& sou
 
   early_registers_ +=
       std::min(settings_.ahead, link.tiles) * width * operand_bytes_per_element(product) / 8;
-  cost_.product_cycles += real(link.tiles) * (real(bytes / 32 * width / 2) + 40);
+  constexpr double kTileLatencyCycles = 40;
+  // With mma.sync, each of the four warps has a scheduler to itself, and all share the memory.
+  const Multiplier::Cost warp = Multiplier(conv, target).cost(1, width);
+  const double step_cycles =
+      on_wgmma_ ? real(width / 2)
+                : std::max({warp.product_cycles, warp.instructions, 4 * warp.shared_cycles});
+  cost_.product_cycles += real(link.tiles) * (real(bytes / 32) * step_cycles + kTileLatencyCycles);
   cost_.epilogue_cycles +=
       real(columns) * std::max(cost::instructions(product.front().epilogue), 3.5) / 2;
 }
@@ -133,6 +142,7 @@ void Links::describe(const plan::Layer& chain, std::int64_t head_bytes,
     first_outputs.push_back(first_outputs.back() + std::ssize(stage.outputs));
   source.integer("kParts", std::ssize(chain.stages))
       .integer("kFirstLink", static_cast<std::int64_t>(settings_.first))
+      .flag("kLinksOnWgmma", on_wgmma_)
       .integer("kHeadBytes", head_bytes)
       .integer("kLinkBytes", links_.back().end)
       .integer("kKeptWords", kept_words_)
@@ -156,9 +166,9 @@ void Links::describe(const plan::Layer& chain, std::int64_t head_bytes,
         .integer("kWeightsAt", link.weights_at)
         .integer("kTablesAt", link.tables_at)
         .integer("kCorrectionsAt", link.corrections_at)
-        .integer("kBytes", link.end - link.weights_at)
-        .function(wgmma_function(conv.operand_type, width, Pixels::in_registers))
-        .end();
+        .integer("kBytes", link.end - link.weights_at);
+    if (on_wgmma_) source.function(wgmma_function(conv.operand_type, width, Pixels::in_registers));
+    source.end();
   }
 }
 

@@ -1,35 +1,14 @@
 // 1x1 convolutions whose input is in registers.
 //
 // An epilogue leaves each thread with runs of adjacent channels of two pixels. Those words are
-// already a left operand of wgmma, but for the order of the channels, so the host gives the next
-// weights that order and nothing moves between threads.
+// already a left operand of the tensor cores, but for the order of the channels, so the host gives
+// the next weights that order and nothing moves between threads.
 //
 // Stage i of the chain has an Epilogue<i> and, from kFirstLink on, a Link<i>: see chain/links.h.
 #pragma once
 
 #include "device/common/epilogue.cuh"
-#include "device/hopper/ptx.cuh"
-
-/// The links' weights, tables and corrections, which stay in shared memory.
-struct alignas(1024) LinkConstants {
-  char bytes[kLinkBytes];
-  Barrier arrived[kParts];
-
-  INLINE void init_barriers() {
-    for (Barrier& barrier : arrived) barrier.init(1);
-    fence_for_async_units();
-  }
-
-  INLINE void load(const Arguments& arguments) {
-    for_each_index<kParts - kFirstLink>([&]<int kIndex>() {
-      using Own = Link<kFirstLink + kIndex>;
-      Barrier& done = arrived[kFirstLink + kIndex];
-      done.expect(Own::kBytes);
-      copy_bytes(bytes + Own::kWeightsAt, arguments.weights + kHeadBytes + Own::kWeightsAt,
-                 Own::kBytes, done);
-    });
-  }
-};
+#include "families/chain/link_products.cuh"
 
 /// The first channel of this thread's run.
 template <int kLength>
@@ -75,7 +54,7 @@ struct ChainRows {
   const Arguments& arguments;
   LinkConstants& constants;
   int pixels[2];  ///< The pixel of each row, or -1.
-  unsigned kept[2][kKeptWords] = {};
+  KeptWords kept = {};
   LinkOperands<kFirstLink> operands;
 
   INLINE void load_first_operands() {
@@ -145,43 +124,15 @@ struct ChainRows {
   template <int kPart>
   INLINE void run_link() {
     using Own = Link<kPart>;
-    constants.arrived[kPart].wait(0);
+    constants.await(kPart);
 #pragma unroll
     for (int tile = 0; tile < Own::kTiles; ++tile) {
       SumOf<Own::kOperandType> sums[Own::kWidth / 2];
-      start_products<Own>(sums, tile);
-      await_products<0>();
-#pragma unroll
-      for (auto& sum : sums) pin(sum);
+      LinkProducts::multiply<Own>(sums, kept, constants.bytes + Own::kWeightsAt, tile);
 #pragma unroll
       for (int span = 0; span < Own::kSpans; ++span) finish_span<kPart>(sums, tile, span);
       if (tile + Own::kAhead < Own::kTiles) load_operands<kPart>(tile + Own::kAhead);
     }
-  }
-
-  template <class Own, class Sum>
-  INLINE void start_products(Sum* sums, int tile) {
-    constexpr int kStepsPerChunk = Own::kChunkBytes / 32;
-    const Descriptor weights = Descriptor::swizzled<Own::kChunkBytes>(
-        constants.bytes + Own::kWeightsAt, 8 * Own::kChunkBytes);
-    // The compiler must not compute an operand between the fence and its product.
-#pragma unroll
-    for (int word = 0; word < 2 * Own::kSteps; ++word)
-      asm volatile("" : "+r"(kept[0][Own::kSource + word]), "+r"(kept[1][Own::kSource + word]));
-    __syncwarp();
-    begin_products();
-#pragma unroll
-    for (int step = 0; step < Own::kSteps; ++step) {
-      const int word = Own::kSource + 2 * step;
-      const unsigned words[4] = {kept[0][word], kept[1][word], kept[0][word + 1],
-                                 kept[1][word + 1]};
-      const int chunk = (tile * Own::kSteps + step) / kStepsPerChunk;
-      Own::wgmma(
-          sums, words,
-          (weights + (chunk * Own::kWidth * Own::kChunkBytes + step % kStepsPerChunk * 32)).bits(),
-          step > 0);
-    }
-    commit_products();
   }
 
   template <int kPart, class Sum>

@@ -21,7 +21,7 @@ class Links {
     std::int64_t ahead = 1;    ///< Tiles of filters whose operands are loaded early.
   };
 
-  Links(const plan::Layer& chain, const Settings& settings);
+  Links(const plan::Layer& chain, const Target& target, const Settings& settings);
 
   std::string name() const;
   const ChainCost& cost() const { return cost_; }
@@ -56,9 +56,11 @@ class Links {
 
   Kept keep(const plan::View& view, std::int64_t run);
   void keep_outputs(const plan::Layer& chain, const plan::Stage& part, std::int64_t run);
-  void add_link(const plan::Layer& chain, std::size_t part, const Kept& source);
+  void add_link(const plan::Layer& chain, std::size_t part, const Kept& source,
+                const Target& target);
 
   Settings settings_;
+  bool on_wgmma_;
   std::vector<Kept> outputs_;  ///< For the outputs of each stage in turn.
   std::vector<Link> links_;
   std::int64_t kept_words_ = 0;

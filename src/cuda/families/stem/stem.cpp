@@ -191,7 +191,7 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
     return Verdict::no("gathers no statistics after a max-pool");
   if (max_pool)
     if (Verdict verdict = pool_fuses(*max_pool); !verdict) return verdict;
-  // Last, so that another GPU is the remedy only where it would help.
+  // Last, so that the GPU is the reason only where the layer is not.
   return wgmma_applies(layer, target);
 }
 
