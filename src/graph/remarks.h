@@ -11,7 +11,8 @@ namespace qfuse::graph {
 struct Remark {
   std::vector<std::string> nodes;  ///< Names of ONNX nodes.
   std::string reason;
-  std::string remedy;  ///< What the user can change.
+  std::string remedy;       ///< What the user can change in the model or the options, or "none...".
+  bool was_slower = false;  ///< Whether it is possible, and lost on price.
 
   auto operator<=>(const Remark&) const = default;
 };

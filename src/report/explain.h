@@ -9,11 +9,12 @@
 
 namespace qfuse::report {
 
-/// The layers with their kernels, the missed fusions and the arena's size, for people.
+/// For people, in 100 columns: where the time goes, what was missed, and the layers.
 std::string explain_text(const plan::Program& program, const graph::Remarks& remarks,
                          std::string_view device);
 
-/// The same as one JSON object. Bytes of names that are not UTF-8 become U+FFFD.
+/// All of that and the details, as one JSON object. Bytes of names that are not UTF-8 become
+/// U+FFFD.
 std::string explain_json(const plan::Program& program, const graph::Remarks& remarks,
                          std::string_view device);
 

@@ -44,6 +44,11 @@ bool is_visible(char32_t code) {
       kHidden, [&](const auto& range) { return range.first <= code && code <= range.second; });
 }
 
+std::size_t columns_of(const Character& character) {
+  constexpr char32_t kFirstWide = 0x2e80;  // From the CJK blocks on, most take two columns.
+  return character.code >= kFirstWide ? 2 : 1;
+}
+
 }  // namespace
 
 std::string table(const std::vector<Row>& rows) {
@@ -75,13 +80,12 @@ std::string printable(std::string_view text) {
 }
 
 std::vector<std::string> wrap(std::string_view text, std::size_t width) {
-  constexpr char32_t kFirstWide = 0x2e80;  // From the CJK blocks on, most take two columns.
   std::vector<std::string> lines;
   while (!text.empty()) {
     std::size_t end = 0;
     for (std::size_t columns = 0; end < text.size();) {
       const Character next = first_character(text.substr(end));
-      columns += next.code >= kFirstWide ? 2 : 1;
+      columns += columns_of(next);
       if (columns > width && end > 0) break;
       end += next.bytes.size();
     }
@@ -91,6 +95,21 @@ std::vector<std::string> wrap(std::string_view text, std::size_t width) {
     text.remove_prefix(at_space ? space + 1 : end);
   }
   return lines;
+}
+
+std::string shortened(std::string_view text, std::size_t width) {
+  constexpr std::string_view kEllipsis = "...";
+  std::size_t columns = 0;
+  for (std::string_view rest = text; !rest.empty();
+       rest.remove_prefix(first_character(rest).bytes.size()))
+    columns += columns_of(first_character(rest));
+  if (columns <= width) return std::string(text);
+  while (!text.empty() && columns + kEllipsis.size() > width) {
+    const Character dropped = first_character(text);
+    columns -= columns_of(dropped);
+    text.remove_prefix(dropped.bytes.size());
+  }
+  return formatted("{}{}", kEllipsis, text);
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {

@@ -19,6 +19,9 @@ std::string printable(std::string_view text);
 /// Lines of at most `width` columns, broken at spaces where there are any.
 std::vector<std::string> wrap(std::string_view text, std::size_t width);
 
+/// `text`, which is printable, or if it is wider than `width` columns its end after an ellipsis.
+std::string shortened(std::string_view text, std::size_t width);
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
 /// "312 B", "1.5 KiB", "24.5 MiB".

@@ -126,7 +126,7 @@ def test_a_refused_separable_pair_names_what_would_let_it_fuse(explain):
     y = model.conv("depthwise", model.conv("first", "x"), (16, 1, 3, 3), group=16)
     model.conv("pointwise", y, pairs=[])
     refused = "is not fused with 'pointwise'"
-    assert "use a GPU" in remedy_for(explain(model, "--device", "cpu"), refused)
+    assert remedy_for(explain(model, "--device", "cpu"), refused).startswith("none")
     assert "--fp16" in remedy_for(explain(model, *HOPPER), refused)
     assert "separable" in [layer["kind"] for layer in explain(model, *HOPPER, "--fp16")["layers"]]
 
@@ -145,18 +145,18 @@ def test_a_missed_chain_says_why(explain):
     assert "take the residual" in remedy_for(block(256, True), missed + "its residual")
 
 
-@pytest.mark.parametrize(("channels", "remedy"), [(3, "use an sm_90 GPU"), (16, "none")])
-def test_another_gpu_is_the_remedy_only_where_it_fuses_the_pool(explain, channels, remedy):
+@pytest.mark.parametrize("channels", [3, 16])
+def test_another_gpu_is_no_remedy(explain, channels):
     model = Model(channels)
     y = model.conv("conv", "x", (16, channels, 3, 3))
     model.conv("next", model.node("MaxPool", "pool", y, kernel_shape=[2, 2], strides=[2, 2]))
-    assert remedy_for(explain(model, "--target", "sm_80"), "max-pool 'pool'").startswith(remedy)
+    assert remedy_for(explain(model, "--target", "sm_80"), "max-pool 'pool'").startswith("none")
     names = [layer["name"] for layer in explain(model, *HOPPER)["layers"]]
-    assert ("conv + pool" in names) == (remedy != "none")
+    assert ("conv + pool" in names) == (channels == 3)
 
     model.node("Add", "second_reader", "next", model.node("GlobalAveragePool", "mean", y))
     remedies = [each["remedy"] for each in explain(model, *HOPPER)["missed"]]
-    assert ("let only the pool read it" in remedies) == (remedy != "none")
+    assert ("let only the pool read it" in remedies) == (channels == 3)
 
 
 def test_the_parts_of_a_split_are_no_missed_siblings(explain):

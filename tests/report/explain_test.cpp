@@ -2,7 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "cpu/backend.h"
 #include "support/random_layers.h"
@@ -35,18 +37,71 @@ graph::Remarks one_remark(const std::string& node) {
   return remarks;
 }
 
-TEST(Explain, TextShowsDeviceLayersNodesAndMissedFusions) {
+/// Layer i takes 10^i microseconds.
+class TimedProgram final : public plan::Program {
+ public:
+  explicit TimedProgram(plan::Plan plan) : plan_(std::move(plan)) {}
+
+  const plan::Plan& plan() const override { return plan_; }
+  plan::KernelInfo kernel(std::size_t layer) const override {
+    return {.name = "kernel", .microseconds = std::pow(10.0, layer), .timed = true};
+  }
+  plan::KernelArchive archive() const override { return {}; }
+  std::unique_ptr<plan::Executor> make_executor(std::int64_t, plan::Memory) const override {
+    return nullptr;
+  }
+
+ private:
+  plan::Plan plan_;
+};
+
+TimedProgram timed_stem(const std::string& name) {
+  plan::Plan plan = stem(name)->plan();
+  plan.layers.front().stages.front().nodes = {"convert"};
+  plan.layers.back().stages.front().nodes = {"pool"};
+  return TimedProgram(std::move(plan));
+}
+
+TEST(Explain, TextShowsDeviceLayersAndMissedFusions) {
   const auto program = stem("conv");
   const std::string text = report::explain_text(*program, one_remark("pool"), "Some GPU");
   EXPECT_THAT(text, HasSubstr("Device: Some GPU\n"));
-  EXPECT_THAT(text, HasSubstr("3 layers:\n"));
-  EXPECT_THAT(text,
-              ContainsRegex("\n2 +convolution +int8 +3x3/2 +2x3x17x15 +2x16x8x7 int8 .*conv\n"));
-  EXPECT_THAT(text, HasSubstr(program->kernel(1).name));
-  EXPECT_THAT(text, HasSubstr(" conv, relu\n"));
+  EXPECT_THAT(text, HasSubstr("Run:    3 launches\n"));
+  EXPECT_THAT(text, ContainsRegex("\n2 +convolution 3x3/2 +int8 +2x16x8x7 +conv\n"));
   EXPECT_THAT(text, HasSubstr("- pool stays apart\n  remedy: move it\n"));
   EXPECT_THAT(text, ContainsRegex("Arena: +[0-9.]+ KiB"));
-  EXPECT_THAT(report::explain_text(*program, {}, ""), HasSubstr("Missed fusions:\nnone\n"));
+  EXPECT_THAT(report::explain_text(*program, {}, ""), HasSubstr("slow kernels:\nnone\n"));
+}
+
+TEST(Explain, TextBeginsWithWhereTheTimeGoes) {
+  const std::string text = report::explain_text(timed_stem("conv"), {}, "");
+  EXPECT_THAT(text, HasSubstr("3 launches, which add up to 111.0 us when each is timed alone"));
+  EXPECT_THAT(text,
+              ContainsRegex("\nmax_pool +int8 +1 +100.0 +90%\nconvolution +int8 +1 +10.0 +9%\n"));
+  EXPECT_THAT(text, ContainsRegex("\n2 +10.0 +convolution "));
+}
+
+TEST(Explain, TextGroupsLikeRemarksAndRanksThemByTheTimeAtStake) {
+  graph::Remarks remarks;
+  remarks.missed({{"convert"}, "'convert' has 3 channels", "add one"});
+  remarks.missed({{"relu", "pool"}, "'pool' isn't fused", "move it"});
+  remarks.missed({{"conv"}, "'conv' has 16 channels", "add one"});
+  remarks.missed({{"pool"}, "'pool' is slower fused", "none", true});
+  remarks.missed({{"pool"}, "'pool' is wide", "narrow it"});
+  EXPECT_THAT(
+      report::explain_text(timed_stem("conv"), remarks, ""),
+      HasSubstr("- 100.0 us at stake in layer 3:\n  'pool' is wide\n  remedy: narrow it\n"
+                "- 11.0 us at stake in layers 1, 2; 2 alike, such as:\n"
+                "  'conv' has 16 channels\n  remedy: add one\n"
+                "- 10.0 us at stake in layer 2:\n  'pool' isn't fused\n  remedy: move it\n"
+                "\nFusions that were priced: 0 faster and in use, 1 slower and left out.\n"));
+}
+
+TEST(Explain, TextFitsATerminalWhateverTheNames) {
+  const std::string name = std::string(300, 'n') + "/end";
+  std::istringstream lines(report::explain_text(timed_stem(name), one_remark(name), ""));
+  for (std::string line; std::getline(lines, line);) EXPECT_LE(line.size(), 100U) << line;
+  EXPECT_THAT(lines.str(), ContainsRegex("\\.\\.\\.n+/end\n"));
 }
 
 TEST(Explain, JsonHasTheDocumentedKeys) {
