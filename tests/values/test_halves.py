@@ -62,6 +62,29 @@ def test_an_overflow_is_an_error_even_if_a_later_layer_would_hide_it(build, case
     assert_allclose(engine(x), by_onnx_runtime(model, {"x": x})[0], rtol=4e-3)
 
 
+@pytest.mark.parametrize("channel", [0, 21, 43])
+@pytest.mark.parametrize("stage", [0, 1, 2])
+def test_one_overflow_in_a_chain_is_found_beside_an_infinite_pixel(build, stage, channel):
+    weights = {f"w{i}": np.eye(44, dtype="f").reshape(44, 44, 1, 1) for i in range(3)}
+    weights[f"w{stage}"][channel] *= 128
+    body = """a = Conv(x, w0) b = Relu(a) c = Conv(b, w1) d = Relu(c) e = Conv(d, w2) f = Relu(e)
+        y = GlobalMaxPool(f)"""
+    x = full(1, 2, 44, 19, 21)
+    engine = build(model_of(body, {"x": x}, **weights), fp16=True, tune=False)
+    x[1, :, -1, -2] = np.inf
+    x[1, channel, -1, -1] = 500
+    assert engine(x)[0].max() == 128
+    x[1, channel, -1, -1] = 600
+    with pytest.raises(qfuse.Error, match="overflows FP16"):
+        engine(x)
+
+
+def test_what_a_relu_removes_is_no_overflow(build):
+    x = full(-1000, 1, 32, 5, 7)
+    engine = build(model_of(CASES["dense"][2], {"x": x}, **CONSTANTS), fp16=True)
+    assert not engine(x).any()
+
+
 @pytest.mark.parametrize(
     "options",
     [{"layer_precisions": {"d": "fp16"}}, {"formats": {"b": "fp16:chw"}}],

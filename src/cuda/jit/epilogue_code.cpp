@@ -1,8 +1,8 @@
 #include "cuda/jit/epilogue_code.h"
 
 #include <cmath>
-#include <set>
-#include <utility>
+#include <map>
+#include <optional>
 
 #include "core/elements.h"
 #include "core/error.h"
@@ -170,6 +170,15 @@ class Translator {
   const std::vector<plan::ValueRange>& ranges_;
 };
 
+/// If register `stored` is a Relu's result, perhaps rounded.
+std::optional<plan::Register> input_of_relu(const plan::Epilogue& epilogue, plan::Register stored) {
+  const auto* round = std::get_if<plan::Round>(&epilogue.steps[stored]);
+  if (round != nullptr && round->type == DType::f16) stored = round->x;
+  const auto* step = std::get_if<plan::Activate>(&epilogue.steps[stored]);
+  if (step == nullptr || step->function != plan::Activation::relu) return std::nullopt;
+  return step->x;
+}
+
 }  // namespace
 
 EpilogueCode translate_epilogue(const plan::Stage& stage) {
@@ -188,20 +197,27 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
   for (std::size_t i = 0; i < epilogue.steps.size(); ++i)
     code.function +=
         formatted("  const float r{} = {};\n", i, std::visit(translator, epilogue.steps[i]));
-  std::string largest = "0";
-  std::set<plan::Register> checked;
+  std::map<plan::Register, std::size_t> checked;  // With a result that holds each.
   for (std::size_t i = 0; i < epilogue.results.size(); ++i) {
     const plan::Register stored = epilogue.results[i];
     code.function +=
         formatted("  result[{}] = {};\n", i, translator.result(epilogue, stored, outputs[i].type));
-    if (!plan::checks_overflow(outputs[i]) || ranges[stored].magnitude < kHalfOverflow ||
-        !checked.insert(stored).second)
-      continue;
-    const std::string own =
-        formatted("{}(result[{}])", makes_infinities ? "finite_magnitude" : "fabsf", i);
-    largest =
-        std::exchange(code.checks_halves, true) ? formatted("fmaxf({}, {})", largest, own) : own;
+    if (plan::checks_overflow(outputs[i]) && !(ranges[stored].magnitude < kHalfOverflow))
+      checked.emplace(stored, i);
   }
+  code.checks_halves = !checked.empty();
+  std::string largest = "0";
+  for (const auto& [stored, result] : checked) {
+    const std::string own =
+        formatted("{}(result[{}])", makes_infinities ? "finite_magnitude" : "fabsf", result);
+    largest = largest == "0" ? own : formatted("fmaxf({}, {})", largest, own);
+  }
+  // A Relu is free within the conversion to FP16, unless the check needs its result too.
+  if (checked.size() == 1 && !makes_infinities)
+    if (const auto input = input_of_relu(epilogue, checked.begin()->first)) {
+      largest = formatted("r{}", *input);
+      code.checks_signed = true;
+    }
   code.function += formatted("  return {};\n}}\n", largest);
   return code;
 }

@@ -16,6 +16,8 @@ struct EpilogueCode {
   std::vector<float> scalars;
   /// Whether the function returns the magnitude of results that may overflow FP16, and not 0.
   bool checks_halves = false;
+  /// Whether it returns a number with its sign instead, because only positive ones can overflow.
+  bool checks_signed = false;
 };
 
 EpilogueCode translate_epilogue(const plan::Stage& stage);

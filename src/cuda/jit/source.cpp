@@ -123,6 +123,7 @@ void KernelSource::define_epilogues(const plan::Layer& layer) {
         .integer("kTableCount", std::ssize(code.tables))
         .integer("kFirstScalar", scalars)
         .flag("kChecksHalves", code.checks_halves)
+        .flag("kChecksSigned", code.checks_signed)
         .function(code.function)
         .end();
     operands += std::ssize(stage.operands);

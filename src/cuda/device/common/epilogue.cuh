@@ -3,8 +3,9 @@
 // jit/source.cpp writes an Epilogue<i> for stage i of the layer:
 //   run(...)                      one element; returns the magnitude for Arguments::check_half(),
 //                                 which counts only for elements that exist
-//   kOutputs, kOutputCount        its outputs, of kChannels channels; the first has the type kType
-//   kStoredAs                     the index of each among the layer's outputs, or -1
+//   kChecksSigned                 whether it returns a number with its sign, as none overflows
+//   below 0 kOutputs, kOutputCount        its outputs, of kChannels channels; the first has the
+//   type kType kStoredAs                     the index of each among the layer's outputs, or -1
 //   kFirstOperand, kOperandCount  its share of the layer's operands
 //   kTableCount, kFirstScalar     its constants
 #pragma once
@@ -14,6 +15,14 @@
 
 INLINE float component(float4 four, int index) {
   return index == 0 ? four.x : index == 1 ? four.y : index == 2 ? four.z : four.w;
+}
+
+/// Of two numbers that Own::run() returned. Hopper compares three integers in one instruction, but
+/// only floats lose their sign for free.
+template <class Own>
+INLINE float larger_result(float a, float b) {
+  return Own::kChecksSigned ? __int_as_float(max(__float_as_int(a), __float_as_int(b)))
+                            : fmaxf(a, b);
 }
 
 /// Four channels through an epilogue whose one result stays on the chip, packed as Inner::kType.
@@ -29,7 +38,8 @@ INLINE Run<4> apply_inner(const Arguments& arguments, const float (&sources)[4],
     for (int t = 0; t < Inner::kTableCount; ++t) table[t] = component(entries[t], i);
     const float magnitude = Inner::run(sources[i], table, arguments.scalars + Inner::kFirstScalar,
                                        nullptr, &results[i]);
-    if constexpr (Inner::kChecksHalves) largest = fmaxf(largest, i < valid ? magnitude : 0);
+    if constexpr (Inner::kChecksHalves)
+      largest = larger_result<Inner>(largest, i < valid ? magnitude : 0);
   }
   arguments.check_half(largest);
   Run<4> run;
@@ -81,7 +91,7 @@ struct OutputRuns {
           Own::run(sources[i], table, arguments.scalars + Own::kFirstScalar, operand, result);
       if constexpr (Own::kChecksHalves) {
         float& so_far = largest[first + i > (Own::kChannels - 1) % kCount];
-        so_far = first + i == 0 ? magnitude : fmaxf(so_far, magnitude);
+        so_far = first + i == 0 ? magnitude : larger_result<Own>(so_far, magnitude);
       }
 #pragma unroll
       for (int output = 0; output < Own::kOutputCount; ++output)
@@ -104,24 +114,52 @@ struct OutputRuns {
     if constexpr (Own::kChecksHalves) asm volatile("" : "+f"(largest[0]));
   }
 
+  /// Of the channels that exist, where the run starts at `channel`.
+  INLINE float largest_from(int channel) const {
+    const bool is_whole = Own::kChannels % kCount != 0 && channel + kCount <= Own::kChannels;
+    return channel >= Own::kChannels ? 0
+           : is_whole                ? larger_result<Own>(largest[0], largest[1])
+                                     : largest[0];
+  }
+
   /// For a run of a pixel that exists.
   INLINE void check_halves(const Arguments& arguments, int channel) const {
-    if constexpr (Own::kChecksHalves) {
-      const bool is_whole = Own::kChannels % kCount != 0 && channel + kCount <= Own::kChannels;
-      if (channel < Own::kChannels)
-        arguments.check_half(is_whole ? fmaxf(largest[0], largest[1]) : largest[0]);
-    }
+    if constexpr (Own::kChecksHalves) arguments.check_half(largest_from(channel));
   }
 
   template <class Pixel>
   INLINE void store(const Arguments& arguments, Pixel pixel, int channel) const {
-    check_halves(arguments, channel);
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
       constexpr View kView = Own::kOutputs[kIndex];
       constexpr int kStoredAs = Own::kStoredAs[kIndex];
       if constexpr (kStoredAs >= 0)
         store_run<kView>(arguments.output(kStoredAs), offset_of<kView>(pixel), channel, of[kIndex]);
     });
+  }
+};
+
+/// Checks all of a thread's runs of kRows pixels at once, which costs less than a check for each.
+/// Pixels stay apart, so that one's infinity does not hide another's overflow.
+template <int kRows>
+struct RowChecks {
+  float largest[kRows] = {};
+
+  /// With kExists, the caller knows that the run starts at a channel that exists.
+  template <bool kExists, int kCount, class Own>
+  INLINE void add(int row, const OutputRuns<kCount, Own>& outputs, int channel) {
+    if constexpr (Own::kChecksHalves)
+      largest[row] = larger_result<Own>(largest[row], kExists && Own::kChannels % kCount == 0
+                                                          ? outputs.largest[0]
+                                                          : outputs.largest_from(channel));
+  }
+
+  /// Rows whose pixel is -1 do not count.
+  INLINE void report(const Arguments& arguments, const int (&pixels)[kRows]) const {
+    bool is_found = false;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row)
+      is_found |= pixels[row] >= 0 && overflows_half(largest[row]);
+    arguments.report_if(is_found, Fault::overflow);
   }
 };
 
@@ -145,6 +183,7 @@ INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
         {sources[first], sources[first + 1], sources[first + 2], sources[first + 3]}, entries,
         operands);
   }
+  outputs.check_halves(arguments, channel);
   outputs.store(arguments, pixel, channel);
 }
 

@@ -15,6 +15,11 @@ struct alignas(64) TensorMap {
 /// As plan::Fault.
 enum class Fault : unsigned { none, overflow, index, zero_divisor };
 
+/// An infinity is no overflow: FP32 has it too.
+INLINE bool overflows_half(float magnitude) {
+  return magnitude >= 65520.0f && magnitude < __uint_as_float(0x7f800000);
+}
+
 /// cuda/runtime/loaded_layer.cpp writes this layout.
 struct Arguments {
   TensorMap input_map;
@@ -37,7 +42,7 @@ struct Arguments {
 
   /// Of numbers that are rounded to FP16. A constant 0 leaves no code.
   INLINE void check_half(float magnitude) const {
-    report_if(magnitude >= 65520.0f && magnitude < __uint_as_float(0x7f800000), Fault::overflow);
+    report_if(overflows_half(magnitude), Fault::overflow);
   }
 };
 

@@ -114,6 +114,7 @@ struct Fragments {
   template <class Tables, class Store>
   INLINE void finish(const Arguments& arguments, const Tables& tables, int filter_tile,
                      Store store) const {
+    RowChecks<kRows> checks;
 #pragma unroll
     for (int span = 0; span < kSpans; ++span)
       with_branch<Config>(filter_tile, span, [&]<class Own>(int first_column) {
@@ -121,9 +122,12 @@ struct Fragments {
         compute_span(arguments, tables, filter_tile, span, outputs);
         const int channel = column_of(filter_tile, span) - first_column;
 #pragma unroll
-        for (int row = 0; row < kRows; ++row)
+        for (int row = 0; row < kRows; ++row) {
+          checks.template add<fills_its_spans(Own::kChannels)>(row, outputs[row], channel);
           if (exists<stored_channels<Own>()>(row, channel)) store(row, span, channel, outputs[row]);
+        }
       });
+    checks.report(arguments, pixels);
   }
 
   template <class Tables>
@@ -138,11 +142,13 @@ struct Fragments {
     return filter_tile * kTileFilters + (4 * span + threadIdx.x % 4) * kRun;
   }
 
+  static constexpr bool fills_its_spans(int channels) {
+    return channels % (Config::kBranchCount > 1 ? kSpanWidth : kTileFilters) == 0;
+  }
+
   template <int kChannels>
   INLINE bool exists(int row, int channel) const {
-    constexpr bool kFillsItsSpans =
-        kChannels % (Config::kBranchCount > 1 ? kSpanWidth : kTileFilters) == 0;
-    return pixels[row] >= 0 && (kFillsItsSpans || channel < kChannels);
+    return pixels[row] >= 0 && (fills_its_spans(kChannels) || channel < kChannels);
   }
 
   template <class Tables, class Outputs>

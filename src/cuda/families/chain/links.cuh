@@ -55,6 +55,7 @@ struct ChainRows {
   LinkConstants& constants;
   int pixels[2];  ///< The pixel of each row, or -1.
   KeptWords kept = {};
+  RowChecks<2> checks;
   LinkOperands<kFirstLink> operands;
 
   INLINE void load_first_operands() {
@@ -85,7 +86,8 @@ struct ChainRows {
   template <int kLength, class Own>
   INLINE void deliver(const OutputRuns<kLength, Own>& outputs, int row, int span) {
     const int channel = channel_in_span<kLength>(span);
-    if (pixels[row] >= 0) outputs.check_halves(arguments, channel);
+    if (4 * span * kLength < Own::kChannels)
+      checks.add<Own::kChannels % (4 * kLength) == 0>(row, outputs, channel);
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
       constexpr View kView = Own::kOutputs[kIndex];
       constexpr int kFirstWord = kKeptAt[kFirstOutputs[Own::kStage] + kIndex];
@@ -100,7 +102,17 @@ struct ChainRows {
   }
 
   INLINE void run_links() {
-    for_each_index<kParts - kFirstLink>([&]<int kIndex>() { run_link<kFirstLink + kIndex>(); });
+    close_stage();
+    for_each_index<kParts - kFirstLink>([&]<int kIndex>() {
+      run_link<kFirstLink + kIndex>();
+      close_stage();
+    });
+  }
+
+  /// An overflow gives the next stage infinities, which would hide it.
+  INLINE void close_stage() {
+    checks.report(arguments, pixels);
+    checks = {};
   }
 
   template <int kPart>

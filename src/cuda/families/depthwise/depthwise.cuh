@@ -38,7 +38,9 @@ extern "C" __global__ __launch_bounds__(Shape::kThreads, Shape::kBlocksPerSm) vo
     outputs.compute_four(arguments, 0, sources, entries, operands);
     outputs.pin();
     if constexpr (kGathersSums) sums.add(exists ? outputs.of[kSummedOutput].words[0] : 0);
-    if (exists) outputs.store(arguments, at, sweep.filter);
+    if (!exists) return;
+    outputs.check_halves(arguments, sweep.filter);
+    outputs.store(arguments, at, sweep.filter);
   };
   sweep.run(finish, [&](int plane) {
     if constexpr (kGathersSums) sums.close_plane(plane);

@@ -114,7 +114,6 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
     if constexpr (kPooled) {
       mine.finish(arguments, tables, blockIdx.y,
                   [&](int row, int, int channel, const OutputRuns<kRun, Own>& outputs) {
-                    outputs.check_halves(arguments, channel);
                     store_words<16, 16>(
                         shared.result(fragment * 64 + mine.place_of(row), channel % kTileFilters),
                         outputs.of[0].words);
