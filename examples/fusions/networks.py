@@ -49,7 +49,7 @@ class Separable(nn.Module):
         super().__init__()
         self.depthwise = nn.Conv2d(32, 32, 3, padding=1, groups=32)
         self.pointwise = nn.Conv2d(32, 16, 1)
-        self.next = nn.Conv2d(16, 16, 1)
+        self.next = nn.Conv2d(16, 16, 3, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.next(self.pointwise(functional.relu6(self.depthwise(x))))

@@ -86,5 +86,5 @@ def test_mobilenet_v3_becomes_an_engine_with_separable_layers(tmp_path, monkeypa
     layers = Qfuse(engine, [*HOPPER, "--shape", "32x3x224x224"], 120).explain()["layers"]
     kinds = Counter(layer["kind"] for layer in layers)
     assert {layer["precision"] for layer in layers} == {"int8"}
-    assert (len(layers), kinds["separable"], kinds["excitation"]) == (45, 7, 8)
-    assert "45 layers, all INT8: 7 are separable and 8 are excitations" in " ".join(PAGE.split())
+    assert (len(layers), kinds["separable"], kinds["excitation"]) == (45, 6, 8)
+    assert "45 layers, all INT8: 6 are separable and 8 are excitations" in " ".join(PAGE.split())

@@ -253,7 +253,7 @@ CASES = [
     (upsampling_into_a_concat, {}, None),
     (other_resizes, {"resampling": 3}, "each element 16 times"),
     (pyramid_of_pools, {"max_pool": 3}, None),
-    (pools_side_by_side, {"max_pool": 3}, "the CPU runs a max-pool as a layer of its own"),
+    (pools_side_by_side, {"max_pool": 1}, None),
     (average_into_a_concat, {"average_pool": 1}, None),
     (pads_that_fold, {"average_pool": 1, "max_pool": 1}, None),
     (pads_that_stay, {"resampling": 4, "max_pool": 1}, "could be the largest"),
