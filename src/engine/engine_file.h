@@ -5,7 +5,7 @@
 
 #include "engine/source.h"
 
-// The layout is in docs/engine-file.md.
+// The layout is in docs/internals.md.
 
 namespace qfuse::engine {
 

@@ -16,7 +16,7 @@ using test::Seed;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-// The header's fields, as docs/engine-file.md gives them.
+// The header's fields, as docs/internals.md gives them.
 constexpr std::size_t kChecksum = 8;
 constexpr std::size_t kFormat = 16;
 constexpr std::size_t kDescriptionBytes = 32;

@@ -8,7 +8,7 @@
 #include "passes/port_formats.h"
 
 void qfuse::fuzz::consume(std::string_view bytes) {
-  // The header's fields, as docs/engine-file.md gives them.
+  // The header's fields, as docs/internals.md gives them.
   constexpr std::size_t kChecksum = 8;
   constexpr std::size_t kFormat = 16;
   constexpr std::size_t kFileBytes = 24;

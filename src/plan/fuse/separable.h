@@ -6,7 +6,7 @@
 
 namespace qfuse::plan {
 
-/// A depthwise convolution and the 1x1 convolution after it can be one Separable layer.
+/// A depthwise convolution and the 1x1 convolution after it can be one layer.
 std::vector<Match> separable_matches(const Survey& survey);
 
 }  // namespace qfuse::plan

@@ -30,11 +30,11 @@ def test_a_runner_up_takes_over_only_if_it_is_faster_there(kernels, mocked, cach
     assert kernels("chain.onnx") == alone
 
     record.unlink()
-    rehearsed = kernels("chain.onnx", speed_up=10)
-    assert rehearsed != alone
-    assert rehearsed[1] == rehearsed[3]
+    in_network = kernels("chain.onnx", speed_up=10)
+    assert in_network != alone
+    assert in_network[1] == rehearsed[3]
 
     mocked("build", "chain.onnx", "-o", "chain.qfe")
     monkeypatch.setenv("QFUSE_CACHE_DIR", "empty")
-    assert kernels("chain.qfe", missing="libnvrtc") == rehearsed
+    assert kernels("chain.qfe", missing="libnvrtc") == in_network
     assert not list(Path("empty").glob("*.network"))
