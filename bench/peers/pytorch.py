@@ -48,7 +48,6 @@ def _compiled_inference(name: str, batch: int) -> Callable[[], object]:
 
 
 def _median_us(inference: Callable[[], object]) -> float:
-    torch.backends.cudnn.benchmark = True
     for _ in range(_WARM_UPS):
         inference()
     torch.cuda.synchronize()
@@ -75,6 +74,8 @@ def main() -> None:
     parser.add_argument("--no-tensor-cores", action="store_true", help="FP32, not compiled FP16")
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
+    # Before the first run, because PyTorch keeps the algorithm that it chose then.
+    torch.backends.cudnn.benchmark = True
     prepare = _inference_on_cuda_cores if arguments.no_tensor_cores else _compiled_inference
     inference = prepare(arguments.network, arguments.batch)
     print(json.dumps({"ready": True}), flush=True)
