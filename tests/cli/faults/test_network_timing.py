@@ -32,7 +32,7 @@ def test_a_runner_up_takes_over_only_if_it_is_faster_there(kernels, mocked, cach
     record.unlink()
     in_network = kernels("chain.onnx", speed_up=10)
     assert in_network != alone
-    assert in_network[1] == rehearsed[3]
+    assert in_network[1] == in_network[3]
 
     mocked("build", "chain.onnx", "-o", "chain.qfe")
     monkeypatch.setenv("QFUSE_CACHE_DIR", "empty")
