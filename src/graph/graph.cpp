@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "graph/infer.h"
 #include "graph/order.h"
-#include "graph/reference/reference.h"
 
 namespace qfuse::graph {
 namespace {
@@ -133,7 +132,7 @@ void Graph::infer_result(NodeId id) {
   try {
     result.value.shape = infer_shape(op, operands);
     if (is_shape_arithmetic(op, operands, result.value))
-      result.arithmetic = reference::evaluate(op, operands);
+      result.arithmetic = result_of(op, operands);
   } catch (const Error& error) {
     fail("{}: {}", describe(id), error.what());
   }

@@ -16,7 +16,6 @@ namespace qfuse::graph {
 struct Operand : Value {
   bool run_time = false;
 };
-using Operands = std::vector<Operand>;
 
 Operands operands_of(const Graph& graph, const std::vector<ValueId>& inputs);
 
@@ -40,6 +39,12 @@ DType infer_type(const Op& op, const Operands& inputs);
 
 /// The inputs must have passed infer_type(), and the elements of integer parameters must be known.
 Shape infer_shape(const Op& op, const Operands& inputs);
+
+/// See graph/ops/definition.h. The inputs must have passed infer_shape().
+bool mixes_samples(const Op& op, const Operands& inputs);
+
+/// Checks the inputs and computes the result. All elements must be known, except for a ShapeOf.
+Tensor result_of(const Op& op, const Operands& inputs);
 
 /// The elements of a tensor of integers or booleans.
 std::vector<std::int64_t> integers_of(const Tensor& tensor);

@@ -6,7 +6,6 @@
 #include "core/interrupt.h"
 #include "graph/bind.h"
 #include "graph/infer.h"
-#include "graph/reference/reference.h"
 
 namespace qfuse::graph {
 namespace {
@@ -71,7 +70,7 @@ class Interpreter {
     for (const ValueId input : graph_.node(node).inputs)
       operands.push_back(operand(graph_.name(input), read(input)));
     try {
-      hold(graph_.output(node), reference::evaluate(graph_.node(node).op, operands));
+      hold(graph_.output(node), result_of(graph_.node(node).op, operands));
     } catch (const Error& error) {
       fail("{}: {}", graph_.describe(node), error.what());
     }
@@ -108,7 +107,7 @@ Tensor evaluate(const Op& op, const std::vector<Tensor>& inputs) {
   Operands operands;
   for (const Tensor& input : inputs)
     operands.push_back(operand(formatted("input {}", operands.size()), input));
-  return reference::evaluate(op, operands);
+  return result_of(op, operands);
 }
 
 }  // namespace qfuse::graph

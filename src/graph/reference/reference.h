@@ -13,10 +13,7 @@
 
 namespace qfuse::graph::reference {
 
-/// Checks the inputs and computes the result. All elements must be known, except for a ShapeOf.
-Tensor evaluate(const Op& op, const Operands& inputs);
-
-// The functions below trust their shapes. They take and give f32, which holds every half and every
+// These functions trust their shapes. They take and give f32, which holds every half and every
 // 8-bit code exactly; `shape` is that of the result.
 
 /// This and multiply() give the type of `bias` or `addend`, which may also be f64.

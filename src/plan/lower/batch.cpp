@@ -4,7 +4,6 @@
 
 #include "graph/bind.h"
 #include "graph/infer.h"
-#include "graph/movement.h"
 #include "plan/ir/walk.h"
 #include "qfuse/error.h"
 
@@ -42,33 +41,6 @@ bool computes_with_shapes(const graph::Graph& graph) {
   return false;
 }
 
-/// Whether it mixes the samples and yet may keep their number, so that no shape gives it away.
-bool works_along_batch(const graph::Graph& graph, NodeId id) {
-  const graph::Op& op = graph.node(id).op;
-  const auto is_batch = [&](std::int64_t axis) {
-    return graph::resolve_axis(axis, graph.shape(graph.input(id, 0)).size()) == 0;
-  };
-  if (const auto* softmax = std::get_if<graph::Softmax>(&op)) return is_batch(softmax->axis);
-  if (const auto* gather = std::get_if<graph::Gather>(&op)) return is_batch(gather->axis);
-  if (graph::is<graph::MaxPoolIndices>(op)) return true;  // They count from the first sample.
-  const auto* norm = std::get_if<graph::Normalize>(&op);
-  return norm && norm->kind == graph::Normalize::Kind::layer && is_batch(norm->axis);
-}
-
-/// Whether a Slice, Pad or Resize moves samples, or would drop some of a larger batch.
-bool selects_samples(const graph::Graph& graph, NodeId node) {
-  const graph::Op& op = graph.node(node).op;
-  if (!graph::is<graph::Slice, graph::Pad, graph::Resize>(op)) return false;
-  graph::Operands inputs = graph::operands_of(graph, graph.node(node).inputs);
-  if (graph::is<graph::Pad>(op)) return graph::pads_of(inputs).front().before != 0;
-  if (const auto* resize = std::get_if<graph::Resize>(&op))
-    return !graph::resize_of(*resize, inputs).front().is_unchanged();
-  constexpr std::int64_t kHugeBatch = std::int64_t{1} << 24;
-  inputs.front().shape.front() = kHugeBatch;
-  const graph::SliceAxis cut = graph::slice_of(graph::Slice{}, inputs).front();
-  return cut.step != 1 || cut.output != kHugeBatch;
-}
-
 /// Nothing if the model does not take that batch size.
 std::optional<graph::Graph> at_batch(const graph::Graph& imported, const Plan& plan,
                                      std::int64_t batch) {
@@ -103,9 +75,11 @@ bool runs_any_batch(const Plan& plan, const graph::Graph& imported) {
     if (!imported.is_run_time(value)) return true;
     Shape expected = one->shape(value);
     if (element_count(expected) == 0) return false;  // What follows from it is a constant.
-    if (expected.empty() || expected.front() != 1 || works_along_batch(*one, node)) return false;
+    if (expected.empty() || expected.front() != 1) return false;
     expected.front() = plan.batch + 1;
-    return many->shape(value) == expected && !selects_samples(*many, node);
+    const graph::Node& own = many->node(node);
+    return many->shape(value) == expected &&
+           !graph::mixes_samples(own.op, graph::operands_of(*many, own.inputs));
   });
 }
 
