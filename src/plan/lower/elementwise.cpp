@@ -26,12 +26,13 @@ constexpr std::size_t kMostOperands = 4;
 /// Lowers one node.
 class Elementwise {
  public:
-  Elementwise(const graph::Graph& graph, NodeId id, Drafts& drafts)
+  Elementwise(const graph::Graph& graph, NodeId id, Drafts& drafts, Placer& placer)
       : graph_(graph),
         id_(id),
         node_(graph.node(id)),
         shape_(graph.shape(graph.output(id))),
         drafts_(drafts),
+        placer_(placer),
         sides_(has_several_sides(node_.op) ? node_.inputs : std::vector{node_.inputs.front()}),
         main_(std::ranges::max(sides_, {}, [&](ValueId side) { return precedence(side); })) {}
 
@@ -148,7 +149,7 @@ class Elementwise {
 
   Read read(ValueId value, const Axes& frame) {
     const Stored stored = stored_form(graph_, value);
-    return {stored, drafts_.read_broadcast(stored.value, shape_, frame)};
+    return {stored, placer_.read_broadcast(stored.value, shape_, frame)};
   }
 
   /// The sides that come from memory, but for constants that can be read without adding a layer.
@@ -214,11 +215,11 @@ class Elementwise {
     EpilogueBuilder& epilogue = draft.epilogue;
     const graph::Op& op = node_.op;
     if (graph::is<graph::Add>(op))
-      return add_constant(graph_, drafts_, draft, x, shape_, constant, 1);
+      return add_constant(graph_, drafts_, placer_, draft, x, shape_, constant, 1);
     if (graph::is<graph::Sub>(op)) {
       const double sign = main_is_first() ? 1 : -1;
-      return add_constant(graph_, drafts_, draft, epilogue.affine(x, {sign}, {0}), shape_, constant,
-                          -sign);
+      return add_constant(graph_, drafts_, placer_, draft, epilogue.affine(x, {sign}, {0}), shape_,
+                          constant, -sign);
     }
     if (const auto numbers = as_channelwise(graph_, constant, shape_, draft.frame)) {
       if (graph::is<graph::Mul>(op) &&
@@ -262,16 +263,17 @@ class Elementwise {
   const graph::Node& node_;
   const Shape& shape_;
   Drafts& drafts_;
+  Placer& placer_;
   std::vector<ValueId> sides_;  ///< The inputs that are no parameters.
   ValueId main_;                ///< The side that is computed last.
 };
 
 }  // namespace
 
-void lower_elementwise(const graph::Graph& graph, NodeId node, Drafts& drafts,
+void lower_elementwise(const graph::Graph& graph, NodeId node, Drafts& drafts, Placer& placer,
                        const Options& options, graph::Remarks& remarks) {
-  if (lower_integers(graph, node, drafts)) return;
-  Elementwise lowering(graph, node, drafts);
+  if (lower_integers(graph, node, drafts, placer)) return;
+  Elementwise lowering(graph, node, drafts, placer);
   if (!lowering.host()) {
     lowering.start_layer();
   } else if (std::optional<graph::Remark> obstacle = lowering.obstacle(options)) {
@@ -282,14 +284,14 @@ void lower_elementwise(const graph::Graph& graph, NodeId node, Drafts& drafts,
   }
 }
 
-Formula add_constant(const graph::Graph& graph, Drafts& drafts, Draft& draft, const Formula& x,
-                     const Shape& shape, ValueId constant, double factor) {
+Formula add_constant(const graph::Graph& graph, Drafts& drafts, Placer& placer, Draft& draft,
+                     const Formula& x, const Shape& shape, ValueId constant, double factor) {
   if (std::optional<Channelwise> bias = as_channelwise(graph, constant, shape, draft.frame)) {
     for (double& number : *bias) number *= factor;
     return draft.epilogue.affine(x, {1}, *bias);
   }
   const Formula loaded =
-      drafts.load(draft, constant, drafts.read_broadcast(constant, shape, draft.frame));
+      drafts.load(draft, constant, placer.read_broadcast(constant, shape, draft.frame));
   return draft.epilogue.add(x, draft.epilogue.affine(loaded, {factor}, {0}));
 }
 

@@ -2,7 +2,7 @@
 
 #include "graph/graph.h"
 #include "graph/remarks.h"
-#include "plan/lower/drafts.h"
+#include "plan/lower/placer.h"
 #include "plan/options.h"
 
 namespace qfuse::plan {
@@ -15,10 +15,10 @@ inline bool has_several_sides(const graph::Op& op) {
 /// Puts an elementwise node in the epilogue of the last layer that computes one of its inputs.
 /// Where it cannot go, it leaves a remark and starts a Pointwise layer, which later nodes can join.
 void lower_elementwise(const graph::Graph& graph, graph::NodeId node, Drafts& drafts,
-                       const Options& options, graph::Remarks& remarks);
+                       Placer& placer, const Options& options, graph::Remarks& remarks);
 
 /// x + factor * constant, for a constant that broadcasts to `shape`, the shape of x.
-Formula add_constant(const graph::Graph& graph, Drafts& drafts, Draft& draft, const Formula& x,
-                     const Shape& shape, graph::ValueId constant, double factor);
+Formula add_constant(const graph::Graph& graph, Drafts& drafts, Placer& placer, Draft& draft,
+                     const Formula& x, const Shape& shape, graph::ValueId constant, double factor);
 
 }  // namespace qfuse::plan

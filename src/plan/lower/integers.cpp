@@ -68,7 +68,7 @@ bool holds_indices(const graph::Graph& graph, graph::ValueId value) {
          (top && graph.op<graph::TopK>(*top).gives_indices);
 }
 
-bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& drafts) {
+bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer) {
   std::vector<graph::ValueId> inputs = graph.node(node).inputs;
   const auto type_of = [&](graph::ValueId value) { return graph.type(value); };
   if (std::ranges::any_of(inputs, graph::is_float, type_of)) return false;
@@ -92,7 +92,7 @@ bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& draft
   const Axes frame = frame_of(shape);
   std::vector<View> views;
   for (const graph::ValueId input : inputs)
-    views.push_back(drafts.read_broadcast(input, shape, frame));
+    views.push_back(placer.read_broadcast(input, shape, frame));
 
   Draft& draft =
       drafts.open({.name = graph.node(node).name, .operation = operation, .input = views.front()},

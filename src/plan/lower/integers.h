@@ -2,7 +2,7 @@
 
 #include "graph/graph.h"
 #include "plan/ir/plan.h"
-#include "plan/lower/drafts.h"
+#include "plan/lower/placer.h"
 
 // The FP32 of epilogues cannot hold every i32 or i64, so those have an operation of their own.
 
@@ -13,7 +13,7 @@ bool holds_indices(const graph::Graph& graph, graph::ValueId value);
 
 /// Opens an Integers layer if the node is arithmetic on i32 or i64, or may divide an integer by
 /// zero, and says whether it did.
-bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& drafts);
+bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer);
 
 /// Leaves the back ends no booleans, which are u8 to them, and no copies of long integers by way of
 /// floats.

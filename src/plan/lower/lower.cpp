@@ -4,12 +4,12 @@
 
 #include "core/interrupt.h"
 #include "plan/lower/batch.h"
-#include "plan/lower/drafts.h"
 #include "plan/lower/elementwise.h"
 #include "plan/lower/head.h"
 #include "plan/lower/indexing.h"
 #include "plan/lower/integers.h"
 #include "plan/lower/matrix_product.h"
+#include "plan/lower/placer.h"
 #include "plan/lower/resampling.h"
 #include "plan/lower/rows.h"
 #include "plan/lower/schedule.h"
@@ -23,20 +23,20 @@ using graph::NodeId;
 using graph::ValueId;
 
 /// A matrix that is stored K x M is, seen channels first, K channels of M pixels.
-View read_transposed(Drafts& drafts, ValueId matrix, const Axes& frame) {
-  const View pixels = drafts.read_pitched(matrix, {1, frame.channels, {1, 1, frame.batch}});
+View read_transposed(Placer& placer, ValueId matrix, const Axes& frame) {
+  const View pixels = placer.read_pitched(matrix, {1, frame.channels, {1, 1, frame.batch}});
   return View::channels_last(pixels.buffer, pixels.type, frame, pixels.pixel_pitch());
 }
 
-void open_stage(const graph::Graph& graph, NodeId node, Head head, Drafts& drafts) {
+void open_stage(const graph::Graph& graph, NodeId node, Head head, Drafts& drafts, Placer& placer) {
   const auto* gemm = std::get_if<graph::Gemm>(&graph.node(node).op);
   Stage stage{.name = graph.node(node).name, .operation = std::move(head.operation)};
   if (gemm && gemm->transpose_a)
-    stage.input = read_transposed(drafts, head.input, head.input_frame);
+    stage.input = read_transposed(placer, head.input, head.input_frame);
   else if (std::holds_alternative<Convolution>(stage.operation))
-    stage.input = drafts.read_pitched(head.input, head.input_frame);
+    stage.input = placer.read_pitched(head.input, head.input_frame);
   else
-    stage.input = drafts.read(head.input, head.input_frame);
+    stage.input = placer.read(head.input, head.input_frame);
 
   Draft& draft = drafts.open(std::move(stage), head.input, head.output_frame);
   draft.is_transposed = head.is_transposed;
@@ -44,7 +44,8 @@ void open_stage(const graph::Graph& graph, NodeId node, Head head, Drafts& draft
   Formula result =
       draft.epilogue.affine(draft.epilogue.source(), head.from_source.scale, head.from_source.bias);
   if (const std::optional<ValueId> addend = graph.optional_input(node, 2); gemm && addend)
-    result = add_constant(graph, drafts, draft, result, graph.shape(output), *addend, gemm->beta);
+    result = add_constant(graph, drafts, placer, draft, result, graph.shape(output), *addend,
+                          gemm->beta);
   drafts.define(output, draft, result);
 }
 
@@ -69,38 +70,39 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
   graph::Remarks unheard;
   graph::Remarks& why_float = is_meant_to_be_quantized(imported) ? remarks : unheard;
 
-  Drafts drafts(optimized, imported, schedule(optimized), options, remarks);
+  Drafts drafts(optimized, schedule(optimized));
+  Placer placer(optimized, imported, drafts, options, remarks);
   for (const NodeId node : drafts.order()) {
     if (!optimized.is_run_time(optimized.output(node))) continue;
     poll_interrupt();
     const graph::Op& op = optimized.node(node).op;
     if (graph::has_weights(op))
       open_stage(optimized, node,
-                 convolution_head(optimized, node, drafts.arena_type(optimized.input(node, 0)),
+                 convolution_head(optimized, node, placer.arena_type(optimized.input(node, 0)),
                                   options.tf32, why_float),
-                 drafts);
+                 drafts, placer);
     else if (is_pooling(op))
-      open_stage(optimized, node, pooling_head(optimized, node), drafts);
+      open_stage(optimized, node, pooling_head(optimized, node), drafts, placer);
     else if (works_on_rows(op))
-      lower_rows(optimized, node, drafts);
+      lower_rows(optimized, node, drafts, placer);
     else if (graph::is<graph::MatrixProduct>(op))
-      lower_matrix_product(optimized, node, drafts);
+      lower_matrix_product(optimized, node, drafts, placer);
     else if (graph::is<graph::Gather>(op))
-      lower_gather(optimized, node, drafts);
+      lower_gather(optimized, node, drafts, placer);
     else if (graph::is<graph::Tile>(op))
-      lower_tile(optimized, node, drafts);
+      lower_tile(optimized, node, drafts, placer);
     else if (graph::is<graph::Transpose>(op))
-      drafts.transpose(node);
+      placer.transpose(node);
     else if (graph::is<graph::Concat>(op))
-      drafts.concat(node);
+      placer.concat(node);
     else if (graph::is<graph::Slice, graph::Resize, graph::Pad>(op))
-      lower_selection(optimized, node, drafts);
+      lower_selection(optimized, node, drafts, placer);
     else if (!graph::is_reshape(op))
-      lower_elementwise(optimized, node, drafts, options, remarks);
-    if (graph::is<graph::Cast>(op)) drafts.see_through_cast(node);
+      lower_elementwise(optimized, node, drafts, placer, options, remarks);
+    if (graph::is<graph::Cast>(op)) placer.see_through_cast(node);
   }
 
-  Plan plan = drafts.finish();
+  Plan plan = placer.finish();
   settle_integer_types(plan);
   mark_narrowed_views(plan, imported, options);
   choose_pitches(plan);

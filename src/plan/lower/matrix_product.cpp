@@ -31,7 +31,8 @@ FramedAxis frame_of_matrices(const Shape& shape) {
 
 }  // namespace
 
-void lower_matrix_product(const graph::Graph& graph, graph::NodeId node, Drafts& drafts) {
+void lower_matrix_product(const graph::Graph& graph, graph::NodeId node, Drafts& drafts,
+                          Placer& placer) {
   const Stored left = stored_form(graph, graph.input(node, 0));
   const Stored right = stored_form(graph, graph.input(node, 1));
   const Shape stack = *graph::broadcast_shapes(stack_of(graph.shape(left.value)),
@@ -46,7 +47,7 @@ void lower_matrix_product(const graph::Graph& graph, graph::NodeId node, Drafts&
     const Shape shape = stacked(stack, graph.shape(factor.value));
     const auto [frame, row_axis] = frame_of_matrices(shape);
     product.row_axis = row_axis;
-    return drafts.read_broadcast(factor.value, shape, frame);
+    return placer.read_broadcast(factor.value, shape, frame);
   };
   const View rows = read(left, product.left_zero_point);
   View columns = read(right, product.right_zero_point);

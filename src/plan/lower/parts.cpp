@@ -1,11 +1,11 @@
-// The members of Drafts for nodes that only say where elements lie: Concat, Slice and upsampling.
+// The members of Placer for nodes that only say where elements lie: Concat, Slice and upsampling.
 
 #include <algorithm>
 #include <utility>
 
 #include "core/format.h"
 #include "graph/movement.h"
-#include "plan/lower/drafts.h"
+#include "plan/lower/placer.h"
 
 namespace qfuse::plan {
 namespace {
@@ -58,26 +58,18 @@ bool is_passed_on(const graph::Graph& graph, ValueId value) {
 
 }  // namespace
 
-Draft& Drafts::open_standby(NodeId node, Operation operation, ValueId input, const Axes& frame,
-                            FindInput find_input) {
-  Draft& draft =
-      open({.name = graph_.node(node).name, .operation = std::move(operation)}, input, frame);
-  draft.find_input = std::move(find_input);
-  return draft;
+Draft& Placer::open_copier(NodeId node, ValueId value, const Axes& frame) {
+  return drafts_.open_standby(node, Pointwise{}, value, frame,
+                              [=, this](Stage& stage) { stage.input = read(value, frame); });
 }
 
-Draft& Drafts::open_copier(NodeId node, ValueId value, const Axes& frame) {
-  return open_standby(node, Pointwise{}, value, frame,
-                      [=, this](Stage& stage) { stage.input = read(value, frame); });
-}
-
-void Drafts::arrange(NodeId node, Draft& standby) {
-  define(graph_.output(node), standby, standby.epilogue.source());
+void Placer::arrange(NodeId node, Draft& standby) {
+  drafts_.define(graph_.output(node), standby, standby.epilogue.source());
   slot(graph_.output(node)).arranged_by = node;
   standby.stands_for = node;
 }
 
-void Drafts::concat(NodeId node) {
+void Placer::concat(NodeId node) {
   const ValueId result = graph_.output(node);
   const std::size_t axis = joined_axis(graph_, node);
   bool prefers_dense = graph_.shape(result).size() > kViewRank;
@@ -96,7 +88,7 @@ void Drafts::concat(NodeId node) {
   slot(result).prefers_dense = prefers_dense;
 }
 
-bool Drafts::slice(NodeId node) {
+bool Placer::slice(NodeId node) {
   const ValueId result = graph_.output(node);
   const Shape& shape = graph_.shape(result);
   const auto runs_backwards = [](const graph::SliceAxis& cut) { return cut.step < 0; };
@@ -106,14 +98,14 @@ bool Drafts::slice(NodeId node) {
   return true;
 }
 
-void Drafts::upsample(NodeId node, Resampling operation, Shape factors, FindInput find_input) {
+void Placer::upsample(NodeId node, Resampling operation, Shape factors, FindInput find_input) {
   const ValueId result = graph_.output(node);
-  arrange(node, open_standby(node, std::move(operation), graph_.input(node, 0),
-                             frame_of(graph_.shape(result)), std::move(find_input)));
+  arrange(node, drafts_.open_standby(node, std::move(operation), graph_.input(node, 0),
+                                     frame_of(graph_.shape(result)), std::move(find_input)));
   slot(result).factors = std::move(factors);
 }
 
-std::optional<View> Drafts::read_slice(ValueId value, const Axes& frame) {
+std::optional<View> Placer::read_slice(ValueId value, const Axes& frame) {
   if (!arranged_by<graph::Slice>(value)) return std::nullopt;
   const NodeId node = *slot(value).arranged_by;
   const ValueId input = graph_.input(node, 0);
@@ -122,11 +114,11 @@ std::optional<View> Drafts::read_slice(ValueId value, const Axes& frame) {
   for (std::size_t axis = 0; axis < cuts.size(); ++axis)
     layout = layout.sliced(axis, cuts[axis].start, cuts[axis].output, cuts[axis].step);
   std::optional<View> view = layout.under(frame);
-  if (view) view->value = checkable_name(value);
+  if (view) view->value = names_.of(value);
   return view;
 }
 
-std::optional<View> Drafts::place_in_concat(ValueId value, const Axes& frame) {
+std::optional<View> Placer::place_in_concat(ValueId value, const Axes& frame) {
   if (!same_channels(frame, frame_of(graph_.shape(value)))) return std::nullopt;
   // In a dense block, each Concat lists the inputs of the one before it, and one more.
   std::vector<std::vector<ValueId>> spellings{{value}};
@@ -155,16 +147,16 @@ std::optional<View> Drafts::place_in_concat(ValueId value, const Axes& frame) {
   return reframed(view, frame);
 }
 
-bool Drafts::has_room(ValueId value, std::int64_t stores) const {
+bool Placer::has_room(ValueId value, std::int64_t stores) const {
   if (const std::optional<NodeId> transpose = pending_transpose(value))
     return has_room(graph_.input(*transpose, 0), stores);
   const Slot& place = slot(value);
-  return place.home &&
-         std::max(std::ssize(place.home->results), std::ssize(place.written)) + stores <=
+  return home(value) &&
+         std::max(std::ssize(home(value)->results), std::ssize(place.written)) + stores <=
              kMostStores;
 }
 
-bool Drafts::write_parts(NodeId concat, const Layout& to, const Route& route) {
+bool Placer::write_parts(NodeId concat, const Layout& to, const Route& route) {
   if (!to.under(home(graph_.output(concat))->frame)) return false;
   const std::size_t axis = joined_axis(graph_, concat);
   std::int64_t start = 0;
@@ -179,13 +171,13 @@ bool Drafts::write_parts(NodeId concat, const Layout& to, const Route& route) {
   return true;
 }
 
-void Drafts::copy_part(NodeId concat, ValueId part, const Layout& to, const Route& route) {
+void Placer::copy_part(NodeId concat, ValueId part, const Layout& to, const Route& route) {
   Draft& copier =
       *copiers_.at({part, frame_for(graph_.shape(part), joined_axis(graph_, concat)).spatial[1]});
   View destination = *to.under(copier.frame);
-  destination.value = checkable_name(part);
+  destination.value = names_.of(part);
   copier.placing.insert(copier.placing.end(), route.begin(), route.end());
-  if (!add_output(copier, std::move(destination), 0)) return;
+  if (!copier.add_output(std::move(destination), 0)) return;
   copier.writes.push_back(part);
 
   const auto because = [&](std::string_view reason, std::string remedy) {
@@ -207,7 +199,7 @@ void Drafts::copy_part(NodeId concat, ValueId part, const Layout& to, const Rout
             "concatenate before the reshape");
 }
 
-bool Drafts::write_repeats(NodeId upsampling, const Layout& to, const Route& route) {
+bool Placer::write_repeats(NodeId upsampling, const Layout& to, const Route& route) {
   const ValueId input = graph_.input(upsampling, 0);
   const Shape& factors = slot(graph_.output(upsampling)).factors;
   const std::int64_t repeats = element_count(factors);
@@ -225,7 +217,7 @@ bool Drafts::write_repeats(NodeId upsampling, const Layout& to, const Route& rou
   return true;
 }
 
-void Drafts::remark_on_standby(const Draft& draft) const {
+void Placer::remark_on_standby(const Draft& draft) const {
   const NodeId node = *draft.stands_for;
   const auto remark = [&](std::string_view what, std::string remedy) {
     remarks_.missed({{graph_.node(node).name},

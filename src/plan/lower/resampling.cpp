@@ -98,12 +98,13 @@ void attach(Stage& stage, const View& input) {
     for (Resampling::Tap& tap : axes[axis].table) tap.offset *= strides[axis + 1];
 }
 
-void lower_at_once(const graph::Graph& graph, NodeId node, Resampling operation, Drafts& drafts) {
+void lower_at_once(const graph::Graph& graph, NodeId node, Resampling operation, Drafts& drafts,
+                   Placer& placer) {
   Stored input{graph.input(node, 0)};
   if (operation.interpolates() && operation.fill == 0) input = stored_form(graph, input.value);
   if (input.quantization) operation.zero_point = input.quantization->zero_points.front();
   Stage stage{.name = graph.node(node).name, .operation = std::move(operation)};
-  attach(stage, drafts.read(input.value, frame_of(graph.shape(input.value))));
+  attach(stage, placer.read(input.value, frame_of(graph.shape(input.value))));
 
   const ValueId result = graph.output(node);
   Draft& draft = drafts.open(std::move(stage), input.value, frame_of(graph.shape(result)));
@@ -113,7 +114,7 @@ void lower_at_once(const graph::Graph& graph, NodeId node, Resampling operation,
 
 void lower_axis_by_axis(const graph::Graph& graph, NodeId node,
                         const std::vector<Resampling::Axis>& axes, Resampling operation,
-                        Drafts& drafts) {
+                        Drafts& drafts, Placer& placer) {
   const ValueId input = graph.input(node, 0);
   const ValueId result = graph.output(node);
   Shape shape = with_rank(graph.shape(input), axes.size());
@@ -126,13 +127,13 @@ void lower_axis_by_axis(const graph::Graph& graph, NodeId node,
     Stage stage{.name = formatted("{} along axis {}", graph.node(node).name, axis),
                 .operation = operation};
     if (draft) {
-      const View handed = drafts.new_dense(draft->stage.input.type, draft->frame);
+      const View handed = placer.new_dense(draft->stage.input.type, draft->frame);
       draft->stage.outputs = {handed};
       draft->results = {0};
       draft->placing = {node};
       attach(stage, View::channels_first(handed.buffer, handed.type, before));
     } else {
-      attach(stage, drafts.read(input, before));
+      attach(stage, placer.read(input, before));
     }
     if (!axes[axis].table.empty()) shape[axis] = graph.shape(result)[axis];
     draft = &drafts.open(std::move(stage), input, frame_around(shape, axis));
@@ -142,8 +143,8 @@ void lower_axis_by_axis(const graph::Graph& graph, NodeId node,
 
 }  // namespace
 
-void lower_selection(const graph::Graph& graph, NodeId node, Drafts& drafts) {
-  if (graph::is<graph::Slice>(graph.node(node).op) && drafts.slice(node)) return;
+void lower_selection(const graph::Graph& graph, NodeId node, Drafts& drafts, Placer& placer) {
+  if (graph::is<graph::Slice>(graph.node(node).op) && placer.slice(node)) return;
   const ValueId input = graph.input(node, 0);
   const Shape& from = graph.shape(input);
   const Shape& to = graph.shape(graph.output(node));
@@ -158,16 +159,16 @@ void lower_selection(const graph::Graph& graph, NodeId node, Drafts& drafts) {
     factors.push_back(repeats_of(axes[axis], from[axis], to[axis]));
   }
   if (axes.size() < 2 || axes.size() > kViewRank || !axes.front().table.empty())
-    return lower_axis_by_axis(graph, node, axes, sources.filler, drafts);
+    return lower_axis_by_axis(graph, node, axes, sources.filler, drafts, placer);
 
   Resampling operation = sources.filler;
   operation.axes.front() = axes[1];
   std::move_backward(axes.begin() + 2, axes.end(), operation.axes.end());
   if (element_count(factors) == 0 || factors[1] > 1)
-    return lower_at_once(graph, node, std::move(operation), drafts);
-  drafts.upsample(node, std::move(operation), std::move(factors),
-                  [&drafts, input, frame = frame_of(from)](Stage& stage) {
-                    attach(stage, drafts.read(input, frame));
+    return lower_at_once(graph, node, std::move(operation), drafts, placer);
+  placer.upsample(node, std::move(operation), std::move(factors),
+                  [&placer, input, frame = frame_of(from)](Stage& stage) {
+                    attach(stage, placer.read(input, frame));
                   });
 }
 

@@ -94,10 +94,11 @@ RowKind kind_for(graph::Reduce::Kind kind) {
 /// Lowers one node.
 class RowLowering {
  public:
-  RowLowering(const graph::Graph& graph, graph::NodeId id, Drafts& drafts)
+  RowLowering(const graph::Graph& graph, graph::NodeId id, Drafts& drafts, Placer& placer)
       : graph_(graph),
         id_(id),
         drafts_(drafts),
+        placer_(placer),
         stored_(stored_form(graph, graph.input(id, 0))),
         shape_(graph.shape(stored_.value)) {}
 
@@ -220,7 +221,7 @@ class RowLowering {
   }
 
   View read(const Axes& frame) {
-    if (!partial_) return drafts_.read(stored_.value, frame);
+    if (!partial_) return placer_.read(stored_.value, frame);
     return View::channels_first(partial_->buffer, partial_->type, frame);
   }
 
@@ -236,7 +237,7 @@ class RowLowering {
     Draft& draft = open(operation, std::move(input), frame);
     draft.stage.name += formatted(", stage {}", ++stages_);
     for (int i = 0; i < outputs; ++i)
-      draft.stage.outputs.push_back(drafts_.new_dense(is_long() ? DType::i64 : DType::f32, frame));
+      draft.stage.outputs.push_back(placer_.new_dense(is_long() ? DType::i64 : DType::f32, frame));
     draft.results.assign(outputs, 0);
     draft.writes = {graph_.output(id_)};
     return draft;
@@ -306,7 +307,7 @@ class RowLowering {
     if (!value) return {};
     if (!broadcasts) return {constant_numbers(graph_, *value)};
     if (const auto numbers = as_channelwise(graph_, *value, shape_, frame)) return {*numbers};
-    return {.view = drafts_.read_broadcast(*value, shape_, frame)};
+    return {.view = placer_.read_broadcast(*value, shape_, frame)};
   }
 
   /// The mean and the gain of each element's run of whole channels, as operands of frame_of().
@@ -350,6 +351,7 @@ class RowLowering {
   const graph::Graph& graph_;
   graph::NodeId id_;
   Drafts& drafts_;
+  Placer& placer_;
   Stored stored_;
   /// Stands in for the input, once a stage has reduced some of that.
   std::optional<View> partial_;
@@ -359,8 +361,8 @@ class RowLowering {
 
 }  // namespace
 
-void lower_rows(const graph::Graph& graph, graph::NodeId node, Drafts& drafts) {
-  std::visit(RowLowering(graph, node, drafts), graph.node(node).op);
+void lower_rows(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer) {
+  std::visit(RowLowering(graph, node, drafts, placer), graph.node(node).op);
 }
 
 }  // namespace qfuse::plan

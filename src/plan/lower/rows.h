@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "plan/lower/drafts.h"
+#include "plan/lower/placer.h"
 
 namespace qfuse::plan {
 
@@ -12,6 +12,6 @@ inline bool works_on_rows(const graph::Op& op) {
 }
 
 /// Opens the node's layer, after layers that shorten its rows if those are long.
-void lower_rows(const graph::Graph& graph, graph::NodeId node, Drafts& drafts);
+void lower_rows(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer);
 
 }  // namespace qfuse::plan

@@ -1,13 +1,13 @@
-// The members of Drafts that lower a Transpose.
+// The members of Placer that lower a Transpose.
 
 #include <algorithm>
 
 #include "core/format.h"
 #include "graph/permutation.h"
 #include "graph/reshapes.h"
-#include "plan/lower/drafts.h"
 #include "plan/lower/elementwise.h"
 #include "plan/lower/frame.h"
+#include "plan/lower/placer.h"
 #include "plan/lower/resampling.h"
 
 namespace qfuse::plan {
@@ -32,7 +32,7 @@ std::optional<Axes> frame_after_reshape(const graph::Graph& graph, ValueId resul
 
 }  // namespace
 
-void Drafts::transpose(NodeId node) {
+void Placer::transpose(NodeId node) {
   const ValueId result = graph_.output(node);
   if (const Draft* writer = home(graph_.input(node, 0))) {
     const auto decline = [&](std::string_view reason, std::string_view remedy) {
@@ -54,17 +54,17 @@ void Drafts::transpose(NodeId node) {
       return;
   }
 
-  derive_origin(node, result);
+  names_.derive_origin(node, result);
   Axes frame = frame_of(graph_.shape(result));
   Stage stage = transposing_layer(node, frame);
   if (std::holds_alternative<Pointwise>(stage.operation) &&
       plan_.buffers[stage.input.buffer].role == Buffer::Role::input)
     slot(result).in_place = stage.input;
-  Draft& draft = open(std::move(stage), graph_.input(node, 0), frame);
-  define(result, draft, draft.epilogue.source());
+  Draft& draft = drafts_.open(std::move(stage), graph_.input(node, 0), frame);
+  drafts_.define(result, draft, draft.epilogue.source());
 }
 
-void Drafts::see_through_cast(NodeId node) {
+void Placer::see_through_cast(NodeId node) {
   const ValueId input = graph_.input(node, 0);
   const ValueId result = graph_.output(node);
   if (graph_.type(input) != arena_type(result)) return;
@@ -74,13 +74,13 @@ void Drafts::see_through_cast(NodeId node) {
       is_cut ? read_slice(input, frame_of(graph_.shape(input))) : slot(input).in_place;
 }
 
-std::optional<NodeId> Drafts::pending_transpose(ValueId value) const {
-  if (slot(value).home || !graph_.is_run_time(value)) return std::nullopt;
+std::optional<NodeId> Placer::pending_transpose(ValueId value) const {
+  if (home(value) || !graph_.is_run_time(value)) return std::nullopt;
   return graph_.producer<graph::Transpose>(root(value));
 }
 
 /// `frame` is that of the Transpose's result, unless the layer takes a better one.
-Stage Drafts::transposing_layer(NodeId node, Axes& frame) {
+Stage Placer::transposing_layer(NodeId node, Axes& frame) {
   const ValueId input = graph_.input(node, 0);
   const ValueId result = graph_.output(node);
   const Permutation axes = graph::permutation_of(graph_, node);
@@ -100,12 +100,12 @@ Stage Drafts::transposing_layer(NodeId node, Axes& frame) {
       return stage;
     }
   }
-  stage.input.value = checkable_name(result);
+  stage.input.value = names_.of(result);
   return stage;
 }
 
 /// A view has five axes. Beyond that, dense copies put one axis after the other in its place.
-View Drafts::move_axes(NodeId node) {
+View Placer::move_axes(NodeId node) {
   const ValueId input = graph_.input(node, 0);
   const Permutation axes = graph::permutation_of(graph_, node);
   View source = read_dense(input, frame_of(graph_.shape(input)));
@@ -125,26 +125,16 @@ View Drafts::move_axes(NodeId node) {
 }
 
 /// Copies a dense `source` of that shape, with one axis moved towards the front.
-View Drafts::move_axis(NodeId node, const View& source, const Shape& shape, std::size_t from,
+View Placer::move_axis(NodeId node, const View& source, const Shape& shape, std::size_t from,
                        std::size_t to) {
   const Strides strides = dense_strides(shape);
   const std::int64_t block = strides[to] * shape[to];
   const std::int64_t run = strides[from] * shape[from];
   const Axes frame{element_count(shape) / block, shape[from], {1, block / run, strides[from]}};
   const View moved = new_dense(source.type, frame);
-  copy(formatted("{} along axis {}", graph_.node(node).name, to), graph_.input(node, 0),
-       {source.buffer, source.type, frame, {block, strides[from], {0, run, 1}}}, moved);
+  drafts_.copy(formatted("{} along axis {}", graph_.node(node).name, to), graph_.input(node, 0),
+               {source.buffer, source.type, frame, {block, strides[from], {0, run, 1}}}, moved);
   return moved;
-}
-
-/// A Quantize that moved up across `transpose` leaves the imported name only after it: on `result`.
-void Drafts::derive_origin(NodeId transpose, ValueId result) {
-  const ValueId input = graph_.input(transpose, 0);
-  if (is_checkable(checkable_name(input))) return;
-  const Permutation back = graph::inverse(graph::permutation_of(graph_, transpose));
-  plan_.origins.emplace(graph_.name(input), graph::Origin{checkable_name(result),
-                                                          graph_.shape(graph_.output(transpose)),
-                                                          graph::transpose_by(back).permutation});
 }
 
 }  // namespace qfuse::plan
