@@ -21,11 +21,12 @@ double instructions(const plan::Epilogue& epilogue) {
   double total = 0;
   for (const plan::Step& step : epilogue.steps) total += std::visit(of_step, step);
   // Only a store rounds for free. A code that later steps read takes two sums and two bounds.
+  constexpr double kInnerRoundInstructions = 3.5;
   std::set<plan::Register> read;
   for (const plan::Step& step : epilogue.steps)
     plan::for_each_argument(step, [&](plan::Register x) { read.insert(x); });
   for (const plan::Register x : read)
-    if (std::holds_alternative<plan::Round>(epilogue.steps[x])) total += 3.5;
+    if (std::holds_alternative<plan::Round>(epilogue.steps[x])) total += kInnerRoundInstructions;
   return total;
 }
 

@@ -17,6 +17,27 @@ constexpr double kCyclesPerMicrosecond = 1755;
 constexpr double kMemoryBytesPerMicrosecond = 3.0e6;
 constexpr double kLaunchMicroseconds = 1.5;
 
+// Of one multiprocessor.
+constexpr std::int64_t kSchedulers = 4;  ///< Each issues one warp's instruction a cycle.
+constexpr std::int64_t kLanes = 32 * kSchedulers;
+constexpr std::int64_t kLoneWarpCyclesPerInstruction = 4;
+constexpr double kSharedBytesPerCycle = 128;
+constexpr double kLoadedBytesPerCycle = 32;  ///< From L2, by threads.
+constexpr double kCopiedBytesPerCycle = 55;  ///< From L2, by the copy engine.
+
+/// From a load's issue to its arrival, while the GPU is busy.
+constexpr double kLoadCycles = 1200;
+/// For the barriers and addresses of a kernel that stays resident.
+constexpr double kStartCycles = 900;
+/// An epilogue does not fill every issue slot.
+constexpr double kEpilogueStretch = 1.2;
+
+/// The time of two things that run at once. They never overlap perfectly, so the shorter still
+/// tells tactics apart.
+inline double overlapped(double a, double b, double exposed_share = 0.2) {
+  return std::max(a, b) + exposed_share * std::min(a, b);
+}
+
 /// What a broadcast view repeats comes from the cache.
 inline double bytes_of(const plan::View& view) {
   const std::int64_t elements =
@@ -27,14 +48,14 @@ inline double bytes_of(const plan::View& view) {
 /// Roughly what an epilogue takes for one element, with the conversion of its sum and its packing.
 double instructions(const plan::Epilogue& epilogue);
 
-/// The time of a launch whose busiest multiprocessor works for `cycles`. Memory overlaps with that
-/// work, but never perfectly, so the shorter of the two still tells tactics apart.
+/// The time of a launch whose busiest multiprocessor works for `cycles`, beside the traffic to
+/// memory.
 inline double microseconds(const plan::Layer& layer, double cycles, double reread_bytes = 0) {
   double bytes = reread_bytes;
   plan::for_each_view(layer, [&](const plan::View& view) { bytes += bytes_of(view); });
   const double memory = bytes / kMemoryBytesPerMicrosecond;
   const double work = cycles / kCyclesPerMicrosecond;
-  return kLaunchMicroseconds + (memory > work ? memory + 0.2 * work : work + 0.2 * memory);
+  return kLaunchMicroseconds + overlapped(memory, work);
 }
 
 }  // namespace cost

@@ -14,10 +14,15 @@ namespace qfuse::cuda {
 namespace {
 
 constexpr int kPlacesPerFamily = 3;
+constexpr double kPlacesPerMicrosecond = 2;
+constexpr double kFewestPlaces = 10;
+constexpr double kMostPlaces = 24;
+constexpr double kReach = 1.5;  // Times the best estimate.
 
 /// Compiling costs the same for every layer, while a short one has less to gain.
 std::size_t places_for(double estimate_us) {
-  return static_cast<std::size_t>(std::clamp(2 * estimate_us, 10.0, 24.0));
+  return static_cast<std::size_t>(
+      std::clamp(kPlacesPerMicrosecond * estimate_us, kFewestPlaces, kMostPlaces));
 }
 
 /// A timing holds until one of the kernels that competed changes.
@@ -57,7 +62,7 @@ Tactics shortlist(const Candidates& candidates) {
   std::map<std::pair<std::string_view, bool>, int> places;
   for (const auto& tactic : candidates.tactics) {
     const double best_us = candidates.tactics.front()->estimate_us();
-    const bool within_reach = tactic->estimate_us() < 1.5 * best_us;
+    const bool within_reach = tactic->estimate_us() < kReach * best_us;
     const int taken = places[{tactic->family(), tactic->changes_cores()}]++;
     if (found.size() < places_for(best_us) || (within_reach && taken < kPlacesPerFamily))
       found.push_back(tactic);

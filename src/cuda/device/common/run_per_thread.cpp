@@ -25,12 +25,16 @@ std::int64_t count_threads(const plan::Layer& layer, std::int64_t samples, std::
 
 double estimate(const plan::Layer& layer, const Target& target, std::int64_t run,
                 std::int64_t lanes, std::int64_t operations) {
+  constexpr std::int64_t kOperationInstructions = 4;
+  constexpr std::int64_t kElementInstructions = 8;
+  constexpr std::int64_t kShuffleInstructions = 2;
   const std::int64_t threads = count_threads(layer, layer.input().extent.batch, run, lanes);
   const std::int64_t per_thread =
-      run * (4 * ceil_div(operations, lanes) + 8 + 2 * std::bit_width<std::uint64_t>(lanes));
-  // A lone warp issues about one instruction in four cycles.
+      run * (kOperationInstructions * ceil_div(operations, lanes) + kElementInstructions +
+             kShuffleInstructions * std::bit_width<std::uint64_t>(lanes));
   const std::int64_t cycles =
-      per_thread * std::max<std::int64_t>(4, ceil_div(threads, 128 * target.multiprocessors));
+      per_thread * std::max(cost::kLoneWarpCyclesPerInstruction,
+                            ceil_div(threads, cost::kLanes * target.multiprocessors));
   return cost::microseconds(layer, static_cast<double>(cycles));
 }
 

@@ -56,13 +56,18 @@ Multiplier::Cost Multiplier::cost(std::int64_t fragments, std::int64_t tile_filt
   const auto rows = static_cast<double>(2 * fragments);
   const auto columns = static_cast<double>(tile_filters) / 4;
   if (on_tensor_cores_) {
+    constexpr double kMatrixProductCycles = 6;
+    constexpr double kWideningInstructions = 12;
+    constexpr double kTf32RoundingInstructions = 4;
+    constexpr double kPromotedProductInstructions = 5;
     const double products = rows * columns / (widens_ ? 2 : 4);
-    const double conversions = widens_               ? 12 * (2 * rows + columns)
-                               : type_ == DType::f32 ? 4 * rows
+    const double conversions = widens_               ? kWideningInstructions * (2 * rows + columns)
+                               : type_ == DType::f32 ? kTf32RoundingInstructions * rows
                                                      : 0;
-    return {.product_cycles = 6 * products,
+    return {.product_cycles = kMatrixProductCycles * products,
             .shared_cycles = 2 * rows + columns,
-            .instructions = products * (promotes_ ? 5 : 1) + conversions + rows + columns / 4,
+            .instructions = products * (promotes_ ? kPromotedProductInstructions : 1) +
+                            conversions + rows + columns / 4,
             .registers = (widens_ ? 12 : 6) * fragments + (widens_ || promotes_ ? 28 : 12)};
   }
   // Each load feeds four products. dp4a issues at half the rate of FMA.

@@ -7,6 +7,31 @@
 namespace qfuse::cuda {
 namespace {
 
+// Of an epilogue, for one element.
+constexpr double kMergedInstructions = 1.5;  // With the conversions before and after it.
+constexpr double kLeastInstructions = 2;
+constexpr double kMomentInstructions = 3;
+constexpr double kStoreInstructions = 24;  // Shared by the bytes of a run.
+
+constexpr double kStoredElementsPerCycle = 32;
+constexpr double kL2BytesPerCycle = 4500;  // For all multiprocessors together.
+constexpr double kCopiedRowCycles = 2.2;
+constexpr double kSlabCycles = 20;
+constexpr double kGroupFinishCycles = 60;
+
+// How much longer an epilogue takes when nothing of another team runs beside it.
+constexpr double kLoneGroupStretch = 2;
+constexpr double kLoneTeamStretch = 1.3;
+
+// What a tile waits for, without and with operands to load.
+constexpr double kTileCycles = 300;
+constexpr double kTileWithOperandsCycles = 900;
+
+// Once a launch.
+constexpr double kSplitCycles = 700;
+constexpr double kMulticastCycles = 300;
+constexpr double kLateNextKernelCycles = 500;
+
 /// The epilogue's, for one element. Branches in one tile share a block's time; among several tiles,
 /// the block with the dearest branch ends last.
 double epilogue_instructions(const plan::Layer& layer, const FilterTiles& tiles) {
@@ -16,8 +41,9 @@ double epilogue_instructions(const plan::Layer& layer, const FilterTiles& tiles)
   for (const plan::Stage& branch : branches_of(layer)) {
     const plan::View& output = branch.outputs.front();
     const auto run = static_cast<double>(tiles.run() * size_of(output.type));
-    const double own = std::max(cost::instructions(branch.epilogue) - 1.5, 2.0) + 24 / run +
-                       (gathers_moments(layer) ? 3 : 0);
+    const double own =
+        std::max(cost::instructions(branch.epilogue) - kMergedInstructions, kLeastInstructions) +
+        kStoreInstructions / run + (gathers_moments(layer) ? kMomentInstructions : 0);
     most = std::max(most, own);
     total += own * static_cast<double>(output.extent.channels);
     filters += static_cast<double>(output.extent.channels);
@@ -43,10 +69,11 @@ double estimate_cycles(const plan::Layer& layer, const Target& target, const Sch
   const double wgmmas = real(layout.tile_rows() / 64 * schedule.loads * tiling.taps_per_load *
                              schedule.chunk_bytes / 32);
   const double columns = real(schedule.product_filters);
-  const double shared_memory = wgmmas * (16 + columns / 4) + input_bytes / 128 +
-                               real(layout.tile_rows() * schedule.tile_filters) / 32;
+  const double shared_memory =
+      wgmmas * (16 + columns / 4) + input_bytes / cost::kSharedBytesPerCycle +
+      real(layout.tile_rows() * schedule.tile_filters) / kStoredElementsPerCycle;
   const double products = std::max(wgmmas * columns / 2, shared_memory) +
-                          20 * real(schedule.slabs(tiling)) +
+                          kSlabCycles * real(schedule.slabs(tiling)) +
                           real(layout.groups) * links_cost.product_cycles;
   const double weight_bytes = real(schedule.slabs(tiling) * schedule.slab_bytes()) /
                               (schedule.weights_stay(tiling) ? rounds : 1);
@@ -58,23 +85,28 @@ double estimate_cycles(const plan::Layer& layer, const Target& target, const Sch
                               layer.input().pixel_pitch() * size_of(layer.input().type) % 32 != 0;
   const double loading =
       (splits_sectors ? 2 : 1) *
-      std::max({(input_bytes + weight_bytes) / 55, 2.2 * real(schedule.loads * tiling.load_rows),
-                (input_bytes + weight_bytes / real(schedule.multicast)) * active / 4500,
-                (input_bytes + weight_bytes) * 1200 / in_flight});
+      std::max({(input_bytes + weight_bytes) / cost::kCopiedBytesPerCycle,
+                kCopiedRowCycles * real(schedule.loads * tiling.load_rows),
+                (input_bytes + weight_bytes / real(schedule.multicast)) * active / kL2BytesPerCycle,
+                (input_bytes + weight_bytes) * cost::kLoadCycles / in_flight});
   const double instructions = epilogue_instructions(layer, schedule.tiles(branches_of(layer)));
-  const double epilogue = (real(layout.tile_rows() * schedule.tile_filters) * instructions / 128 +
-                           60 * real(layout.groups)) /
-                              real(schedule.split) +
-                          real(layout.groups) * links_cost.epilogue_cycles;
+  const double epilogue =
+      (real(layout.tile_rows() * schedule.tile_filters) * instructions / cost::kLanes +
+       kGroupFinishCycles * real(layout.groups)) /
+          real(schedule.split) +
+      real(layout.groups) * links_cost.epilogue_cycles;
 
   const double teams = real(layout.teams) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
-  const double latency = std::max(products, loading) + epilogue * (layout.groups > 1 ? 1.3 : 2) +
-                         (operand_bytes_per_element(branches_of(layer)) == 0 ? 300 : 900);
-  const double per_tile = std::max({products, loading, epilogue * 1.2, latency / teams});
-  double cycles = latency + (sm_tiles - 1) * per_tile + 900;
-  if (schedule.split > 1) cycles += 700;
-  if (schedule.multicast > 1) cycles += 300;
-  if (!schedule.leaves_room) cycles += 500;
+  const double latency =
+      std::max(products, loading) +
+      epilogue * (layout.groups > 1 ? kLoneTeamStretch : kLoneGroupStretch) +
+      (operand_bytes_per_element(branches_of(layer)) == 0 ? kTileCycles : kTileWithOperandsCycles);
+  const double per_tile =
+      std::max({products, loading, epilogue * cost::kEpilogueStretch, latency / teams});
+  double cycles = latency + (sm_tiles - 1) * per_tile + cost::kStartCycles;
+  if (schedule.split > 1) cycles += kSplitCycles;
+  if (schedule.multicast > 1) cycles += kMulticastCycles;
+  if (!schedule.leaves_room) cycles += kLateNextKernelCycles;
   return cycles;
 }
 

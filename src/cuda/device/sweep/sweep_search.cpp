@@ -17,6 +17,35 @@ constexpr std::int64_t kMostWeightRegisters = 112;
 constexpr std::int64_t kSpareRegisters = 34;
 constexpr std::int64_t kMatrixRegisters = 16;  // A product's operands must be adjacent registers.
 
+// Of one thread.
+constexpr double kPieceInstructions = 4;
+constexpr double kPlaneInstructions = 45;
+constexpr double kSetupInstructions = 150;
+constexpr double kRunStoreInstructions = 2;
+
+// Issue slots for one product. dp4a issues at half the rate, but overlaps with the rest. The tensor
+// cores take about 7 cycles for 8 products.
+constexpr double kDp4aSlots = 1.2;
+constexpr double kTensorCoreSlots = 0.85;
+constexpr double kProductsPerMatrixInstruction = 6;
+
+// Each separate stretch of memory costs as much as so many more bytes.
+constexpr std::int64_t kSliceGapBytes = 12;
+constexpr std::int64_t kSplitSectorGapBytes = 64;
+constexpr std::int64_t kRowGapBytes = 96;
+
+constexpr double kPlaneLoadCycles = 1300;
+constexpr double kBarrierCycles = 100;
+
+// Cycles for an instruction are the first, plus the second over the resident warps.
+constexpr double kLeastStall = 0.8;
+constexpr double kLoneWarpStall = 2;
+
+// The shares of what overlaps with something longer, and still shows.
+constexpr double kExposedBesideTensorCores = 0.45;
+constexpr double kExposedOfSecondBound = 0.2;
+constexpr double kExposedOfThirdBound = 0.05;
+
 /// The sizes of the fewest equal parts that cover `extent`, for each of some limits.
 std::set<std::int64_t> even_parts(std::int64_t extent, std::initializer_list<std::int64_t> limits) {
   std::set<std::int64_t> sizes;
@@ -130,18 +159,19 @@ class Search {
     const std::int64_t columns = inputs_under(window_, 2, sweep.columns);
     const std::int64_t rows =
         std::min(inputs_under(window_, 1, sweep.rows), sweep.rows * window_.kernel[1]);
-    const double loading = 4 * real(pieces(sweep)) + 45;
+    const double loading = kPieceInstructions * real(pieces(sweep)) + kPlaneInstructions;
     const double weight_reads =
         sweep.weights_in_registers ? 0 : real(sweep.rows * sweep.slots(conv_));
-    // dp4a issues at half the rate, but overlaps with the rest.
-    const double multiplying = real(products(sweep)) * (product_ == Product::floats ? 1 : 1.2);
+    const double multiplying =
+        real(products(sweep)) * (product_ == Product::floats ? 1 : kDp4aSlots);
     const double others =
         real(window_.stride[0]) * (real(rows * columns) * instructions_per_pixel(sweep) + loading) +
-        4 * weight_reads + real(sweep.rows * sweep.columns) * (4 * epilogue_instructions_ + 2);
+        4 * weight_reads +
+        real(sweep.rows * sweep.columns) * (4 * epilogue_instructions_ + kRunStoreInstructions);
     if (!sweep.diagonal) return multiplying + others;
-    // The tensor cores take about 7 cycles for 8 of these products, and one issue slot.
-    const auto [shorter, longer] = std::minmax({0.85 * multiplying, multiplying / 6 + others});
-    return longer + 0.45 * shorter;
+    return cost::overlapped(kTensorCoreSlots * multiplying,
+                            multiplying / kProductsPerMatrixInstruction + others,
+                            kExposedBesideTensorCores);
   }
 
   std::optional<PricedSweep> price(PlaneSweep sweep) const {
@@ -174,37 +204,40 @@ class Search {
     const double steps =
         real(std::min(sweep.depth + live_planes() - 1, std::max(sweep.depth, window_.output[0])));
     const double per_plane = instructions(sweep);
-    const double setup = 150 + real(sweep.slots(conv_));
+    const double setup = kSetupInstructions + real(sweep.slots(conv_));
     // Few warps leave a scheduler idle while they wait.
-    const double stalls = 0.8 + 2 / real(resident * warps);
+    const double stalls = kLeastStall + kLoneWarpStall / real(resident * warps);
     const double issuing =
-        stalls * (real(ceil_div(sm_blocks * warps, 4)) * (steps * per_plane + setup) +
-                  real(sm_blocks * sweep.depth) * tail.instructions / 4);
+        stalls *
+        (real(ceil_div(sm_blocks * warps, cost::kSchedulers)) * (steps * per_plane + setup) +
+         real(sm_blocks * sweep.depth) * tail.instructions / cost::kSchedulers);
 
-    // Each separate stretch of memory costs as much as some more bytes.
     const std::int64_t slice_bytes = sweep.slice * size_of(conv_.operand_type);
     const std::int64_t columns = inputs_under(window_, 2, sweep.width());
     const bool splits_sectors =
         slice_bytes % 32 != 0 ||
         problem_.layer.input().pixel_pitch() * size_of(conv_.operand_type) % 32 != 0;
-    const std::int64_t gap = sweep.slice >= conv_.filters() ? 0 : splits_sectors ? 64 : 12;
-    const std::int64_t row_bytes = columns * (slice_bytes + gap) + 96;
+    const std::int64_t gap = sweep.slice >= conv_.filters() ? 0
+                             : splits_sectors               ? kSplitSectorGapBytes
+                                                            : kSliceGapBytes;
+    const std::int64_t row_bytes = columns * (slice_bytes + gap) + kRowGapBytes;
     const double stage = real(inputs_under(window_, 1, sweep.height()) * row_bytes);
     const double constants = real(4 * sweep.slots(conv_) * sweep.slice + tail.constant_bytes);
-    const double loading =
-        real(sm_blocks) * (stage * steps * real(window_.stride[0]) + constants) / 32;
+    const double loading = real(sm_blocks) * (stage * steps * real(window_.stride[0]) + constants) /
+                           cost::kLoadedBytesPerCycle;
 
-    constexpr double kLatency = 1300;
-    const double step_latency = kLatency / real(std::max<std::int64_t>(sweep.stages - 1, 1));
-    const double lone_block = kLatency + 2 * setup + 2 * per_plane +
+    const double step_latency =
+        kPlaneLoadCycles / real(std::max<std::int64_t>(sweep.stages - 1, 1));
+    const double lone_block = kPlaneLoadCycles + 2 * setup + 2 * per_plane +
                               real(sweep.depth) * tail.cycles +
-                              (steps - 1) * std::max(2 * per_plane + 100, step_latency);
+                              (steps - 1) * std::max(2 * per_plane + kBarrierCycles, step_latency);
     std::array bounds{issuing, loading, real(ceil_div(sm_blocks, resident)) * lone_block};
     std::ranges::sort(bounds);
     // Only other blocks can fill a block's waits at its barriers.
     const double waits =
-        real(sm_blocks) * steps * (100 + step_latency / 8) / real(resident * resident);
-    return real(resident) * stage / 128 + waits + bounds[2] + 0.2 * bounds[1] + 0.05 * bounds[0];
+        real(sm_blocks) * steps * (kBarrierCycles + step_latency / 8) / real(resident * resident);
+    return real(resident) * stage / cost::kSharedBytesPerCycle + waits + bounds[2] +
+           kExposedOfSecondBound * bounds[1] + kExposedOfThirdBound * bounds[0];
   }
 
   void add_best_tiles(PlaneSweep sweep, std::vector<PricedSweep>& found) const {

@@ -16,6 +16,19 @@ namespace {
 
 constexpr std::int64_t kMostShiftedTaps = 16;  // The kernel unrolls them.
 
+// Of one warp.
+constexpr double kRowCopyInstructions = 4;
+constexpr double kWeightCopyInstructions = 2;
+constexpr double kLoopInstructions = 15;
+constexpr double kAddressInstructions = 30;  // For a row or a fragment.
+constexpr double kSetupInstructions = 80;
+constexpr double kStoreInstructions = 2;  // For an element.
+
+constexpr double kRunGapBytes = 12;  // What a separate run of memory costs beyond its own.
+constexpr double kStageLoadCycles = 900;
+constexpr double kLoneBlockBytesPerCycle = 64;
+constexpr double kBarrierCycles = 60;
+
 // The tuner times the first few, which should not all be alike.
 constexpr std::size_t kVariantsPerShape = 2;
 constexpr int kTilesPerWarpShape = 5;
@@ -147,31 +160,35 @@ class TileSearch {
     const double row_passes = real(passes(tile, tile.row_bytes()));
 
     // What one warp issues: for a load's copies, and before and after its products.
-    const double copying =
-        slot_pieces * (4 * row_passes + 15) + 2 * real(passes(tile, weight_bytes)) + 15;
-    const double around =
-        30 * (row_passes + real(tile.fragments)) + 80 +
-        real(tile.fragments * tile.tile_filters) / 2 * (epilogue_instructions_ + 2);
+    const double copying = slot_pieces * (kRowCopyInstructions * row_passes + kLoopInstructions) +
+                           kWeightCopyInstructions * real(passes(tile, weight_bytes)) +
+                           kLoopInstructions;
+    const double around = kAddressInstructions * (row_passes + real(tile.fragments)) +
+                          kSetupInstructions +
+                          real(tile.fragments * tile.tile_filters) / 2 *
+                              (epilogue_instructions_ + kStoreInstructions);
     const double multiplying = steps * std::max(step.product_cycles, step.instructions);
-    const double issuing =
-        real(ceil_div(sm_blocks * warps, 4)) * (loads * (multiplying + copying / 2) + around);
+    const double issuing = real(ceil_div(sm_blocks * warps, cost::kSchedulers)) *
+                           (loads * (multiplying + copying / 2) + around);
 
-    const double shared = real(sm_blocks) * loads *
-                          (real(warps) * steps * step.shared_cycles +
-                           (slot_pieces * real(tile.row_bytes()) + real(weight_bytes)) / 128);
+    const double shared =
+        real(sm_blocks) * loads *
+        (real(warps) * steps * step.shared_cycles +
+         (slot_pieces * real(tile.row_bytes()) + real(weight_bytes)) / cost::kSharedBytesPerCycle);
     // L2 delivers sectors of 32 bytes, and short runs of them less well.
     const double run_bytes = real(std::min(tile.chunk_bytes, tile.tap_pieces * tile.piece_bytes));
-    const double row_cost = tile.piece_bytes < 16 ? 1 : 1 + 12 / run_bytes;
-    const double fetching =
-        real(sm_blocks) * loads * (real(tile.row_bytes()) * row_cost + real(weight_bytes)) / 32;
+    const double row_cost = tile.piece_bytes < 16 ? 1 : 1 + kRunGapBytes / run_bytes;
+    const double fetching = real(sm_blocks) * loads *
+                            (real(tile.row_bytes()) * row_cost + real(weight_bytes)) /
+                            cost::kLoadedBytesPerCycle;
 
-    constexpr double kLatency = 900;
     const double ahead =
         target_.sm < 80 ? 1 : real(tile.stages == tile.loads() ? tile.stages : tile.stages - 1);
-    const double gap = 60 + copying + (tile.stages == 1 ? 60 : 0);
+    const double gap = kBarrierCycles + copying + (tile.stages == 1 ? kBarrierCycles : 0);
     const double lone_load =
-        std::max(real(ceil_div(warps, 4)) * multiplying + gap, kLatency / ahead + stage_bytes / 64);
-    const double lone_block = 2 * kLatency + 2 * around + loads * lone_load;
+        std::max(real(ceil_div(warps, cost::kSchedulers)) * multiplying + gap,
+                 kStageLoadCycles / ahead + stage_bytes / kLoneBlockBytesPerCycle);
+    const double lone_block = 2 * kStageLoadCycles + 2 * around + loads * lone_load;
     const std::int64_t resident = std::min(sm_blocks, tile.blocks_per_sm);
     // The largest bound counts, and the others the more, the closer they come.
     double cubes = 0;

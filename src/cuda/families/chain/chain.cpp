@@ -19,7 +19,7 @@ namespace {
 constexpr std::int64_t kSpareRegisters = 32;
 /// A chain takes three times as long to compile as a plain layer.
 constexpr std::size_t kMostTactics = 6;
-constexpr double kLoadedBytesPerCycle = 55;
+constexpr double kLoneEpilogueStretch = 1.5;
 
 bool has_prologue(const plan::Layer& chain) { return chain.head().as<plan::Pointwise>(); }
 
@@ -126,11 +126,13 @@ class FromMemory final : public Tactic {
     if (has_prologue(chain))
       epilogues +=
           real(chain.input().extent.channels) * cost::instructions(chain.head().epilogue) / 2;
-    const double latency = work.product_cycles + 1.5 * epilogues + 1200;
-    const double busy = real(sm_tiles) * std::max(work.product_cycles, 1.2 * epilogues);
+    const double latency =
+        work.product_cycles + kLoneEpilogueStretch * epilogues + cost::kLoadCycles;
+    const double busy =
+        real(sm_tiles) * std::max(work.product_cycles, cost::kEpilogueStretch * epilogues);
     const double waiting = real(ceil_div(sm_tiles, blocks.groups * blocks.per_sm)) * latency;
-    const double weights = real(blocks.per_sm * work.shared_bytes) / kLoadedBytesPerCycle;
-    return cost::microseconds(chain, std::max(busy, waiting) + weights + 900);
+    const double weights = real(blocks.per_sm * work.shared_bytes) / cost::kCopiedBytesPerCycle;
+    return cost::microseconds(chain, std::max(busy, waiting) + weights + cost::kStartCycles);
   }
 
   Links links_;
@@ -192,7 +194,7 @@ void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLay
       if (!links) continue;
       schedule.leaves_room = schedule.blocks_per_sm > 1;
       const double cycles = estimate_cycles(chain, target, schedule, *tiling, links_cost) +
-                            real(links_cost.shared_bytes) / kLoadedBytesPerCycle;
+                            real(links_cost.shared_bytes) / cost::kCopiedBytesPerCycle;
       kinds.offer(formatted("{} {} {} {}", tiling->name, layout.teams, layout.groups,
                             schedule.blocks_per_sm),
                   std::make_shared<AfterPipeline>(cost::microseconds(chain, cycles), target,

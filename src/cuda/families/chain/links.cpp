@@ -112,6 +112,7 @@ void Links::add_link(const plan::Layer& chain, std::size_t part, const Kept& sou
   early_registers_ +=
       std::min(settings_.ahead, link.tiles) * width * operand_bytes_per_element(product) / 8;
   constexpr double kTileLatencyCycles = 40;
+  constexpr double kLeastInstructions = 3.5;  // For an element.
   // With mma.sync, each of the four warps has a scheduler to itself, and all share the memory.
   const Multiplier::Cost warp = Multiplier(conv, target).cost(1, width);
   const double step_cycles =
@@ -119,7 +120,8 @@ void Links::add_link(const plan::Layer& chain, std::size_t part, const Kept& sou
                 : std::max({warp.product_cycles, warp.instructions, 4 * warp.shared_cycles});
   cost_.product_cycles += real(link.tiles) * (real(bytes / 32) * step_cycles + kTileLatencyCycles);
   cost_.epilogue_cycles +=
-      real(columns) * std::max(cost::instructions(product.front().epilogue), 3.5) / 2;
+      real(columns) * std::max(cost::instructions(product.front().epilogue), kLeastInstructions) /
+      2;
 }
 
 std::string Links::name() const {

@@ -56,9 +56,10 @@ class ElementTactic : public Tactic {
 
   static double estimate(const plan::Layer& layer, const Target& target, Work work) {
     const std::int64_t threads = layer.input().extent.batch * work.threads_per_sample;
-    const std::int64_t turns = ceil_div(threads, 128 * target.multiprocessors);
+    const std::int64_t turns = ceil_div(threads, cost::kLanes * target.multiprocessors);
     return cost::microseconds(
-        layer, static_cast<double>(work.instructions * std::max<std::int64_t>(4, turns)));
+        layer, static_cast<double>(work.instructions *
+                                   std::max(cost::kLoneWarpCyclesPerInstruction, turns)));
   }
 
   Work work_;

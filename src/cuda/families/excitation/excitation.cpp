@@ -45,7 +45,8 @@ double estimate(const plan::Layer& layer, const Target& target, const Shares& sh
   const auto parameters = static_cast<double>(shares.parameters.bytes());
 
   // Staged parameters may arrive while the kernel before still runs.
-  double bytes = shares.outputs.bytes + (shares.staged ? 0.5 : 1) * parameters;
+  constexpr double kExposedShareOfStaged = 0.5;
+  double bytes = shares.outputs.bytes + (shares.staged ? kExposedShareOfStaged : 1) * parameters;
   double latency = 2 * kStageCycles + parameters / kSharedBytesPerCycle +
                    (shares.cluster > 1 ? kExchangeCycles : 0) +
                    static_cast<double>(shares.outputs.round_trips) * kRoundTripCycles;

@@ -19,6 +19,7 @@ constexpr std::int64_t kLongestBatch = 12;
 
 /// What one multiprocessor gets out of L2.
 constexpr double kBytesPerCycle = 40;
+constexpr double kExposedShare = 0.3;
 
 /// The least size of parts that cover `count` in as few as parts of `most` do.
 std::int64_t evened(std::int64_t count, std::int64_t most) {
@@ -98,7 +99,7 @@ double Partition::microseconds(const plan::Layer& layer, const Target& target, d
   while (resident > 1 && shared_bytes > target.shared_bytes_per_block(resident)) --resident;
   const double waiting = static_cast<double>(ceil_div(queued, resident)) * latency;
   const double moving = static_cast<double>(queued) * bytes / kBytesPerCycle;
-  return cost::microseconds(layer, std::max(waiting, moving) + 0.3 * std::min(waiting, moving));
+  return cost::microseconds(layer, cost::overlapped(waiting, moving, kExposedShare));
 }
 
 std::string Partition::name() const {

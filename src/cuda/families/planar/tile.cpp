@@ -73,25 +73,35 @@ double estimate_us(const plan::Layer& layer, const Target& target, const PlanarT
   const PlanarLayout layout(layer, target, tile);
 
   // Instructions of one thread.
+  constexpr std::int64_t kQuantizingRead = 16;
+  constexpr std::int64_t kCodeRead = 4;
+  constexpr std::int64_t kFloatRead = 2;
+  constexpr std::int64_t kPieceCopy = 16;
+  constexpr std::int64_t kPlaneLoop = 40;
+  constexpr std::int64_t kStore = 3;
+  constexpr std::int64_t kSetup = 120;
   const bool quantizes = is_quantized(conv.operand_type) && !is_quantized(layer.input().type);
-  const std::int64_t per_read = quantizes ? 16 : is_quantized(layer.input().type) ? 4 : 2;
+  const std::int64_t per_read = quantizes                          ? kQuantizingRead
+                                : is_quantized(layer.input().type) ? kCodeRead
+                                                                   : kFloatRead;
   const std::int64_t products = plan::volume(window.kernel) * tile.rows / window.stride[0];
   const std::int64_t per_plane =
       tile.sweeps * (products + window.kernel[2] * (rows_read(window, tile) * per_read + 2)) +
-      16 * ceil_div(layout.input[1] * layout.row_pieces, tile.threads()) + 40;
-  const std::int64_t per_output = 3 + std::ssize(branches_of(layer).front().epilogue.steps);
+      kPieceCopy * ceil_div(layout.input[1] * layout.row_pieces, tile.threads()) + kPlaneLoop;
+  const std::int64_t per_output = kStore + std::ssize(branches_of(layer).front().epilogue.steps);
   const std::int64_t planes = std::min(layout.input[0], window.input[0]);
   const double instructions =
-      real(planes * per_plane + tile.depth * tile.sweeps * tile.rows * per_output + 120);
+      real(planes * per_plane + tile.depth * tile.sweeps * tile.rows * per_output + kSetup);
 
   const std::int64_t sm_blocks =
       ceil_div(layer.input().extent.batch * layout.blocks_per_sample, target.multiprocessors);
-  const double issuing = real(sm_blocks * ceil_div(tile.threads(), 32)) * instructions / 4;
-  constexpr double kLatency = 1200;
+  const double issuing =
+      real(sm_blocks * ceil_div(tile.threads(), 32)) * instructions / cost::kSchedulers;
   const double lone_block =
-      kLatency + std::max(2 * instructions, kLatency * real(planes - 1) / real(tile.planes_ahead));
+      cost::kLoadCycles +
+      std::max(2 * instructions, cost::kLoadCycles * real(planes - 1) / real(tile.planes_ahead));
   const double waiting = real(ceil_div(sm_blocks, layout.blocks_per_sm)) * lone_block;
-  return cost::microseconds(layer, std::max(issuing, waiting) + 0.2 * std::min(issuing, waiting));
+  return cost::microseconds(layer, cost::overlapped(issuing, waiting));
 }
 
 }  // namespace qfuse::cuda

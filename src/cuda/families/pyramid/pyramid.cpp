@@ -38,12 +38,19 @@ double estimate(const plan::Layer& layer, const Target& target, std::int64_t run
   const plan::Spatial reach = reaches_of(layer).back();
   const std::int64_t levels = std::ssize(layer.outputs());
   const std::int64_t words = run * size_of(layer.input().type) / 4;
-  // A maximum of words takes about six instructions, and each pixel's store a cycle of its own.
+  constexpr std::int64_t kWordMaximumInstructions = 6;
+  constexpr std::int64_t kTapInstructions = 3;
+  constexpr std::int64_t kInstructionsPerCycle = 64;
+  constexpr std::int64_t kFirstLoadCycles = 600;
+  // Each pixel's store takes a cycle of its own.
   const std::int64_t per_block =
-      plane_pixels(layer) * (2 * (reach[1] + reach[2]) * (6 * words + 3) / 64 + levels + 1);
+      plane_pixels(layer) *
+      (2 * (reach[1] + reach[2]) * (kWordMaximumInstructions * words + kTapInstructions) /
+           kInstructionsPerCycle +
+       levels + 1);
   const std::int64_t rounds =
       ceil_div(count_blocks(layer, layer.input().extent.batch, run), target.multiprocessors);
-  return cost::microseconds(layer, static_cast<double>(600 + rounds * per_block));
+  return cost::microseconds(layer, static_cast<double>(kFirstLoadCycles + rounds * per_block));
 }
 
 class PyramidTactic final : public Tactic {

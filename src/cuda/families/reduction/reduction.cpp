@@ -57,27 +57,33 @@ double estimate(const plan::Layer& layer, const Target& target, const Rows& rows
   const std::int64_t steps = ceil_div(rows.items, block.team);
   const std::int64_t teams = block.threads / block.team;
 
+  constexpr std::int64_t kSetupInstructions = 40;
+  constexpr std::int64_t kStepInstructions = 12;
+  constexpr std::int64_t kElementInstructions = 5;
+  constexpr std::int64_t kBarrierExchanges = 8;
+  constexpr std::int64_t kRowLoadCycles = 500;
+
   // Lanes that load from different lines take turns.
   const bool has_wide_runs = layer.input().stride.channels == 1;
   const std::int64_t lane_bytes = size_of(layer.input().type) * (has_wide_runs ? rows.run : 1);
   const std::int64_t adjacent = std::min(rows.team_inside ? block.team : teams, std::int64_t{32});
   const std::int64_t lines = 32 / adjacent * ceil_div(adjacent * lane_bytes, 128);
-  const std::int64_t per_step = 12 + 5 * rows.run + 2 * lines * (has_wide_runs ? 1 : rows.run);
+  const std::int64_t per_step = kStepInstructions + kElementInstructions * rows.run +
+                                2 * lines * (has_wide_runs ? 1 : rows.run);
 
   const std::int64_t warps = (rows.team_inside ? block.team : block.threads) / 32;
-  const std::int64_t exchanges =
-      std::bit_width<std::uint64_t>(block.team - 1) + (block.team > 1 && warps > 1 ? warps + 8 : 0);
-  const std::int64_t per_thread =
-      40 + passes * steps * per_step + folds * 2 * exchanges * (rows.along_channels ? 1 : rows.run);
+  const std::int64_t exchanges = std::bit_width<std::uint64_t>(block.team - 1) +
+                                 (block.team > 1 && warps > 1 ? warps + kBarrierExchanges : 0);
+  const std::int64_t per_thread = kSetupInstructions + passes * steps * per_step +
+                                  folds * 2 * exchanges * (rows.along_channels ? 1 : rows.run);
 
-  constexpr std::int64_t kLatency = 500;
   const std::int64_t threads =
       ceil_div(count_blocks(rows, block, layer.input().extent.batch), target.multiprocessors) *
       block.threads;
   const std::int64_t waits = ceil_div(steps, 32 / rows.run) * ceil_div(threads, kMostThreads);
-  // A lone warp issues about one instruction in four cycles.
-  const std::int64_t cycles = per_thread * std::max<std::int64_t>(4, threads / 128);
-  return cost::microseconds(layer, static_cast<double>(cycles + waits * kLatency));
+  const std::int64_t cycles =
+      per_thread * std::max(cost::kLoneWarpCyclesPerInstruction, threads / cost::kLanes);
+  return cost::microseconds(layer, static_cast<double>(cycles + waits * kRowLoadCycles));
 }
 
 class ReductionTactic final : public Tactic {

@@ -66,15 +66,21 @@ struct Projection {
     const Multiplier::Cost step = multiplier.cost(1, tile_filters);
     const double multiplying =
         real(steps) * std::max({real(8 + tile_filters), step.product_cycles, step.instructions});
-    const double per_task = multiplying + real(tile_filters) / 2 * (epilogue_instructions + 1) + 45;
-    return {.instructions = real(tasks) * per_task,
-            .cycles = real(ceil_div(tasks, sweep.threads / 32)) *
-                      (2 * per_task + (layer.stages.back().operands.empty() ? 100 : 500)),
-            .shared_bytes = shared_bytes(sweep),
-            .constant_bytes = constant_bytes(),
-            .registers = std::max<std::int64_t>(tile_filters - 4 * sweep.columns, 8) +
-                         (multiplier.on_tensor_cores() ? 0 : 16),
-            .copies = copies};
+    constexpr double kTaskInstructions = 45;
+    constexpr double kTaskCycles = 100;
+    constexpr double kTaskWithOperandsCycles = 500;
+    const double per_task =
+        multiplying + real(tile_filters) / 2 * (epilogue_instructions + 1) + kTaskInstructions;
+    return {
+        .instructions = real(tasks) * per_task,
+        .cycles = real(ceil_div(tasks, sweep.threads / 32)) *
+                  (2 * per_task +
+                   (layer.stages.back().operands.empty() ? kTaskCycles : kTaskWithOperandsCycles)),
+        .shared_bytes = shared_bytes(sweep),
+        .constant_bytes = constant_bytes(),
+        .registers = std::max<std::int64_t>(tile_filters - 4 * sweep.columns, 8) +
+                     (multiplier.on_tensor_cores() ? 0 : 16),
+        .copies = copies};
   }
 };
 

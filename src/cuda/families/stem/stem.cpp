@@ -69,6 +69,11 @@ struct StemTile {
 };
 
 double estimate(const plan::Layer& layer, const Target& target, const StemTile& tile) {
+  constexpr std::int64_t kEpilogueCyclesPerFilter = 2;
+  constexpr double kLoadedElementsPerCycle = 16;
+  constexpr double kPooledTapsPerCycle = 100;
+  constexpr double kFragmentCycles = 100;
+  constexpr double kLoneGroupStretch = 3;
   const auto& conv = geometry_of(layer);
   const Cells cells(conv);
   const std::int64_t tiles =
@@ -79,18 +84,19 @@ double estimate(const plan::Layer& layer, const Target& target, const StemTile& 
       std::min(tile.blocks_per_sm, ceil_div(blocks, target.multiprocessors));
 
   const double products = real(cells.products()) * wgmma_cycles(tile.filters);
-  const double epilogue = real(2 * tile.filters);
-  const double loading = real(tile.loaded_cells * cells.elements) / 16;
+  const double epilogue = real(kEpilogueCyclesPerFilter * tile.filters);
+  const double loading = real(tile.loaded_cells * cells.elements) / kLoadedElementsPerCycle;
   const std::optional<plan::Window> max_pool = stages_of(layer).max_pool;
   const double pooling =
-      max_pool
-          ? real(plan::volume(tile.output) * plan::volume(max_pool->kernel) * tile.filters) / 100
-          : 0;
+      max_pool ? real(plan::volume(tile.output) * plan::volume(max_pool->kernel) * tile.filters) /
+                     kPooledTapsPerCycle
+               : 0;
   const double busy = real(tile.fragments) * products + loading + pooling;
   const double latency =
-      1200 * real(ceil_div(tile.loaded_cells, 128 * tile.groups * tile.cells_in_flight)) +
-      real(ceil_div(tile.fragments, tile.groups)) * (products + 2 * epilogue + 100) +
-      3 * (loading + pooling) / real(tile.groups);
+      cost::kLoadCycles *
+          real(ceil_div(tile.loaded_cells, 128 * tile.groups * tile.cells_in_flight)) +
+      real(ceil_div(tile.fragments, tile.groups)) * (products + 2 * epilogue + kFragmentCycles) +
+      kLoneGroupStretch * (loading + pooling) / real(tile.groups);
   return cost::microseconds(layer, std::max(real(sm_tiles) * busy + latency / 2,
                                             real(ceil_div(sm_tiles, side_by_side)) * latency));
 }
