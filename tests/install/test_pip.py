@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 SCRIPT = """
 import json, pickle, numpy, qfuse
 images = numpy.load("images.npy")
-engine = pickle.loads(pickle.dumps(qfuse.load("model.qfe")))
+engine = pickle.loads(pickle.dumps(qfuse.load("model.qfe", device="cpu")))
 assert (engine(images) == numpy.load("scores.npy")).all() and engine.check(images)
 quantized = qfuse.build(qfuse.quantize("float.onnx", images))
 assert "int8" in quantized.explain() and quantized(images).shape == (len(images), 8, 30, 30)
@@ -52,7 +52,8 @@ def does_the_main_job(venv):
     torch.onnx.export(layer, example, "float.onnx", dynamo=False, **axes)
 
     run(venv / "bin/qfuse", "build", "model.onnx", "-o", "model.qfe", "--target=sm_90")
-    run(venv / "bin/qfuse", "run", "model.qfe", "--input=images.npy", "--output=scores.npy")
+    arrays = ["--input=images.npy", "--output=scores.npy"]
+    run(venv / "bin/qfuse", "run", "model.qfe", "--device=cpu", *arrays)
     mapped = [Path(file) for file in json.loads(run("python", "-c", SCRIPT))]
     for library in ["libqfuse", "libprotobuf-lite"]:
         [file] = [file for file in mapped if file.name.startswith(library)]
