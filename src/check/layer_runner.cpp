@@ -97,7 +97,7 @@ std::vector<std::byte> LayerRunner::download(plan::BufferId buffer) const {
 }
 
 View LayerRunner::distinct_elements(View view) const {
-  if (plan_.batch_is_dynamic) view.extent.batch = bindings_.batch;
+  view.extent.batch = plan_.rows(view, bindings_.batch);
   if (view.stride.batch == 0) view.extent.batch = 1;
   if (view.stride.channels == 0) view.extent.channels = 1;
   for (std::size_t axis = 0; axis < view.extent.spatial.size(); ++axis)

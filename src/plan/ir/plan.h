@@ -59,13 +59,19 @@ struct Plan {
   /// The batch size that the plan was made, and is tuned, for.
   std::int64_t batch = 1;
 
-  /// Whether it also runs other batch sizes. If so, every view's batch extent and every port's
-  /// first dimension is `batch`, and a buffer that is not constant grows in step with it.
+  /// Whether it also runs other batch sizes. If so, every port's first dimension is `batch`, and
+  /// every view's batch extent is a multiple of it, as where each token is a row. Those extents,
+  /// and buffers that are not constant, grow in step with it.
   bool batch_is_dynamic = false;
 
-  /// The number of samples that `layer` works on when the plan runs at `run_batch`.
+  /// A view's batch extent when the plan runs at `run_batch`.
+  std::int64_t rows(const View& view, std::int64_t run_batch) const {
+    return batch_is_dynamic ? view.extent.batch / batch * run_batch : view.extent.batch;
+  }
+
+  /// What the kernels of `layer` then take for their number of samples.
   std::int64_t samples(const Layer& layer, std::int64_t run_batch) const {
-    return batch_is_dynamic ? run_batch : layer.input().extent.batch;
+    return rows(layer.input(), run_batch);
   }
 
   std::int64_t bytes(BufferId id, std::int64_t run_batch) const {

@@ -14,13 +14,23 @@ using graph::index_of;
 using graph::NodeId;
 using graph::ValueId;
 
+/// Whether more samples only add rows to it: each has its own run of them, and they fill the buffer
+/// in order. A constant must be the same for every row.
+bool grows_by_rows(const Plan& plan, const View& view) {
+  const Buffer& buffer = plan.buffers[view.buffer];
+  if (view.extent.batch % plan.batch != 0) return false;
+  if (buffer.role == Buffer::Role::constant) return view.stride.batch == 0;
+  return view.extent.batch * view.stride.batch * size_of(view.type) == buffer.bytes;
+}
+
 bool layers_keep_samples_apart(const Plan& plan) {
   bool apart = true;
   for (const Layer& layer : plan.layers) {
-    const Stage& stage = layer.stages.front();
-    apart = apart && plan.buffers[stage.input.buffer].role != Buffer::Role::constant;
-    for_each_view(stage,
-                  [&](const View& view) { apart = apart && view.extent.batch == plan.batch; });
+    const View& input = layer.input();
+    apart = apart && plan.buffers[input.buffer].role != Buffer::Role::constant;
+    for_each_view(layer.head(), [&](const View& view) {
+      apart = apart && view.extent.batch == input.extent.batch && grows_by_rows(plan, view);
+    });
   }
   return apart;
 }
@@ -39,6 +49,16 @@ bool computes_with_shapes(const graph::Graph& graph) {
       return true;
   }
   return false;
+}
+
+/// Only a reshape may change the first extent, because it leaves the samples in their order.
+bool keeps_rows(const graph::Graph& graph, NodeId id) {
+  const graph::Node& node = graph.node(id);
+  const std::int64_t rows = graph.shape(graph.output(id)).front();
+  return graph::is_reshape(node.op) || std::ranges::all_of(node.inputs, [&](ValueId input) {
+           const Shape& shape = graph.shape(input);
+           return !graph.is_run_time(input) || (!shape.empty() && shape.front() == rows);
+         });
 }
 
 /// Nothing if the model does not take that batch size.
@@ -64,9 +84,9 @@ bool runs_any_batch(const Plan& plan, const graph::Graph& imported) {
       computes_with_shapes(imported))
     return false;
 
-  // Every operator treats the samples alike if, whatever the batch size, it is the first extent of
-  // every value and no other extent changes. One is special, as it broadcasts and can be squeezed;
-  // a size above the plan's matches no constant that the plan's own does.
+  // Every operator treats the samples alike if, whatever the batch size, the first extent of every
+  // value is in proportion to it and no other extent changes. One is special, as it broadcasts and
+  // can be squeezed; a size above the plan's matches no constant that the plan's own does.
   const std::optional<graph::Graph> one = at_batch(imported, plan, 1);
   const std::optional<graph::Graph> many = at_batch(imported, plan, plan.batch + 1);
   if (!one || !many) return false;
@@ -75,8 +95,8 @@ bool runs_any_batch(const Plan& plan, const graph::Graph& imported) {
     if (!imported.is_run_time(value)) return true;
     Shape expected = one->shape(value);
     if (element_count(expected) == 0) return false;  // What follows from it is a constant.
-    if (expected.empty() || expected.front() != 1) return false;
-    expected.front() = plan.batch + 1;
+    if (expected.empty() || !keeps_rows(*one, node)) return false;
+    expected.front() *= plan.batch + 1;
     const graph::Node& own = many->node(node);
     return many->shape(value) == expected &&
            !graph::mixes_samples(own.op, graph::operands_of(*many, own.inputs));
