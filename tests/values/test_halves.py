@@ -79,6 +79,15 @@ def test_one_overflow_in_a_chain_is_found_beside_an_infinite_pixel(build, stage,
         engine(x)
 
 
+def test_a_nan_in_one_channel_of_a_depthwise_layer_hides_no_overflow_in_the_next(build):
+    x = full(1, 1, 32, 5, 7)
+    body = "a = Conv<group=32, pads=[1,1,1,1]>(x, taps) b = Relu(a) y = GlobalMaxPool(b)"
+    engine = build(model_of(body, {"x": x}, **CONSTANTS), fp16=True)
+    x[0, 0], x[0, 1] = np.nan, 600
+    with pytest.raises(qfuse.Error, match="overflows FP16"):
+        engine(x)
+
+
 def test_what_a_relu_removes_is_no_overflow(build):
     x = full(-1000, 1, 32, 5, 7)
     engine = build(model_of(CASES["dense"][2], {"x": x}, **CONSTANTS), fp16=True)

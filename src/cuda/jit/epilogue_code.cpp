@@ -212,8 +212,10 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
         formatted("{}(result[{}])", makes_infinities ? "finite_magnitude" : "fabsf", result);
     largest = largest == "0" ? own : formatted("fmaxf({}, {})", largest, own);
   }
-  // A Relu is free within the conversion to FP16, unless the check needs its result too.
-  if (checked.size() == 1 && !makes_infinities)
+  // A Relu is free within the conversion to FP16, unless the check needs its result too. But a
+  // signed check lets a NaN hide the other channels, and groups can have one in some channels only.
+  const auto* conv = stage.as<plan::Convolution>();
+  if (checked.size() == 1 && conv && conv->groups == 1)
     if (const auto input = input_of_relu(epilogue, checked.begin()->first)) {
       largest = formatted("r{}", *input);
       code.checks_signed = true;

@@ -3,9 +3,9 @@
 // jit/source.cpp writes an Epilogue<i> for stage i of the layer:
 //   run(...)                      one element; returns the magnitude for Arguments::check_half(),
 //                                 which counts only for elements that exist
-//   kChecksSigned                 whether it returns a number with its sign, as none overflows
-//   below 0 kOutputs, kOutputCount        its outputs, of kChannels channels; the first has the
-//   type kType kStoredAs                     the index of each among the layer's outputs, or -1
+//   kChecksSigned                 whether that keeps its sign, since only positives can overflow
+//   kOutputs, kOutputCount        its outputs, of kChannels channels; the first has the type kType
+//   kStoredAs                     the index of each among the layer's outputs, or -1
 //   kFirstOperand, kOperandCount  its share of the layer's operands
 //   kTableCount, kFirstScalar     its constants
 #pragma once
