@@ -1,9 +1,10 @@
 """The ONNX that each tool writes for one float network and its calibration data."""
 
+import contextlib
 import logging
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -69,10 +70,19 @@ def _after_the_convolutions(graph: onnx.GraphProto) -> list[str]:
     return sorted(left)
 
 
+@contextlib.contextmanager
+def _without_advice() -> Iterator[None]:
+    """ONNX Runtime's quantizer logs the same warnings on every call."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def _ort(network: nn.Module, data: Tensor) -> onnx.ModelProto:
     """ONNX Runtime's quantizer: UINT8 with zero points, stored INT8 weights, INT32 biases."""
-    logging.getLogger().setLevel(logging.ERROR)  # it gives the same advice on every call
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _without_advice():
         float_file, quantized_file = Path(folder, "float.onnx"), Path(folder, "quantized.onnx")
         model = _fp32(network, data)
         onnx.save(model, float_file)
