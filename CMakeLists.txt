@@ -28,6 +28,7 @@ endif()
 
 add_subdirectory(src/core)
 add_subdirectory(src/graph)
+add_subdirectory(src/expand)
 add_subdirectory(src/onnx)
 add_subdirectory(src/passes)
 

@@ -7,7 +7,7 @@
 #   make test      runs the tests; those that need a GPU are skipped without one
 #   make gpu-test  runs only the tests of the GPU back end
 #   make slow-test runs the sweeps over large models, the installs with pip and the Ray examples
-#   make random-test  runs so many random LAYERS, GRAPHS, CHAINS and GATES, from SEED on, on DEVICE
+#   make random-test  runs random LAYERS, GRAPHS, CHAINS, GATES and LOOKUPS, from SEED on, on DEVICE
 #   make sanitize  gives each parser's seeds to a build with ASan and UBSan
 #   make fuzz      fuzzes each of PARSERS in that build for FUZZ_SECONDS
 #   make lint      checks formatting, clang-tidy, ruff and mypy
@@ -25,6 +25,7 @@ LAYERS ?= 10000
 GRAPHS ?= 2000
 CHAINS ?= 0
 GATES ?= 0
+LOOKUPS ?= 1000
 SEED ?= 0
 DEVICE ?= cpu
 ROUNDS ?= 1
@@ -90,7 +91,8 @@ slow-test: python test-packages build/nvrtc12
 random-test: build/build.ninja $(PYTHON_TOOLS)
 	$(COMPILE) --target qfuse_trial
 	$(PYTHON) -m tests.differential --layers $(LAYERS) --graphs $(GRAPHS) --chains $(CHAINS) \
-	  --gates $(GATES) --seed $(SEED) --device $(DEVICE) --rounds $(ROUNDS) --jobs $(JOBS)
+	  --gates $(GATES) --lookups $(LOOKUPS) --seed $(SEED) --device $(DEVICE) --rounds $(ROUNDS) \
+	  --jobs $(JOBS)
 
 fuzzers: python fuzz-packages
 	cmake -B build/fuzz -G Ninja -DQFUSE_FUZZ=ON -DCMAKE_CXX_COMPILER=clang++ --log-level=WARNING

@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "numbers.h"
+#include "qfuse/custom.h"
 #include "qfuse/error.h"
 #include "qfuse/version.h"
 
@@ -42,6 +43,18 @@ void add_cache_flag(CLI::App& command, Options& options) {
       ->type_name("FOLDER");
 }
 
+void add_operators_flag(CLI::App& command) {
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--operators",
+          [](const std::vector<std::string>& libraries) {
+            for (const std::string& library : libraries) load_operators(library);
+          },
+          "A library of custom operators")
+      ->allow_extra_args(false)
+      ->type_name("FILE.so");
+}
+
 void add_build_flags(CLI::App& command, Arguments& arguments) {
   Options& options = arguments.options;
   command.option_defaults()->group("Building");
@@ -68,10 +81,19 @@ void add_build_flags(CLI::App& command, Arguments& arguments) {
       "--no-tf32", [&] { options.tf32 = false; }, "Multiply float32 in full precision");
   command.add_flag_callback(
       "--no-tensor-cores", [&] { options.tensor_cores = false; }, "Use only the CUDA cores");
+  command
+      .add_option("--max-dynamic-size", options.max_dynamic_size,
+                  "The most that a size which depends on the data may be")
+      ->type_name("N");
+  command
+      .add_option("--max-iterations", options.max_iterations,
+                  "The most iterations of a loop that the data ends")
+      ->type_name("N");
   add_list(command, "--disable-pass", "Leave out a rewrite or a fusion", options.disabled_passes)
       ->type_name("NAME")
       ->check(CLI::IsMember(pass_names()).description(""));
   add_cache_flag(command, options);
+  add_operators_flag(command);
   command.option_defaults()->group("Options");
 }
 
@@ -256,6 +278,7 @@ void add_quantize_command(CLI::App& app, Arguments& arguments) {
       ->type_name("FILE");
   add_device_flag(command, own.options.run);
   add_cache_flag(command, own.options.run);
+  add_operators_flag(command);
   add_budget_flags(command, own.options);
   add_calibration_flags(command, own.options);
   add_data_flags(command, arguments.data);

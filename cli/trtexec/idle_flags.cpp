@@ -37,11 +37,11 @@ constexpr std::array kIdleFlags{
               "an engine file opens on any GPU and in any later release"},
     IdleFlags{" plugins staticPlugins dynamicPlugins setPluginsToSerialize ignoreParsedPluginLibs "
               "pluginInstanceNorm ",
-              "qfuse loads no plugins"},
+              "qfuse loads no TensorRT plugins; see --operators of its other commands"},
     IdleFlags{" refit dumpRefit stripWeights stripAllWeights weightless allowWeightStreaming "
               "weightStreamingBudget ",
               "an engine holds all its weights, and they do not change"},
-    IdleFlags{" noCudaGraph ", "a run is always one CUDA graph"},
+    IdleFlags{" noCudaGraph ", "a run is one CUDA graph"},
     IdleFlags{" noSpinWait ", "the driver chooses how the host waits"},
     IdleFlags{" threads exposeDMA sleepTime idleTime useManagedMemory persistentCacheRatio ",
               "one thread queues runs back to back, and their copies overlap"},

@@ -55,8 +55,10 @@ Tensor read_input(const std::string& path, const TensorInfo& input) {
                                                                   : array;
 }
 
-std::vector<double> values_of(const TensorInfo& output, const NamedTensors& arrays) {
-  return to_doubles(from_layout(arrays.at(output.name), output.layout, output.model_shape));
+Tensor in_model_order(const TensorInfo& output, const NamedTensors& arrays) {
+  const Tensor& array = arrays.at(output.name);
+  return output.shape_depends_on_data ? array
+                                      : from_layout(array, output.layout, output.model_shape);
 }
 
 }  // namespace
@@ -89,10 +91,10 @@ std::string outputs_text(const std::vector<TensorInfo>& outputs, const NamedTens
   text.precision(std::numeric_limits<float>::max_digits10);
   text << "Output Tensors:\n";
   for (const TensorInfo& output : outputs) {
-    text << output.name << ": (" << to_string(output.model_shape) << ")\n";
+    const Tensor tensor = in_model_order(output, arrays);
+    text << output.name << ": (" << to_string(tensor.shape()) << ")\n";
     const char* separator = "";
-    for (const double value : values_of(output, arrays))
-      text << std::exchange(separator, " ") << value;
+    for (const double value : to_doubles(tensor)) text << std::exchange(separator, " ") << value;
     text << '\n';
   }
   return text.str();
@@ -100,10 +102,12 @@ std::string outputs_text(const std::vector<TensorInfo>& outputs, const NamedTens
 
 std::string outputs_json(const std::vector<TensorInfo>& outputs, const NamedTensors& arrays) {
   Json records = Json::array();
-  for (const TensorInfo& output : outputs)
+  for (const TensorInfo& output : outputs) {
+    const Tensor tensor = in_model_order(output, arrays);
     records.push_back({{"name", output.name},
-                       {"dimensions", to_string(output.model_shape)},
-                       {"values", values_of(output, arrays)}});
+                       {"dimensions", to_string(tensor.shape())},
+                       {"values", to_doubles(tensor)}});
+  }
   return json_list(records) + '\n';
 }
 

@@ -49,13 +49,18 @@ class ExecutionContext {
   void enqueue(void* stream = nullptr);
 
   /// Waits for this context's runs, and for no other work. Throws Error, with the layer, if one met
-  /// an index beyond its axis, divided an integer by zero, or overflowed FP16 where the model has
-  /// FP32. That run's outputs are wrong, and the context stays usable.
+  /// an index beyond its axis, divided an integer by zero, exceeded a bound of the build, or
+  /// overflowed FP16 where the model has FP32. That run's outputs are wrong, and the context stays
+  /// usable.
   void synchronize();
 
-  /// Copies `inputs` to the device, runs at their shapes, and returns the outputs.
-  /// It neither uses nor changes the bindings, and throws as synchronize() does. float64 serves any
-  /// input of floats.
+  /// The shape of an output after the last enqueue(). If that depends on the data, it first calls
+  /// synchronize(). The elements are a dense array of this shape, at the start of the bound memory.
+  Shape output_shape(std::string_view name);
+
+  /// Copies `inputs` to the device, runs at their shapes, and returns the outputs under their real
+  /// shapes. It neither uses nor changes the bindings, and throws as synchronize() does. float64
+  /// serves any input of floats.
   NamedTensors run(const NamedTensors& inputs);
 
   struct State;

@@ -60,7 +60,7 @@ class Engine {
   /// others.
   Engine specialized(const NamedShapes& shapes) const;
 
-  /// Whether it has indices or integer divisors that only a run can check.
+  /// Whether it has indices, integer divisors or sizes that only a run can check.
   bool checks_operands() const;
 
   Device device() const;

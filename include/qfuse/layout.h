@@ -75,6 +75,9 @@ struct TensorInfo {
   /// If it holds codes at a float port of the model: the number is (code - zero_point) * scale.
   std::optional<float> scale;
   std::int32_t zero_point = 0;
+
+  /// If so, `shape` is the largest that it can be. See ExecutionContext::output_shape().
+  bool shape_depends_on_data = false;
 };
 
 }  // namespace qfuse

@@ -99,6 +99,15 @@ struct Options {
   /// Whether a GPU times the tactics. If not, the cost model picks: the build is several times
   /// faster, and the engine somewhat slower. Default: yes.
   std::optional<bool> tune;
+
+  /// The most that a size which depends on the data may be, such as the number of boxes that a
+  /// NonZero or NonMaxSuppression finds. A run that exceeds it fails. By default there is room for
+  /// all that the model can give, which takes more memory and time.
+  std::optional<std::int64_t> max_dynamic_size;
+
+  /// Likewise for the iterations of a Loop that the data ends. By default the model's own trip
+  /// count if that is at most 256, else 32.
+  std::optional<std::int64_t> max_iterations;
 };
 
 /// The rewrites and fusions that can be disabled.

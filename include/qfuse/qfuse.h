@@ -4,6 +4,7 @@
 
 #include "qfuse/benchmark.h"
 #include "qfuse/context.h"
+#include "qfuse/custom.h"
 #include "qfuse/data.h"
 #include "qfuse/engine.h"
 #include "qfuse/error.h"

@@ -27,7 +27,8 @@ nb::list describe(const std::vector<TensorInfo>& ports) {
   for (const TensorInfo& port : ports)
     infos.append(nb::make_tuple(to_python(port.name), to_python(to_string(port.type)),
                                 to_tuple(port.shape), to_python(to_string(port.layout)),
-                                to_tuple(port.model_shape), port.scale, port.zero_point));
+                                to_tuple(port.model_shape), port.scale, port.zero_point,
+                                port.shape_depends_on_data));
   return infos;
 }
 

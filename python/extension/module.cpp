@@ -30,6 +30,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = to_python(qfuse::version());
   end_calls_at_exit();
   bind_options(module);
+  bind_custom(module);
   bind_engine(module);
   bind_quantize(module);
 }

@@ -51,6 +51,8 @@ void bind_options(nb::module_& module) {
       .def_rw("tune", &Options::tune)
       .def_rw("disabled_passes", &Options::disabled_passes)
       .def_rw("cached_sizes", &Options::cached_sizes)
+      .def_rw("max_dynamic_size", &Options::max_dynamic_size)
+      .def_rw("max_iterations", &Options::max_iterations)
       .def_rw("cache_folder", &Options::cache_folder)
       .def_rw("timing_cache", &Options::timing_cache)
       .def("use_cpu", [](Options& options) { options.device = Device::cpu(); })

@@ -55,6 +55,7 @@ auto without_gil(const Work& work) {
 void end_calls_at_exit();
 
 void bind_options(nb::module_& module);
+void bind_custom(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_quantize(nb::module_& module);
 

@@ -90,6 +90,12 @@ std::optional<void*> other_stream(const Array& first, void* stream,
   return std::nullopt;
 }
 
+/// A view of its first elements. All the libraries spell it alike.
+nb::object start_of(const Array& array, const Shape& shape) {
+  const nb::object all = array.object().attr("reshape")(-1);
+  return all[nb::slice(element_count(shape))].attr("reshape")(to_tuple(shape));
+}
+
 /// The library narrows float64 itself.
 Tensor as_type(const Tensor& tensor, DType type) {
   return tensor.type() == type || tensor.type() == DType::f64 ? tensor : tensor.converted(type);
@@ -116,17 +122,22 @@ nb::tuple Runner::call(const nb::tuple& arrays, nb::handle out) {
   const std::vector<Array> outputs =
       out.is_none() ? new_outputs(slot.outputs, first)
                     : checked_outputs(nb::cast<nb::tuple>(out), slot.outputs, inputs, first);
+  NamedShapes real_shapes;
   if (can_bind(inputs, inputs_) && can_bind(outputs, slot.outputs)) {
     const std::optional<void*> other = other_stream(first, stream, inputs, outputs);
     if (other) first.order_streams(*other, stream);
-    run_in_place(slot, inputs, outputs, stream);
+    real_shapes = run_in_place(slot, inputs, outputs, stream);
     if (other) first.order_streams(stream, *other);
   } else {
-    run_on_copies(slot, inputs, outputs);
+    real_shapes = run_on_copies(slot, inputs, outputs);
   }
 
   nb::list results;
-  for (const Array& output : outputs) results.append(output.object());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const TensorInfo& port = slot.outputs[i];
+    results.append(port.shape_depends_on_data ? start_of(outputs[i], real_shapes.at(port.name))
+                                              : nb::borrow(outputs[i].object()));
+  }
   return nb::tuple(results);
 }
 
@@ -193,29 +204,36 @@ bool Runner::can_bind(const std::vector<Array>& arrays,
   });
 }
 
-void Runner::run_in_place(Slot& slot, const std::vector<Array>& inputs,
-                          const std::vector<Array>& outputs, void* stream) const {
+NamedShapes Runner::run_in_place(Slot& slot, const std::vector<Array>& inputs,
+                                 const std::vector<Array>& outputs, void* stream) const {
   for (std::size_t i = 0; i < inputs.size(); ++i)
     slot.context.bind_input(inputs_[i].name, inputs[i].bytes().data());
   for (std::size_t i = 0; i < outputs.size(); ++i)
     slot.context.bind_output(slot.outputs[i].name, outputs[i].bytes().data());
-  without_gil([&] {
+  return without_gil([&] {
     slot.context.enqueue(stream);
     if (waits_for_runs_) slot.context.synchronize();
+    NamedShapes shapes;
+    for (const TensorInfo& port : slot.outputs)
+      if (port.shape_depends_on_data) shapes[port.name] = slot.context.output_shape(port.name);
+    return shapes;
   });
 }
 
-void Runner::run_on_copies(Slot& slot, const std::vector<Array>& inputs,
-                           const std::vector<Array>& outputs) const {
+NamedShapes Runner::run_on_copies(Slot& slot, const std::vector<Array>& inputs,
+                                  const std::vector<Array>& outputs) const {
   const WithoutGil released;
   NamedTensors tensors;
   for (std::size_t i = 0; i < inputs.size(); ++i)
     tensors[inputs_[i].name] = as_type(inputs[i].borrowed(), inputs_[i].type);
   const NamedTensors results = slot.context.run(tensors);
+  NamedShapes shapes;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor result = as_type(results.at(slot.outputs[i].name), outputs[i].type().value());
     std::ranges::copy(result.bytes(), outputs[i].bytes().begin());
+    shapes[slot.outputs[i].name] = result.shape();
   }
+  return shapes;
 }
 
 }  // namespace qfuse::python

@@ -57,10 +57,11 @@ class Runner {
   Slot& idle_slot(void* stream, bool is_on_host);
   void set_shapes(Slot& slot, const std::vector<Array>& inputs) const;
   bool can_bind(const std::vector<Array>& arrays, const std::vector<TensorInfo>& ports) const;
-  void run_in_place(Slot& slot, const std::vector<Array>& inputs, const std::vector<Array>& outputs,
-                    void* stream) const;
-  void run_on_copies(Slot& slot, const std::vector<Array>& inputs,
-                     const std::vector<Array>& outputs) const;
+  /// These two give the shapes of the outputs, where those depend on the data.
+  NamedShapes run_in_place(Slot& slot, const std::vector<Array>& inputs,
+                           const std::vector<Array>& outputs, void* stream) const;
+  NamedShapes run_on_copies(Slot& slot, const std::vector<Array>& inputs,
+                            const std::vector<Array>& outputs) const;
 
   Engine engine_;
   bool per_stream_;

@@ -5,6 +5,7 @@ scores = engine(images)
 """
 
 from qfuse import _core
+from qfuse._custom import CustomKernel, CustomNode, CustomTensor, load_operators, register_operator
 from qfuse._data import Images
 from qfuse._engine import Context, Engine, build, load
 from qfuse._errors import Error, InputError
@@ -29,6 +30,9 @@ __all__ = [
     "Benchmark",
     "Check",
     "Context",
+    "CustomKernel",
+    "CustomNode",
+    "CustomTensor",
     "Engine",
     "Error",
     "Evaluation",
@@ -45,8 +49,10 @@ __all__ = [
     "export_torch",
     "from_torch",
     "load",
+    "load_operators",
     "pass_names",
     "quantize",
+    "register_operator",
 ]
 
 # Tracebacks and pickles then hold the public names.

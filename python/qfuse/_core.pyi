@@ -6,11 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 _Path: TypeAlias = str | os.PathLike[str]
-_Port: TypeAlias = tuple[str, str, tuple[int, ...], str, tuple[int, ...], float | None, int]
+_Port: TypeAlias = tuple[str, str, tuple[int, ...], str, tuple[int, ...], float | None, int, bool]
 
 version: str
 
 def pass_names() -> list[str]: ...
+def load_operators(library: _Path, /) -> None: ...
+def register_operator(
+    domain: str,
+    name: str,
+    output_types: Sequence[str | None],
+    shapes: Callable[..., object],
+    cpu: Callable[..., None] | None,
+    kernel: Callable[..., object] | None,
+    launch: Callable[..., None] | None,
+    /,
+) -> None: ...
 
 class Options:
     target_sm: int | None
@@ -23,6 +34,8 @@ class Options:
     tune: bool | None
     disabled_passes: Sequence[str]
     cached_sizes: int
+    max_dynamic_size: int | None
+    max_iterations: int | None
     cache_folder: _Path | None
     timing_cache: _Path
     def use_cpu(self) -> None: ...

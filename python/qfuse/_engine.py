@@ -27,6 +27,9 @@ class _Callable:
 
         Arrays on the GPU are used where they are, on their library's current stream, and the call
         returns once the work is queued. With arrays on the host it returns once the work is done.
+
+        An output whose shape depends on the data is a view of the start of its array, and the call
+        waits for it.
         """
         if out is not None:
             out = tuple(out) if isinstance(out, (tuple, list)) else (out,)
@@ -175,6 +178,8 @@ def build(model: ModelSource, **options: Unpack[BuildOptions]) -> Engine:
     restrict_to: an older GPU, to whose kernels and instructions this one is limited.
     disabled_passes: some of `pass_names()`.
     cached_sizes: how many other input sizes it keeps ready.
+    max_dynamic_size: the most that a size which depends on the data may be, as after a NonZero.
+    max_iterations: the most iterations of a loop that the data ends.
     cache_dir: where kernels and timings are kept; "" for nowhere.
     timing_cache: a file of kernels and timings, which is read if it exists, and added to.
     on_progress: called with (stage, done, total), from any thread. By default a terminal shows it.

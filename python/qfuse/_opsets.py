@@ -1,12 +1,12 @@
-"""Brings an ONNX model up to the oldest opset that qfuse reads."""
+"""Upgrades an ONNX model whose opset is older than any that qfuse reads."""
 
 import onnx
 from onnx import helper, shape_inference, version_converter
 
 from qfuse._errors import Error
 
-_OLDEST_OPSET = 11
-_OPSET_OF_BROADCASTING = 7
+_OLDEST_OPSET = 7
+_UPGRADED_OPSET = 11
 
 
 def _with_slopes_along_channels(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -31,13 +31,13 @@ def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     versions = [entry.version for entry in model.opset_import if entry.domain in {"", "ai.onnx"}]
     if not versions or versions[0] >= _OLDEST_OPSET:
         return model
-    if versions[0] < _OPSET_OF_BROADCASTING:
-        model = _with_slopes_along_channels(model)
     try:
-        return version_converter.convert_version(model, _OLDEST_OPSET)
+        return version_converter.convert_version(
+            _with_slopes_along_channels(model), _UPGRADED_OPSET
+        )
     except (RuntimeError, version_converter.ConvertError) as error:
         operators = ", ".join(sorted({node.op_type for node in model.graph.node}))
         raise Error(
             f"onnx cannot upgrade this model of {operators} from opset {versions[0]} to "
-            f"{_OLDEST_OPSET}: {error}"
+            f"{_UPGRADED_OPSET}: {error}"
         ) from error

@@ -34,6 +34,8 @@ class BuildOptions(TypedDict, total=False):
     restrict_to: str | None
     disabled_passes: Iterable[str] | None
     cached_sizes: int | None
+    max_dynamic_size: int | None
+    max_iterations: int | None
     cache_dir: str | os.PathLike[str] | None
     timing_cache: str | os.PathLike[str] | None
     on_progress: Progress | None
@@ -105,8 +107,8 @@ def _set(native: _core.Options, option: str, value: Any, inputs: Sequence[str]) 
             setattr(native, f"{option}_sm", _architecture(option, value))
         case "disabled_passes":
             native.disabled_passes = names_in(value)
-        case "cached_sizes":
-            native.cached_sizes = operator.index(value)
+        case "cached_sizes" | "max_dynamic_size" | "max_iterations":
+            setattr(native, option, operator.index(value))
         case "cache_dir":
             native.cache_folder = os.fspath(value)
         case "timing_cache":

@@ -21,6 +21,8 @@ class TensorInfo:
     scale: float | None
     """If it holds codes at a float port of the model: the number is (code - zero_point) * scale."""
     zero_point: int
+    shape_depends_on_data: bool = False
+    """If so, `shape` is the largest that it can be. A call returns it under its real shape."""
 
 
 @dataclass(frozen=True)

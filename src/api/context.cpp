@@ -6,6 +6,7 @@
 #include "api/state.h"
 #include "core/error.h"
 #include "engine/inputs.h"
+#include "engine/real_shapes.h"
 
 namespace qfuse {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 constexpr std::int64_t kLargestBatch = 1 << 24;
 
 /// The position of the port, once `data` is known to be fit for it.
-std::size_t slot_for(const std::vector<plan::Port>& ports, std::string_view name,
+std::size_t slot_for(std::span<const plan::Port> ports, std::string_view name,
                      std::string_view role, const void* data) {
   const std::size_t index = engine::port_index(ports, name, role);
   const bool is_missing = data == nullptr && element_count(ports[index].shape) > 0;
@@ -25,7 +26,7 @@ std::size_t slot_for(const std::vector<plan::Port>& ports, std::string_view name
 }
 
 template <class Pointer>
-void require_bound(const std::vector<plan::Port>& ports, const std::vector<Pointer>& pointers,
+void require_bound(std::span<const plan::Port> ports, const std::vector<Pointer>& pointers,
                    std::string_view role) {
   for (std::size_t index = 0; index < ports.size(); ++index)
     if (pointers[index] == nullptr && element_count(ports[index].shape) > 0)
@@ -69,7 +70,7 @@ void ExecutionContext::bind_input(std::string_view name, const void* data) {
 }
 
 void ExecutionContext::bind_output(std::string_view name, void* data) {
-  state_->bindings.outputs[slot_for(state_->plan().outputs, name, "output", data)] = data;
+  state_->bindings.outputs[slot_for(state_->bound->model_outputs(), name, "output", data)] = data;
 }
 
 void ExecutionContext::set_batch(std::int64_t batch) {
@@ -105,18 +106,26 @@ std::vector<TensorInfo> ExecutionContext::outputs() const {
 
 void ExecutionContext::enqueue(void* stream) {
   const plan::Plan& plan = state_->plan();
-  const plan::Bindings& bindings = state_->bindings;
+  plan::Bindings& bindings = state_->bindings;
   require_bound(plan.inputs, bindings.inputs, "input");
-  require_bound(plan.outputs, bindings.outputs, "output");
+  require_bound(state_->bound->model_outputs(), bindings.outputs, "output");
   engine::Workspace& workspace = state_->workspace;
   workspace.check_faults("an earlier run failed: ");
-  workspace.executor_for(state_->bound, bindings.batch).enqueue(bindings, stream);
+  workspace.enqueue(state_->bound, bindings, stream);
   if (state_->bound->device == Device::cpu()) workspace.check_faults();
 }
 
 void ExecutionContext::synchronize() {
   state_->workspace.wait();
   state_->workspace.check_faults();
+}
+
+Shape ExecutionContext::output_shape(std::string_view name) {
+  const engine::Built& built = *state_->bound;
+  const TensorInfo output = outputs()[engine::port_index(built.model_outputs(), name, "output")];
+  if (!output.shape_depends_on_data) return output.shape;
+  synchronize();
+  return engine::real_shape(built, output, state_->workspace.sizes_of(built));
 }
 
 NamedTensors ExecutionContext::run(const NamedTensors& inputs) {

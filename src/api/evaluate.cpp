@@ -45,7 +45,8 @@ Tensor to_port(const Tensor& tensor, const TensorInfo& port) {
 }
 
 Tensor from_port(const Tensor& array, const TensorInfo& port) {
-  Tensor tensor = from_layout(array, port.layout, port.model_shape);
+  Tensor tensor =
+      port.shape_depends_on_data ? array : from_layout(array, port.layout, port.model_shape);
   if (!port.scale) return tensor;
   std::vector<float> numbers = to_floats(tensor);
   for (float& number : numbers)

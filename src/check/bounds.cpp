@@ -67,7 +67,8 @@ Bounds stepped(const Bounds& x, double flip) { return {x.precision, x.roundings 
 bool gives_indices(const plan::Stage& stage) {
   const auto* reduction = std::get_if<plan::Reduction>(&stage.operation);
   const auto* ranking = std::get_if<plan::Ranking>(&stage.operation);
-  return (reduction && reduction->gives_indices()) || (ranking && ranking->gives_indices);
+  return (reduction && reduction->gives_indices()) || (ranking && ranking->gives_indices) ||
+         stage.as<plan::Suppress>();
 }
 
 /// The steepest slope of each function, rounded up.

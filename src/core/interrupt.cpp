@@ -28,13 +28,17 @@ void poll_interrupt() {
 }
 
 bool TeamInterrupt::poll() noexcept {
+  attempt(poll_interrupt);
+  return has_stopped();
+}
+
+void TeamInterrupt::attempt(const std::function<void()>& work) noexcept {
   try {
-    if (!has_stopped()) poll_interrupt();
+    if (!has_stopped()) work();
   } catch (...) {
     cause_ = std::current_exception();
     has_stopped_ = true;
   }
-  return has_stopped();
 }
 
 void TeamInterrupt::rethrow() const {

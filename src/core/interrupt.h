@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <exception>
+#include <functional>
 
 #include "qfuse/interrupt.h"
 
@@ -15,6 +16,8 @@ class TeamInterrupt {
  public:
   /// Whether the team should skip the rest of its work. Only the caller's thread has a scope.
   bool poll() noexcept;
+  /// On the caller's thread, unless the team has stopped. What `work` throws stops it.
+  void attempt(const std::function<void()>& work) noexcept;
   bool has_stopped() const { return has_stopped_.load(std::memory_order_relaxed); }
 
   /// After the region.

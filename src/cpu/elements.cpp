@@ -33,6 +33,10 @@ std::int64_t power(std::int64_t base, std::int64_t exponent) {
   return static_cast<std::int64_t>(result);
 }
 
+bool is_index(std::int64_t index, std::int64_t extent) {
+  return extent > 0 && index >= -extent && index < extent;
+}
+
 std::int64_t compute(plan::Integers::Function function, std::int64_t a, std::int64_t b,
                      std::int64_t c) {
   using Function = plan::Integers::Function;
@@ -59,8 +63,24 @@ std::int64_t compute(plan::Integers::Function function, std::int64_t a, std::int
     case Function::less: return a < b ? 1 : 0;
     case Function::less_or_equal: return a <= b ? 1 : 0;
     case Function::select: return a != 0 ? b : c;
+    case Function::both_bits: return a & b;
+    case Function::either_bit: return a | b;
+    case Function::only_one_bit: return a ^ b;
+    case Function::shift_left: return y < 64 ? a << y : 0;
+    case Function::shift_right: return a >> std::min<std::uint64_t>(y, 63);
+    case Function::check_range: return std::min(std::max(a, b), c);
+    case Function::check_index:
+    case Function::check_place:
+      if (c != 0 && is_index(a, b)) return a < 0 ? a + b : a;
+      return function == Function::check_index ? 0 : -1;
   }
   return 0;
+}
+
+bool fails_check(plan::Integers::Function function, std::int64_t a, std::int64_t b,
+                 std::int64_t c) {
+  if (function == plan::Integers::Function::check_range) return a < b || a > c;
+  return c != 0 && !is_index(a, b);
 }
 
 class Elements final : public Routine {
@@ -109,6 +129,8 @@ class Elements final : public Routine {
         others[i] = read_integer(frame, stage_.operands[i], at);
       const std::int64_t first = read_integer(frame, stage_.input, at);
       if (integers.divides() && others[0] == 0) *frame.fault = plan::Fault::zero_divisor;
+      if (integers.checks() && fails_check(integers.function, first, others[0], others[1]))
+        *frame.fault = plan::Fault::check;
       write_outputs(frame, stage_, at, compute(integers.function, first, others[0], others[1]));
     });
   }
@@ -141,7 +163,7 @@ class Elements final : public Routine {
         std::int64_t& coordinate = along(from, axis);
         if (axis == gather.indexed_axis) {
           coordinate = read_integer(frame, stage_.operands.front(), at);
-          if (coordinate < -extent || coordinate >= extent) *frame.fault = plan::Fault::index;
+          if (!is_index(coordinate, extent)) *frame.fault = plan::Fault::index;
         }
         if (coordinate < 0 || coordinate >= extent)
           coordinate = (coordinate % extent + extent) % extent;
@@ -149,8 +171,7 @@ class Elements final : public Routine {
       if (keeps_bits)
         write_outputs(frame, stage_, at, read_integer(frame, input, from));
       else
-        source[in_tile] = static_cast<float>(
-            read_element(frame.buffers[input.buffer], input.type, index_in(input, from)));
+        source[in_tile] = read_float(frame, input, from);
     });
     if (!keeps_bits) epilogue_.run(frame, corner, tile);
   }
@@ -174,6 +195,13 @@ void store_integers(Tile tile, const float* x, const TileAddress& to) {
     for (std::int64_t i = 0; i < tile.channels; ++i)
       write_integer(to.data, to.type, to.row_offsets[row] + i * to.channel_stride,
                     convert(x[row * kTileChannels + i]));
+}
+
+void store_doubles(Tile tile, const float* x, const TileAddress& to) {
+  for (std::int64_t row = 0; row < tile.rows; ++row)
+    for (std::int64_t i = 0; i < tile.channels; ++i)
+      static_cast<double*>(to.data)[to.row_offsets[row] + i * to.channel_stride] =
+          x[row * kTileChannels + i];
 }
 
 std::unique_ptr<const Routine> make_elements(const plan::Stage& stage, const Kernels& kernels) {

@@ -39,8 +39,19 @@ void apply(Tile tile, plan::Unary::Function function, const float* in, float* ou
     case Function::truncate: return each([](float x) { return std::trunc(x); });
     case Function::exp: return each([](float x) { return std::exp(x); });
     case Function::log: return each([](float x) { return std::log(x); });
+    case Function::expm1: return each([](float x) { return std::expm1(x); });
+    case Function::log1p: return each([](float x) { return std::log1p(x); });
     case Function::sin: return each([](float x) { return std::sin(x); });
     case Function::cos: return each([](float x) { return std::cos(x); });
+    case Function::tan: return each([](float x) { return std::tan(x); });
+    case Function::asin: return each([](float x) { return std::asin(x); });
+    case Function::acos: return each([](float x) { return std::acos(x); });
+    case Function::atan: return each([](float x) { return std::atan(x); });
+    case Function::sinh: return each([](float x) { return std::sinh(x); });
+    case Function::cosh: return each([](float x) { return std::cosh(x); });
+    case Function::asinh: return each([](float x) { return std::asinh(x); });
+    case Function::acosh: return each([](float x) { return std::acosh(x); });
+    case Function::atanh: return each([](float x) { return std::atanh(x); });
   }
 }
 

@@ -2,9 +2,10 @@
 
 #include <cstdint>
 
+#include "core/elements.h"
 #include "cpu/routine.h"
 
-// Single integers in memory, for the layers whose numbers a tile of floats cannot hold.
+// Single elements in memory, for the layers that a tile of floats does not suit.
 
 namespace qfuse::cpu {
 
@@ -32,6 +33,12 @@ inline std::int64_t index_in(const plan::View& view, const plan::Axes& at) {
 
 inline std::int64_t read_integer(const Frame& frame, const plan::View& view, const plan::Axes& at) {
   return read_integer(frame.buffers[view.buffer], view.type, index_in(view, at));
+}
+
+inline float read_float(const Frame& frame, const plan::View& view, const plan::Axes& at) {
+  const std::byte* data = frame.buffers[view.buffer];
+  if (view.type == DType::f32) return reinterpret_cast<const float*>(data)[index_in(view, at)];
+  return static_cast<float>(read_element(data, view.type, index_in(view, at)));
 }
 
 /// To every output, past the epilogue. Narrower types keep the low bits.

@@ -34,6 +34,13 @@ RoutinePointer make_routine(const plan::Stage& stage, const Kernels& kernels) {
                  [&](const plan::Gather&) { return make_elements(stage, kernels); },
                  [&](const plan::MatrixProduct&) { return make_matrix_product(stage, kernels); },
                  [&](const plan::Integers&) { return make_elements(stage, kernels); },
+                 [&](const plan::Scatter&) { return make_lines(stage); },
+                 [&](const plan::CumSum&) { return make_lines(stage); },
+                 [&](const plan::Positions&) { return make_lines(stage); },
+                 [&](const plan::Suppress&) { return make_lines(stage); },
+                 [&](const plan::Custom&) { return make_custom(stage); },
+                 [&](const plan::GridSample&) { return make_sampling(stage, kernels); },
+                 [&](const plan::PoolRegions&) { return make_sampling(stage, kernels); },
                  [&](const plan::Resampling&) {
                    return is_long ? make_elements(stage, kernels) : make_resampling(stage, kernels);
                  },
@@ -122,7 +129,10 @@ class Executor final : public plan::Executor {
       if (buffer.role == plan::Buffer::Role::arena)
         buffers_[id] = as_buffer(arena_.get()) + memory.offsets[id];
       if (buffer.role == plan::Buffer::Role::constant)
-        buffers_[id] = as_buffer(buffer.content.bytes().data());
+        buffers_[id] = as_buffer(
+            constants_.emplace_back(plan.content(static_cast<plan::BufferId>(id), largest_batch))
+                .bytes()
+                .data());
     }
   }
 
@@ -164,6 +174,7 @@ class Executor final : public plan::Executor {
   std::int64_t largest_batch_;
   plan::Memory arena_;
   plan::Memory scratch_;
+  std::vector<Tensor> constants_;
   std::vector<std::byte*> buffers_;               ///< By BufferId.
   std::vector<SharedWork> work_;                  ///< By routine.
   std::vector<std::atomic<plan::Fault>> faults_;  ///< By layer.

@@ -65,4 +65,12 @@ std::unique_ptr<const Routine> make_integer_rows(const plan::Stage& stage, const
 /// A Gather, Integers, or a Resampling of long integers.
 std::unique_ptr<const Routine> make_elements(const plan::Stage& stage, const Kernels& kernels);
 
+/// A Scatter, CumSum, Positions or Suppress.
+std::unique_ptr<const Routine> make_lines(const plan::Stage& stage);
+
+std::unique_ptr<const Routine> make_custom(const plan::Stage& stage);
+
+/// A GridSample or PoolRegions.
+std::unique_ptr<const Routine> make_sampling(const plan::Stage& stage, const Kernels& kernels);
+
 }  // namespace qfuse::cpu

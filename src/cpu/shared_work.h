@@ -42,6 +42,14 @@ class alignas(64) SharedWork {
       if (std::chrono::steady_clock::now() > sleep_at) finished_.wait(0);
   }
 
+  /// For work that may throw. The thread that started the run does it, and the others wait.
+  void leave_to_caller(bool is_caller, const std::function<void()>& work) {
+    if (!is_caller) return finished_.wait(0);
+    interrupt_->attempt(work);
+    finished_ = 1;
+    finished_.notify_all();
+  }
+
  private:
   /// Longer than most units take, and than waking a thread does.
   static constexpr std::chrono::microseconds kSpin{200};

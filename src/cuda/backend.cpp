@@ -1,5 +1,6 @@
 #include "cuda/backend.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "cuda/program.h"
@@ -51,7 +52,8 @@ class CudaBackend final : public plan::Backend {
         fail("layer '{}' cannot run on {}: {}", plan.layers[&choice - choices.data()].name,
              device_name(), choice.note);
     plan::KernelArchive records = prices_;
-    if (device_) records.merge(retime_in_network(toolchain_, *device_, plan, choices));
+    if (device_ && std::ranges::none_of(plan.layers, &plan::Layer::as<plan::Custom>))
+      records.merge(retime_in_network(toolchain_, *device_, plan, choices));
     return make_program(toolchain_, std::move(plan), std::move(choices), std::move(records));
   }
 

@@ -1,6 +1,7 @@
 #include "engine/builder.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/error.h"
@@ -22,6 +23,7 @@ struct Lowered {
   graph::Remarks remarks;
   graph::Graph literal;
   passes::Interface interface;
+  expand::Sizes sizes;
   plan::Plan plan;
 };
 
@@ -38,6 +40,8 @@ Settings overridden(Settings settings, const Options& options) {
     std::erase(settings.layer_precisions, entry);
     settings.layer_precisions.push_back(entry);
   }
+  if (options.max_dynamic_size) settings.bounds.max_dynamic_size = options.max_dynamic_size;
+  if (options.max_iterations) settings.bounds.max_iterations = options.max_iterations;
   if (!options.caveat.empty()) settings.caveat = options.caveat;
   const std::vector<std::string> known = pass_names();
   for (const std::string& name : options.disabled_passes) {
@@ -51,13 +55,41 @@ Settings overridden(Settings settings, const Options& options) {
   return settings;
 }
 
+/// Also hides the list of sizes from the caller.
+void mark_open_outputs(passes::Interface& interface, const expand::Sizes& sizes) {
+  if (!sizes.output.empty()) interface.outputs.pop_back();
+  for (TensorInfo& output : interface.outputs) {
+    output.shape_depends_on_data = sizes.offsets.contains(output.name);
+    if (output.shape_depends_on_data && output.layout != MemoryLayout::chw)
+      fail("the format of '{}': its shape depends on the data, so it takes only the layout chw",
+           output.name);
+  }
+}
+
+/// The plan has only seen the expansion for one batch size, which may have been shaped by it.
+bool serves_other_batches(const expand::Expansion& expansion, const graph::Graph& imported,
+                          const Settings& settings, std::int64_t batch) {
+  return std::ranges::all_of(std::array{std::int64_t{1}, batch + 1}, [&](std::int64_t other) {
+    graph::InputShapes shapes = settings.shapes;
+    for (auto& [name, shape] : shapes) shape.front() = other;
+    try {
+      return expansion.sizes.output.empty() &&
+             expand::are_alike(expansion, expand::expand(imported, shapes, settings.bounds));
+    } catch (const Error&) {
+      return false;
+    }
+  });
+}
+
 Lowered lower_for(const graph::Graph& imported, Settings settings,
                   const graph::InputShapes& shapes) {
   settings.shapes = complete_shapes(imported, shapes, settings.shapes);
-  graph::Graph optimized = graph::bind_shapes(imported, settings.shapes);
+  const expand::Expansion expansion = expand::expand(imported, settings.shapes, settings.bounds);
+  graph::Graph optimized = expansion.graph;
   passes::Interface interface = passes::interface_of(optimized, settings.formats);
   graph::Graph literal =
-      settings.formats.empty() ? imported : passes::adapt_ports(optimized, interface);
+      settings.formats.empty() ? optimized : passes::adapt_ports(optimized, interface);
+  mark_open_outputs(interface, expansion.sizes);
 
   plan::Options options = settings.plan;
   const bool is_mixed =
@@ -83,8 +115,10 @@ Lowered lower_for(const graph::Graph& imported, Settings settings,
   graph::Remarks remarks;
   passes::optimize(optimized, disabled_passes, remarks);
   plan::Plan plan = plan::lower(optimized, literal, options, remarks);
-  return {std::move(settings), std::move(remarks), std::move(literal), std::move(interface),
-          std::move(plan)};
+  if (plan.batch_is_dynamic && expand::needs_expansion(imported))
+    plan.batch_is_dynamic = serves_other_batches(expansion, imported, settings, plan.batch);
+  return {std::move(settings),  std::move(remarks), std::move(literal),
+          std::move(interface), expansion.sizes,    std::move(plan)};
 }
 
 bool differ_in_batch_at_most(const graph::InputShapes& first, const graph::InputShapes& second) {
@@ -129,9 +163,9 @@ Built compile(Lowered lowered, OpenDevice on) {
   lowered.settings.is_for_cpu = on.device == Device::cpu();
   plan::fuse(lowered.plan, *on.backend, lowered.settings.plan, lowered.remarks);
   std::shared_ptr<const plan::Program> program = on.backend->compile(std::move(lowered.plan));
-  return {std::move(lowered.settings), std::move(lowered.remarks), on.device,
-          std::move(on.backend),       std::move(program),         std::move(lowered.literal),
-          std::move(lowered.interface)};
+  return {std::move(lowered.settings),  std::move(lowered.remarks), on.device,
+          std::move(on.backend),        std::move(program),         std::move(lowered.literal),
+          std::move(lowered.interface), std::move(lowered.sizes)};
 }
 
 }  // namespace
@@ -155,6 +189,9 @@ Built build(const Source& source, const Options& options, const graph::Tensors& 
                             !source.archive.empty() && !source.settings.is_for_cpu});
   if (!lowered.settings.caveat.empty() && options.on_message)
     options.on_message(Severity::warning, lowered.settings.caveat);
+  if (source.graph.metadata().has_narrowed_doubles && options.on_message)
+    options.on_message(Severity::warning,
+                       "the model computes in float64, which qfuse narrows to float32");
   Built built = compile(std::move(lowered), std::move(device));
   timings.add(*built.program);
   return built;

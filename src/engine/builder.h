@@ -1,11 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "engine/device.h"
 #include "engine/source.h"
+#include "expand/expand.h"
 #include "graph/interpreter.h"
 #include "graph/remarks.h"
 #include "passes/port_formats.h"
@@ -22,12 +24,18 @@ struct Built {
   std::shared_ptr<plan::Backend> backend;
   std::shared_ptr<const plan::Program> program;
 
-  /// What the program must agree with: the imported graph, and the nodes that the settings' formats
+  /// What the program must agree with: the expanded graph, and the nodes that the settings' formats
   /// and precisions add to it.
   graph::Graph literal;
   passes::Interface interface;  ///< At the plan's batch size.
+  expand::Sizes sizes;
 
   const plan::Plan& plan() const { return program->plan(); }
+
+  /// The plan's, without the list of sizes.
+  std::span<const plan::Port> model_outputs() const {
+    return std::span(plan().outputs).first(interface.outputs.size());
+  }
 };
 
 /// The passes, then the fusions.

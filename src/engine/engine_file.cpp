@@ -61,6 +61,10 @@ auto add_precisions(flatbuffers::FlatBufferBuilder& builder, const Settings& set
   return builder.CreateVector(tables);
 }
 
+flatbuffers::Optional<std::int64_t> stored(std::optional<std::int64_t> number) {
+  return number ? flatbuffers::Optional<std::int64_t>(*number) : flatbuffers::nullopt;
+}
+
 std::string encode_description(std::string_view model, const Settings& settings,
                                const plan::KernelArchive& archive) {
   flatbuffers::FlatBufferBuilder builder;
@@ -73,7 +77,8 @@ std::string encode_description(std::string_view model, const Settings& settings,
       builder.CreateVector(shapes), settings.plan.fp16, settings.plan.tf32, settings.tensor_cores,
       builder.CreateVectorOfStrings(settings.plan.disabled), add_archive(builder, archive),
       settings.plan.bf16, add_formats(builder, settings), add_precisions(builder, settings),
-      builder.CreateString(settings.caveat), settings.is_for_cpu));
+      builder.CreateString(settings.caveat), settings.is_for_cpu,
+      stored(settings.bounds.max_dynamic_size), stored(settings.bounds.max_iterations)));
   return std::string(view_of(builder));
 }
 
@@ -141,6 +146,8 @@ Settings decode_settings(const schema::Description& description) {
           {table->nodes()->str(), decode_enum(table->type(), DType::boolean)});
   settings.caveat = flatbuffers::GetString(description.caveat());
   settings.is_for_cpu = description.is_for_cpu();
+  if (const auto bound = description.max_dynamic_size()) settings.bounds.max_dynamic_size = *bound;
+  if (const auto bound = description.max_iterations()) settings.bounds.max_iterations = *bound;
   return settings;
 }
 

@@ -160,7 +160,7 @@ Shape shape_at(const plan::Plan& plan, const plan::Port& port, std::int64_t batc
   return shape;
 }
 
-std::size_t port_index(const std::vector<plan::Port>& ports, std::string_view name,
+std::size_t port_index(std::span<const plan::Port> ports, std::string_view name,
                        std::string_view role) {
   const auto found = std::ranges::find(ports, name, &plan::Port::name);
   if (found != ports.end()) return static_cast<std::size_t>(found - ports.begin());

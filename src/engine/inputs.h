@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "graph/bind.h"
 #include "graph/graph.h"
@@ -33,7 +34,7 @@ std::int64_t batch_of(const plan::Plan& plan, const graph::Tensors& inputs);
 Shape shape_at(const plan::Plan& plan, const plan::Port& port, std::int64_t batch);
 
 /// The position of the port called `name`. `role` is "input" or "output", for the Error.
-std::size_t port_index(const std::vector<plan::Port>& ports, std::string_view name,
+std::size_t port_index(std::span<const plan::Port> ports, std::string_view name,
                        std::string_view role);
 
 /// `inputs`, or generated ones if it is empty.

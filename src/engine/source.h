@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 
+#include "expand/bounds.h"
 #include "graph/bind.h"
 #include "graph/graph.h"
 #include "plan/backend.h"
@@ -21,6 +22,7 @@ struct Settings {
   std::vector<LayerPrecision> layer_precisions;
   std::string caveat;
   bool is_for_cpu = false;  ///< It was built there, whatever kernels it has inherited.
+  expand::Bounds bounds;
 };
 
 /// What a build starts from, and what an engine file holds. An ONNX file gives the graph alone.

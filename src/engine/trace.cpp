@@ -9,6 +9,7 @@
 #include "core/interrupt.h"
 #include "engine/device.h"
 #include "engine/inputs.h"
+#include "engine/real_shapes.h"
 #include "engine/staging.h"
 
 namespace qfuse::engine {
@@ -194,7 +195,7 @@ Trace trace(const Built& built, const TraceOptions& options) {
   std::ranges::sort(result.runs, {}, [](const TracedRun& run) { return run.upload.start_ms; });
   if (const auto fault = lanes.front().take_fault())
     result.fault = plan::describe(built.plan(), *fault);
-  result.outputs = lanes.front().outputs();
+  result.outputs = with_real_shapes(built, lanes.front().outputs());
   return result;
 }
 

@@ -1,16 +1,18 @@
 #include "engine/workspace.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/error.h"
+#include "engine/real_shapes.h"
 #include "plan/memory/arena.h"
 
 namespace qfuse::engine {
 
-plan::Executor& Workspace::executor_for(const std::shared_ptr<const Built>& built,
-                                        std::int64_t batch) {
-  for (const Entry& entry : entries_)
-    if (entry.built == built && batch <= entry.largest_batch) return *entry.executor;
+Workspace::Entry& Workspace::entry_for(const std::shared_ptr<const Built>& built,
+                                       std::int64_t batch) {
+  for (Entry& entry : entries_)
+    if (entry.built == built && batch <= entry.largest_batch) return entry;
 
   const std::int64_t bytes = plan::plan_memory(built->plan(), batch).arena_bytes;
   const bool grows = !arena_ || bytes > arena_bytes_;
@@ -22,8 +24,30 @@ plan::Executor& Workspace::executor_for(const std::shared_ptr<const Built>& buil
     arena_ = built->backend->allocate(bytes);
     arena_bytes_ = bytes;
   }
-  return *entries_.emplace_back(Entry{built, built->program->make_executor(batch, arena_), batch})
-              .executor;
+  plan::Memory sizes;
+  if (const plan::Plan& plan = built->plan(); !built->sizes.output.empty())
+    sizes = built->backend->allocate(plan.bytes(plan.outputs.back().buffer, batch));
+  return entries_.emplace_back(
+      Entry{built, std::move(sizes), built->program->make_executor(batch, arena_), batch});
+}
+
+void Workspace::enqueue(const std::shared_ptr<const Built>& built, plan::Bindings& bindings,
+                        plan::Stream stream) {
+  Entry& entry = entry_for(built, bindings.batch);
+  bindings.outputs.resize(built->plan().outputs.size());
+  if (entry.sizes) bindings.outputs.back() = entry.sizes.get();
+  entry.executor->enqueue(bindings, stream);
+  entry.has_sizes = true;
+}
+
+Tensor Workspace::sizes_of(const Built& built) const {
+  const auto entry =
+      std::ranges::find(entries_, &built, [](const Entry& one) { return one.built.get(); });
+  if (entry == entries_.end() || !entry->has_sizes)
+    fail("the shape of an output depends on the data; call enqueue() before asking for it");
+  Tensor sizes(DType::i64, built.plan().outputs.back().shape);
+  built.backend->download(sizes.bytes(), entry->sizes.get());
+  return sizes;
 }
 
 void Workspace::keep_only(const std::function<bool(const Built&)>& is_wanted) {
@@ -44,7 +68,7 @@ graph::Tensors Workspace::run(const std::shared_ptr<const Built>& built,
   executor_for(built, bindings.batch).enqueue(bindings, built->backend->stream());
   wait();
   check_faults();
-  return staging_->download();
+  return with_real_shapes(*built, staging_->download());
 }
 
 void Workspace::wait() {

@@ -17,7 +17,17 @@ namespace qfuse::engine {
 class Workspace {
  public:
   /// An executor that can run `batch`: an earlier one, if that is large enough.
-  plan::Executor& executor_for(const std::shared_ptr<const Built>& built, std::int64_t batch);
+  plan::Executor& executor_for(const std::shared_ptr<const Built>& built, std::int64_t batch) {
+    return *entry_for(built, batch).executor;
+  }
+
+  /// `bindings` have the model's outputs. It adds the memory for the list of sizes, if there is
+  /// one.
+  void enqueue(const std::shared_ptr<const Built>& built, plan::Bindings& bindings,
+               plan::Stream stream);
+
+  /// The list that the last enqueue() of `built` has written. Call wait() first.
+  Tensor sizes_of(const Built& built) const;
 
   /// Lets go of the sizes that are not wanted, but for those that a caller's graph has captured.
   void keep_only(const std::function<bool(const Built&)>& is_wanted);
@@ -33,10 +43,13 @@ class Workspace {
  private:
   struct Entry {
     std::shared_ptr<const Built> built;
+    plan::Memory sizes;
     std::unique_ptr<plan::Executor> executor;
     std::int64_t largest_batch;
+    bool has_sizes = false;  ///< Whether a run has been queued that writes them.
   };
 
+  Entry& entry_for(const std::shared_ptr<const Built>& built, std::int64_t batch);
   void drop(const std::function<bool(const Entry&)>& is_dropped);
   void note_fault(Entry& entry);
 

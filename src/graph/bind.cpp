@@ -43,7 +43,7 @@ void check_input_shape(const Graph& graph, const Port& input, const Shape& shape
     fail("the input '{}' has shape {}; expected at least one element", name, to_string(shape));
 }
 
-Graph bind_shapes(const Graph& graph, const InputShapes& shapes) {
+std::vector<Shape> shapes_in_order(const Graph& graph, const InputShapes& shapes) {
   for (const auto& [name, shape] : shapes) check_input_name(graph, name);
   std::vector<Shape> in_order;
   for (const Port& input : graph.inputs()) {
@@ -51,8 +51,12 @@ Graph bind_shapes(const Graph& graph, const InputShapes& shapes) {
     in_order.push_back(given != shapes.end() ? given->second : fixed_shape(graph, input));
     check_input_shape(graph, input, in_order.back());
   }
+  return in_order;
+}
+
+Graph bind_shapes(const Graph& graph, const InputShapes& shapes) {
   Graph bound = graph;
-  bound.set_input_shapes(in_order);
+  bound.set_input_shapes(shapes_in_order(graph, shapes));
   return bound;
 }
 

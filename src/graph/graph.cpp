@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "core/error.h"
@@ -20,6 +21,13 @@ bool is_shape_arithmetic(const Op& op, const Operands& inputs, const Value& resu
       result.type == DType::i64 || result.type == DType::i32 || result.type == DType::boolean;
   return is<ShapeOf>(op) || (std::ranges::all_of(inputs, is_known) &&
                              (counts || element_count(result.shape) <= kMostArithmeticFloats));
+}
+
+bool decides_size(const Op& op, const Operands& inputs) {
+  if (const auto* part = std::get_if<Part>(&op)) return part->is_run_time && part->decides_size;
+  return is<Slice, TopK, Resize, Expand, Range>(op) &&
+         std::ranges::any_of(std::span(inputs).subspan(signature(op).first_parameter),
+                             &Operand::run_time);
 }
 
 }  // namespace
@@ -44,6 +52,13 @@ ValueId Graph::add_input(std::string name, DType type, DeclaredShape declared) {
   return id;
 }
 
+ValueId Graph::add_argument(Value value, bool run_time, DeclaredShape declared) {
+  const ValueId id = add_value(std::move(value));
+  values_.back().run_time = run_time;
+  inputs_.push_back({id, std::move(declared)});
+  return id;
+}
+
 ValueId Graph::add_constant(std::string name, Tensor tensor) {
   return add_value({std::move(name), tensor.type(), tensor.shape(), std::move(tensor)});
 }
@@ -55,6 +70,11 @@ ValueId Graph::add_node(std::string name, Op op, std::vector<ValueId> inputs,
       add_value({.name = std::move(result_name), .type = infer_type(op, operands)});
   const auto id = static_cast<NodeId>(nodes_.size());
   values_.back().producer = id;
+  values_.back().value.is_sequence =
+      is<Part>(op) ? std::get<Part>(op).is_sequence : is<Identity>(op) && operands[0].is_sequence;
+  values_.back().depends_on_sizes =
+      decides_size(op, operands) ||
+      std::ranges::any_of(inputs, [&](ValueId input) { return depends_on_sizes(input); });
   values_.back().run_time = result_is_run_time(op, operands);
   nodes_.push_back({.node = {std::move(name), std::move(op), std::move(inputs), {result}},
                     .use_positions = std::vector<std::size_t>(operands.size())});
@@ -74,6 +94,16 @@ void Graph::set_input_shapes(const std::vector<Shape>& shapes) {
   for (std::size_t i = 0; i < shapes.size(); ++i)
     values_[index_of(inputs_[i].value)].value.shape = shapes[i];
   for (const NodeId id : nodes()) infer_result(id);
+  has_shapes_ = true;
+}
+
+void Graph::set_shapes(std::vector<Inferred> by_value) {
+  for (std::size_t i = 0; i < values_.size(); ++i) {
+    ValueSlot& slot = values_[i];
+    if (slot.value.constant) continue;
+    slot.value.shape = std::move(by_value[i].shape);
+    slot.arithmetic = std::move(by_value[i].elements);
+  }
   has_shapes_ = true;
 }
 

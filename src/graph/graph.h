@@ -30,6 +30,7 @@ struct Value {
   Shape shape;  ///< Known for constants, and for all values once the graph has shapes.
   std::optional<Tensor> constant;
   std::optional<Origin> origin;  ///< Of a value that a rewrite made by transposing.
+  bool is_sequence = false;      ///< Of tensors of that type. Only a Composite reads its elements.
 };
 
 struct Node {
@@ -75,6 +76,7 @@ struct Metadata {
   std::string graph_description;
   std::string domain;
   std::int64_t version = 0;
+  bool has_narrowed_doubles = false;  ///< The file computes in float64, and the graph in float32.
 };
 
 class Patch;
@@ -84,6 +86,8 @@ class Patch;
 class Graph {
  public:
   ValueId add_input(std::string name, DType type, DeclaredShape declared);
+  /// An input of a Composite's body, which may be known at build time.
+  ValueId add_argument(Value value, bool run_time, DeclaredShape declared = {});
   ValueId add_constant(std::string name, Tensor tensor);
   /// Returns its result. Throws Error if the operator does not take such inputs.
   ValueId add_node(std::string name, Op op, std::vector<ValueId> inputs, std::string result_name,
@@ -95,6 +99,13 @@ class Graph {
 
   /// Infers every shape from those of the inputs, given in order. See bind_shapes().
   void set_input_shapes(const std::vector<Shape>& shapes);
+  /// In its place, for a graph with Composites. A shape that depends on data is given by its
+  /// bounds.
+  struct Inferred {
+    Shape shape;
+    std::optional<Tensor> elements;  ///< See known().
+  };
+  void set_shapes(std::vector<Inferred> by_value);
   bool has_shapes() const { return has_shapes_; }
 
   Metadata& metadata() { return metadata_; }
@@ -143,6 +154,8 @@ class Graph {
 
   /// Whether it depends on the elements of a model input, and not only on constants and shapes.
   bool is_run_time(ValueId id) const { return values_[index_of(id)].run_time; }
+  /// Whether it comes after a node that lets the data decide a size.
+  bool depends_on_sizes(ValueId id) const { return values_[index_of(id)].depends_on_sizes; }
   bool is_output(ValueId id) const { return values_[index_of(id)].is_output; }
 
   /// By nodes; being an output of the model is not a use.
@@ -163,6 +176,7 @@ class Graph {
     std::vector<Use> uses;
     std::optional<Tensor> arithmetic;  ///< See known().
     bool run_time = false;
+    bool depends_on_sizes = false;
     bool is_output = false;
     bool removed = false;
   };

@@ -19,7 +19,7 @@ struct Operand : Value {
 
 Operands operands_of(const Graph& graph, const std::vector<ValueId>& inputs);
 
-/// Whether the back ends can hold tensors of this type.
+/// Whether the back ends compute with tensors of this type.
 constexpr bool is_run_time_type(DType type) { return type != DType::f64; }
 
 constexpr bool is_float(DType type) {

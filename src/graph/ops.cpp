@@ -7,6 +7,8 @@ const Signature& signature(const Op& op) {
       []<class Kind>(const Kind& kind) -> const Signature& {
         if constexpr (requires { Kind::kSignatures; })
           return Kind::kSignatures[static_cast<std::size_t>(kind.kind)];
+        else if constexpr (std::is_same_v<Kind, Composite>)
+          return kind.signature;
         else
           return Kind::kSignature;
       },

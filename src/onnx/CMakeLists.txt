@@ -17,5 +17,5 @@ target_compile_options(qfuse_onnx_proto PRIVATE -w -O1)
 target_include_directories(qfuse_onnx_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(qfuse_onnx_proto PUBLIC protobuf::libprotobuf-lite)
 
-qfuse_component(onnx USES qfuse_graph)
+qfuse_component(onnx USES qfuse_expand)
 target_link_libraries(qfuse_onnx PRIVATE qfuse_onnx_proto)

@@ -41,6 +41,13 @@ class AttributeReader {
     if (const Attribute* found = find(name, Attribute::INTS))
       field.assign(found->ints().begin(), found->ints().end());
   }
+  void operator()(std::string_view name, std::vector<float>& field) {
+    if (const Attribute* found = find(name, Attribute::FLOATS))
+      field.assign(found->floats().begin(), found->floats().end());
+  }
+  void operator()(std::string_view name, std::string& field) {
+    if (const Attribute* found = find(name, Attribute::STRING)) field = found->s();
+  }
   void operator()(std::string_view name, DType& field) {
     if (const Attribute* found = find(name, Attribute::INT)) field = read_type(found->i());
   }
@@ -57,6 +64,12 @@ class AttributeReader {
   Field get(std::string_view name, Field otherwise) {
     (*this)(name, otherwise);
     return otherwise;
+  }
+
+  template <class Field>
+  Field required(std::string_view name) {
+    require(name);
+    return get(name, Field{});
   }
 
   /// A list that newer opsets take as the second input.

@@ -31,9 +31,9 @@ void dropout(Translation& node) {
       unsupported("it may be in training mode; export the model in evaluation mode");
   }
   node.define(Identity{}, {node.input(0)});
+  const DType mask = node.opset() < 10 ? node.type(node.input(0)) : DType::boolean;
   if (node.needs(1))
-    node.define(Expand{}, {node.number(1, DType::boolean), node.add(ShapeOf{}, {node.input(0)})},
-                1);
+    node.define(Expand{}, {node.number(1, mask), node.add(ShapeOf{}, {node.input(0)})}, 1);
 }
 
 void clip(Translation& node) {
@@ -87,6 +87,87 @@ void is_nan(Translation& node) {
   node.define(Math{Math::Kind::negation}, {is_number});
 }
 
+void is_infinite(Translation& node) {
+  const bool positive = node.attributes().get("detect_positive", true);
+  const bool negative = node.attributes().get("detect_negative", true);
+  ValueId x = node.input(0);
+  if (is_float8(node.type(x))) x = node.add(Dequantize{}, {x, node.number(1, DType::f32)});
+  const float wanted = positive ? HUGE_VALF : negative ? -HUGE_VALF : NAN;
+  if (positive && negative) x = node.add(Math{Math::Kind::abs}, {x});
+  node.define(Combine{Combine::Kind::equal}, {x, node.number(wanted, node.type(x))});
+}
+
+void bitwise_not(Translation& node) {
+  const float ones = node.type(node.input(0)) == DType::u8 ? 255 : -1;
+  node.define(Sub{}, {number(node, ones), node.input(0)});
+}
+
+void shrink(Translation& node) {
+  const ValueId x = node.add(Cast{DType::f32}, {node.input(0)});
+  const float bound = node.attributes().get("lambd", 0.5F);
+  const ValueId bias = node.number(node.attributes().get("bias", 0.0F), DType::f32);
+  const auto beyond = [&](Combine::Kind side, float limit, const Op& shift, ValueId otherwise) {
+    return node.add(Where{}, {node.add(Combine{side}, {x, node.number(limit, DType::f32)}),
+                              node.add(shift, {x, bias}), otherwise});
+  };
+  const ValueId above = beyond(Combine::Kind::greater, bound, Sub{}, node.number(0, DType::f32));
+  node.define(Cast{node.type(node.input(0))}, {beyond(Combine::Kind::less, -bound, Add{}, above)});
+}
+
+/// From 0 up to the extent of an axis.
+ValueId numbers_along(Translation& node, ValueId x, std::int64_t axis) {
+  const ValueId extent = node.add(Gather{}, {node.add(ShapeOf{}, {x}), node.integers({axis})});
+  return node.add(Range{}, {node.integers({0}), extent, node.integers({1})});
+}
+
+void eye_like(Translation& node) {
+  const ValueId x = node.input(0);
+  const ValueId shift = node.integers({node.attributes().get<std::int64_t>("k", 0)});
+  const ValueId rows = node.add(Add{}, {numbers_along(node, x, 0), shift});
+  const ValueId is_diagonal =
+      node.add(Combine{Combine::Kind::equal},
+               {node.add(Unsqueeze{}, {rows, node.integers({1})}), numbers_along(node, x, 1)});
+  node.define(Cast{node.attributes().get("dtype", node.type(x))}, {is_diagonal});
+}
+
+void hardmax(Translation& node) {
+  const bool flattens = node.opset() < 13;
+  auto axis = node.attributes().get<std::int64_t>("axis", flattens ? 1 : -1);
+  ValueId x = node.input(0);
+  if (flattens) x = node.add(Flatten{std::exchange(axis, -1)}, {x});
+  const ValueId is_best = node.add(Combine{Combine::Kind::equal},
+                                   {node.add(ArgExtreme{.axis = axis}, {x}),
+                                    node.along_axis(numbers_along(node, x, axis), x, axis)});
+  node.define(Reshape{},
+              {node.add(Cast{node.type(x)}, {is_best}), node.add(ShapeOf{}, {node.input(0)})});
+}
+
+void lp_normalization(Translation& node) {
+  node.attributes().only("p", {1, 2});
+  const bool is_l1 = node.attributes().get<std::int64_t>("p", 2) == 1;
+  const ValueId x = node.add(Cast{DType::f32}, {node.input(0)});
+  const ValueId norm =
+      node.add(Reduce{is_l1 ? Reduce::Kind::l1 : Reduce::Kind::l2},
+               {x, node.integers({node.attributes().get<std::int64_t>("axis", -1)})});
+  const ValueId is_zero =
+      node.add(Combine{Combine::Kind::equal}, {norm, node.number(0, DType::f32)});
+  const ValueId divisor = node.add(Where{}, {is_zero, node.number(1, DType::f32), norm});
+  node.define(Cast{node.type(node.input(0))}, {node.add(Div{}, {x, divisor})});
+}
+
+void mean_variance_normalization(Translation& node) {
+  const ValueId x = node.add(Cast{DType::f32}, {node.input(0)});
+  const ValueId axes =
+      node.integers(node.attributes().get("axes", std::vector<std::int64_t>{0, 2, 3}));
+  const auto mean_of = [&](ValueId y) { return node.add(Reduce{Reduce::Kind::mean}, {y, axes}); };
+  const ValueId centred = node.add(Sub{}, {x, mean_of(x)});
+  const ValueId deviation =
+      node.add(Math{Math::Kind::sqrt}, {mean_of(node.add(Mul{}, {centred, centred}))});
+  const ValueId epsilon = node.number(node.attributes().get("epsilon", 1e-9F), DType::f32);
+  node.define(Cast{node.type(node.input(0))},
+              {node.add(Div{}, {centred, node.add(Add{}, {deviation, epsilon})})});
+}
+
 /// Applies `op` to the first `count` inputs, from the left.
 ValueId fold_inputs(Translation& node, const Op& op, std::size_t count) {
   ValueId result = node.input(0);
@@ -115,6 +196,7 @@ void mean(Translation& node) {
 void cast_to(Translation& node, DType type) {
   const bool saturate = node.attributes().get("saturate", true);
   node.attributes().ignore("round_mode");
+  if (type == DType::f64 && node.source().narrows_doubles) type = DType::f32;
   ValueId x = node.input(0);
   if (is_float8(node.type(x)) && node.type(x) == type) {
     node.define(Identity{}, {x});
@@ -176,24 +258,7 @@ void softmax(Translation& node) {
 void layer_normalization(Translation& node) {
   const auto op = read_attributes<Normalize>(node.attributes());
   node.define(op, node.inputs_for(op));
-  if (!node.needs(1) && !node.needs(2)) return;
-
-  const ValueId x = node.add(Cast{DType::f32}, {node.input(0)});
-  const ValueId end =
-      op.axis < 0 ? node.integers({0}) : node.add(ShapeOf{}, {node.add(ShapeOf{}, {x})});
-  const ValueId axes = node.add(Range{}, {node.integers({op.axis}), end, node.integers({1})});
-  const auto mean_of = [&](ValueId value) {
-    return node.add(Reduce{Reduce::Kind::mean}, {value, axes});
-  };
-  const Cast stashed{node.attributes().get("stash_type", DType::f32)};
-  const ValueId mean = mean_of(x);
-  if (node.needs(1)) node.define(stashed, {mean}, 1);
-  if (!node.needs(2)) return;
-  const ValueId centred = node.add(Sub{}, {x, mean});
-  const ValueId variance = mean_of(node.add(Mul{}, {centred, centred}));
-  const ValueId deviation = node.add(
-      Math{Math::Kind::sqrt}, {node.add(Add{}, {variance, node.number(op.epsilon, DType::f32)})});
-  node.define(stashed, {node.add(Div{}, {node.number(1, DType::f32), deviation})}, 2);
+  define_statistics(node, op, node.input(0));
 }
 
 void group_normalization(Translation& node) {
@@ -240,8 +305,30 @@ std::pair<Op, std::vector<ValueId>> softmax_steps(Translation& node, Softmax::Ki
   return {Reshape{}, {rows, node.add(ShapeOf{}, {x})}};
 }
 
+void define_statistics(Translation& node, const Normalize& op, ValueId input) {
+  if (!node.needs(1) && !node.needs(2)) return;
+
+  const ValueId x = node.add(Cast{DType::f32}, {input});
+  const ValueId end =
+      op.axis < 0 ? node.integers({0}) : node.add(ShapeOf{}, {node.add(ShapeOf{}, {x})});
+  const ValueId axes = node.add(Range{}, {node.integers({op.axis}), end, node.integers({1})});
+  const auto mean_of = [&](ValueId value) {
+    return node.add(Reduce{Reduce::Kind::mean}, {value, axes});
+  };
+  const Cast stashed{node.attributes().get("stash_type", DType::f32)};
+  const ValueId mean = mean_of(x);
+  if (node.needs(1)) node.define(stashed, {mean}, 1);
+  if (!node.needs(2)) return;
+  const ValueId centred = node.add(Sub{}, {x, mean});
+  const ValueId variance = mean_of(node.add(Mul{}, {centred, centred}));
+  const ValueId deviation = node.add(
+      Math{Math::Kind::sqrt}, {node.add(Add{}, {variance, node.number(op.epsilon, DType::f32)})});
+  node.define(stashed, {node.add(Div{}, {node.number(1, DType::f32), deviation})}, 2);
+}
+
 Translator find_composition(const proto::NodeProto& node) {
   static const std::map<std::string_view, Translator> kTranslators{
+      {"BitwiseNot", bitwise_not},
       {"Cast", cast},
       {"CastLike", cast_like},
       {"Celu", celu},
@@ -249,17 +336,23 @@ Translator find_composition(const proto::NodeProto& node) {
       {"ConstantOfShape", constant_of_shape},
       {"Dropout", dropout},
       {"Elu", elu},
+      {"EyeLike", eye_like},
       {"GroupNormalization", group_normalization},
+      {"Hardmax", hardmax},
+      {"IsInf", is_infinite},
       {"IsNaN", is_nan},
       {"LRN", local_response_normalization},
       {"LayerNormalization", layer_normalization},
       {"LogSoftmax", softmax<Softmax::Kind::log>},
+      {"LpNormalization", lp_normalization},
       {"Max", maximum},
       {"Mean", mean},
+      {"MeanVarianceNormalization", mean_variance_normalization},
       {"Min", minimum},
       {"Neg", negate},
       {"Reciprocal", reciprocal},
       {"Selu", selu},
+      {"Shrink", shrink},
       {"Size", size},
       {"Softmax", softmax<Softmax::Kind::plain>},
       {"Softsign", softsign},

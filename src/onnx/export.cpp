@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <climits>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "core/error.h"
 #include "core/math.h"
+#include "onnx/composites.h"
 #include "onnx/model.h"
 #include "onnx/operators.h"
 #include "onnx/tensors.h"
@@ -24,51 +27,23 @@ void set_entry(proto::StringStringEntryProto& entry, std::string key, std::strin
   entry.set_value(std::move(value));
 }
 
-void write_inputs(const Graph& graph, const graph::Node& node, proto::NodeProto& out) {
-  for (const ValueId input : node.inputs) {
-    const Tensor* constant = graph.constant(input);
-    out.add_input(may_be_gap(node.op, out.input_size()) && constant && constant->size() == 0
-                      ? ""
-                      : graph.name(input));
-  }
-}
-
-/// ONNX wants names for the results of a Split, TopK or MaxPool that this node does not give, too.
-void write_outputs(const Graph& graph, const graph::Node& node, proto::NodeProto& out) {
-  graph::Split result;
-  if (const auto* split = std::get_if<graph::Split>(&node.op)) result = *split;
-  if (const auto* top = std::get_if<graph::TopK>(&node.op))
-    result = {.part = top->gives_indices ? 1 : 0, .parts = 2};
-  if (graph::is<graph::MaxPoolIndices>(node.op)) result = {.part = 1, .parts = 2};
-  for (std::int64_t i = 0; i < result.parts; ++i) {
-    std::string name = graph.name(node.outputs.front());
-    while (i != result.part && graph.find_value(name)) name += formatted("#unused{}", i);
-    out.add_output(std::move(name));
-  }
-}
-
-void write_nodes(const Graph& graph, proto::ModelProto& model) {
-  const std::vector<graph::NodeId> order = graph.nodes();
-  for (std::size_t position = 0; position < order.size(); ++position) {
-    const graph::Node& node = graph.node(order[position]);
-    proto::NodeProto& out = *model.mutable_graph()->add_node();
-    out.set_name(node.name);
-    write_inputs(graph, node, out);
-    write_outputs(graph, node, out);
-    write_operator(node.op, out);
-    if (const auto* quantize = std::get_if<graph::Quantize>(&node.op);
-        quantize && quantize->precision == DType::f32 && graph.type(node.inputs[1]) != DType::f32 &&
-        opset_of(model) >= kOpsetOfPrecision)
-      write_precision(DType::f32, out);
-    for (std::size_t i = 0; i < node.absorbed.size(); ++i)
-      set_entry(*model.add_metadata_props(), absorbed_key(position, i), node.absorbed[i]);
-  }
-}
+std::int64_t oldest_opset(const Graph& graph);
 
 /// The oldest opset in which the node, as it is written, means the same.
 std::int64_t oldest_opset(const Graph& graph, graph::NodeId id) {
   using namespace graph;
   const Op& op = graph.node(id).op;
+  if (const auto* composite = std::get_if<Composite>(&op)) {
+    std::int64_t opset = composite->oldest_opset;
+    for (const auto& [role, body] : composite->bodies) opset = std::max(opset, oldest_opset(*body));
+    return opset;
+  }
+  if (const auto* math = std::get_if<Math>(&op);
+      math && (math->kind == Math::Kind::expm1 || math->kind == Math::Kind::log1p))
+    return 29;
+  if (const auto* bits = std::get_if<Bitwise>(&op);
+      bits && bits->kind == Bitwise::Kind::shift && graph.type(graph.output(id)) != DType::u8)
+    return 28;
   if (is<Swish>(op)) return 24;
   if (const auto* dequantize = std::get_if<Dequantize>(&op); dequantize && dequantize->output_type)
     return 23;
@@ -81,6 +56,12 @@ std::int64_t oldest_opset(const Graph& graph, graph::NodeId id) {
   if (const auto* norm = std::get_if<Normalize>(&op); norm && norm->kind == Normalize::Kind::group)
     return 21;
   return is<Gelu>(op) ? 20 : 19;
+}
+
+std::int64_t oldest_opset(const Graph& graph) {
+  std::int64_t opset = 19;
+  for (const graph::NodeId node : graph.nodes()) opset = std::max(opset, oldest_opset(graph, node));
+  return opset;
 }
 
 /// The one that came with the opset.
@@ -99,59 +80,175 @@ void write_metadata(const graph::Metadata& metadata, proto::ModelProto& model) {
   if (metadata.version != 0) model.set_model_version(metadata.version);
 }
 
-/// Everything but the constants.
-proto::ModelProto write_structure(const Graph& graph, std::int64_t opset) {
-  proto::ModelProto model;
-  model.set_ir_version(ir_version_of(opset));
-  model.set_producer_name(std::string(kProducerName));
-  model.add_opset_import()->set_version(opset);
-  proto::GraphProto& out = *model.mutable_graph();
-  write_metadata(graph.metadata(), model);
-  for (const graph::Port& input : graph.inputs()) write_port(graph, input, *out.add_input());
-  for (const graph::Port& output : graph.outputs()) write_port(graph, output, *out.add_output());
-  write_nodes(graph, model);
-  return model;
-}
-
 /// A tensor and its place in the weights blob.
 struct Placement {
   const Tensor* tensor;
   std::int64_t offset;
 };
 
-/// Returns the places of the constants larger than `largest_inline` bytes.
-std::vector<Placement> write_constants(const Graph& graph, std::int64_t largest_inline,
-                                       proto::GraphProto& out) {
-  std::vector<Placement> placements;
-  std::int64_t offset = 0;
-  for (std::size_t i = 0; i < graph.value_limit(); ++i) {
-    const auto value = static_cast<ValueId>(i);
-    const Tensor* tensor = graph.constant(value);
-    if (!tensor || (graph.use_count(value) == 0 && !graph.is_output(value))) continue;
+std::int64_t end_of(const std::vector<Placement>& placements) {
+  return placements.empty()
+             ? 0
+             : placements.back().offset + std::ssize(placements.back().tensor->bytes());
+}
+
+/// Writes a model's graph, and through further writers the bodies in it.
+class GraphWriter {
+ public:
+  /// What all of them write to.
+  struct File {
+    proto::ModelProto model;
+    std::int64_t largest_inline_bytes;
+    std::vector<Placement> placements;  ///< Of larger constants.
+    std::set<std::string_view> domains;
+  };
+
+  GraphWriter(const Graph& graph, File& file, const GraphWriter* outer = nullptr)
+      : graph_(graph), file_(file), outer_(outer) {}
+
+  /// `captures` are the outer names of the last inputs.
+  void write(proto::GraphProto& out, const std::vector<std::string>& captures = {}) {
+    const std::size_t arguments = graph_.inputs().size() - captures.size();
+    for (std::size_t i = 0; i < captures.size(); ++i)
+      captures_[graph_.inputs()[arguments + i].value] = captures[i];
+    const auto add_port = [&](const graph::Port& port, proto::ValueInfoProto& info) {
+      write_port(graph_, port, info);
+      info.set_name(name(port.value));
+    };
+    for (const graph::Port& input : std::span(graph_.inputs()).first(arguments))
+      add_port(input, *out.add_input());
+    for (const graph::Port& output : graph_.outputs()) add_port(output, *out.add_output());
+    for (const graph::NodeId id : graph_.nodes())
+      if (!graph::is<graph::Part>(graph_.node(id).op)) write_node(graph_.node(id), out);
+    for (std::size_t i = 0; i < graph_.value_limit(); ++i)
+      write_constant(static_cast<ValueId>(i), out);
+  }
+
+ private:
+  bool is_taken(const std::string& name) const {
+    return graph_.find_value(name) || (outer_ && outer_->is_taken(name));
+  }
+
+  /// ONNX lets no body repeat an outer name.
+  std::string name(ValueId value) const {
+    if (captures_.contains(value)) return captures_.at(value);
+    std::string own = graph_.name(value);
+    if (outer_ && outer_->is_taken(own)) do
+        own += formatted("@{}", depth());
+      while (is_taken(own));
+    return own;
+  }
+
+  int depth() const { return outer_ ? outer_->depth() + 1 : 0; }
+
+  /// ONNX wants names for the results that nothing needs, too.
+  std::string unused_name(ValueId like, std::size_t output) const {
+    std::string text = name(like);
+    do text += formatted("#unused{}", output);
+    while (is_taken(text));
+    return text;
+  }
+
+  void write_node(const graph::Node& node, proto::GraphProto& graph) {
+    for (std::size_t i = 0; outer_ == nullptr && i < node.absorbed.size(); ++i)
+      set_entry(*file_.model.add_metadata_props(), absorbed_key(graph.node_size(), i),
+                node.absorbed[i]);
+    proto::NodeProto& out = *graph.add_node();
+    // Only the model's own nodes have been made unique where other runtimes are to read them.
+    out.set_name(outer_ && !node_names_.insert(node.name).second ? "" : node.name);
+    if (const auto* composite = std::get_if<graph::Composite>(&node.op))
+      return write_whole(node, *composite, out);
+
+    for (const ValueId input : node.inputs) {
+      const Tensor* constant = graph_.constant(input);
+      const bool is_gap =
+          may_be_gap(node.op, out.input_size()) && constant && constant->size() == 0;
+      out.add_input(is_gap ? "" : name(input));
+    }
+    write_outputs(node, out);
+    write_operator(node.op, out);
+    if (const auto* quantize = std::get_if<graph::Quantize>(&node.op);
+        quantize && quantize->precision == DType::f32 &&
+        graph_.type(node.inputs[1]) != DType::f32 && opset_of(file_.model) >= kOpsetOfPrecision)
+      write_precision(DType::f32, out);
+  }
+
+  void write_outputs(const graph::Node& node, proto::NodeProto& out) const {
+    graph::Split result;
+    if (const auto* split = std::get_if<graph::Split>(&node.op)) result = *split;
+    if (const auto* top = std::get_if<graph::TopK>(&node.op))
+      result = {.part = top->gives_indices ? 1 : 0, .parts = 2};
+    if (graph::is<graph::MaxPoolIndices>(node.op)) result = {.part = 1, .parts = 2};
+    for (std::int64_t i = 0; i < result.parts; ++i)
+      out.add_output(i == result.part ? name(node.outputs.front())
+                                      : unused_name(node.outputs.front(), i));
+  }
+
+  void write_whole(const graph::Node& node, const graph::Composite& op, proto::NodeProto& out) {
+    auto input = node.inputs.begin();
+    for (const bool is_present : op.has_input) out.add_input(is_present ? name(*input++) : "");
+    std::vector<std::string> captures;
+    while (input != node.inputs.end()) captures.push_back(name(*input++));
+    for (const bool is_present : op.has_output)
+      out.add_output(is_present ? unused_name(node.outputs.front(), out.output_size()) : "");
+    for (const graph::Use use : graph_.uses(node.outputs.front()))
+      out.set_output(static_cast<int>(graph_.op<graph::Part>(use.node).output),
+                     name(graph_.output(use.node)));
+
+    write_composite(op, out);
+    if (!op.domain.empty() && file_.domains.insert(op.domain).second) {
+      proto::OperatorSetIdProto& imported = *file_.model.add_opset_import();
+      imported.set_domain(std::string(op.domain));
+      imported.set_version(1);
+    }
+    for (const auto& [role, body] : op.bodies) {
+      proto::AttributeProto& attribute = *out.add_attribute();
+      attribute.set_name(role);
+      attribute.set_type(proto::AttributeProto::GRAPH);
+      attribute.mutable_g()->set_name(role);
+      GraphWriter(*body, file_, this).write(*attribute.mutable_g(), captures);
+    }
+  }
+
+  void write_constant(ValueId value, proto::GraphProto& out) {
+    const Tensor* tensor = graph_.constant(value);
+    if (!tensor || (graph_.use_count(value) == 0 && !graph_.is_output(value))) return;
     proto::TensorProto& initializer = *out.add_initializer();
-    initializer.set_name(graph.name(value));
+    initializer.set_name(name(value));
     initializer.set_data_type(type_code(tensor->type()));
     for (const std::int64_t extent : tensor->shape()) initializer.add_dims(extent);
     const std::int64_t length = std::ssize(tensor->bytes());
-    if (length <= largest_inline) {
-      initializer.set_raw_data(tensor->bytes().data(), length);
-      continue;
-    }
+    if (length <= file_.largest_inline_bytes)
+      return initializer.set_raw_data(tensor->bytes().data(), length);
+
+    const std::int64_t offset = round_up(end_of(file_.placements), kAlignment);
     initializer.set_data_location(proto::TensorProto::EXTERNAL);
     set_entry(*initializer.add_external_data(), "location", "weights");
     set_entry(*initializer.add_external_data(), "offset", std::to_string(offset));
     set_entry(*initializer.add_external_data(), "length", std::to_string(length));
-    placements.push_back({tensor, offset});
-    offset = round_up(offset + length, kAlignment);
+    file_.placements.push_back({tensor, offset});
   }
-  return placements;
+
+  const Graph& graph_;
+  File& file_;
+  const GraphWriter* outer_;
+  std::map<ValueId, std::string> captures_;
+  std::set<std::string> node_names_;
+};
+
+GraphWriter::File write_model(const Graph& graph, std::int64_t opset,
+                              std::int64_t largest_inline_bytes) {
+  GraphWriter::File file{.largest_inline_bytes = largest_inline_bytes};
+  file.model.set_ir_version(ir_version_of(opset));
+  file.model.set_producer_name(std::string(kProducerName));
+  file.model.add_opset_import()->set_version(opset);
+  write_metadata(graph.metadata(), file.model);
+  GraphWriter(graph, file).write(*file.model.mutable_graph());
+  return file;
 }
 
 Tensor pack(const std::vector<Placement>& placements) {
-  const std::int64_t size =
-      placements.empty() ? 0
-                         : placements.back().offset + std::ssize(placements.back().tensor->bytes());
-  Tensor blob(DType::u8, {size});
+  Tensor blob(DType::u8, {end_of(placements)});
   for (const auto& [tensor, offset] : placements)
     std::ranges::copy(tensor->bytes(), blob.bytes().data() + offset);
   return blob;
@@ -166,17 +263,12 @@ std::string serialize(const proto::ModelProto& model) {
 }  // namespace
 
 ExportedModel export_model(const Graph& graph) {
-  proto::ModelProto model = write_structure(graph, kExportedOpset);
-  Tensor weights = pack(write_constants(graph, kLargestInlineBytes, *model.mutable_graph()));
-  return {serialize(model), std::move(weights)};
+  const GraphWriter::File file = write_model(graph, kExportedOpset, kLargestInlineBytes);
+  return {serialize(file.model), pack(file.placements)};
 }
 
 std::string export_file(const Graph& graph) {
-  std::int64_t opset = 19;
-  for (const graph::NodeId node : graph.nodes()) opset = std::max(opset, oldest_opset(graph, node));
-  proto::ModelProto model = write_structure(graph, opset);
-  write_constants(graph, INT64_MAX, *model.mutable_graph());
-  return serialize(model);
+  return serialize(write_model(graph, oldest_opset(graph), INT64_MAX).model);
 }
 
 }  // namespace qfuse::onnx

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/file_start.h"
 #include "onnx/census.h"
+#include "onnx/functions.h"
 #include "onnx/operators.h"
 
 namespace qfuse::onnx {
@@ -46,7 +47,11 @@ constexpr char kFirstByte = 0x08;
 }  // namespace
 
 std::int64_t opset_of(const proto::ModelProto& model) {
-  std::int64_t opset = model.opset_import().empty() ? 1 : kOldestOpset;
+  std::int64_t opset = model.opset_import().empty() ? 1 : kOpsetOfParameterInputs;
+  // A model whose standard nodes are all in functions need not state an opset of its own.
+  for (const proto::FunctionProto& function : model.functions())
+    for (const proto::OperatorSetIdProto& imported : function.opset_import())
+      if (is_standard_domain(imported.domain())) opset = imported.version();
   for (const proto::OperatorSetIdProto& imported : model.opset_import())
     if (is_standard_domain(imported.domain())) opset = imported.version();
   return opset;
@@ -77,6 +82,7 @@ proto::ModelProto parse_model(std::string_view bytes) {
         "  help: export it with an older opset, or use a later qfuse",
         opset, kNewestOpset);
   if (model.graph().output().empty()) fail("the model has no outputs; expected at least one");
+  inline_functions(model);
   return model;
 }
 

@@ -12,7 +12,7 @@
 namespace qfuse::onnx {
 
 /// Throws Error, which says what the bytes look like, unless they are a whole ONNX model of a
-/// supported opset.
+/// supported opset. Its functions are inlined.
 proto::ModelProto parse_model(std::string_view bytes);
 
 /// Of the standard operators.

@@ -67,8 +67,8 @@ void add_each_kind(std::vector<Op>& ops) {
   if constexpr (requires { Kind::kSignatures; }) {
     for (std::size_t i = 0; i < Kind::kSignatures.size(); ++i)
       ops.emplace_back(Kind{static_cast<typename Kind::Kind>(i)});
-  } else if constexpr (!OneOf<Kind, ReduceMean,
-                              Pow>) {  // Passes make these of a Reduce or Combine.
+  } else if constexpr (!Internal<Kind> && !OneOf<Kind, ReduceMean, Pow>) {
+    // Passes make those two of a Reduce or Combine.
     ops.emplace_back(Kind{});
   }
 }
@@ -86,7 +86,11 @@ Op find_operator(const proto::NodeProto& node) {
   static const std::vector<Op> kDefaults = one_of_each(std::type_identity<Op>());
   const auto found = std::ranges::find_if(
       kDefaults, [&](const Op& op) { return has_type(node, signature(op).name); });
-  if (found == kDefaults.end()) unsupported("the operator is not supported");
+  if (found == kDefaults.end())
+    unsupported("the operator is not supported{}",
+                is_standard_domain(node.domain())
+                    ? ""
+                    : ", and no custom operator of that name is registered");
   return *found;
 }
 

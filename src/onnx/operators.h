@@ -14,10 +14,13 @@
 
 namespace qfuse::onnx {
 
-constexpr std::int64_t kOldestOpset = 11;
-constexpr std::int64_t kOpsetOfPrecision = 23;  ///< Of QuantizeLinear.
+constexpr std::int64_t kOldestOpset = 7;
+constexpr std::int64_t kOpsetOfParameterInputs = 11;  ///< Before, many were attributes.
+constexpr std::int64_t kOpsetOfPrecision = 23;        ///< Of QuantizeLinear.
 constexpr std::int64_t kExportedOpset = 24;
 constexpr std::int64_t kNewestOpset = 29;  ///< That of ONNX 1.24.
+
+constexpr std::string_view kOrtDomain = "com.microsoft";
 
 inline bool is_standard_domain(const std::string& domain) {
   return domain.empty() || domain == "ai.onnx";

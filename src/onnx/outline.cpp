@@ -1,6 +1,7 @@
 #include "onnx/outline.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include "core/error.h"
@@ -70,14 +71,35 @@ std::vector<std::size_t> producers_of(const Names& names, const Definitions& def
 
 }  // namespace
 
-Outline outline_of(const proto::GraphProto& graph) {
+std::vector<std::string> captures_of(const proto::NodeProto& node) {
+  std::set<std::string> captures;
+  for (const proto::AttributeProto& attribute : node.attribute()) {
+    if (!attribute.has_g()) continue;
+    const Definitions own = find_definitions(attribute.g());
+    const auto read = [&](const std::string& name) {
+      if (!name.empty() && !own.contains(name)) captures.insert(name);
+    };
+    for (const proto::NodeProto& inner : attribute.g().node())
+      std::ranges::for_each(names_read_by(inner), read);
+    for (const proto::ValueInfoProto& output : attribute.g().output()) read(output.name());
+  }
+  return {captures.begin(), captures.end()};
+}
+
+std::vector<std::string> names_read_by(const proto::NodeProto& node) {
+  std::vector<std::string> names = captures_of(node);
+  names.insert(names.begin(), node.input().begin(), node.input().end());
+  return names;
+}
+
+Outline outline_of(const proto::GraphProto& graph, bool is_body) {
   Outline outline{find_definitions(graph), name_nodes(graph)};
   std::vector<std::vector<std::size_t>> producers;
   for (const proto::NodeProto& node : graph.node())
-    producers.push_back(producers_of(node.input(), outline.definitions));
+    producers.push_back(producers_of(names_read_by(node), outline.definitions));
   std::vector<std::string> outputs;
   for (const proto::ValueInfoProto& output : graph.output()) {
-    if (!outline.definitions.contains(output.name()))
+    if (!is_body && !outline.definitions.contains(output.name()))
       fail("nothing in the model defines its output '{}'", output.name());
     outputs.push_back(output.name());
   }
@@ -89,8 +111,8 @@ Outline outline_of(const proto::GraphProto& graph) {
   for (const std::size_t position : graph::dependency_order(producers, needed)) {
     const proto::NodeProto& node = graph.node(static_cast<int>(position));
     const std::string& name = outline.node_names[position];
-    for (const std::string& input : node.input()) {
-      if (!input.empty() && !outline.definitions.contains(input))
+    for (const std::string& input : names_read_by(node)) {
+      if (!is_body && !input.empty() && !outline.definitions.contains(input))
         fail("{} '{}' reads '{}', which nothing in the model defines", node.op_type(), name, input);
     }
     if (!std::ranges::all_of(producers[position], [&](std::size_t i) { return placed[i]; }))

@@ -25,7 +25,14 @@ struct Outline {
   std::vector<int> order;  ///< The nodes that the outputs need, each after those that it reads.
 };
 
-/// Throws Error for a value that is defined twice or never, and for a cycle.
-Outline outline_of(const proto::GraphProto& graph);
+/// Throws Error for a cycle, and for a value that is defined twice or, unless the graph is the body
+/// of a node, never.
+Outline outline_of(const proto::GraphProto& graph, bool is_body = false);
+
+/// The values that the node's bodies read from the graphs around them, each once.
+std::vector<std::string> captures_of(const proto::NodeProto& node);
+
+/// Its inputs and those.
+std::vector<std::string> names_read_by(const proto::NodeProto& node);
 
 }  // namespace qfuse::onnx

@@ -26,31 +26,6 @@ ValueId scaled(Translation& node, ValueId x, float factor) {
 
 using Step = std::pair<Op, std::vector<ValueId>>;
 
-/// With `a` and `c` in place of the node's own. Gives the last step.
-Step gemm_of_matrices(Translation& node, const Gemm& op, ValueId a, std::optional<ValueId> c) {
-  if (has_constant_weights(node) && !(c && node.graph().is_run_time(*c)))
-    return {op, c ? std::vector{a, node.input(1), *c} : std::vector{a, node.input(1)}};
-  const auto side = [&](ValueId matrix, bool transposed) {
-    return transposed ? node.add(Transpose{{1, 0}}, {matrix}) : matrix;
-  };
-  const ValueId product =
-      node.add(plain_product(node), {side(a, op.transpose_a), side(node.input(1), op.transpose_b)});
-  if (!c) return {Mul{}, {product, node.number(op.alpha, node.type(product))}};
-  return {Add{}, {scaled(node, product, op.alpha), scaled(node, *c, op.beta)}};
-}
-
-/// In any rank. A vector stays as it is.
-ValueId swap_last_axes(Translation& node, ValueId x) {
-  const auto list = [&](std::int64_t number) { return node.integers({number}); };
-  const Reshape reshape{.allow_zero = true};
-  const ValueId last = node.add(ShapeOf{.start = -2}, {x});
-  const ValueId extents = node.add(Concat{}, {list(-1), last, list(1)});
-  const ValueId stack = node.add(reshape, {x, node.add(Slice{}, {extents, list(0), list(3)})});
-  const ValueId swapped = node.add(Slice{}, {last, list(-1), list(-3), list(0), list(-1)});
-  return node.add(reshape, {node.add(Transpose{{0, 2, 1}}, {stack}),
-                            node.add(Concat{}, {node.add(ShapeOf{.end = -2}, {x}), swapped})});
-}
-
 Step gemm_in_any_rank(Translation& node, Gemm op, std::optional<ValueId> c) {
   const ValueId a =
       std::exchange(op.transpose_a, false) ? swap_last_axes(node, node.input(0)) : node.input(0);
@@ -58,7 +33,7 @@ Step gemm_in_any_rank(Translation& node, Gemm op, std::optional<ValueId> c) {
   const Tensor* stored = c ? node.graph().constant(*c) : nullptr;
   const bool c_is_bias = stored && stored->shape().size() <= 1;
   auto [last, inputs] =
-      gemm_of_matrices(node, op, node.add(Flatten{-1}, {a}), c_is_bias ? c : std::nullopt);
+      gemm_steps(node, op, node.add(Flatten{-1}, {a}), c_is_bias ? c : std::nullopt);
   const ValueId rows = node.add(std::move(last), std::move(inputs));
   const ValueId shape = node.add(
       Concat{}, {node.add(ShapeOf{.end = -1}, {a}), node.add(ShapeOf{.start = 1}, {rows})});
@@ -74,11 +49,34 @@ void gemm(Translation& node) {
   const std::optional<ValueId> c = op.beta == 0 ? std::nullopt : node.optional_input(2);
   auto [last, inputs] = node.opset() >= kOpsetOfGemmInAnyRank
                             ? gemm_in_any_rank(node, op, c)
-                            : gemm_of_matrices(node, op, node.input(0), c);
+                            : gemm_steps(node, op, node.input(0), c);
   node.define(std::move(last), std::move(inputs));
 }
 
 }  // namespace
+
+Step gemm_steps(Translation& node, const Gemm& op, ValueId a, std::optional<ValueId> c) {
+  if (has_constant_weights(node) && !(c && node.graph().is_run_time(*c)))
+    return {op, c ? std::vector{a, node.input(1), *c} : std::vector{a, node.input(1)}};
+  const auto side = [&](ValueId matrix, bool transposed) {
+    return transposed ? node.add(Transpose{{1, 0}}, {matrix}) : matrix;
+  };
+  const ValueId product =
+      node.add(plain_product(node), {side(a, op.transpose_a), side(node.input(1), op.transpose_b)});
+  if (!c) return {Mul{}, {product, node.number(op.alpha, node.type(product))}};
+  return {Add{}, {scaled(node, product, op.alpha), scaled(node, *c, op.beta)}};
+}
+
+ValueId swap_last_axes(Translation& node, ValueId x) {
+  const auto list = [&](std::int64_t number) { return node.integers({number}); };
+  const Reshape reshape{.allow_zero = true};
+  const ValueId last = node.add(ShapeOf{.start = -2}, {x});
+  const ValueId extents = node.add(Concat{}, {list(-1), last, list(1)});
+  const ValueId stack = node.add(reshape, {x, node.add(Slice{}, {extents, list(0), list(3)})});
+  const ValueId swapped = node.add(Slice{}, {last, list(-1), list(-3), list(0), list(-1)});
+  return node.add(reshape, {node.add(Transpose{{0, 2, 1}}, {stack}),
+                            node.add(Concat{}, {node.add(ShapeOf{.end = -2}, {x}), swapped})});
+}
 
 Translator find_product(const proto::NodeProto& node) {
   if (has_type(node, "MatMul")) return mat_mul;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <map>
 #include <string_view>
 
@@ -9,7 +10,7 @@
 
 // The operator form of quantization: ONNX's own, and that of ONNX Runtime's domain com.microsoft.
 // Most take each tensor as three inputs in a row: codes, scale and optional zero point.
-// Also Q/DQ in blocks, and ModelOpt's own Q/DQ for E4M3.
+// Also ModelOpt's own Q/DQ for E4M3.
 
 namespace qfuse::onnx {
 namespace {
@@ -116,8 +117,8 @@ void resize(Translation& node) {
   node.define(Quantize{.output_type = type}, {node.add(op, inputs), one});
 }
 
-void dynamic_quantize(Translation& node) {
-  const ValueId x = node.input(0);
+/// The codes, the scale and the zero point, each as a step that is not added yet.
+std::array<std::pair<Op, std::vector<ValueId>>, 3> dynamic_steps(Translation& node, ValueId x) {
   const ValueId zero = node.number(0, DType::f32);
   const ValueId one = node.number(1, DType::f32);
   const auto bound = [&](Reduce::Kind over_all, Combine::Kind with_zero) {
@@ -127,77 +128,51 @@ void dynamic_quantize(Translation& node) {
   const ValueId range = node.add(Sub{}, {bound(Reduce::Kind::max, Combine::Kind::max), least});
   const ValueId step = node.add(Div{}, {range, node.number(255, DType::f32)});
   const ValueId is_flat = node.add(Combine{Combine::Kind::equal}, {range, zero});
-  const ValueId scale = node.define(Where{}, {is_flat, one, step}, 1);
+  const ValueId scale = node.add(Where{}, {is_flat, one, step});
   const auto steps_in = [&](ValueId value) {
     return node.add(Math{Math::Kind::round}, {node.add(Div{}, {value, scale})});
   };
   const ValueId offset = node.add(Sub{}, {zero, steps_in(least)});
-  if (node.needs(2)) node.define(Quantize{}, {offset, one}, 2);
-  if (node.needs(0)) node.define(Quantize{}, {node.add(Add{}, {steps_in(x), offset}), one});
+  return {{{Quantize{}, {node.add(Add{}, {steps_in(x), offset}), one}},
+           {Identity{}, {scale}},
+           {Quantize{}, {offset, one}}}};
+}
+
+void dynamic_quantize(Translation& node) {
+  for (std::size_t output = 0; const auto& [op, inputs] : dynamic_steps(node, node.input(0))) {
+    if (node.needs(output)) node.define(op, inputs, output);
+    ++output;
+  }
+}
+
+/// `a` is the codes, their scale and their zero point. `b` says which inputs the other side's are.
+void define_scaled_product(Translation& node, const std::array<ValueId, 3>& a, std::size_t b_scale,
+                           std::size_t b_zero, std::size_t bias) {
+  const ValueId sums = node.add(IntegerProduct{IntegerProduct::Kind::matmul},
+                                {a[0], node.input(1), a[2], node.input_or_gap(b_zero)});
+  const ValueId scales = node.add(Mul{}, {a[1], node.input(b_scale)});
+  const std::vector sides{node.add(Cast{node.type(scales)}, {sums}), scales};
+  if (node.optional_input(bias))
+    node.define(Add{}, {node.add(Mul{}, sides), node.input(bias)});
+  else
+    node.define(Mul{}, sides);
+}
+
+void dynamic_quantize_matmul(Translation& node) {
+  std::array<ValueId, 3> a{};
+  std::ranges::transform(dynamic_steps(node, node.input(0)), a.begin(),
+                         [&](const auto& step) { return node.add(step.first, step.second); });
+  define_scaled_product(node, a, 2, 3, 4);
+}
+
+void matmul_integer_to_float(Translation& node) {
+  define_scaled_product(node, {node.input(0), node.input(2), node.input_or_gap(4)}, 3, 5, 6);
 }
 
 template <class Kind>
 void as_standard(Translation& node) {
   const Kind op = read_attributes<Kind>(node.attributes());
   node.define(op, node.inputs_for(op));
-}
-
-/// The scale or zero point of a Q or DQ with a `block_size`, as floats for each element of x.
-ValueId spread_over_blocks(Translation& node, ValueId parameter, std::int64_t axis) {
-  const auto size = node.attributes().get<std::int64_t>("block_size", 0);
-  if (size < 1) unsupported("block_size is {}; expected a positive number", size);
-  const ValueId x = node.input(0);
-  const ValueId zero = node.integers({0});
-  const ValueId axes = node.integers({axis});
-  const ValueId block = node.integers({size});
-  // The Reshape only refuses a parameter that has not one element for each block.
-  const ValueId firsts = node.add(Slice{}, {x, zero, node.integers({INT64_MAX}), axes, block});
-  parameter = node.add(Reshape{}, {parameter, node.add(ShapeOf{}, {firsts})});
-  const ValueId length = node.add(Gather{}, {node.add(ShapeOf{}, {x}), axes});
-  const ValueId positions = node.add(Range{}, {zero, length, node.integers({1})});
-  return node.add(Gather{axis},
-                  {node.add(Cast{DType::f32}, {parameter}), node.add(Div{}, {positions, block})});
-}
-
-/// Reads what a node with a `block_size` shares with a plain one. Gives that one's result type.
-template <class Kind>
-DType read_blocked(Translation& node, Kind& op) {
-  node.attributes()("axis", op.axis);
-  node.attributes()("output_dtype", op.output_type);
-  return infer_type(op, operands_of(node.graph(), node.inputs_for(op)));
-}
-
-void blocked_quantize(Translation& node) {
-  Quantize op{.saturate = node.attributes().get("saturate", true)};
-  const DType precision = precision_of(node);
-  const auto rounded = [&](ValueId x) {
-    return node.add(Cast{DType::f32}, {is_half(precision) ? node.add(Cast{precision}, {x}) : x});
-  };
-  const DType type = read_blocked(node, op);
-  ValueId steps = rounded(node.add(
-      Div{}, {rounded(node.input(0)), rounded(spread_over_blocks(node, node.input(1), op.axis))}));
-  if (const std::optional<ValueId> zero = node.optional_input(2); zero && !is_float8(type))
-    steps = node.add(Add{}, {node.add(Math{Math::Kind::round}, {steps}),
-                             spread_over_blocks(node, *zero, op.axis)});
-  op.output_type = type;
-  node.define(op, {steps, node.number(1, DType::f32)});
-}
-
-void blocked_dequantize(Translation& node) {
-  Dequantize op;
-  const DType type = read_blocked(node, op);
-  ValueId steps = node.add(Dequantize{}, {node.input(0), node.number(1, DType::f32)});
-  if (const std::optional<ValueId> zero = node.optional_input(2);
-      zero && !is_float8(node.type(*zero)))
-    steps = node.add(Sub{}, {steps, spread_over_blocks(node, *zero, op.axis)});
-  node.define(Cast{type},
-              {node.add(Mul{}, {steps, spread_over_blocks(node, node.input(1), op.axis)})});
-}
-
-bool has_blocks(const proto::NodeProto& node) {
-  return std::ranges::any_of(node.attribute(), [](const proto::AttributeProto& attribute) {
-    return attribute.name() == "block_size" && attribute.i() != 0;
-  });
 }
 
 /// ModelOpt's pair has no axis along which further scales could run.
@@ -250,6 +225,8 @@ Translator find_quantized_operator(const proto::NodeProto& node) {
   };
   static const Translators kMicrosoft{
       {"DequantizeLinear", as_standard<Dequantize>},
+      {"DynamicQuantizeMatMul", dynamic_quantize_matmul},
+      {"MatMulIntegerToFloat", matmul_integer_to_float},
       {"QGemm", linear_gemm},
       {"QLinearAdd", linear_binary<Add>},
       {"QLinearAveragePool", linear_unary<AveragePool>},
@@ -263,14 +240,12 @@ Translator find_quantized_operator(const proto::NodeProto& node) {
       {"QLinearWhere", linear_where},
       {"QuantizeLinear", as_standard<Quantize>},
   };
-  if (has_type(node, "QuantizeLinear") && has_blocks(node)) return blocked_quantize;
-  if (has_type(node, "DequantizeLinear") && has_blocks(node)) return blocked_dequantize;
   const bool is_standard = is_standard_domain(node.domain());
   if (is_standard || node.domain() == "trt") {
     if (node.op_type() == "TRT_FP8QuantizeLinear") return modelopt_quantize;
     if (node.op_type() == "TRT_FP8DequantizeLinear") return modelopt_dequantize;
   }
-  if (!is_standard && node.domain() != "com.microsoft") return nullptr;
+  if (!is_standard && node.domain() != kOrtDomain) return nullptr;
   const Translators& translators = is_standard ? kStandard : kMicrosoft;
   const auto found = translators.find(node.op_type());
   return found != translators.end() ? found->second : nullptr;

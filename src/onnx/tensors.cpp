@@ -125,11 +125,44 @@ Tensor take_tensor(proto::TensorProto& tensor, const ExternalData& external) {
   }
 }
 
+const NarrowCodes* find_narrow_codes(std::int64_t code) {
+  static constexpr std::array<NarrowCodes, 4> kAll{{{"uint16", DType::f32, 16, 0, 65535},
+                                                    {"int16", DType::f32, 16, -32768, 32767},
+                                                    {"uint4", DType::u8, 4, 0, 15},
+                                                    {"int4", DType::i8, 4, -8, 7}}};
+  if (code < 0 || code >= std::ssize(kTypes)) return nullptr;
+  const auto* found = std::ranges::find(kAll, kTypes[code].name, &NarrowCodes::name);
+  return found == kAll.end() ? nullptr : found;
+}
+
+Tensor take_narrow_codes(proto::TensorProto& tensor, const ExternalData& external) {
+  const NarrowCodes& codes = *find_narrow_codes(tensor.data_type());
+  const Shape shape(tensor.dims().begin(), tensor.dims().end());
+  const std::int64_t count = element_count(shape);
+  // It is read as a type of the same width, which for 4 bits holds two.
+  const bool is_packed = codes.bits == 4;
+  tensor.set_data_type(type_code(is_packed ? DType::u8 : DType::f16));
+  tensor.clear_dims();
+  tensor.add_dims(is_packed ? (count + 1) / 2 : count);
+  const Tensor stored = take_tensor(tensor, external);
+
+  std::vector<float> numbers(count);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const int bits = is_packed ? stored.values<std::uint8_t>()[i / 2] >> (i % 2 * 4) & 15
+                               : stored.values<std::uint16_t>()[i];
+    numbers[i] = static_cast<float>(
+        static_cast<float>(bits) > codes.highest ? bits - (1 << codes.bits) : bits);
+  }
+  return from_floats(codes.held_as, shape, numbers);
+}
+
 Tensor take_constant(proto::NodeProto& node, const ExternalData& external) {
   if (node.attribute_size() != 1)
     fail("it has {} attributes; expected one value", node.attribute_size());
   proto::AttributeProto& value = *node.mutable_attribute(0);
   const std::string& kind = value.name();
+  if (kind == "value" && find_narrow_codes(value.t().data_type()))
+    return take_narrow_codes(*value.mutable_t(), external);
   if (kind == "value") return take_tensor(*value.mutable_t(), external);
   if (kind == "value_float") return from_field(DType::f32, {}, std::array{value.f()});
   if (kind == "value_floats") return from_field(DType::f32, {value.floats_size()}, value.floats());
@@ -157,7 +190,10 @@ graph::DeclaredShape read_declared_shape(const proto::ValueInfoProto& port) {
 
 void write_port(const graph::Graph& graph, const graph::Port& port, proto::ValueInfoProto& out) {
   out.set_name(graph.name(port.value));
-  proto::TypeProto::Tensor& type = *out.mutable_type()->mutable_tensor_type();
+  proto::TypeProto* whole = out.mutable_type();
+  if (graph.value(port.value).is_sequence)
+    whole = whole->mutable_sequence_type()->mutable_elem_type();
+  proto::TypeProto::Tensor& type = *whole->mutable_tensor_type();
   type.set_elem_type(type_code(graph.type(port.value)));
   if (!port.declared) return;
   proto::TensorShapeProto& shape = *type.mutable_shape();

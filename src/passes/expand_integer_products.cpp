@@ -47,7 +47,10 @@ class ProductExpansion {
     if (!subtracts_later) return *sums;
     const ValueId units = add_reshape(patch_, id_, add(Cast{type}, {input(2)}), {});
     const ValueId per_unit = patch_.add_constant(evaluate(Cast{type}, {sums_of_ones()}));
-    return add(Sub{}, {*sums, add(Mul{}, {per_unit, units})});
+    // Spread over the sums, the units are multiplied in the product's own layer.
+    const ValueId zeros = add(Mul{}, {*sums, patch_.add_constant(Tensor(type, {}))});
+    const ValueId spread = type == DType::f32 ? add(Add{}, {zeros, units}) : units;
+    return add(Sub{}, {*sums, add(Mul{}, {per_unit, spread})});
   }
 
  private:

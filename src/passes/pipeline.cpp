@@ -26,6 +26,8 @@
 #include "passes/remove_identities.h"
 #include "passes/simplify_operators.h"
 #include "passes/skip_expands.h"
+#include "passes/slice_gathers.h"
+#include "passes/split_before_transposes.h"
 #include "passes/transpose_means.h"
 
 namespace qfuse::passes {
@@ -46,8 +48,10 @@ constexpr std::array kPipeline{
     Pass{"rearrange_weight_codes", rearrange_weight_codes},
     Pass{"fold_parameters", fold_parameters, false},
     Pass{"skip_expands", skip_expands},
+    Pass{"slice_gathers", slice_gathers},
     Pass{"fold_constants", fold_constants},
     Pass{"remove_dead_nodes", remove_dead_nodes},
+    Pass{"split_before_transposes", split_before_transposes},
     Pass{"transpose_means", transpose_means, false},
     Pass{"merge_transposes", merge_transposes},
     Pass{"cancel_transposes", cancel_transposes},

@@ -18,7 +18,7 @@ void quantize_weights(Graph& graph) {
     const auto is_fixed = [&](ValueId input) {
       return graph.constant(input) || from_constants[index_of(input)];
     };
-    if (!std::ranges::all_of(node.inputs, is_fixed)) continue;
+    if (is<Composite>(node.op) || !std::ranges::all_of(node.inputs, is_fixed)) continue;
     from_constants[index_of(graph.output(id))] = true;
     if (is<Quantize>(node.op)) targets.push_back(id);
   }

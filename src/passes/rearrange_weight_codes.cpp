@@ -1,5 +1,8 @@
 #include "passes/rearrange_weight_codes.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "core/elements.h"
 #include "graph/patch.h"
 #include "graph/permutation.h"
@@ -64,17 +67,68 @@ void swap(Graph& graph, NodeId dequantize, NodeId rearrangement) {
   graph.apply(std::move(patch));
 }
 
+/// Multiplies the scales instead, if the gain runs along their axis or they have none.
+void absorb_gain(Graph& graph, NodeId dequantize, NodeId product, ValueId gain) {
+  const ValueId floats = graph.output(dequantize);
+  const Shape& shape = graph.shape(floats);
+  const Shape& gains = graph.shape(gain);
+  const std::int64_t count = element_count(gains);
+  if (graph.is_run_time(gain) || graph.shape(graph.output(product)) != shape) return;
+  Dequantize op{graph.op<Dequantize>(dequantize).axis, graph.type(floats)};
+  std::vector<ValueId> inputs = graph.node(dequantize).inputs;
+  if (count > 1) {
+    const std::int64_t axis = std::ranges::find(gains, count) - gains.end();
+    const bool has_own_axis = element_count(graph.shape(inputs[1])) > 1;
+    if (axis == 0 ||
+        (has_own_axis && resolve_axis(op.axis, shape.size()) != resolve_axis(axis, shape.size())))
+      return;
+    op.axis = axis;
+  }
+
+  Patch patch(graph, "rearrange_weight_codes");
+  const auto as_list = [&](ValueId numbers) {
+    return patch.add(product, Cast{DType::f32}, {add_reshape(patch, product, numbers, {-1})});
+  };
+  inputs[1] = patch.add(product, graph.node(product).op, {as_list(inputs[1]), as_list(gain)});
+  if (inputs.size() > 2)
+    inputs[2] = patch.add(dequantize, Expand{}, {inputs[2], add_integers(patch, {count})});
+  patch.replace(graph.output(product), patch.add(dequantize, op, inputs));
+  patch.remove(product);
+  if (graph.use_count(floats) == 1 && !graph.is_output(floats)) patch.remove(dequantize);
+  graph.apply(std::move(patch));
+}
+
+std::optional<NodeId> dequantize_of_weights(const Graph& graph, ValueId floats) {
+  const std::optional<NodeId> node = graph.producer<Dequantize>(floats);
+  const bool has_codes = node && !graph.is_run_time(floats) &&
+                         element_count(graph.shape(floats)) > 0 &&
+                         is_quantized(graph.type(graph.input(*node, 0)));
+  return has_codes ? node : std::nullopt;
+}
+
+/// Scales must stay finite, where weights need not.
+bool is_tame_gain(const Graph& graph, ValueId gain, bool divides) {
+  const Tensor* known = graph.known(gain);
+  return !known || std::ranges::all_of(to_floats(*known),
+                                       [&](float x) { return std::isfinite(divides ? 1 / x : x); });
+}
+
 }  // namespace
 
 void rearrange_weight_codes(Graph& graph, Remarks& /*remarks*/) {
   // Forwards, so that a moved Dequantize meets the next rearrangement too.
   for (const NodeId node : graph.nodes()) {
-    if (!is_reshape(graph.node(node).op) && !is<Transpose>(graph.node(node).op)) continue;
-    const ValueId floats = graph.input(node, 0);
-    const std::optional<NodeId> dequantize = graph.producer<Dequantize>(floats);
-    if (dequantize && !graph.is_run_time(floats) && element_count(graph.shape(floats)) > 0 &&
-        is_quantized(graph.type(graph.input(*dequantize, 0))))
+    const Op& op = graph.node(node).op;
+    if (!is_reshape(op) && !is<Transpose, Mul, Div>(op)) continue;
+    const std::size_t side =
+        is<Mul>(op) && !dequantize_of_weights(graph, graph.input(node, 0)) ? 1 : 0;
+    const std::optional<NodeId> dequantize = dequantize_of_weights(graph, graph.input(node, side));
+    if (!dequantize) continue;
+    if (!is<Mul, Div>(op))
       swap(graph, *dequantize, node);
+    else if (const ValueId gain = graph.input(node, 1 - side);
+             is_tame_gain(graph, gain, is<Div>(op)))
+      absorb_gain(graph, *dequantize, node, gain);
   }
 }
 

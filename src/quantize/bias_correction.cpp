@@ -6,6 +6,7 @@
 
 #include "core/elements.h"
 #include "engine/inputs.h"
+#include "expand/expand.h"
 #include "quantize/numbers.h"
 #include "quantize/progress.h"
 #include "quantize/statistics.h"
@@ -26,7 +27,7 @@ Dataset affordable_part(const Graph& graph, const Dataset& data) {
   constexpr std::int64_t kMostElements = 40'000'000;
   constexpr std::int64_t kMostSamples = 32;
   const Batch first = data.batch(0);
-  const Graph bound = bind_shapes(graph, engine::shapes_of(first.inputs));
+  const Graph bound = expand::with_shapes(graph, engine::shapes_of(first.inputs));
   std::int64_t largest = 1;
   for (const NodeId node : bound.nodes())
     largest = std::max(largest, element_count(bound.shape(bound.output(node))) / first.size);
@@ -107,7 +108,7 @@ Scheme BiasCorrector::corrected(Scheme scheme) const {
     if (!layers.contains(result)) continue;
     const NodeId layer = layers.at(result);
     const WeightLayout layout(graph_, layer);
-    std::vector<Tensor>& tensors = stepper.run_to(result);
+    std::vector<Tensor>& tensors = stepper.run_to(quantized.graph.name(result));
     std::vector<std::vector<double>> by_filter(layout.filters);
     for (std::size_t batch = 0; batch < tensors.size(); ++batch) {
       const std::vector<float>& exact = exact_.at(layer)[batch];

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/math.h"
 #include "engine/inputs.h"
+#include "expand/expand.h"
 #include "quantize/accuracy.h"
 #include "quantize/numbers.h"
 #include "quantize/progress.h"
@@ -36,7 +37,7 @@ class Mixer {
         options_(problem.options),
         in_float_(problem.in_float),
         first_batch_(problem.calibration.batch(0)),
-        bound_(bind_shapes(problem.graph, engine::shapes_of(first_batch_.inputs))),
+        bound_(expand::with_shapes(problem.graph, engine::shapes_of(first_batch_.inputs))),
         validator_(problem.graph, problem.held_out, problem.machine),
         corrector_(problem.graph, problem.placement.layers(), problem.calibration, problem.machine),
         budget_(options_.max_error.value_or(options_.max_loss ? HUGE_VAL : kDefaultBudget)),

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "engine/inputs.h"
+#include "expand/expand.h"
 #include "quantize/data/selection.h"
 #include "quantize/equalize/apply_gains.h"
 #include "quantize/equalize/gains.h"
@@ -108,7 +109,7 @@ class Quantizer {
   /// Also finds the hints for the ranges, and which of the cached ones hold.
   void equalize(const Request& request) {
     const Graph bound =
-        bind_shapes(source_, engine::shapes_of(samples_.calibration.batch(0).inputs));
+        expand::with_shapes(source_, engine::shapes_of(samples_.calibration.batch(0).inputs));
     std::set<ValueId> fixed = deciding_values(source_);
     const std::int64_t samples = samples_.calibration.samples();
     // FP8 is as precise for a small channel as for a large one, and a lone sample does not show

@@ -46,7 +46,8 @@ bool is_pool(const Graph& graph, NodeId node) {
 }
 
 bool is_activation(const Graph& graph, ValueId value) {
-  return graph.is_run_time(value) && is_half_or_single(graph.type(value));
+  return graph.is_run_time(value) && is_half_or_single(graph.type(value)) &&
+         !graph.value(value).is_sequence && !graph.depends_on_sizes(value);
 }
 
 }  // namespace qfuse::quantizer

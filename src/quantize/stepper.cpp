@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/inputs.h"
+#include "expand/expand.h"
 #include "quantize/runner.h"
 
 namespace qfuse::quantizer {
@@ -47,7 +48,7 @@ class PartWriter {
 }  // namespace
 
 Stepper::Stepper(const Graph& graph, const Dataset& data)
-    : graph_(bind_shapes(graph, engine::shapes_of(data.batch(0).inputs))),
+    : graph_(expand::expand(graph, engine::shapes_of(data.batch(0).inputs)).graph),
       data_(data),
       order_(graph_.nodes()),
       positions_(graph_.node_limit()) {
@@ -73,23 +74,24 @@ Graph Stepper::part(std::size_t end) const {
   return std::move(writer.graph());
 }
 
-std::vector<Tensor>& Stepper::run_to(ValueId target) {
+std::vector<Tensor>& Stepper::run_to(const std::string& name) {
+  const ValueId target = graph_.find_value(name).value();
   const std::size_t end = positions_[index_of(*graph_.producer(target))] + 1;
   const Graph step = part(end);
   Runner runner(step, open_cpu());
   for (std::size_t batch = 0; batch < data_.batches(); ++batch) {
     NamedTensors inputs;
     for (const Port& input : step.inputs()) {
-      const std::string& name = step.name(input.value);
-      const ValueId value = *graph_.find_value(name);
+      const std::string& own = step.name(input.value);
+      const ValueId value = *graph_.find_value(own);
       if (!graph_.producer(value))
-        inputs[name] = data_.batch(batch).inputs.at(name);
+        inputs[own] = data_.batch(batch).inputs.at(own);
       else
-        inputs[name] = is_read_from(value, end) ? alive_.at(value)[batch]
-                                                : std::exchange(alive_.at(value)[batch], {});
+        inputs[own] = is_read_from(value, end) ? alive_.at(value)[batch]
+                                               : std::exchange(alive_.at(value)[batch], {});
     }
-    for (auto& [name, tensor] : runner.run(inputs))
-      alive_[*graph_.find_value(name)].push_back(std::move(tensor));
+    for (auto& [output, tensor] : runner.run(inputs))
+      alive_[*graph_.find_value(output)].push_back(std::move(tensor));
   }
   next_ = end;
   std::erase_if(alive_, [&](const auto& entry) {

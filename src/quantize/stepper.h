@@ -15,14 +15,14 @@ class Stepper {
   /// All batches have the same shapes. The data must outlive it.
   Stepper(const graph::Graph& graph, const Dataset& data);
 
-  /// Runs on up to the node that computes `target`, and returns that value for each batch.
-  std::vector<Tensor>& run_to(graph::ValueId target);
+  /// Runs on up to the node that computes a value, and returns that for each batch.
+  std::vector<Tensor>& run_to(const std::string& name);
 
  private:
   graph::Graph part(std::size_t end) const;
   bool is_read_from(graph::ValueId value, std::size_t position) const;
 
-  graph::Graph graph_;  ///< With shapes.
+  graph::Graph graph_;  ///< Expanded.
   const Dataset& data_;
   std::vector<graph::NodeId> order_;
   std::vector<std::size_t> positions_;  ///< By node, in order_.

@@ -15,12 +15,19 @@ using namespace graph;
 
 namespace {
 
+bool picks_by_data(const Graph& graph, const Node& node) {
+  if (!is<Part>(node.op)) return is<Gather>(node.op) && graph.is_run_time(node.inputs[1]);
+  const Node& whole = graph.node(*graph.producer(node.inputs[0]));
+  const std::string_view name = signature(whole.op).name;
+  return (name.starts_with("Gather") || name == "EfficientNMS_TRT") &&
+         graph.is_run_time(whole.inputs[1]);
+}
+
 /// The inputs that stand for the node's result, or none if that stands for itself.
 std::span<const ValueId> sources_of(const Graph& graph, NodeId id) {
   const Node& node = graph.node(id);
   if (is<Concat>(node.op) || !is_activation(graph, graph.output(id))) return node.inputs;
-  const bool picks_by_data = is<Gather>(node.op) && graph.is_run_time(node.inputs[1]);
-  if (picks_by_data) return node.inputs;
+  if (picks_by_data(graph, node)) return node.inputs;
   const bool passes = rearranges(node.op) || is<Cast, Softmax, Sigmoid, TopK>(node.op);
   return std::span(node.inputs).first(passes ? 1 : 0);
 }
@@ -67,7 +74,8 @@ std::set<ValueId> deciding_values(const Graph& graph) {
 Validator::Validator(const Graph& graph, Dataset data, const Machine& machine)
     : data_(std::move(data)), all_batches_(data_.batches()), machine_(machine) {
   std::iota(all_batches_.begin(), all_batches_.end(), 0);
-  for (const Port& output : graph.outputs()) outputs_.push_back(graph.name(output.value));
+  for (const Port& output : graph.outputs())
+    if (!graph.depends_on_sizes(output.value)) outputs_.push_back(graph.name(output.value));
   for (const ValueId value : deciding_values(graph))
     deciding_[graph.name(value)] =
         std::ranges::none_of(readers_past_reshapes(graph, value),

@@ -58,6 +58,13 @@ std::string_view kind_of(const plan::Stage& stage) {
   if (stage.as<plan::Ranking>()) return "top_k";
   if (stage.as<plan::Gather>()) return "gather";
   if (stage.as<plan::MatrixProduct>()) return "matmul";
+  if (stage.as<plan::Scatter>()) return "scatter";
+  if (stage.as<plan::CumSum>()) return "cumsum";
+  if (stage.as<plan::Positions>()) return "positions";
+  if (stage.as<plan::Suppress>()) return "nms";
+  if (stage.as<plan::Custom>()) return "custom";
+  if (stage.as<plan::GridSample>()) return "grid_sample";
+  if (stage.as<plan::PoolRegions>()) return "roi_align";
   if (stage.as<plan::Integers>()) return "integers";
   return stage.as<plan::Resampling>() ? "resampling" : "pointwise";
 }

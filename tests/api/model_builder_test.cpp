@@ -84,13 +84,12 @@ TEST(ModelBuilder, NamesWhatIsWrong) {
   const auto x = b.input("x", DType::f32, {1, 3, 8});
   expect_refusal([&] { b.input("x", DType::f32, {1}); }, "two values are named 'x'");
   expect_refusal([&] { ModelBuilder().relu(x); }, "another ModelBuilder");
-  expect_refusal([&] { b.conv(x, x); }, "Conv 'Conv_0': 'x' depends on an input");
   expect_refusal([&] { b.quantize(x, {.scales = {0}}); }, "a scale is 0");
   expect_refusal([&] { b.quantize(x, {.scales = {1}, .zero_points = {128}}); }, "-128 to 127");
   expect_refusal([&] { b.dequantize(x, {.scales = {1}}); }, "'x' is float32; expected int8");
 
   b.output("y", b.conv(x, b.constant(Tensor(DType::f32, {4, 2, 3}))));
-  expect_refusal([&] { on_cpu(b); }, "Conv 'Conv_0'");
+  expect_refusal([&] { on_cpu(b); }, "has 3 channels, but the weights");
 }
 
 }  // namespace

@@ -91,9 +91,9 @@ def test_a_truncated_or_damaged_engine(qfuse, refused):
 
 
 def test_unsupported_operators_are_all_listed(refused, save_model):
-    nodes = [("Det", ["x"], "first"), ("NonZero", ["first"], "second")]
+    nodes = [("Det", ["x"], "first"), ("Bernoulli", ["first"], "second")]
     message = refused("explain", save_model("odd.onnx", nodes, {"x": [3, 3]}, ["second"]))
-    assert all(word in message for word in ["Det", "first", "NonZero", "second"])
+    assert all(word in message for word in ["Det", "first", "Bernoulli", "second"])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from tests.differential import blocks, steps
+from tests.differential import blocks, indexed, steps
 from tests.differential.dice import RandomSketch
 
 OLDER_GPUS = [
@@ -230,4 +230,15 @@ def gate(seed):
     return finish(s, [*outputs, way_out(s, x)], precision=precision)
 
 
-KINDS = {"layers": layer, "graphs": graph, "chains": chain, "gates": gate}
+def lookup(seed):
+    """A gather, scatter or sampler between other layers, or a search."""
+    s = RandomSketch(f"lookup {seed}")
+    if s.one_in(4):
+        s.dynamic_batch = False
+        return finish(s, [s.pick(*indexed.SEARCHES)(s)], precision="fp32")
+    x = entrance(s, [s.between(1, 3), steps.any_channels(s), s.between(2, 20), s.between(2, 20)])
+    x = s.pick(*indexed.STEPS)(s, s.pick(steps.activation, steps.convolution)(s, x))
+    return finish(s, [way_out(s, blocks.epilogue(s, x))])
+
+
+KINDS = {"layers": layer, "graphs": graph, "chains": chain, "gates": gate, "lookups": lookup}

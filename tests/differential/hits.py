@@ -4,6 +4,7 @@ from bench.machine import REPOSITORY
 
 KERNELS = REPOSITORY / "src/cuda/families"
 FAMILIES = sorted(file.stem for file in KERNELS.glob("*/*.cuh") if file.stem == file.parent.name)
+FAMILIES.remove("custom")  # Its code is the user's.
 ACTIVATIONS = {"Relu", "Clip", "LeakyRelu", "PRelu", "Sigmoid", "Tanh", "HardSwish", "Mish"}
 
 # Whether a layer, which covers these operators, shows the fusion. The others are families.

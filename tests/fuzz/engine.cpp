@@ -2,6 +2,7 @@
 
 #include "core/hash.h"
 #include "engine/engine_file.h"
+#include "expand/expand.h"
 #include "graph/bind.h"
 #include "harness.h"
 #include "passes/adapt_ports.h"
@@ -23,6 +24,7 @@ void qfuse::fuzz::consume(std::string_view bytes) {
   }
 
   const engine::Source source = engine::decode_engine(std::move(file));
-  const graph::Graph bound = graph::bind_shapes(source.graph, source.settings.shapes);
+  const graph::Graph bound =
+      expand::expand(source.graph, source.settings.shapes, source.settings.bounds).graph;
   passes::adapt_ports(bound, passes::interface_of(bound, source.settings.formats));
 }

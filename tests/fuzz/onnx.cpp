@@ -4,7 +4,7 @@
 
 #include "core/limits.h"
 #include "cpu/backend.h"
-#include "graph/bind.h"
+#include "expand/expand.h"
 #include "harness.h"
 #include "onnx/import.h"
 #include "passes/pipeline.h"
@@ -52,12 +52,13 @@ void run(plan::Backend& backend, const plan::Plan& plan) {
 void consume(std::string_view bytes) {
   graph::Graph imported = onnx::import_model(bytes);
   passes::quantize_weights(imported);
-  graph::Graph optimized = graph::bind_shapes(imported, small_shapes(imported));
+  const graph::Graph literal = expand::expand(imported, small_shapes(imported)).graph;
+  graph::Graph optimized = literal;
   const bool runs = is_quick(optimized);
 
   graph::Remarks remarks;
   passes::optimize(optimized, {}, remarks);
-  plan::Plan plan = plan::lower(optimized, imported, {}, remarks);
+  plan::Plan plan = plan::lower(optimized, literal, {}, remarks);
   if (!runs) return;
   const auto backend = cpu::make_backend();
   plan::fuse(plan, *backend, {}, remarks);

@@ -174,14 +174,14 @@ TEST_F(Import, DropoutIsAnIdentityUnlessItTrains) {
 TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
   initializer("scale", TensorProto::FLOAT, {}).add_float_data(1);
   initializer("fp8", 18, {}).add_int32_data(0);
-  initializer("nibble", 22, {}).add_int32_data(0);
+  initializer("nibble", 23, {}).add_int32_data(0);
   node("QuantizeLinear", "q8", {"x", "scale", "fp8"}, {"a"});
-  node("Atanh", "gate", {"a"}, {"b"});
+  node("Det", "gate", {"a"}, {"b"});
   node("Relu", "innocent", {"b"}, {"c"});
   node("QuantizeLinear", "late8", {"c", "scale", "fp8"}, {"c8"});
   node("DequantizeLinear", "dq8", {"c8", "scale", "fp8"}, {"c32"});
   node("Relu", "foreign", {"c32"}, {"d"}).set_domain("com.example");
-  node("Conv", "correlation", {"d", "d"}, {"e"});
+  node("Tile", "repeat", {"d", "d"}, {"e"});
   node("Concat", "join", {"e", "e"}, {"f"});
   set(node("Relu", "odd", {"f"}, {"g"}), "slope", 1);
   set(node("QuantizeLinear", "coarse", {"g", "scale"}, {"h"}), "precision", 22);
@@ -190,11 +190,11 @@ TEST_F(Import, ListsEveryUnsupportedNodeInOneError) {
   const std::string message = error();
   for (const char* line :
        {"QuantizeLinear 'q8': 'fp8': the element type float8e4m3fnuz", "QuantizeLinear 'late8'",
-        "DequantizeLinear 'dq8'", "Atanh 'gate': the operator is not supported",
-        "com.example::Relu 'foreign'", "Conv 'correlation': 'd' depends on an input",
+        "DequantizeLinear 'dq8'", "Det 'gate': the operator is not supported",
+        "com.example::Relu 'foreign'", "Tile 'repeat': 'd' depends on an input",
         "Concat 'join': the attribute 'axis' is missing", "Relu 'odd': the attribute 'slope'",
         "QuantizeLinear 'coarse': the element type int4",
-        "DequantizeLinear 'dq4': 'nibble': the element type int4",
+        "DequantizeLinear 'dq4': 'nibble': the element type float4e2m1",
         "Relu 'twofold': its output 'y' is used"})
     EXPECT_THAT(message, HasSubstr(line));
   EXPECT_THAT(message, Not(HasSubstr("innocent")));
@@ -223,8 +223,8 @@ TEST_F(Import, RefusesATensorOfTheWrongLength) {
 }
 
 TEST_F(Import, RefusesAnOldOpset) {
-  model.mutable_opset_import(0)->set_version(9);
-  EXPECT_THAT(error(), HasSubstr("opset 9; expected 11 or newer"));
+  model.mutable_opset_import(0)->set_version(6);
+  EXPECT_THAT(error(), HasSubstr("opset 6; expected 7 or newer"));
 }
 
 TEST_F(Import, SaysWhatAForeignFileLooksLike) {
@@ -384,15 +384,20 @@ Graph varied_graph() {
   v = b.node("q", Quantize{-1, DType::i8}, {v, scales});
   const ValueId sums = b.node("sums", IntegerProduct{IntegerProduct::Kind::matmul},
                               {v, b.node("columns", Transpose{{1, 0}}, {v})});
+  const ValueId bits = b.node("bits", Bitwise{Bitwise::Kind::either}, {sums, sums});
   v = b.node("dq", Dequantize{-1, DType::f16}, {v, scales});
-  return b.finish_unbound({b.node("y", Identity{}, {v}), mean, moved, indices, places, sums});
+  return b.finish_unbound({b.node("y", Identity{}, {v}), mean, moved, indices, places, bits});
 }
 
 TEST(Export, RoundTripsEveryOperator) {
   const Graph before = varied_graph();
   std::set<std::size_t> kinds;
   for (const NodeId node : before.nodes()) kinds.insert(before.node(node).op.index());
-  ASSERT_EQ(kinds.size(), std::variant_size_v<Op>);
+  // tests/graphs saves and loads the composite operators, which the internal ones come from.
+  const auto count_public = []<class... Kinds>(std::type_identity<std::variant<Kinds...>>) {
+    return (std::size_t{!Internal<Kinds>} + ...);
+  };
+  ASSERT_EQ(kinds.size(), count_public(std::type_identity<Op>()));
 
   const ExportedModel exported = export_model(before);
   const Tensors inputs =

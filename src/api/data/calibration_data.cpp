@@ -8,6 +8,7 @@
 #include "api/data/listing.h"
 #include "api/state.h"
 #include "core/error.h"
+#include "expand/expand.h"
 #include "qfuse/data.h"
 #include "quantize/data/samples.h"
 
@@ -42,7 +43,7 @@ std::set<std::int64_t> class_counts(const graph::Graph& graph, const InputFiles&
   }
   std::set<std::int64_t> counts;
   try {
-    const graph::Graph bound = graph::bind_shapes(graph, shapes);
+    const graph::Graph bound = expand::with_shapes(graph, shapes);
     for (const graph::Port& output : bound.outputs()) {
       const Shape& own = bound.shape(output.value);
       if (own.size() > 1 && element_count(own) == own[0] * own[1]) counts.insert(own[1]);

@@ -104,6 +104,8 @@ struct Kernels {
 // Kernels::load and Kernels::store for i32 and i64, one element at a time. The store saturates.
 void load_integers(Tile tile, const TileAddress& from, float* out);
 void store_integers(Tile tile, const float* x, const TileAddress& to);
+/// Kernels::store for a float64 port.
+void store_doubles(Tile tile, const float* x, const TileAddress& to);
 
 extern const Kernels kPortableKernels;
 #if defined(__x86_64__)

@@ -29,6 +29,7 @@ struct Steps {
 
   static void store(Tile tile, const float* x, const TileAddress& to) {
     if (to.type == DType::i32 || to.type == DType::i64) return store_integers(tile, x, to);
+    if (to.type == DType::f64) return store_doubles(tile, x, to);
     const std::int64_t stride = to.channel_stride;
     V::with_elements(to, [&](auto* data) {
       for (std::int64_t row = 0; row < tile.rows; ++row, x += kTileChannels) {

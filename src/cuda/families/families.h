@@ -23,24 +23,32 @@ extern const Family kPyramid;
 extern const Family kResampling;
 extern const Family kPointwise;
 extern const Family kReduction;
+extern const Family kCustom;
 
 // These share a host side, mma/mma.cpp.
 extern const Family kMma;
 extern const Family kCudaCores;
 
-// These share a host side, elements/elements.cpp.
+// These have their host sides in elements/.
 extern const Family kRanking;
 extern const Family kGather;
 extern const Family kMatrixProduct;
 extern const Family kIntegers;
 extern const Family kIntegerRows;
+extern const Family kScatter;
+extern const Family kCumSum;
+extern const Family kPositions;
+extern const Family kSuppress;
+extern const Family kGridSample;
+extern const Family kPoolRegions;
 
 /// Every one that applies to a layer offers its tactics.
 inline constexpr std::array kFastFamilies{
-    &kCudaCores,   &kImplicitGemm, &kWindow,  &kMma,           &kStem,
-    &kDepthwise,   &kPlanar,       &kChain,   &kSeparable,     &kExcitation,
-    &kGlobalPool,  &kPooling,      &kPyramid, &kResampling,    &kReduction,
-    &kIntegerRows, &kRanking,      &kGather,  &kMatrixProduct, &kIntegers};
+    &kCudaCores,     &kImplicitGemm, &kWindow,    &kMma,         &kStem,       &kDepthwise,
+    &kPlanar,        &kChain,        &kSeparable, &kExcitation,  &kGlobalPool, &kPooling,
+    &kPyramid,       &kResampling,   &kReduction, &kIntegerRows, &kRanking,    &kGather,
+    &kMatrixProduct, &kIntegers,     &kScatter,   &kCumSum,      &kPositions,  &kSuppress,
+    &kGridSample,    &kPoolRegions,  &kCustom};
 
 /// For what none of those takes.
 inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise};

@@ -107,8 +107,19 @@ class Translator {
       case Function::truncate: return call("truncf");
       case Function::exp: return call("expf");
       case Function::log: return call("logf");
+      case Function::expm1: return call("expm1f");
+      case Function::log1p: return call("log1pf");
       case Function::sin: return call("sinf");
       case Function::cos: return call("cosf");
+      case Function::tan: return call("tanf");
+      case Function::asin: return call("asinf");
+      case Function::acos: return call("acosf");
+      case Function::atan: return call("atanf");
+      case Function::sinh: return call("sinhf");
+      case Function::cosh: return call("coshf");
+      case Function::asinh: return call("asinhf");
+      case Function::acosh: return call("acoshf");
+      case Function::atanh: return call("atanhf");
     }
     bug("unknown function of one register");
   }
@@ -255,6 +266,7 @@ std::string_view kernel_type(DType type) {
     case DType::f32: return "Type::f32";
     case DType::f16: return "Type::f16";
     case DType::bf16: return "Type::bf16";
+    case DType::f64: return "Type::f64";
     case DType::f8e4m3: return "Type::e4m3";
     case DType::f8e5m2: return "Type::e5m2";
     case DType::i8: return "Type::i8";

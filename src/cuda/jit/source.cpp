@@ -53,12 +53,17 @@ void describe_operation(const plan::Operation& operation, KernelSource& shape) {
         for (const bool is_reduced : rows.axes) shape.flag("along", is_reduced);
       },
       [&](const plan::Ranking& rows) { shape.integer("ranking", static_cast<int>(rows.axis)); },
+      [&](const plan::Scatter& lines) { shape.integer("scatter", static_cast<int>(lines.axis)); },
+      [&](const plan::CumSum& lines) { shape.integer("cumsum", static_cast<int>(lines.axis)); },
       [&](const plan::MatrixProduct& product) {
         shape.integer("product", static_cast<int>(product.row_axis));
       },
       [&](const plan::Resampling& resampling) {
         for (const plan::Resampling::Axis& axis : resampling.axes)
           shape.integer("taps", axis.table.empty() ? 0 : axis.taps);
+      },
+      [&](const plan::Custom& custom) {
+        shape.flag("has_code", custom.instance->op->kernel || custom.instance->op->launch);
       },
       [](const auto&) {}};
   std::visit(describe, operation);

@@ -23,7 +23,11 @@ class GraphExecutor final : public plan::Executor {
         memory_(plan::plan_memory(plan_, largest_batch)),
         arena_(arena ? std::move(arena) : loaded_->device.allocate(memory_.arena_bytes)),
         faults_(loaded_->device, plan_.layers.size()),
-        finished_(loaded_->device.make_event(CU_EVENT_DISABLE_TIMING)) {}
+        finished_(loaded_->device.make_event(CU_EVENT_DISABLE_TIMING)) {
+    for (plan::BufferId id = 0; id < std::ssize(constants_); ++id)
+      if (plan_.buffers[id].is_per_sample && largest_batch > plan_.batch)
+        constants_[id] = loaded_->device.allocate_copy_of(plan_.content(id, largest_batch).bytes());
+  }
 
   /// Queued runs still use the arena and the kernels, on streams that may be gone by now.
   ~GraphExecutor() override {
@@ -44,12 +48,10 @@ class GraphExecutor final : public plan::Executor {
           "recording an event");
     }
 
-    if (!graph_)
-      graph_.emplace(loaded_->device, all_calls(bindings), overlap_);
-    else if (bindings != bound_)
-      rebind(bindings);
-    bound_ = bindings;
-    graph_->launch(stream);
+    if (fits_graph_)
+      launch_graph(bindings, stream);
+    else
+      launch_one_by_one(bindings, stream);
     check(driver().cuEventRecord(finished_.get(), stream), "recording an event");
   }
 
@@ -75,6 +77,7 @@ class GraphExecutor final : public plan::Executor {
   /// Times ever longer beginnings of the graph: an event between two kernels would add
   /// microseconds.
   std::vector<double> time_overlapping_layers(const plan::Bindings& bindings, int runs) override {
+    if (!fits_graph_) return {};
     const Device& device = loaded_->device;
     const Device::Scope scope = device.use();
     const std::vector<KernelCall> calls = all_calls(bindings);
@@ -93,6 +96,25 @@ class GraphExecutor final : public plan::Executor {
   }
 
  private:
+  void launch_graph(const plan::Bindings& bindings, CUstream stream) {
+    if (!graph_)
+      graph_.emplace(loaded_->device, all_calls(bindings), overlap_);
+    else if (bindings != bound_)
+      rebind(bindings);
+    bound_ = bindings;
+    graph_->launch(stream);
+  }
+
+  void launch_one_by_one(const plan::Bindings& bindings, CUstream stream) {
+    try {
+      launch_all(all_calls(bindings), overlap_, stream);
+    } catch (...) {
+      // The layers before the one that threw are queued, and use the arena.
+      driver().cuEventRecord(finished_.get(), stream);
+      throw;
+    }
+  }
+
   CUresult await_runs() const {
     const Device::Scope scope = loaded_->device.use();
     const CUresult result = driver().cuEventSynchronize(finished_.get());
@@ -107,7 +129,7 @@ class GraphExecutor final : public plan::Executor {
     switch (plan_.buffers[buffer].role) {
       case plan::Buffer::Role::input: return bindings.inputs.at(port_of(plan_.inputs));
       case plan::Buffer::Role::output: return bindings.outputs.at(port_of(plan_.outputs));
-      case plan::Buffer::Role::constant: return loaded_->constants[buffer].get();
+      case plan::Buffer::Role::constant: return constants_[buffer].get();
       case plan::Buffer::Role::arena: break;
     }
     return address(buffer);
@@ -150,9 +172,11 @@ class GraphExecutor final : public plan::Executor {
   std::shared_ptr<const LoadedPlan> loaded_;
   const plan::Plan& plan_;
   std::int64_t largest_batch_;
+  bool fits_graph_ = std::ranges::none_of(loaded_->layers, &LoadedLayer::launches_itself);
   Overlap overlap_;
   plan::MemoryPlan memory_;
   plan::Memory arena_;
+  std::vector<plan::Memory> constants_ = loaded_->constants;  ///< By BufferId.
   FaultWords faults_;
   std::shared_ptr<CUevent_st> finished_;  ///< Follows each run.
   std::shared_ptr<CUevent_st> replayed_;  ///< Ends each replay of a graph of the caller's.

@@ -19,6 +19,7 @@ Description describe(const Grid& grid) {
 }
 
 void launch_one(const KernelCall& call, Overlap overlap, CUstream stream) {
+  if (call.launch) return call.launch(stream);
   auto config = describe<CUlaunchConfig>(call.grid);
   std::array<CUlaunchAttribute, 2> attributes{};
   config.hStream = stream;
@@ -36,11 +37,6 @@ void launch_one(const KernelCall& call, Overlap overlap, CUstream stream) {
   void* arguments = const_cast<std::byte*>(call.arguments.data());
   check_launch(driver().cuLaunchKernelEx(&config, call.function, &arguments, nullptr),
                "launching a kernel");
-}
-
-/// What precedes the first call is not ours, and may be writing what we take for constant.
-Overlap overlap_of(std::size_t index, Overlap overlap) {
-  return index == 0 ? Overlap::none : overlap;
 }
 
 /// `arguments` must outlive the result.
@@ -71,8 +67,11 @@ CUgraphNode add_node(CUgraph graph, const KernelCall& call) {
 }  // namespace
 
 void launch_all(std::span<const KernelCall> calls, Overlap overlap, CUstream stream) {
-  for (std::size_t i = 0; i < calls.size(); ++i)
-    launch_one(calls[i], overlap_of(i, overlap), stream);
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    // Work that is not ours may be writing what we take for constant.
+    const bool follows_ours = i > 0 && !calls[i - 1].launch;
+    launch_one(calls[i], follows_ours ? overlap : Overlap::none, stream);
+  }
 }
 
 // Not by capturing a stream, which would make the application's cudaDeviceSynchronize() fail.

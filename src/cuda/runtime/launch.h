@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -16,6 +17,8 @@ struct KernelCall {
   CUfunction function = nullptr;
   Grid grid;
   std::vector<std::byte> arguments;
+  /// If set, a user's function that queues the work instead. No Graph holds such a call.
+  std::function<void(CUstream)> launch;
 };
 
 /// Whether a kernel may start, up to its first access to a tensor, while the one before it runs.

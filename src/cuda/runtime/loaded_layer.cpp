@@ -57,6 +57,18 @@ void append(std::vector<std::byte>& bytes, const T& value) {
   bytes.insert(bytes.end(), added.begin(), added.end());
 }
 
+KernelCall call_of_user(const plan::Layer& layer, const auto& address_of) {
+  std::vector<const void*> inputs{address_of(layer.input())};
+  for (const plan::View& view : layer.operands()) inputs.push_back(address_of(view));
+  std::vector<void*> outputs;
+  for (const plan::View& view : layer.outputs())
+    outputs.push_back(const_cast<void*>(address_of(view)));
+  return {
+      .launch = [instance = layer.as<plan::Custom>()->instance, inputs, outputs](CUstream stream) {
+        instance->op->launch(instance->node, {inputs, outputs}, stream);
+      }};
+}
+
 }  // namespace
 
 LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
@@ -73,6 +85,11 @@ LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
   corrections_ = device.allocate_copy_of(std::as_bytes(std::span(constants.corrections)));
 }
 
+bool LoadedLayer::launches_itself() const {
+  const auto* custom = layer_.as<plan::Custom>();
+  return custom && custom->instance->op->launch;
+}
+
 Direction LoadedLayer::direction_after(Direction previous) const {
   const bool turns = previous == Direction::forwards && tactic_->can_run_backwards(layer_);
   return turns ? Direction::backwards : Direction::forwards;
@@ -86,6 +103,7 @@ KernelCall LoadedLayer::call(std::int64_t samples,
     return static_cast<const std::byte*>(address_of(view.buffer)) +
            view.offset * size_of(view.type);
   };
+  if (launches_itself()) return call_of_user(layer_, first_element);
   const std::optional<InputMap> map = tactic_->input_map(layer_, samples);
 
   // The layout of Arguments in device/common/launch.cuh.

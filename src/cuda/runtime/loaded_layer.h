@@ -26,6 +26,9 @@ class LoadedLayer {
                   const std::function<const void*(plan::BufferId)>& address_of,
                   Direction direction = Direction::forwards, plan::Fault* fault = nullptr) const;
 
+  /// See KernelCall::launch.
+  bool launches_itself() const;
+
   /// The way to run after a layer that ran this way: if it can, the opposite one. It then starts on
   /// the pixels that were written last, which are still in L2.
   Direction direction_after(Direction previous) const;

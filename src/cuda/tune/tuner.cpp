@@ -157,9 +157,10 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
     const std::string problem = kernels_of(search.candidates) + shape;
     choice.timed = device_ && recall(search, key_for(problem, true));
     if (choice.timed || recall(search, key_for(problem, false))) continue;
-    choice.timed = device_.has_value();
-    choice.key = key_for(problem, device_.has_value());
-    if (device_) {
+    // A user's code need not survive the random inputs of a timing.
+    choice.timed = device_ && !layer->as<plan::Custom>();
+    choice.key = key_for(problem, choice.timed);
+    if (choice.timed) {
       to_time.push_back(&search);
     } else {
       choice.tactic = search.candidates.tactics.front();

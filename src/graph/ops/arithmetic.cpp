@@ -61,6 +61,17 @@ Tensor Combine::evaluate(const Call& call) const {
   return combine_numbers(*this, call.spread(0), call.spread(1), call.type);
 }
 
+DType Bitwise::infer_type(const Operands& in) const {
+  if (kind == Kind::shift && direction == Direction::none) fail("it has no direction");
+  return common_type(in, {DType::i8, DType::u8, DType::i32, DType::i64});
+}
+
+Shape Bitwise::infer_shape(const Operands& in) { return common_shape(in); }
+
+Tensor Bitwise::evaluate(const Call& call) const {
+  return combine_bits(*this, call.spread(0), call.spread(1));
+}
+
 DType Where::infer_type(const Operands& in) {
   expect(in[0], kBooleans);
   return expect(in[2], {in[1].type});
@@ -84,11 +95,8 @@ Shape PRelu::infer_shape(const Operands& in) {
 Tensor PRelu::evaluate(const Call& call) const { return ArithmeticRules{*this}.evaluate(call); }
 
 DType Cast::infer_type(const Operands& in) const {
-  const auto is_known = [&](DType type) {
-    return (is_run_time_type(type) && !is_float8(type)) || (is_float(type) && !in[0].run_time);
-  };
-  if (!is_known(in[0].type) || !is_known(to))
-    fail("it converts {} to {}; expected float32, float16, bfloat16, integers or booleans",
+  if (is_float8(in[0].type) || is_float8(to))
+    fail("it converts {} to {}; expected floats of 16 bits or more, integers or booleans",
          to_string(in[0].type), to_string(to));
   return to;
 }

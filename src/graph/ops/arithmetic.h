@@ -23,12 +23,26 @@ struct Math {
     sign,
     sin,
     cos,
+    tan,
+    asin,
+    acos,
+    atan,
+    sinh,
+    cosh,
+    asinh,
+    acosh,
+    atanh,
+    expm1,
+    log1p,
     negation
   };
-  static constexpr std::array kSignatures{Signature{"Abs"},   Signature{"Exp"},   Signature{"Log"},
-                                          Signature{"Sqrt"},  Signature{"Floor"}, Signature{"Ceil"},
-                                          Signature{"Round"}, Signature{"Sign"},  Signature{"Sin"},
-                                          Signature{"Cos"},   Signature{"Not"}};
+  static constexpr std::array kSignatures{
+      Signature{"Abs"},   Signature{"Exp"},   Signature{"Log"},   Signature{"Sqrt"},
+      Signature{"Floor"}, Signature{"Ceil"},  Signature{"Round"}, Signature{"Sign"},
+      Signature{"Sin"},   Signature{"Cos"},   Signature{"Tan"},   Signature{"Asin"},
+      Signature{"Acos"},  Signature{"Atan"},  Signature{"Sinh"},  Signature{"Cosh"},
+      Signature{"Asinh"}, Signature{"Acosh"}, Signature{"Atanh"}, Signature{"Expm1"},
+      Signature{"Log1p"}, Signature{"Not"}};
   Kind kind = Kind::abs;
 
   DType infer_type(const Operands& in) const;
@@ -70,6 +84,26 @@ struct Combine {
     if (!is_fmod && kind != Combine::Kind::mod) return;
     access("fmod", is_fmod);
     kind = is_fmod ? Combine::Kind::fmod : Combine::Kind::mod;
+  }
+  DType infer_type(const Operands& in) const;
+  static Shape infer_shape(const Operands& in);
+  Tensor evaluate(const Call& call) const;
+  static bool mixes_samples(const Operands& /*in*/) { return false; }
+};
+
+/// The functions of the bits of two integers. Both sides broadcast.
+struct Bitwise {
+  /// A shift by a negative or too large a number leaves only copies of the sign, or zeros.
+  enum class Kind : std::uint8_t { both, either, only_one, shift };
+  enum class Direction : std::uint8_t { none, left, right };
+  static constexpr std::array kSignatures{
+      Signature{"BitwiseAnd", 2, 2, 2}, Signature{"BitwiseOr", 2, 2, 2},
+      Signature{"BitwiseXor", 2, 2, 2}, Signature{"BitShift", 2, 2, 2}};
+  Kind kind = Kind::both;
+  Direction direction = Direction::none;
+
+  void attributes(auto& access) {
+    if (kind == Bitwise::Kind::shift) access("direction", direction, {"", "LEFT", "RIGHT"});
   }
   DType infer_type(const Operands& in) const;
   static Shape infer_shape(const Operands& in);

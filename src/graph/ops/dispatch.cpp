@@ -15,20 +15,25 @@ void check_signature(const Op& op, const Operands& inputs) {
   if (inputs.size() > rules.most_inputs)
     fail("it has {} inputs; expected at most {}", inputs.size(), rules.most_inputs);
   for (std::size_t i = rules.first_parameter; i < inputs.size(); ++i) {
-    if (inputs[i].run_time)
+    if (inputs[i].run_time && !may_be_computed(op, i))
       fail("'{}' depends on an input of the model; expected a constant", inputs[i].name);
   }
 }
 
 bool result_is_run_time(const Op& op, const Operands& inputs) {
+  if (const auto* part = std::get_if<Part>(&op)) return part->is_run_time;
   return !is<ShapeOf>(op) && std::ranges::any_of(inputs, &Operand::run_time);
 }
 
 DType infer_type(const Op& op, const Operands& inputs) {
   check_signature(op, inputs);
+  for (const Operand& input : inputs)
+    if (input.is_sequence && !is<Composite, Identity>(op))
+      fail("'{}' is a sequence; expected a tensor", input.name);
   const DType type = with_rules(op, [&](const auto& rules) { return rules.infer_type(inputs); });
-  if (result_is_run_time(op, inputs) && !is_run_time_type(type))
-    fail("its result is {}, which only constants may be", to_string(type));
+  if (result_is_run_time(op, inputs) && !is_run_time_type(type) &&
+      !is<Cast, CastPort, Identity>(op))
+    fail("its result is {}, which only constants and ports may be", to_string(type));
   return type;
 }
 

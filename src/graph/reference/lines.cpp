@@ -197,6 +197,21 @@ Tensor top(const TopK& op, const Tensor& x, std::int64_t count) {
                          op.gives_indices ? DType::i64 : x.type(), sort);
 }
 
+Tensor accumulate(const CumSum& op, const Tensor& x) {
+  const auto add_up = [&]<class Number>(std::vector<Number> line) {
+    if (op.reverse) std::ranges::reverse(line);
+    // Only unsigned integers wrap around.
+    std::conditional_t<std::is_integral_v<Number>, std::uint64_t, double> sum = 0;
+    for (Number& value : line) {
+      const auto before = std::exchange(sum, sum + value);
+      value = static_cast<Number>(op.exclusive ? before : sum);
+    }
+    if (op.reverse) std::ranges::reverse(line);
+    return line;
+  };
+  return map_exact_lines(x, op.axis, x.shape()[op.axis], x.type(), add_up);
+}
+
 Tensor standardize(const Tensor& x, std::int64_t run, float epsilon) {
   const auto standardized = [&](Line line) {
     const double mean = mean_of(line);

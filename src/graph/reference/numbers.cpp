@@ -36,6 +36,17 @@ double apply(Math::Kind kind, double x) {
     case Math::Kind::sign: return x == 0 || std::isnan(x) ? x : std::copysign(1, x);
     case Math::Kind::sin: return std::sin(x);
     case Math::Kind::cos: return std::cos(x);
+    case Math::Kind::tan: return std::tan(x);
+    case Math::Kind::asin: return std::asin(x);
+    case Math::Kind::acos: return std::acos(x);
+    case Math::Kind::atan: return std::atan(x);
+    case Math::Kind::sinh: return std::sinh(x);
+    case Math::Kind::cosh: return std::cosh(x);
+    case Math::Kind::asinh: return std::asinh(x);
+    case Math::Kind::acosh: return std::acosh(x);
+    case Math::Kind::atanh: return std::atanh(x);
+    case Math::Kind::expm1: return std::expm1(x);
+    case Math::Kind::log1p: return std::log1p(x);
     case Math::Kind::negation: break;
   }
   return x == 0 ? 1 : 0;
@@ -163,6 +174,20 @@ Tensor combine_numbers(const Op& op, const Tensor& a, const Tensor& b, DType typ
     return from_doubles(type, a.shape(), combined(op, doubles_of(a), doubles_of(b)));
   const Tensor integers = is_float(b.type()) ? converted(b, DType::i64) : b;
   return from_integers(type, a.shape(), combined(op, integers_of(a), integers_of(integers)));
+}
+
+Tensor combine_bits(const Bitwise& op, const Tensor& a, const Tensor& b) {
+  const auto combine = [&](std::int64_t x, std::int64_t y) -> std::int64_t {
+    if (op.kind == Bitwise::Kind::both) return x & y;
+    if (op.kind == Bitwise::Kind::either) return x | y;
+    if (op.kind == Bitwise::Kind::only_one) return x ^ y;
+    const bool is_left = op.direction == Bitwise::Direction::left;
+    if (y < 0 || y >= 8 * size_of(a.type())) return !is_left && x < 0 ? -1 : 0;
+    return is_left ? x << y : x >> y;
+  };
+  std::vector<std::int64_t> bits = integers_of(a);
+  std::ranges::transform(bits, integers_of(b), bits.begin(), combine);
+  return from_integers(a.type(), a.shape(), bits);
 }
 
 }  // namespace qfuse::graph::reference

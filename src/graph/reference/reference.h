@@ -32,6 +32,13 @@ Tensor pool(const Tensor& x, const Window& window, Reduction reduction, const Sh
 /// Gives i64. See MaxPoolIndices.
 Tensor locate_maxima(const Tensor& x, const Window& window, bool column_major, const Shape& shape);
 
+Tensor sample_grid(const GridSample& op, const Tensor& x, const Tensor& grid, const Shape& shape);
+Tensor pool_regions(const PoolRegions& op, const Tensor& x, const Tensor& regions,
+                    const Shape& shape);
+
+/// Gives i64. Each class has its own boxes.
+Tensor suppress(const Tensor& scores, const Tensor& boxes, float overlap, std::int64_t limit);
+
 /// A Unary operator; `parameters` are its other inputs.
 Tensor map_elements(const Op& op, const Tensor& x, const std::vector<double>& parameters);
 
@@ -75,6 +82,8 @@ Tensor map_numbers(const Math& op, const Tensor& x);
 /// A Combine, Add, Sub, Mul or Div on tensors of one shape.
 Tensor combine_numbers(const Op& op, const Tensor& a, const Tensor& b, DType type);
 
+Tensor combine_bits(const Bitwise& op, const Tensor& a, const Tensor& b);
+
 using Line = std::vector<double>;
 
 /// `map` gives `length` numbers for each line along `axis`.
@@ -86,6 +95,7 @@ Tensor reduce(Reduce::Kind kind, const Tensor& x, const std::vector<bool>& axes,
 Tensor softmax(const Softmax& op, const Tensor& x);
 Tensor find_extreme(const ArgExtreme& op, const Tensor& x);
 Tensor top(const TopK& op, const Tensor& x, std::int64_t count);
+Tensor accumulate(const CumSum& op, const Tensor& x);
 Tensor resize(const Resize& op, Tensor x, const std::vector<ResizeAxis>& axes);
 
 /// Brings each `run` of elements to mean 0 and variance 1. Gives f64.
@@ -102,6 +112,9 @@ Tensor pick(const Tensor& x, std::size_t axis, std::int64_t length,
 Tensor broadcast(const Tensor& x, const Shape& shape);
 Tensor transpose(const Tensor& x, const std::vector<std::size_t>& permutation);
 Tensor gather(const Tensor& data, const std::vector<std::int64_t>& indices, std::size_t axis);
+/// The indices of these two are broadcast already.
+Tensor gather_elements(const Tensor& data, const Tensor& indices, std::size_t axis);
+Tensor scatter(const Scatter& op, const Tensor& data, const Tensor& indices, const Tensor& updates);
 Tensor slice(Tensor x, const std::vector<SliceAxis>& axes);
 Tensor pad(Tensor x, Pad::Mode mode, const std::vector<PadAxis>& axes, const Tensor& value);
 Tensor tile(Tensor x, const Shape& shape);

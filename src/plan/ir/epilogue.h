@@ -131,8 +131,19 @@ struct Unary {
     // Approximations.
     exp,
     log,
+    expm1,
+    log1p,
     sin,
     cos,
+    tan,
+    asin,
+    acos,
+    atan,
+    sinh,
+    cosh,
+    asinh,
+    acosh,
+    atanh,
   };
 
   Register x;

@@ -8,7 +8,8 @@ bool checks_operands(const Layer& layer) {
   if (const auto* gather = layer.as<Gather>())
     return gather->indexed_axis && !gather->has_valid_indices;
   const auto* integers = layer.as<Integers>();
-  return integers != nullptr && integers->divides() && !integers->has_valid_divisors;
+  return integers != nullptr &&
+         (integers->checks() || (integers->divides() && !integers->has_valid_divisors));
 }
 
 std::string describe(const Plan& plan, LayerFault fault) {
@@ -19,6 +20,7 @@ std::string describe(const Plan& plan, LayerFault fault) {
         "  help: build with bf16 or without fp16, or give this layer and the next the precision "
         "fp32",
         layer.name);
+  if (fault.fault == Fault::check) return layer.as<Integers>()->message;
   const std::string& operand = layer.head().operands.front().value;
   if (fault.fault == Fault::zero_divisor)
     return formatted("layer '{}' divides an integer by zero, which is in '{}'", layer.name,

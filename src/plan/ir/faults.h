@@ -11,7 +11,7 @@
 namespace qfuse::plan {
 
 /// cuda/device/common/launch.cuh has the same.
-enum class Fault : std::uint32_t { none, overflow, index, zero_divisor };
+enum class Fault : std::uint32_t { none, overflow, index, zero_divisor, check };
 
 struct LayerFault {
   std::size_t layer = 0;
@@ -23,7 +23,7 @@ inline bool checks_overflow(const View& view) {
   return view.is_narrowed && view.type == DType::f16;
 }
 
-/// Whether it reads indices or divisors that only a run can check.
+/// Whether it reads indices, divisors or sizes that only a run can check.
 bool checks_operands(const Layer& layer);
 
 /// The message for the user.

@@ -23,6 +23,8 @@ struct Buffer {
   Role role = Role::arena;
   std::int64_t bytes = 0;  ///< At Plan::batch.
   Tensor content;
+  /// Of a constant: it holds the same bytes once for each sample, so larger batches need more.
+  bool is_per_sample = false;
 };
 
 /// An input or output of the model: dense, in ONNX's order.
@@ -79,6 +81,9 @@ struct Plan {
     const bool grows = batch_is_dynamic && buffer.role != Buffer::Role::constant;
     return grows ? buffer.bytes / batch * run_batch : buffer.bytes;
   }
+
+  /// What a constant buffer holds, for batches up to `largest_batch`.
+  Tensor content(BufferId id, std::int64_t largest_batch) const;
 };
 
 }  // namespace qfuse::plan

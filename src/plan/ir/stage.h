@@ -104,11 +104,20 @@ struct Pointwise {};
 struct PartialSums {};
 
 using Operation = std::variant<Convolution, Pooling, PartialSums, Pointwise, Resampling, Reduction,
-                               Ranking, Gather, MatrixProduct, Integers>;
+                               Ranking, Gather, MatrixProduct, Integers, Scatter, CumSum, Positions,
+                               Suppress, GridSample, PoolRegions, Custom>;
+
+/// Whether it only stores its results, so that no node can join its epilogue.
+inline bool has_no_epilogue(const Operation& operation) {
+  return std::holds_alternative<Integers>(operation) ||
+         std::holds_alternative<Scatter>(operation) || std::holds_alternative<CumSum>(operation) ||
+         std::holds_alternative<Positions>(operation) ||
+         std::holds_alternative<Suppress>(operation) || std::holds_alternative<Custom>(operation);
+}
 
 /// One operation and its epilogue. Views are floats, quantized or, but for convolutions, i32 or
 /// i64; none is empty. All have the same batch extent. Operands and outputs have the same extents
-/// throughout, but for a MatrixProduct or Reduction's own operand.
+/// throughout, but for an operation's own operands.
 struct Stage {
   std::string name;
   std::string head;                ///< The ONNX node that it is named after.

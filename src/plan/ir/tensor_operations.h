@@ -2,8 +2,13 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
 
+#include "graph/ops/custom.h"
+#include "graph/ops/geometry.h"
+#include "graph/ops/indexing.h"
 #include "plan/ir/view.h"
 
 // The operations of plan/ir/stage.h that have no window and no weights.
@@ -80,7 +85,40 @@ struct Gather {
   /// Along this axis, never the batch, operands[0] holds the coordinate instead. A negative one
   /// counts from the end, and one that is still outside is a Fault::index.
   std::optional<Axis> indexed_axis;
-  bool has_valid_indices = false;  ///< They are constants, which were checked.
+  bool has_valid_indices = false;  ///< They were checked before.
+};
+
+/// The input, changed by operands[1] at the coordinates in operands[0]: see graph::Scatter. Both
+/// have their own extent along the axis.
+struct Scatter {
+  Axis axis = kChannelAxis;  ///< Never the batch.
+  graph::Scatter::Reduction reduction = graph::Scatter::Reduction::none;
+};
+
+/// Sums of floats are in any fixed order. Those of long integers wrap around.
+struct CumSum {
+  Axis axis = kChannelAxis;  ///< Never the batch.
+  bool exclusive = false;
+  bool reverse = false;
+};
+
+/// See graph::Positions. The input and the outputs are lists along the width.
+struct Positions {};
+
+/// See graph::Suppress. The classes are the channels. Scores and results run along the width, and
+/// the boxes in operands[0] along the height. Any element of operands[1] is the overlap.
+struct Suppress {};
+
+/// Source is the sample. operands[0] has a row for each pixel of the outputs, with its coordinates.
+using GridSample = graph::GridSample;
+
+/// Source is the bin's value. operands[0] has a row for each region.
+using PoolRegions = graph::PoolRegions;
+
+/// A user's operator. The input, the operands and the outputs are its tensors, each dense and with
+/// extents of its own.
+struct Custom {
+  std::shared_ptr<const graph::CustomInstance> instance;
 };
 
 /// The input's matrices times those of operands[0], less their zero points, summed in FP32. The
@@ -116,11 +154,23 @@ struct Integers {
     less,
     less_or_equal,
     select,  ///< a ? b : c
+    both_bits,
+    either_bit,
+    only_one_bit,
+    shift_left,  ///< A b outside 0 to 63 shifts all bits out.
+    shift_right,
+    // The rules of graph::Check. What breaks one is a Fault::check, and gives a number that does
+    // not.
+    check_range,
+    check_index,
+    check_place,
   };
 
   Function function = Function::copy;
   bool has_valid_divisors = false;  ///< They are constants, and none is 0.
+  std::string message;              ///< Of a check.
 
+  bool checks() const { return function >= Function::check_range; }
   bool divides() const { return function >= Function::divide && function <= Function::modulo; }
 };
 

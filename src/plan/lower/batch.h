@@ -1,11 +1,11 @@
 #pragma once
 
-#include "graph/graph.h"
 #include "plan/ir/plan.h"
 
 namespace qfuse::plan {
 
-/// Whether a plan of `imported` is also right for every other value of Plan::batch.
-bool runs_any_batch(const Plan& plan, const graph::Graph& imported);
+/// For the plan of a graph that treats all samples alike. Sets Plan::batch_is_dynamic if its layers
+/// keep the samples apart, and marks the constants that then grow.
+void free_batch(Plan& plan);
 
 }  // namespace qfuse::plan

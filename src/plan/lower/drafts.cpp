@@ -60,6 +60,15 @@ Draft& Drafts::open(Stage stage, ValueId input, const Axes& frame) {
   return draft;
 }
 
+void Drafts::open_whole(NodeId node, Operation operation, const std::vector<View>& inputs,
+                        const Axes& frame) {
+  Draft& draft = open(
+      {.name = graph_.node(node).name, .operation = std::move(operation), .input = inputs.front()},
+      graph_.input(node, 0), frame);
+  for (std::size_t i = 1; i < inputs.size(); ++i) load(draft, graph_.input(node, i), inputs[i]);
+  define(graph_.output(node), draft, draft.epilogue.source());
+}
+
 Draft& Drafts::open_standby(NodeId node, Operation operation, ValueId input, const Axes& frame,
                             FindInput find_input) {
   Draft& draft =
@@ -100,7 +109,8 @@ void Drafts::drop_unread_outputs(const std::vector<Buffer>& buffers) {
   std::vector<bool> is_read(buffers.size());
   for (auto draft = drafts_.rbegin(); draft != drafts_.rend(); ++draft) {
     std::vector<View>& outputs = draft->stage.outputs;
-    for (std::ptrdiff_t i = std::ssize(outputs); i-- > 0;) {
+    const bool writes_all = draft->stage.as<Custom>() != nullptr;
+    for (std::ptrdiff_t i = std::ssize(outputs); !writes_all && i-- > 0;) {
       const BufferId buffer = outputs[i].buffer;
       if (is_read[buffer] || buffers[buffer].role != Buffer::Role::arena) continue;
       outputs.erase(outputs.begin() + i);

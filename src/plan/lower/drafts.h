@@ -57,6 +57,10 @@ class Drafts {
   /// Appends a layer that has a name, an operation and an input, which shows `input`.
   Draft& open(Stage stage, graph::ValueId input, const Axes& frame);
 
+  /// Appends a layer whose Source is the node's result. `inputs` show those of the node.
+  void open_whole(graph::NodeId node, Operation operation, const std::vector<View>& inputs,
+                  const Axes& frame);
+
   Draft& open_standby(graph::NodeId node, Operation operation, graph::ValueId input,
                       const Axes& frame, FindInput find_input);
 

@@ -65,6 +65,9 @@ class Elementwise {
         return because(formatted("'{}' is broadcast along a part of one of that layer's axes",
                                  graph_.name(side)),
                        "apply it before the reshape, or give it the full shape");
+    if (const Operation& host = draft.stage.operation;
+        has_no_epilogue(host) && !draft.stage.as<Integers>())
+      return because("that layer only stores its results", "none");
     if (long_integers_forbid(draft.stage.operation))
       return because("arithmetic on 32- and 64-bit integers takes layers of its own",
                      "compute in floats or 8-bit integers where the numbers allow");

@@ -41,6 +41,17 @@ struct Functions {
       case Kind::sign: return of(OfOne::sign);
       case Kind::sin: return of(OfOne::sin);
       case Kind::cos: return of(OfOne::cos);
+      case Kind::tan: return of(OfOne::tan);
+      case Kind::asin: return of(OfOne::asin);
+      case Kind::acos: return of(OfOne::acos);
+      case Kind::atan: return of(OfOne::atan);
+      case Kind::sinh: return of(OfOne::sinh);
+      case Kind::cosh: return of(OfOne::cosh);
+      case Kind::asinh: return of(OfOne::asinh);
+      case Kind::acosh: return of(OfOne::acosh);
+      case Kind::atanh: return of(OfOne::atanh);
+      case Kind::expm1: return of(OfOne::expm1);
+      case Kind::log1p: return of(OfOne::log1p);
       case Kind::negation: return negated(sides[0]);
     }
     bug("unknown function of one element");

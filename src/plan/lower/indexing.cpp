@@ -23,7 +23,9 @@ void define_gathered(graph::ValueId result, Drafts& drafts, Draft& draft, const 
                 stored.quantization ? draft.epilogue.dequantize(x, *stored.quantization) : x);
 }
 
-}  // namespace
+bool are_valid_indices(const graph::Graph& graph, graph::ValueId indices) {
+  return graph.known(indices) || graph.producer<graph::Check>(indices);
+}
 
 void lower_gather(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer) {
   const Stored data = stored_form(graph, graph.input(node, 0));
@@ -41,7 +43,7 @@ void lower_gather(const graph::Graph& graph, graph::NodeId node, Drafts& drafts,
   along(spread.stride, axis) = list.stride.spatial[2];
 
   Draft& draft = open_gather(graph, node, drafts, data, placer.read(data.value, from), frame,
-                             {axis, graph.known(indices) != nullptr});
+                             {axis, are_valid_indices(graph, indices)});
   drafts.load(draft, indices, spread);
   define_gathered(graph.output(node), drafts, draft, data);
 }
@@ -69,6 +71,54 @@ void lower_tile(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, P
     draft.stage.name += formatted(" along axis {}", axis);
     draft.results = {0};
   }
+}
+
+void lower_gather_elements(const graph::Graph& graph, graph::NodeId node, Drafts& drafts,
+                           Placer& placer) {
+  const Stored data = stored_form(graph, graph.input(node, 0));
+  const graph::ValueId indices = graph.input(node, 1);
+  const Shape& shape = graph.shape(graph.output(node));
+  const std::size_t indexed = graph.op<graph::GatherElements>(node).axis;
+  const auto [frame, axis] = frame_with_axis(shape, indexed);
+  const View places = placer.read_broadcast(indices, shape, frame);
+  const View input =
+      placer.read(data.value, frame_with_axis(graph.shape(data.value), indexed).frame);
+  Draft& draft = open_gather(graph, node, drafts, data, input, frame,
+                             {axis, are_valid_indices(graph, indices)});
+  drafts.load(draft, indices, places);
+  define_gathered(graph.output(node), drafts, draft, data);
+}
+
+void lower_scatter(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer) {
+  const auto& op = graph.op<graph::Scatter>(node);
+  const graph::ValueId updates = graph.input(node, 2);
+  const auto [frame, axis] = frame_with_axis(graph.shape(graph.output(node)), op.axis);
+  const Axes own = frame_with_axis(graph.shape(updates), op.axis).frame;
+  const View places = placer.read_broadcast(graph.input(node, 1), graph.shape(updates), own);
+  const View numbers = placer.read(updates, own);
+  drafts.open_whole(node, Scatter{axis, op.reduction},
+                    {placer.read(graph.input(node, 0), frame), places, numbers}, frame);
+}
+
+}  // namespace
+
+void lower_indexing(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer) {
+  const graph::Op& op = graph.node(node).op;
+  if (graph::is<graph::Gather>(op)) return lower_gather(graph, node, drafts, placer);
+  if (graph::is<graph::GatherElements>(op))
+    return lower_gather_elements(graph, node, drafts, placer);
+  if (graph::is<graph::Scatter>(op)) return lower_scatter(graph, node, drafts, placer);
+  // Only a Gather's kernels load and store doubles, and a Tile without repeats is one.
+  if (graph::is<graph::Tile, graph::CastPort>(op)) return lower_tile(graph, node, drafts, placer);
+
+  const graph::ValueId x = graph.input(node, 0);
+  if (const auto* sum = std::get_if<graph::CumSum>(&op)) {
+    const auto [frame, axis] = frame_with_axis(graph.shape(x), sum->axis);
+    return drafts.open_whole(node, CumSum{axis, sum->exclusive, sum->reverse},
+                             {placer.read(x, frame)}, frame);
+  }
+  drafts.open_whole(node, Positions{}, {placer.read(x, {1, 1, {1, 1, graph.shape(x).front()}})},
+                    {1, 1, {1, 1, std::get<graph::Positions>(op).length}});
 }
 
 }  // namespace qfuse::plan

@@ -5,9 +5,13 @@
 
 namespace qfuse::plan {
 
-void lower_gather(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer);
+/// The operators that find their elements by indices, or give such indices.
+inline bool works_by_index(const graph::Op& op) {
+  return graph::is<graph::Gather, graph::GatherElements, graph::Tile, graph::CastPort,
+                   graph::Scatter, graph::CumSum, graph::Positions>(op);
+}
 
-/// One layer, or if the batch repeats or the rank is above 5, one for each axis that repeats.
-void lower_tile(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer);
+/// Opens the node's layer. A Tile that one view cannot show takes a layer for each axis.
+void lower_indexing(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer);
 
 }  // namespace qfuse::plan

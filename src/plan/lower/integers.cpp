@@ -31,6 +31,20 @@ struct IntegerFunction {
     return op.kind == graph::Math::Kind::abs ? magnitude : sign;
   }
 
+  Result operator()(const graph::Bitwise& op) const {
+    using Kind = graph::Bitwise::Kind;
+    if (op.kind == Kind::shift)
+      return op.direction == graph::Bitwise::Direction::left ? shift_left : shift_right;
+    return op.kind == Kind::both ? both_bits : op.kind == Kind::either ? either_bit : only_one_bit;
+  }
+
+  Result operator()(const graph::Check& op) const {
+    using Rule = graph::Check::Rule;
+    return op.rule == Rule::range   ? check_range
+           : op.rule == Rule::index ? check_index
+                                    : check_place;
+  }
+
   Result operator()(const graph::Clip&) const {
     return inputs.size() == 1 ? copy : inputs.size() == 2 ? maximum : clamp;
   }
@@ -76,12 +90,14 @@ bool lower_integers(const graph::Graph& graph, graph::NodeId node, Drafts& draft
       std::visit(IntegerFunction{graph, inputs}, graph.node(node).op);
   if (!function) return false;
   Integers operation{*function};
+  if (operation.checks()) operation.message = graph.op<graph::Check>(node).message;
   if (operation.divides() && !graph.is_run_time(inputs[1])) {
     const Channelwise divisors = constant_numbers(graph, inputs[1]);
     operation.has_valid_divisors = std::ranges::count(divisors, 0) == 0;
   }
-  // An epilogue does for 8 bits, unless a divisor must be checked.
+  // An epilogue does for 8 bits, unless it takes the bits apart or a divisor must be checked.
   if (std::ranges::none_of(inputs, is_long_integer, type_of) &&
+      !graph::is<graph::Bitwise>(graph.node(node).op) &&
       (!operation.divides() || operation.has_valid_divisors))
     return false;
 

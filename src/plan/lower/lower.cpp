@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "core/interrupt.h"
+#include "graph/samples.h"
 #include "plan/lower/batch.h"
 #include "plan/lower/elementwise.h"
+#include "plan/lower/geometry.h"
 #include "plan/lower/head.h"
 #include "plan/lower/indexing.h"
 #include "plan/lower/integers.h"
@@ -71,7 +73,11 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
   graph::Remarks& why_float = is_meant_to_be_quantized(imported) ? remarks : unheard;
 
   Drafts drafts(optimized, schedule(optimized));
-  Placer placer(optimized, imported, drafts, options, remarks);
+  graph::InputShapes shapes;
+  for (const graph::Port& input : optimized.inputs())
+    shapes[optimized.name(input.value)] = optimized.shape(input.value);
+  const bool takes_any_batch = graph::treats_samples_alike(imported, shapes);
+  Placer placer(optimized, imported, drafts, options, remarks, takes_any_batch);
   for (const NodeId node : drafts.order()) {
     if (!optimized.is_run_time(optimized.output(node))) continue;
     poll_interrupt();
@@ -87,10 +93,12 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
       lower_rows(optimized, node, drafts, placer);
     else if (graph::is<graph::MatrixProduct>(op))
       lower_matrix_product(optimized, node, drafts, placer);
-    else if (graph::is<graph::Gather>(op))
-      lower_gather(optimized, node, drafts, placer);
-    else if (graph::is<graph::Tile>(op))
-      lower_tile(optimized, node, drafts, placer);
+    else if (works_by_index(op))
+      lower_indexing(optimized, node, drafts, placer);
+    else if (reads_coordinates(op))
+      lower_geometry(optimized, node, drafts, placer);
+    else if (graph::is<graph::Custom>(op))
+      placer.custom(node);
     else if (graph::is<graph::Transpose>(op))
       placer.transpose(node);
     else if (graph::is<graph::Concat>(op))
@@ -108,7 +116,7 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
   choose_pitches(plan);
   if (!plan.inputs.empty() && !plan.inputs.front().shape.empty())
     plan.batch = std::max<std::int64_t>(plan.inputs.front().shape.front(), 1);
-  plan.batch_is_dynamic = runs_any_batch(plan, imported);
+  if (takes_any_batch) free_batch(plan);
   return plan;
 }
 

@@ -27,12 +27,13 @@ bool layers_can_hold(DType type) { return is_half_or_single(type) || is_quantize
 }  // namespace
 
 Placer::Placer(const graph::Graph& graph, const graph::Graph& imported, Drafts& drafts,
-               const Options& options, graph::Remarks& remarks)
+               const Options& options, graph::Remarks& remarks, bool keeps_rows_first)
     : graph_(graph),
       drafts_(drafts),
       options_(options),
       working_types_(graph, drafts.order(), options),
       remarks_(remarks),
+      keeps_rows_first_(keeps_rows_first),
       names_(graph, imported, drafts.order(), plan_),
       slots_(graph.value_limit()) {
   for (const graph::Port& input : graph.inputs()) {
@@ -247,8 +248,13 @@ bool Placer::write(ValueId value, const Layout& to, Route route) {
     }
   }
   const std::optional<View> view = home(value) ? to.under(home(value)->frame) : std::nullopt;
-  if (view) store(value, named(*view, names_.of(value)), route);
-  return view.has_value();
+  if (!view) return false;
+  const auto is_concat = [&](NodeId id) { return graph::is<graph::Concat>(graph_.node(id).op); };
+  if (keeps_rows_first_ && std::ranges::any_of(route, is_concat) && view->extent.batch > 1 &&
+      view->extent.batch * view->stride.batch * size_of(to.type) != plan_.buffers[to.buffer].bytes)
+    return false;
+  store(value, named(*view, names_.of(value)), route);
+  return true;
 }
 
 void Placer::store(ValueId value, View destination, const Route& route) {

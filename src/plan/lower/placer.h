@@ -25,9 +25,10 @@ namespace qfuse::plan {
 /// view. Their own home is a standby, which runs only where that fails or elementwise nodes join.
 class Placer {
  public:
-  /// Views are named after values of `imported` where possible.
+  /// Views are named after values of `imported` where possible. With `keeps_rows_first`, no layer
+  /// stores its rows in an order that more samples would break.
   Placer(const graph::Graph& graph, const graph::Graph& imported, Drafts& drafts,
-         const Options& options, graph::Remarks& remarks);
+         const Options& options, graph::Remarks& remarks, bool keeps_rows_first);
 
   DType arena_type(graph::ValueId value) const { return working_types_(value); }
 
@@ -56,6 +57,10 @@ class Placer {
   /// Broadcast to `shape`, of which `frame` is a frame. Adds layers only if broadcast_strides()
   /// finds none.
   View read_broadcast(graph::ValueId value, const Shape& shape, const Axes& frame);
+
+  /// Lowers all the outputs of a user's operator, at the first of them. They have no home, and lie
+  /// in dense buffers as the model's inputs do.
+  void custom(graph::NodeId node);
 
   /// Channels first, in the arena.
   View new_dense(DType type, const Axes& frame);
@@ -139,6 +144,7 @@ class Placer {
   Options options_;
   WorkingTypes working_types_;
   graph::Remarks& remarks_;
+  bool keeps_rows_first_;
 
   Plan plan_;
   CheckableNames names_;

@@ -30,6 +30,26 @@ std::optional<Axes> frame_after_reshape(const graph::Graph& graph, ValueId resul
   return frame_of(to);
 }
 
+/// How its readers will ask for a Transpose's result.
+Layout layout_wanted(const graph::Graph& graph, ValueId result) {
+  const Shape& shape = graph.shape(result);
+  const auto is_image_of_conv = [&](graph::Use use) {
+    return use.input == 0 && graph::is<graph::Conv>(graph.node(use.node).op);
+  };
+  if (graph.is_output(result) || shape.size() < 4 ||
+      !std::ranges::all_of(graph.uses(result), is_image_of_conv))
+    return Layout::dense(0, graph.type(result), shape);
+  // What suits this pitch suits any.
+  const View pitched = View::channels_last(0, graph.type(result), frame_of(shape), shape[1] + 1);
+  return Layout::of(pitched).reshaped(shape).value();
+}
+
+bool has_rows_outermost(const View& view) {
+  for (Axis axis = kChannelAxis; axis < kAxisCount; ++axis)
+    if (along(view.extent, axis) > 1 && along(view.stride, axis) > view.stride.batch) return false;
+  return true;
+}
+
 }  // namespace
 
 void Placer::transpose(NodeId node) {
@@ -41,10 +61,14 @@ void Placer::transpose(NodeId node) {
                                  writer->stage.name, reason),
                        std::string(remedy)});
     };
-    const Layout stored = Layout::dense(0, graph_.type(result), graph_.shape(result));
+    const Layout stored = layout_wanted(graph_, result);
     // A layer that such an operator joins may well run before the one that would do the store.
     const auto joins = [&](NodeId reader) { return has_several_sides(graph_.node(reader).op); };
-    if (!stored.permuted(graph::inverse(graph::permutation_of(graph_, node))).under(writer->frame))
+    const std::optional<View> view =
+        stored.permuted(graph::inverse(graph::permutation_of(graph_, node))).under(writer->frame);
+    if (view && keeps_rows_first_ && view->extent.batch > 1 && !has_rows_outermost(*view))
+      decline("that would suit only a batch of one", "give the model a fixed batch size");
+    else if (!view)
       decline("it splits one of that layer's axes",
               "none, unless the model can do without the reshape that splits it");
     else if (std::ranges::any_of(graph::readers_past_reshapes(graph_, result), joins))

@@ -5,6 +5,7 @@
 #include "core/elements.h"
 #include "graph/quantization.h"
 #include "plan/ir/walk.h"
+#include "plan/lower/geometry.h"
 
 namespace qfuse::plan {
 namespace {
@@ -43,6 +44,11 @@ class WideValues {
     const ValueId result = graph_.output(node);
     if (graph::is<graph::Cast>(op) && is_long_integer(graph_.type(result))) marks_[root(x)] = true;
     if (graph::has_weights(op) && is_beyond_halves(graph_.input(node, 1))) marks_[root(x)] = true;
+    if (reads_coordinates(op)) marks_[root(graph_.input(node, 1))] = true;
+    if (graph::is<graph::Custom>(op)) {
+      for (const ValueId input : graph_.node(node).inputs) marks_[root(input)] = true;
+      marks_[root(result)] = true;
+    }
     // A product is worth its halves, and a run reports it if they overflow.
     if (gives_wide_numbers(node) && !multiplied_[root(result)]) marks_[root(result)] = true;
   }
@@ -52,10 +58,11 @@ class WideValues {
     const Op& op = graph_.node(node).op;
     const std::vector<ValueId>& inputs = graph_.node(node).inputs;
     if (is<Cast>(op) && is_long_integer(graph_.type(inputs[0]))) return true;
+    if (is<graph::CumSum>(op)) return true;
     if (has_weights(op) || is<graph::MatrixProduct>(op))
       return holds_plain_codes(inputs[0]) || holds_plain_codes(inputs[1]);
     if (is<Softmax, Sigmoid, Tanh, Erf, HardSigmoid, Normalize, Dequantize>(op)) return false;
-    if (is<Clip>(op)) return contains(inputs[0]);
+    if (is<Clip>(op) || reads_coordinates(op)) return contains(inputs[0]);
     return std::ranges::any_of(
         inputs, [&](ValueId input) { return contains(input) || is_beyond_halves(input); });
   }

@@ -10,7 +10,7 @@ namespace qfuse::plan {
 
 /// What layers store and multiply each value as. With Options::fp16 or bf16, a float32 value stays
 /// FP32 where the graph shows that a half would not hold it: after a constant beyond FP16's range,
-/// such as a mask of -1e9, and where it stands for an integer.
+/// such as a mask of -1e9, and where it stands for an integer, a coordinate or a running sum.
 class WorkingTypes {
  public:
   /// `order` is the graph's schedule().

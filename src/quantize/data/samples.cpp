@@ -4,7 +4,7 @@
 
 #include "core/elements.h"
 #include "core/error.h"
-#include "graph/bind.h"
+#include "expand/expand.h"
 #include "graph/reference/reference.h"
 #include "quantize/data/tiles.h"
 
@@ -42,7 +42,7 @@ bool first_axis_counts_samples(const Graph& graph, std::int64_t declared) {
     shape.front() = batch;
   }
   try {
-    const Graph bound = bind_shapes(graph, shapes);
+    const Graph bound = expand::with_shapes(graph, shapes);
     const auto has_batch = [&](ValueId value) {
       return !bound.shape(value).empty() && bound.shape(value).front() % batch == 0;
     };
@@ -95,7 +95,7 @@ std::int64_t smallest_batch(const Graph& graph, const Sample& sample) {
     InputShapes shapes;
     for (const auto& [name, tensor] : sample.inputs) (shapes[name] = tensor.shape()).front() = size;
     try {
-      bind_shapes(graph, shapes);
+      expand::with_shapes(graph, shapes);
       return size;
     } catch (const Error&) {
       continue;

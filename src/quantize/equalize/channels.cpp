@@ -39,7 +39,8 @@ ChannelAxis axis_after_reduce(const Reduce& op, const Operands& inputs, std::int
 bool commutes_with_gains(const Graph& graph, NodeId id, std::size_t run_time_inputs) {
   const Node& node = graph.node(id);
   if (const auto* resize = std::get_if<Resize>(&node.op)) return resize->extrapolation == 0;
-  if (is<Pad>(node.op)) return pad_value(operands_of(graph, node.inputs)) == 0;
+  if (is<Pad>(node.op))
+    return run_time_inputs == 1 && pad_value(operands_of(graph, node.inputs)) == 0;
   if (is<Concat>(node.op)) return run_time_inputs == node.inputs.size();
   if (is<Mul>(node.op)) return run_time_inputs == 1;
   if (is<Div, PRelu>(node.op)) return !graph.is_run_time(node.inputs[1]);

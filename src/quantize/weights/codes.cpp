@@ -47,7 +47,7 @@ void fold_float_parameters(Graph& graph) {
   for (const NodeId id : graph.nodes()) {
     const Node& node = graph.node(id);
     folds[index_of(graph.output(id))] =
-        !is<Dequantize>(node.op) && std::ranges::all_of(node.inputs, is_fixed);
+        !is<Dequantize, Composite>(node.op) && std::ranges::all_of(node.inputs, is_fixed);
     if (!has_weights(node.op) && !is<Clip, Pad, Reduce, BatchNorm, Normalize>(node.op)) continue;
     for (const ValueId parameter : std::span(node.inputs).subspan(1))
       if (folds[index_of(parameter)]) targets.push_back(*graph.producer(parameter));

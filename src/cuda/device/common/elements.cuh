@@ -51,6 +51,8 @@ template <View kView>
 INLINE float load_float(const void* tensor, const Element& at) {
   if constexpr (kView.type == Type::f32)
     return static_cast<const float*>(tensor)[offset_of<kView>(at)];
+  else if constexpr (kView.type == Type::f64)
+    return static_cast<const double*>(tensor)[offset_of<kView>(at)];
   else if constexpr (is_half(kView.type))
     return half_to_float<kView.type>(
         static_cast<const unsigned short*>(tensor)[offset_of<kView>(at)]);
@@ -65,6 +67,8 @@ template <View kView>
 INLINE void store_float(void* tensor, const Element& at, float value) {
   if constexpr (kView.type == Type::f32)
     static_cast<float*>(tensor)[offset_of<kView>(at)] = value;
+  else if constexpr (kView.type == Type::f64)
+    static_cast<double*>(tensor)[offset_of<kView>(at)] = value;
   else if constexpr (is_half(kView.type))
     static_cast<unsigned short*>(tensor)[offset_of<kView>(at)] = float_to_half<kView.type>(value);
   else if constexpr (is_float8(kView.type))

@@ -13,7 +13,7 @@ struct alignas(64) TensorMap {
 };
 
 /// As plan::Fault.
-enum class Fault : unsigned { none, overflow, index, zero_divisor };
+enum class Fault : unsigned { none, overflow, index, zero_divisor, check };
 
 /// An infinity is no overflow: FP32 has it too.
 INLINE bool overflows_half(float magnitude) {

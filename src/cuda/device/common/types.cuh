@@ -6,7 +6,7 @@
 using i64 = long long;
 using u64 = unsigned long long;
 
-enum class Type { f32, f16, i8, u8, i32, i64, e4m3, e5m2, bf16 };
+enum class Type { f32, f16, i8, u8, i32, i64, e4m3, e5m2, bf16, f64 };
 
 constexpr bool is_code(Type type) { return type == Type::i8 || type == Type::u8; }
 constexpr bool is_float8(Type type) { return type == Type::e4m3 || type == Type::e5m2; }
@@ -14,7 +14,10 @@ constexpr bool is_half(Type type) { return type == Type::f16 || type == Type::bf
 constexpr bool is_quantized(Type type) { return is_code(type) || is_float8(type); }
 constexpr bool is_long_integer(Type type) { return type == Type::i32 || type == Type::i64; }
 constexpr int size_of(Type type) {
-  return is_quantized(type) ? 1 : is_half(type) ? 2 : type == Type::i64 ? 8 : 4;
+  return is_quantized(type)                       ? 1
+         : is_half(type)                          ? 2
+         : type == Type::i64 || type == Type::f64 ? 8
+                                                  : 4;
 }
 
 constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }

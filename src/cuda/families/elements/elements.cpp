@@ -1,69 +1,13 @@
-// The host side of the families that build on elements.cuh. Each has one tactic.
+// The host side of the families for gathers, integers, rankings and products of two tensors.
 
 #include <algorithm>
 #include <bit>
 
-#include "core/elements.h"
-#include "core/math.h"
-#include "cuda/device/cost.h"
+#include "cuda/families/elements/element_tactic.h"
 #include "cuda/families/families.h"
-#include "cuda/jit/epilogue_code.h"
-#include "cuda/jit/source.h"
 
 namespace qfuse::cuda {
 namespace {
-
-constexpr std::int64_t kElementThreads = 256;
-
-std::int64_t elements_per_sample(const plan::View& view) {
-  return view.extent.channels * plan::volume(view.extent.spatial);
-}
-
-class ElementTactic : public Tactic {
- public:
-  struct Work {
-    std::int64_t threads_per_sample;
-    std::int64_t instructions = 40;  ///< Of one thread, for the cost model.
-    std::int64_t block = kElementThreads;
-  };
-
-  ElementTactic(const Family& family, const plan::Layer& layer, const Target& target, Work work)
-      : Tactic(family.name, formatted("threads={}", work.block), estimate(layer, target, work)),
-        work_(work) {}
-
-  std::string source(const plan::Layer& layer) const final {
-    KernelSource source(layer);
-    define(layer, source.integer("kThreads", work_.block));
-    return source.include(family());
-  }
-
-  Constants pack(const plan::Layer& layer) const final {
-    const std::vector<float> numbers = parameters(layer);
-    return {.weights = from_floats(DType::f32, {std::ssize(numbers)}, numbers),
-            .tables = padded_tables(layer.head(), 1)};
-  }
-
-  Grid grid(const plan::Layer&, std::int64_t samples) const final {
-    return {.blocks = ceil_div(samples * work_.threads_per_sample, work_.block),
-            .threads = work_.block};
-  }
-
- private:
-  virtual void define(const plan::Layer& layer, KernelSource& source) const = 0;
-
-  /// What the kernel finds in its weights.
-  virtual std::vector<float> parameters(const plan::Layer&) const { return {}; }
-
-  static double estimate(const plan::Layer& layer, const Target& target, Work work) {
-    const std::int64_t threads = layer.input().extent.batch * work.threads_per_sample;
-    const std::int64_t turns = ceil_div(threads, cost::kLanes * target.multiprocessors);
-    return cost::microseconds(
-        layer, static_cast<double>(work.instructions *
-                                   std::max(cost::kLoneWarpCyclesPerInstruction, turns)));
-  }
-
-  Work work_;
-};
 
 class GatherTactic final : public ElementTactic {
  public:
@@ -204,20 +148,16 @@ bool takes_integer_rows(const plan::Layer& layer, const Target&) {
   return layer.as<plan::Reduction>() && plan::is_long_integer(layer.input().type);
 }
 
-Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }
-
-template <class Only>
-Tactics only(const plan::Layer& layer, const Target& target) {
-  return {std::make_shared<Only>(layer, target)};
-}
-
 }  // namespace
 
-const Family kGather{"gather", takes_only<plan::Gather>, applies, only<GatherTactic>};
-const Family kIntegers{"integers", takes_only<plan::Integers>, applies, only<IntegersTactic>};
-const Family kIntegerRows{"integer_rows", takes_integer_rows, applies, only<IntegerRowsTactic>};
-const Family kRanking{"ranking", takes_only<plan::Ranking>, applies, only<RankingTactic>};
-const Family kMatrixProduct{"matrix_product", takes_only<plan::MatrixProduct>, applies,
-                            only<MatrixProductTactic>};
+const Family kGather{"gather", takes_only<plan::Gather>, always_applies, only_tactic<GatherTactic>};
+const Family kIntegers{"integers", takes_only<plan::Integers>, always_applies,
+                       only_tactic<IntegersTactic>};
+const Family kIntegerRows{"integer_rows", takes_integer_rows, always_applies,
+                          only_tactic<IntegerRowsTactic>};
+const Family kRanking{"ranking", takes_only<plan::Ranking>, always_applies,
+                      only_tactic<RankingTactic>};
+const Family kMatrixProduct{"matrix_product", takes_only<plan::MatrixProduct>, always_applies,
+                            only_tactic<MatrixProductTactic>};
 
 }  // namespace qfuse::cuda

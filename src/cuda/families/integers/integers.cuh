@@ -20,7 +20,19 @@ enum class Function {
   less,
   less_or_equal,
   select,
+  both_bits,
+  either_bit,
+  only_one_bit,
+  shift_left,
+  shift_right,
+  check_range,
+  check_index,
+  check_place,
 };
+
+INLINE bool is_index(i64 index, i64 extent) {
+  return extent > 0 && index >= -extent && index < extent;
+}
 
 INLINE i64 remainder_of(i64 a, i64 b) { return b == 0 || b == -1 ? 0 : a % b; }
 
@@ -50,13 +62,27 @@ INLINE i64 compute(i64 a, i64 b, i64 c) {
     case Function::power: return power_of(a, b);
     case Function::minimum: return min(a, b);
     case Function::maximum: return max(a, b);
-    case Function::clamp: return min(max(a, b), c);
+    case Function::clamp:
+    case Function::check_range: return min(max(a, b), c);
     case Function::equal: return a == b;
     case Function::less: return a < b;
     case Function::less_or_equal: return a <= b;
     case Function::select: return a != 0 ? b : c;
+    case Function::both_bits: return a & b;
+    case Function::either_bit: return a | b;
+    case Function::only_one_bit: return a ^ b;
+    case Function::shift_left: return y < 64 ? x << y : 0;
+    case Function::shift_right: return a >> min(y, u64(63));
+    case Function::check_index:
+    case Function::check_place:
+      if (c != 0 && is_index(a, b)) return a < 0 ? a + b : a;
+      return Function(kFunction) == Function::check_index ? 0 : -1;
     default: return a;
   }
+}
+
+INLINE bool fails_check(i64 a, i64 b, i64 c) {
+  return Function(kFunction) == Function::check_range ? a < b || a > c : c != 0 && !is_index(a, b);
 }
 
 extern "C" __global__ __launch_bounds__(kThreads) void integers(
@@ -73,5 +99,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void integers(
   const i64 first = load_integer<kInput>(arguments.input, at);
   if constexpr (kFunction >= int(Function::divide) && kFunction <= int(Function::modulo))
     arguments.report_if(others[0] == 0, Fault::zero_divisor);
+  if constexpr (kFunction >= int(Function::check_range))
+    arguments.report_if(fails_check(first, others[0], others[1]), Fault::check);
   store_integer(arguments, at, compute(first, others[0], others[1]));
 }

@@ -1,0 +1,1 @@
+qfuse_component(expand USES qfuse_graph)

@@ -1,0 +1,56 @@
+#include "graph/ops/geometry.h"
+
+#include "core/error.h"
+#include "graph/ops/rules.h"
+
+namespace qfuse::graph {
+
+using namespace reference;
+
+DType GridSample::infer_type(const Operands& in) {
+  expect(in[1], kFloats);
+  return expect(in[0], kFloats);
+}
+
+Shape GridSample::infer_shape(const Operands& in) {
+  const Shape& x = in[0].shape;
+  const Shape& grid = in[1].shape;
+  if (x.size() < 3 || x.size() > 5) fail("{} has rank {}; expected 3 to 5", shown(in[0]), x.size());
+  if (grid.size() != x.size() || grid.front() != x.front() || grid.back() != std::ssize(x) - 2)
+    fail("the grid {} does not fit {}", shown(in[1]), shown(in[0]));
+  Shape result{x[0], x[1]};
+  result.insert(result.end(), grid.begin() + 1, grid.end() - 1);
+  return result;
+}
+
+Tensor GridSample::evaluate(const Call& call) const {
+  return sample_grid(*this, call.floats(0), call.floats(1), call.shape);
+}
+
+DType PoolRegions::infer_type(const Operands& in) { return GridSample::infer_type(in); }
+
+Shape PoolRegions::infer_shape(const Operands& in) const {
+  return {1, in[0].shape[1], in[1].shape[0], height, width};
+}
+
+Tensor PoolRegions::evaluate(const Call& call) const {
+  return pool_regions(*this, call.floats(0), call.floats(1), call.shape);
+}
+
+DType Suppress::infer_type(const Operands& in) {
+  for (const Operand& input : in) expect(input, kFloats);
+  return DType::i64;
+}
+
+Shape Suppress::infer_shape(const Operands& in) const {
+  return {in[0].shape[0], in[0].shape[1], limit};
+}
+
+Tensor Suppress::evaluate(const Call& call) const {
+  Shape boxes = call.in[0].shape;
+  boxes.push_back(4);
+  return suppress(call.floats(0), broadcast(call.floats(1), boxes),
+                  static_cast<float>(call.number(2)), limit);
+}
+
+}  // namespace qfuse::graph

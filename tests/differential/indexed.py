@@ -1,0 +1,65 @@
+"""Steps that read or write at places which a second tensor gives, or that search their input."""
+
+import numpy as np
+
+
+def places_along(s, x, axis):
+    shape = s.shape(x)
+    extent, shape[axis] = shape[axis], s.between(1, shape[axis])
+    return s.feed(s.random.integers(-extent, extent, shape))
+
+
+def gather_elements(s, x):
+    axis = s.between(1, len(s.shape(x)) - 1)
+    return s.node("GatherElements", x, places_along(s, x, axis), axis=axis)
+
+
+def scatter_elements(s, x):
+    axis = s.between(1, len(s.shape(x)) - 1)
+    places = places_along(s, x, axis)
+    updates = s.maybe_quantized(s.floats(s.shape(places)))
+    reduction = s.pick("none", "add", "max", "min")
+    return s.node("ScatterElements", x, places, updates, axis=axis, reduction=reduction)
+
+
+def cumulative_sum(s, x):
+    flags = {"exclusive": s.between(0, 1), "reverse": s.between(0, 1)}
+    return s.node("Mul", s.node("CumSum", x, s.any_axis(x), **flags), 0.2)
+
+
+def grid_sample(s, x):
+    grid = s.floats([s.shape(x)[0], s.between(1, 12), s.between(1, 12), 2])
+    mode, padding = s.pick("bilinear", "nearest"), s.pick("zeros", "border", "reflection")
+    return s.node("GridSample", x, grid, mode=mode, padding_mode=padding)
+
+
+def roi_align(s, x):
+    """One region for each sample, so that the inputs have one batch size."""
+    count = s.shape(x)[0]
+    start = s.random.uniform(-2, 12, (count, 2))
+    boxes = s.feed(np.hstack([start, start + s.random.uniform(1, 9, start.shape)], dtype=np.float32))
+    images = s.feed(s.random.integers(0, count, count))
+    size = {"output_height": s.between(1, 7), "output_width": s.between(1, 7)}
+    return s.node("RoiAlign", x, boxes, images, sampling_ratio=s.between(0, 2), **size)
+
+
+# These two add up what they find, which gives the result a fixed shape.
+
+
+def non_zero(s):
+    x = s.floats([s.between(1, 3), s.between(1, 40), s.between(1, 900)])
+    found = s.node("NonZero", s.node("Greater", x, s.pick(-1.0, 0.0, 2.0)))
+    return s.node("ReduceSum", found, [1])
+
+
+def suppression(s):
+    samples, count = s.between(1, 3), s.pick(s.between(1, 60), s.between(200, 2500))
+    boxes = s.feed(s.random.uniform(0, 90, (samples, count, 4)).astype(np.float32))
+    scores = s.floats([samples, s.between(1, 3), count])
+    most, overlap, least = s.pick(3, 100, 5000), s.pick(0.2, 0.7), s.pick(-9.0, 1.0)
+    kept = s.node("NonMaxSuppression", boxes, scores, [most], [overlap], [least])
+    return s.node("ReduceSum", kept, [0])
+
+
+STEPS = [gather_elements, scatter_elements, cumulative_sum, grid_sample, roi_align]
+SEARCHES = [non_zero, suppression]
