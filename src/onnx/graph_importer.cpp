@@ -228,7 +228,8 @@ class Importer {
       return !name.empty() && !resolve(name);
     };
     // It resolves them all, since each may be refused.
-    if (std::ranges::count_if(names_read_by(node), is_missing) > 0) return find_refusals_in_bodies(node);
+    if (std::ranges::count_if(names_read_by(node), is_missing) > 0)
+      return find_refusals_in_bodies(node);
     connect(source, node);
 
     Translation translation(graph_, std::move(source));

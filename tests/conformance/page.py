@@ -24,8 +24,11 @@ def _row_for(name, rows):
 
 
 OPERATORS = {name for _, names in table("Operators") for name in names.split(", ")}
-MICROSOFT_OPERATORS = set(table("Operators of ONNX Runtime")[0][1].split(", "))
-TYPES = {name for names, _ in table("Types") for name in names.split(", ")} - {"float64"}
+MICROSOFT_OPERATORS = {
+    name for _, names in table("Operators of ONNX Runtime") for name in names.split(", ")
+}
+# The last row has those that no input or output may have.
+TYPES = {name for names, _ in table("Types")[:-1] for name in names.split(", ")}
 LIMITED = table("Refused although supported")
 DIFFERING = table("Beyond ONNX's tolerance")
 

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 import qfuse
 from qfuse import backend
@@ -32,13 +33,20 @@ def cases_of(suite):
     return node_cases() if suite == "node" else pytorch_cases()
 
 
+def nodes_of(graph):
+    for node in graph.node:
+        yield node
+        for field in node.attribute:
+            yield from nodes_of(field.g)
+
+
 def unlisted_parts(case):
     """The operators and types that the page does not promise, as an error would name them."""
     model = backend.prepare(case.model).model
     ports = [port.type for port in (*model.graph.input, *model.graph.output)]
     codes = [port.tensor_type.elem_type for port in ports if port.HasField("tensor_type")]
     parts = {"not a tensor"} if len(codes) < len(ports) else set()
-    for node in model.graph.node:
+    for node in nodes_of(model.graph):
         codes += [field.i for field in node.attribute if field.name == "to"]
         if node.op_type not in page.OPERATORS:
             parts.add(node.op_type)
@@ -48,6 +56,14 @@ def unlisted_parts(case):
 
 def assert_differs_as_listed(case, outputs):
     """Within the bounds of docs/architecture.md for a whole network."""
+    if case.inputs[0].dtype == np.float64:
+        narrowed = [x.astype(np.float32).astype(x.dtype) for x in case.inputs]
+        with np.errstate(divide="ignore"):
+            exact = ReferenceEvaluator(case.model).run(
+                None, dict(zip(case.input_names, narrowed, strict=True))
+            )
+        np.testing.assert_allclose(outputs, exact, 1e-5, 1e-12)
+        return
     for actual, exact in zip(outputs, case.outputs, strict=True):
         assert relative_l2(actual, exact) < (2e-3 if exact.dtype == np.float16 else 1e-5)
 

@@ -37,7 +37,9 @@ def roi_align(s, x):
     """One region for each sample, so that the inputs have one batch size."""
     count = s.shape(x)[0]
     start = s.random.uniform(-2, 12, (count, 2))
-    boxes = s.feed(np.hstack([start, start + s.random.uniform(1, 9, start.shape)], dtype=np.float32))
+    boxes = s.feed(
+        np.hstack([start, start + s.random.uniform(1, 9, start.shape)], dtype=np.float32)
+    )
     images = s.feed(s.random.integers(0, count, count))
     size = {"output_height": s.between(1, 7), "output_width": s.between(1, 7)}
     return s.node("RoiAlign", x, boxes, images, sampling_ratio=s.between(0, 2), **size)

@@ -41,7 +41,9 @@ def agrees(model, device, *runs, bound=1e-4, expected=None, **options):
     engine = engine_of(built.to_bytes(), device)
     session = None if expected else literal_session(model.SerializeToString())
     for feeds in runs:
-        assert_same(engine.run(feeds), expected(feeds) if expected else session.run(None, feeds), bound)
+        assert_same(
+            engine.run(feeds), expected(feeds) if expected else session.run(None, feeds), bound
+        )
     check = engine.check(*(runs[0][port.name] for port in engine.inputs))
     assert check, str(check)
     return engine

@@ -63,7 +63,6 @@ def corner_boxes(g, *shape):
     return np.concatenate([start, start + g.rng.uniform(8, 20, start.shape)], -1, dtype=np.float32)
 
 
-
 def test_depthwise_input_with_a_scale_for_each_channel(device):
     """NNCF quantizes a depthwise convolution's input by channel."""
     g = Graph()
@@ -110,7 +109,6 @@ def test_channel_shuffle_spelled_with_gather(device):
     model = g.model(g.conv(g.q(x), 32, 64, 1, 1))
     agrees(model, device, g.feeds, bound=ROUNDED)
     planned(model, launches=9)  # as with a Reshape, Transpose, Reshape and Split
-
 
 
 def test_opset_9(device):
@@ -163,7 +161,6 @@ def test_file_optimized_by_onnx_runtime(device):
     agrees(g.model(x), device, g.feeds)
 
 
-
 def test_16_bit_activations(device):
     """Mixed precision keeps a sensitive tensor in UINT16 codes."""
     g = Graph(opset=21)
@@ -188,7 +185,6 @@ def test_float64_normalization(device):
     x = g.op("Sub", g.op("Cast", x, to=TensorProto.DOUBLE), g.rng.uniform(100, 130, (3, 1, 1)))
     x = g.op("Cast", g.op("Div", x, np.float64(58)), to=TensorProto.FLOAT)
     agrees(g.model(g.float_conv(x, 8, 3, 3, 3)), device, g.feeds)
-
 
 
 def test_best_boxes_by_gather_elements(device):
@@ -242,7 +238,6 @@ def test_roi_align(device):
     x, boxes = g.conv(g.q(g.input(2, 16, 12, 12)), 8, 16, 3, 3), g.input(value=corner_boxes(g, 5))
     size = {"output_height": 7, "output_width": 7, "spatial_scale": 0.25, "sampling_ratio": 0}
     agrees(g.model(g.op("RoiAlign", x, boxes, [0, 1, 1, 0, 1], **size)), device, g.feeds)
-
 
 
 def test_weights_from_another_input(device):

@@ -102,7 +102,9 @@ def test_a_resize_to_a_size_from_an_input(device, mode, coordinates):
             y = Resize<mode = "{mode}", coordinate_transformation_mode = "{coordinates}">(
                 x, , , sizes)
         }}""")
-    runs = [{"x": floats(1, 2, 8, 4), "size": np.array(size)} for size in [(16, 3), (1, 16), (2, 4)]]
+    runs = [
+        {"x": floats(1, 2, 8, 4), "size": np.array(size)} for size in [(16, 3), (1, 16), (2, 4)]
+    ]
     agrees(model, device, *runs, max_dynamic_size=16)
     with pytest.raises(qfuse.Error, match=r"(?s)Resize.*give a bound with --max-dynamic-size"):
         engine_of(model)

@@ -72,7 +72,9 @@ def scatter_nd(g):
     every = np.stack(np.indices(shape[:depth]), -1).reshape(-1, depth)
     places = g.rng.permutation(every)[: g.number(1, len(every))]
     updates = g.data([len(places), *shape[depth:]])
-    return g.op("ScatterND", g.data(shape), g.indices(places), updates, reduction=g.pick("none", "add"))
+    return g.op(
+        "ScatterND", g.data(shape), g.indices(places), updates, reduction=g.pick("none", "add")
+    )
 
 
 def cumulative_sum(g):
@@ -89,7 +91,9 @@ def grid_sample(g):
     mode = g.pick("linear", "nearest", "cubic" if rank == 2 else "linear")
     # Beyond the border, ONNX Runtime's cubic differs from PyTorch's.
     padding = "zeros" if mode == "cubic" else g.pick("zeros", "border", "reflection")
-    return g.op("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=g.number(0, 1))
+    return g.op(
+        "GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=g.number(0, 1)
+    )
 
 
 def roi_align(g):

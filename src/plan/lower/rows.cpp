@@ -19,6 +19,8 @@ using Marks = std::vector<bool>;
 
 /// A GPU gives a row one block at most, so longer ones are cut into parts where that is possible.
 constexpr std::int64_t kLongestRow = 4096;
+/// A block works on up to eight channels at once, so this is no more work for it.
+constexpr std::int64_t kLongestRowOfAllChannels = 8 * kLongestRow;
 constexpr std::int64_t kLongestExactCount = std::int64_t{1} << 24;
 
 struct RowFrame {
@@ -147,9 +149,10 @@ class RowLowering {
         kind = RowKind::sum;
     };
 
+    const bool has_all_channels = !is_long() && marks.size() > 1 && marks[1];
     if (const Axes parts = in_parts(frame_of(shape_));
-        has_stages && length > kLongestRow && parts.spatial[2] > 1 &&
-        std::all_of(marks.begin() + 2, marks.end(), std::identity{})) {
+        has_stages && length > (has_all_channels ? kLongestRowOfAllChannels : kLongestRow) &&
+        parts.spatial[2] > 1 && std::all_of(marks.begin() + 2, marks.end(), std::identity{})) {
       reduce_partly({parts, only(kWidthAxis)}, {parts.batch, parts.channels, parts.spatial[1]});
       marks.resize(3);
     }
