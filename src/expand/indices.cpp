@@ -30,6 +30,18 @@ Term sums_of_list(const Term& list) {
   return flatten(within + before);
 }
 
+/// Whether they come from positions_of() a list that is no longer, so that even their padding fits.
+bool are_positions_within(const Term& indices, std::int64_t extent) {
+  const Graph& graph = indices.builder->graph();
+  for (ValueId value = indices.id; const std::optional<NodeId> node = graph.producer(value);) {
+    const Op& op = graph.node(*node).op;
+    if (!is_reshape(op) && !is<Transpose, Positions>(op)) return false;
+    value = graph.input(*node, 0);
+    if (is<Positions>(op)) return element_count(graph.shape(value)) <= extent;
+  }
+  return false;
+}
+
 }  // namespace
 
 Term checked_indices(const Term& indices, const Counts& extents, Check::Rule rule) {
@@ -46,7 +58,7 @@ Term checked_indices(const Term& indices, const Counts& extents, Check::Rule rul
 Term indices_to_gather(const Term& indices, const Count& extent) {
   const bool is_plain =
       extent.is_fixed() && !indices.is_open() && (!indices.builder->guard || indices.known());
-  return is_plain ? indices : checked_indices(indices, {extent});
+  return is_plain || are_positions_within(indices, extent.least()) ? indices : checked_indices(indices, {extent});
 }
 
 Term gather_elements(const Term& data, const Term& indices, std::size_t axis) {

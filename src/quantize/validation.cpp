@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "graph/patch.h"
 #include "graph/reshapes.h"
 #include "quantize/accuracy.h"
 #include "quantize/progress.h"
@@ -52,13 +53,10 @@ Tensor thinned(const Tensor& tensor, std::int64_t batch) {
   return thin;
 }
 
-}  // namespace
-
-std::set<ValueId> deciding_values(const Graph& graph) {
+/// Follows the values back to those that stand for themselves.
+std::set<ValueId> deciding_sources(const Graph& graph, std::vector<ValueId> pending) {
   std::set<ValueId> found;
   std::set<ValueId> seen;
-  std::vector<ValueId> pending;
-  for (const Port& output : graph.outputs()) pending.push_back(output.value);
   while (!pending.empty()) {
     const ValueId value = pending.back();
     pending.pop_back();
@@ -71,6 +69,39 @@ std::set<ValueId> deciding_values(const Graph& graph) {
   return found;
 }
 
+std::vector<ValueId> output_values(const Graph& graph) {
+  std::vector<ValueId> values;
+  for (const Port& output : graph.outputs()) values.push_back(output.value);
+  return values;
+}
+
+/// The indices of each TopK from which the model goes on computing, as RT-DETR picks its queries.
+std::vector<ValueId> inner_selections(const Graph& graph) {
+  std::set<ValueId> needed = deciding_sources(graph, output_values(graph));
+  std::vector<ValueId> found;
+  const std::vector<NodeId> nodes = graph.nodes();
+  for (const NodeId id : std::vector(nodes.rbegin(), nodes.rend())) {
+    const ValueId result = graph.output(id);
+    if (!needed.contains(result)) continue;
+    needed.insert(graph.node(id).inputs.begin(), graph.node(id).inputs.end());
+    const auto* top = std::get_if<TopK>(&graph.node(id).op);
+    if (top && top->gives_indices && graph.is_run_time(result) && !graph.is_output(result))
+      found.push_back(result);
+  }
+  return found;
+}
+
+/// The input that takes the place of a selection.
+std::string given_name(const std::string& selection) { return selection + " of the float model"; }
+
+}  // namespace
+
+std::set<ValueId> deciding_values(const Graph& graph) {
+  std::vector<ValueId> ends = inner_selections(graph);
+  std::ranges::copy(output_values(graph), std::back_inserter(ends));
+  return deciding_sources(graph, std::move(ends));
+}
+
 Validator::Validator(const Graph& graph, Dataset data, const Machine& machine)
     : data_(std::move(data)), all_batches_(data_.batches()), machine_(machine) {
   std::iota(all_batches_.begin(), all_batches_.end(), 0);
@@ -80,6 +111,7 @@ Validator::Validator(const Graph& graph, Dataset data, const Machine& machine)
     deciding_[graph.name(value)] =
         std::ranges::none_of(readers_past_reshapes(graph, value),
                              [&](NodeId node) { return is<Sigmoid>(graph.node(node).op); });
+  for (const ValueId value : inner_selections(graph)) selections_.insert(graph.name(value));
   Progress progress(machine.options, "running the float model",
                     static_cast<std::int64_t>(data_.batches()));
   run(graph, all_batches_, [&](const Batch&, std::size_t, NamedTensors tensors) {
@@ -91,11 +123,27 @@ Validator::Validator(const Graph& graph, Dataset data, const Machine& machine)
 void Validator::run(Graph graph, const std::vector<std::size_t>& batches,
                     const std::function<void(const Batch&, std::size_t, NamedTensors)>& use) const {
   for (const auto& [name, discounts_shifts] : deciding_) graph.add_output(*graph.find_value(name));
+  const bool is_reference = references_.empty();
+  for (const std::string& name : selections_) {
+    const ValueId own = *graph.find_value(name);
+    if (is_reference) {
+      graph.add_output(own);
+      continue;
+    }
+    const ValueId given = graph.add_input(given_name(name), DType::i64, {});
+    Patch patch(graph, "keep the float model's selection");
+    patch.replace(own, given);
+    patch.remove(*graph.producer(own));
+    graph.apply(std::move(patch));
+  }
   Runner runner(std::move(graph), machine_.device);
   for (const std::size_t number : batches) {
-    const Batch batch = data_.batch(number);
+    Batch batch = data_.batch(number);
+    for (const std::string& name : selections_)
+      if (!is_reference) batch.inputs[given_name(name)] = references_[number].at(name);
     NamedTensors tensors = runner.run(batch.inputs);
-    for (auto& [name, tensor] : tensors) tensor = thinned(tensor, batch.size);
+    for (auto& [name, tensor] : tensors)
+      if (!selections_.contains(name)) tensor = thinned(tensor, batch.size);
     use(batch, number, std::move(tensors));
   }
 }

@@ -41,6 +41,9 @@ class Validator {
   std::vector<std::string> outputs_;
   /// With whether a shift of all its scores is harmless, as it is unless a Sigmoid reads them.
   std::map<std::string, bool> deciding_;
+  /// The indices of inner TopK nodes. The quantized model gets the float model's, as a near tie
+  /// would otherwise reorder all that follows. The scores behind them are deciding values.
+  std::set<std::string> selections_;
   std::vector<NamedTensors> references_;  ///< By batch.
 };
 

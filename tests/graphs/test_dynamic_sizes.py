@@ -54,6 +54,23 @@ def test_the_command_line_writes_the_real_shapes(tmp_path):
 
 
 @on_each_device
+def test_tensors_that_one_mask_filters_share_its_search(device):
+    model = parse("""g (float[50] x, float[50, 4] y) => (float[A] a, float[B, 4] b) {
+        zero = Constant<value_float = 0.0>()
+        mask = Greater(x, zero)
+        first = NonZero(mask)
+        second = NonZero(mask)
+        rows = Transpose(first)
+        same_rows = Transpose(second)
+        a = GatherND(x, rows)
+        b = GatherND(y, same_rows)
+    }""")
+    runs = [{"x": floats(50, seed=seed) + seed, "y": floats(50, 4)} for seed in (0, 9)]
+    engine = agrees(model, device, *runs, {"x": -np.ones(50, "f"), "y": floats(50, 4)})
+    assert [layer["kind"] for layer in engine.explain_json()["layers"]].count("positions") == 1
+
+
+@on_each_device
 def test_k_may_be_an_input(device):
     model = parse("""
         best (float[3, 9] x, int64[1] k) => (float[3, ?] y, int64[3, ?] places) {

@@ -13,20 +13,28 @@ using namespace graph;
 
 namespace {
 
-Items non_zero(const Site& node) {
-  Builder& b = node.builder();
-  const Term& given = node.input(0);
+Term coordinates_of_non_zeros(const Term& given) {
+  Builder& b = *given.builder;
   const Term x = given.rank() == 0 ? unsqueeze(given, 0) : given;
   const Term flags = fill_padding(cast(x, DType::boolean), std::vector(x.rank(), true),
                                   b.integer(0, DType::boolean));
   const Term places = unsqueeze(positions_of(flatten(flags.padded())), 0);
-  if (x.rank() == 1) return {places};
+  if (x.rank() == 1) return places;
   const Shape capacity = capacity_of(x.extents);
   Integers strides;
   for (auto axis = capacity.begin(); axis != capacity.end(); ++axis)
     strides.push_back(element_count({axis + 1, capacity.end()}));
   const auto column = [&](const Integers& numbers) { return unsqueeze(b.integers(numbers), 1); };
-  return {combine(Combine::Kind::mod, places / column(strides), column(capacity))};
+  return combine(Combine::Kind::mod, places / column(strides), column(capacity));
+}
+
+/// PyTorch writes a NonZero for each tensor that one mask filters.
+Items non_zero(const Site& node) {
+  const Term& x = node.input(0);
+  const auto find = [&] { return coordinates_of_non_zeros(x); };
+  Counts key = x.extents;
+  key.emplace_back(static_cast<std::int64_t>(x.id));
+  return {node.builder().guard ? find() : node.builder().once("non-zero", key, find)};
 }
 
 /// Without an axis, these operators work on all elements as one list.

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper, numpy_helper
 
@@ -14,6 +15,7 @@ from tests.cli.quantize.files import (
     noise,
     saved,
 )
+from tests.graphs.graph import Graph
 
 ENOUGH = 584  # of 600 digits: half a point below the float model
 
@@ -115,6 +117,18 @@ def test_the_end_of_a_model_does_not_hide_its_error(quantize, fragile, ending):
     report = quantize(**fragile(ENDINGS[ending])).report
     assert [layer["name"] for layer in report["kept"]] == ["Conv4"]
     assert report["kept"][0]["error_before"] > 0.15
+
+
+def test_the_order_of_queries_that_a_top_k_picks_is_no_error(quantize):
+    g = Graph()
+    tokens = g.op("Relu", g.op("MatMul", g.input(1, 2000, 32), g.weights(32, 32)))
+    scores = g.op("ReduceMax", g.op("MatMul", tokens, g.weights(32, 8)), axes=[2])
+    _, best = g.op("TopK", scores, [300], axis=1, results=2)
+    queries = g.op("GatherElements", tokens, g.op("Tile", best, [1, 1, 32]), axis=1)
+    onnx.save(g.model(g.op("MatMul", queries, g.weights(32, 4))), "queries.onnx")
+    report = quantize(model="queries.onnx", data=saved("data.npy", noise(8, 2000, 32))).report
+    assert all(layer["quantized"] for layer in report["layers"])
+    assert 0.002 < report["error"] < 0.05
 
 
 @pytest.mark.parametrize("ending", ["Softmax", "Sigmoid"])
