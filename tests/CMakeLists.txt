@@ -29,4 +29,5 @@ qfuse_tests(passes USES qfuse_passes qfuse_graph_support)
 
 add_subdirectory(cli/faults/mocks)
 add_subdirectory(differential)
+add_subdirectory(emulator)
 add_subdirectory(endurance)

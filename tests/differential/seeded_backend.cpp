@@ -50,7 +50,9 @@ SeededBackend::SeededBackend(Draw draw, const cuda::Target& target,
     : draw_(draw),
       target_(target),
       cache_folder_(std::move(cache_folder)),
-      real_(cuda::make_backend({.target_sm = target.hardware_sm})) {}
+      real_(cuda::make_backend(cuda::why_unavailable(0)
+                                   ? cuda::Options{.target_sm = target.hardware_sm}
+                                   : cuda::Options{})) {}
 
 std::vector<plan::Price> SeededBackend::price(
     std::span<const std::vector<plan::Layer>> alternatives) {
