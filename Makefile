@@ -6,8 +6,10 @@
 #   make demo      quantizes, explains and runs a small network, and prints its accuracy
 #   make test      runs the tests; those that need a GPU are skipped without one
 #   make gpu-test  runs only the tests of the GPU back end
+#   make emulated-test  runs some of those, and random cases, on an emulator of a GPU
 #   make slow-test runs the sweeps over large models, the installs with pip and the Ray examples
-#   make random-test  runs random LAYERS, GRAPHS, CHAINS, GATES and LOOKUPS, from SEED on, on DEVICE
+#   make random-test  runs random LAYERS, GRAPHS, CHAINS, GATES, LOOKUPS and HEADS, from SEED on,
+#                  on DEVICE
 #   make sanitize  gives each parser's seeds to a build with ASan and UBSan
 #   make fuzz      fuzzes each of PARSERS in that build for FUZZ_SECONDS
 #   make lint      checks formatting, clang-tidy, ruff and mypy
@@ -26,6 +28,7 @@ GRAPHS ?= 2000
 CHAINS ?= 0
 GATES ?= 0
 LOOKUPS ?= 1000
+HEADS ?= 500
 SEED ?= 0
 DEVICE ?= cpu
 ROUNDS ?= 1
@@ -47,8 +50,8 @@ DIGITS := examples/digits
 COMPILE := cmake --build build --parallel $(JOBS)
 FUZZ := OMP_NUM_THREADS=1 build/fuzz/fuzz_$$parser -timeout=60 -artifact_prefix=build/fuzz/$$parser-
 
-.PHONY: program everything python wheel demo test gpu-test slow-test random-test sanitize fuzz lint format \
-  bench clean fuzzers build-packages test-packages lint-packages fuzz-packages
+.PHONY: program everything python wheel demo test gpu-test emulated-test slow-test random-test sanitize \
+  fuzz lint format bench clean fuzzers build-packages test-packages lint-packages fuzz-packages
 
 program: build/build.ninja
 	$(COMPILE) --target qfuse_cli
@@ -83,6 +86,13 @@ gpu-test: python
 	QFUSE_STRICT=1 build/api_tests --gtest_filter='*/cuda'
 	$(PYTHON) -m pytest -m 'gpu and not slow'
 
+emulated-test: export LD_LIBRARY_PATH = $(CURDIR)/build/emulator
+emulated-test: python
+	$(COMPILE) --target qfuse_emulator
+	$(PYTHON) -m pytest -m 'gpu and not slow' tests/graphs -k 'not engines_stream'
+	$(PYTHON) -m tests.differential --device cuda --seed $(SEED) --jobs $(JOBS) \
+	  --layers 100 --graphs 30 --chains 10 --gates 10 --lookups 60 --heads 100
+
 slow-test: python test-packages build/nvrtc12
 	@tools/install-packages $(SLOW_TEST_PACKAGES)
 	LD_LIBRARY_PATH=$(CURDIR)/build/nvrtc12/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
@@ -91,8 +101,8 @@ slow-test: python test-packages build/nvrtc12
 random-test: build/build.ninja $(PYTHON_TOOLS)
 	$(COMPILE) --target qfuse_trial
 	$(PYTHON) -m tests.differential --layers $(LAYERS) --graphs $(GRAPHS) --chains $(CHAINS) \
-	  --gates $(GATES) --lookups $(LOOKUPS) --seed $(SEED) --device $(DEVICE) --rounds $(ROUNDS) \
-	  --jobs $(JOBS)
+	  --gates $(GATES) --lookups $(LOOKUPS) --heads $(HEADS) --seed $(SEED) --device $(DEVICE) \
+	  --rounds $(ROUNDS) --jobs $(JOBS)
 
 fuzzers: python fuzz-packages
 	cmake -B build/fuzz -G Ninja -DQFUSE_FUZZ=ON -DCMAKE_CXX_COMPILER=clang++ --log-level=WARNING

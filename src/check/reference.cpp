@@ -21,8 +21,8 @@ using plan::View;
 /// Whether back ends reach its result by other operations than the graph's, even from exact inputs.
 bool is_reassociated(const graph::Op& op) {
   if (graph::is<graph::Reduce, graph::Softmax, graph::Normalize, graph::MatrixProduct, graph::Math,
-                graph::Combine, graph::CumSum, graph::GridSample, graph::PoolRegions,
-                graph::Custom>(op))
+                graph::Combine, graph::CumSum, graph::GridSample, graph::PoolRegions, graph::Custom,
+                graph::Attention>(op))
     return true;
   return (graph::is_unary(op) || graph::is_binary(op)) &&
          !graph::is<graph::Relu, graph::Clip, graph::Add, graph::Sub>(op);

@@ -58,7 +58,9 @@ Term checked_indices(const Term& indices, const Counts& extents, Check::Rule rul
 Term indices_to_gather(const Term& indices, const Count& extent) {
   const bool is_plain =
       extent.is_fixed() && !indices.is_open() && (!indices.builder->guard || indices.known());
-  return is_plain || are_positions_within(indices, extent.least()) ? indices : checked_indices(indices, {extent});
+  return is_plain || are_positions_within(indices, extent.least())
+             ? indices
+             : checked_indices(indices, {extent});
 }
 
 Term gather_elements(const Term& data, const Term& indices, std::size_t axis) {

@@ -25,15 +25,16 @@ namespace qfuse::graph {
 
 /// Split, MoveBlocks, MaxPoolIndices, IntegerProduct, ShapeOf and Range are gone after
 /// passes::optimize().
-using Op = std::variant<Conv, ConvTranspose, Gemm, MatMul, MatrixProduct, BatchNorm, Normalize,
-                        Softmax, Relu, Clip, LeakyRelu, PRelu, Sigmoid, Tanh, HardSigmoid,
-                        HardSwish, Swish, Gelu, Erf, Softplus, Mish, Pow, Math, Combine, Where, Add,
-                        Sub, Mul, Div, MaxPool, AveragePool, GlobalAveragePool, GlobalMaxPool,
-                        ReduceMean, Reduce, ArgExtreme, TopK, Flatten, Reshape, Squeeze, Unsqueeze,
-                        Transpose, Identity, Cast, Quantize, Dequantize, Concat, Slice, Pad, Resize,
-                        Gather, Expand, Tile, Split, MoveBlocks, MaxPoolIndices, IntegerProduct,
-                        ShapeOf, Range, Bitwise, Composite, Part, GatherElements, Scatter, CumSum,
-                        Positions, Check, CastPort, GridSample, PoolRegions, Suppress, Custom>;
+using Op =
+    std::variant<Conv, ConvTranspose, Gemm, MatMul, MatrixProduct, BatchNorm, Normalize, Softmax,
+                 Relu, Clip, LeakyRelu, PRelu, Sigmoid, Tanh, HardSigmoid, HardSwish, Swish, Gelu,
+                 Erf, Softplus, Mish, Pow, Math, Combine, Where, Add, Sub, Mul, Div, MaxPool,
+                 AveragePool, GlobalAveragePool, GlobalMaxPool, ReduceMean, Reduce, ArgExtreme,
+                 TopK, Flatten, Reshape, Squeeze, Unsqueeze, Transpose, Identity, Cast, Quantize,
+                 Dequantize, Concat, Slice, Pad, Resize, Gather, Expand, Tile, Split, MoveBlocks,
+                 MaxPoolIndices, IntegerProduct, ShapeOf, Range, Bitwise, Composite, Part,
+                 GatherElements, Scatter, CumSum, Positions, Check, CastPort, GridSample,
+                 PoolRegions, Suppress, Custom, Attention>;
 
 const Signature& signature(const Op& op);
 
@@ -58,7 +59,7 @@ concept Binary = OneOf<Kind, Add, Sub, Mul, Div, PRelu>;
 /// No ONNX node has just its meaning.
 template <class Kind>
 concept Internal = OneOf<Kind, Composite, Part, GatherElements, Scatter, CumSum, Positions, Check,
-                         CastPort, GridSample, PoolRegions, Suppress, Custom>;
+                         CastPort, GridSample, PoolRegions, Suppress, Custom, Attention>;
 
 bool is_unary(const Op& op);
 bool is_binary(const Op& op);

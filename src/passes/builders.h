@@ -6,9 +6,13 @@
 
 #include "graph/patch.h"
 
-// Nodes and constants that several rewrites add.
+// Nodes and constants that several rewrites add, and what they ask first.
 
 namespace qfuse::passes {
+
+inline bool has_one_reader(const graph::Graph& graph, graph::ValueId value) {
+  return graph.use_count(value) == 1 && !graph.is_output(value);
+}
 
 inline Tensor integers(const std::vector<std::int64_t>& values) {
   Tensor list(DType::i64, {std::ssize(values)});

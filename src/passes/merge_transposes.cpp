@@ -8,14 +8,6 @@ namespace qfuse::passes {
 
 using namespace graph;
 
-namespace {
-
-bool has_one_reader(const Graph& graph, ValueId value) {
-  return graph.use_count(value) == 1 && !graph.is_output(value);
-}
-
-}  // namespace
-
 void merge_transposes_up_to(Graph& graph, NodeId last) {
   const ValueId result = graph.output(last);
   ValueId source = graph.input(last, 0);

@@ -9,14 +9,17 @@
 #include "passes/cancel_requantize.h"
 #include "passes/cancel_transposes.h"
 #include "passes/expand_integer_products.h"
+#include "passes/flatten_patches.h"
 #include "passes/fold_constants.h"
 #include "passes/fold_empty_tensors.h"
 #include "passes/fold_padding.h"
 #include "passes/fold_parameters.h"
 #include "passes/halve_wide_weights.h"
 #include "passes/merge_activations.h"
+#include "passes/merge_attention.h"
 #include "passes/merge_casts.h"
 #include "passes/merge_duplicate_qdq.h"
+#include "passes/merge_row_moves.h"
 #include "passes/merge_transposes.h"
 #include "passes/move_dequantize_down.h"
 #include "passes/move_quantize_up.h"
@@ -45,6 +48,7 @@ constexpr std::array kPipeline{
     Pass{"expand_integer_products", expand_integer_products, false},
     Pass{"simplify_operators", simplify_operators, false},
     Pass{"merge_casts", merge_casts},
+    Pass{"flatten_patches", flatten_patches},
     Pass{"rearrange_weight_codes", rearrange_weight_codes},
     Pass{"fold_parameters", fold_parameters, false},
     Pass{"skip_expands", skip_expands},
@@ -52,6 +56,8 @@ constexpr std::array kPipeline{
     Pass{"fold_constants", fold_constants},
     Pass{"remove_dead_nodes", remove_dead_nodes},
     Pass{"split_before_transposes", split_before_transposes},
+    Pass{"merge_attention", merge_attention},
+    Pass{"merge_row_moves", merge_row_moves},
     Pass{"transpose_means", transpose_means, false},
     Pass{"merge_transposes", merge_transposes},
     Pass{"cancel_transposes", cancel_transposes},

@@ -103,6 +103,7 @@ bool Placement::could_read_codes(NodeId node, ValueId input) const {
     return std::ranges::any_of(graph_.uses(result),
                                [&](Use use) { return joins_layer_of(use.node, result); });
   if (!is_elementwise(op) || is<Quantize, Cast>(op) || joins_layer_of(node, input)) return false;
+  if (scales_attention(graph_, node)) return false;
   const std::optional<NodeId> host = graph_.producer(facts(result).origin);
   return read.feeds_layer || !is_computed(input) || (host && is_layer(graph_, *host));
 }

@@ -1,5 +1,7 @@
 #include "quantize/roles.h"
 
+#include <algorithm>
+
 #include "core/elements.h"
 #include "passes/move_quantize_into_parts.h"
 
@@ -43,6 +45,17 @@ bool is_pool(const Graph& graph, NodeId node) {
            graph.constant(*axes) && graph.constant(*axes)->size() > 1;
   }
   return is<AveragePool, GlobalAveragePool, GlobalMaxPool>(op) || (is<Resize>(op) && !selects(op));
+}
+
+bool scales_attention(const Graph& graph, NodeId node) {
+  const auto is_fixed = [&](ValueId input) { return !graph.is_run_time(input); };
+  if (!is<Mul, Div>(graph.node(node).op) || std::ranges::none_of(graph.node(node).inputs, is_fixed))
+    return false;
+  do {
+    if (graph.use_count(graph.output(node)) != 1) return false;
+    node = graph.uses(graph.output(node)).front().node;
+  } while (rearranges(graph.node(node).op));
+  return is<MatrixProduct>(graph.node(node).op);
 }
 
 bool is_activation(const Graph& graph, ValueId value) {

@@ -29,6 +29,9 @@ std::span<const graph::ValueId> selected_from(const graph::Node& node);
 /// A pool or an interpolation: it takes a layer, which can read codes.
 bool is_pool(const graph::Graph& graph, graph::NodeId node);
 
+/// Whether it is a constant factor on the way to a product of two tensors, whose kernel applies it.
+bool scales_attention(const graph::Graph& graph, graph::NodeId node);
+
 /// A float tensor that depends on the model's inputs. None comes after a size that depends on data:
 /// codes would change which rows it has, so its error could not be measured.
 bool is_activation(const graph::Graph& graph, graph::ValueId value);

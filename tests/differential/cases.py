@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from tests.differential import blocks, indexed, steps
+from tests.differential import attention, blocks, indexed, steps
 from tests.differential.dice import RandomSketch
 
 OLDER_GPUS = [
@@ -241,4 +241,26 @@ def lookup(seed):
     return finish(s, [way_out(s, blocks.epilogue(s, x))])
 
 
-KINDS = {"layers": layer, "graphs": graph, "chains": chain, "gates": gate, "lookups": lookup}
+def heads(seed):
+    """Attention between its projections, or now and then an embedding of patches."""
+    s = RandomSketch(f"heads {seed}")
+    if s.one_in(8):
+        sides = [s.between(9, 16) for _ in range(s.between(1, 2))]
+        image = [s.between(1, 2), 3, *(side * s.between(1, 4) + s.pick(0, 0, 3) for side in sides)]
+        weights = s.filters((s.between(8, 70), 3, *sides), 3 * int(np.prod(sides)))
+        x = s.node("Conv", entrance(s, image), weights, strides=sides)
+        return finish(s, [way_out(s, blocks.epilogue(s, x))])
+    s.codes = s.pick(None, None, s.codes)
+    x = attention.attention(s)
+    x = s.pick(attention.joined_heads, attention.joined_heads, steps.activation, way_out)(s, x)
+    return finish(s, [x], precision=s.pick("fp32", "fp16", "fp16", "bf16"))
+
+
+KINDS = {
+    "layers": layer,
+    "graphs": graph,
+    "chains": chain,
+    "gates": gate,
+    "lookups": lookup,
+    "heads": heads,
+}

@@ -22,6 +22,25 @@ def scatter_elements(s, x):
     return s.node("ScatterElements", x, places, updates, axis=axis, reduction=reduction)
 
 
+def scatter_rows(s, x):
+    samples, channels, *row = s.shape(x)
+    count = s.between(1, 2 * channels)
+    places = np.stack([s.random.integers(0, n, (samples, count)) for n in (samples, channels)], -1)
+    return s.node("ScatterND", x, s.feed(places), s.floats([samples, count, *row]))
+
+
+def rolled_windows(s, x):
+    """The roll and the window partition of a Swin transformer."""
+    side, width = s.between(2, 4), s.pick(16, 20, 40)
+    x = s.node("Relu", s.floats([s.shape(x)[0], 2 * side, 3 * side, width]))
+    for axis in range(1, s.between(1, 3)):
+        parts = (s.node("Slice", x, [start], [end], [axis]) for start, end in [(1, 99), (0, 1)])
+        x = s.node("Concat", *parts, axis=axis)
+    x = s.node("Reshape", x, [0, 2, side, 3, side, width])
+    x = s.node("Transpose", x, perm=[0, 1, 3, 2, 4, 5])
+    return s.node("Reshape", x, [0, 6, side * side, width])
+
+
 def cumulative_sum(s, x):
     flags = {"exclusive": s.between(0, 1), "reverse": s.between(0, 1)}
     return s.node("Mul", s.node("CumSum", x, s.any_axis(x), **flags), 0.2)
@@ -63,5 +82,6 @@ def suppression(s):
     return s.node("ReduceSum", kept, [0])
 
 
-STEPS = [gather_elements, scatter_elements, cumulative_sum, grid_sample, roi_align]
+STEPS = [gather_elements, scatter_elements, scatter_rows, rolled_windows]
+STEPS += [cumulative_sum, grid_sample, roi_align]
 SEARCHES = [non_zero, suppression]

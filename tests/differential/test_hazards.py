@@ -13,6 +13,7 @@ CASES_PER_FAMILY = 3
 # Few layers are chains.
 CANDIDATES = [(kind, seed) for seed in range(6) for kind in ("chains", "gates")]
 CANDIDATES += [("lookups", seed) for seed in range(60)]
+CANDIDATES += [("heads", seed) for seed in range(30)]
 CANDIDATES += [("layers", seed) for seed in range(1500)]
 CLEAN = {
     "memcheck": "ERROR SUMMARY: 0 errors",

@@ -18,7 +18,11 @@ def faults_of(trial, kind, count):
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_cases_agree_with_the_interpreter_and_onnx_runtime(kind, device, tmp_path):
     # Chains and gates aim at a GPU.
-    count = {"layers": 250, "graphs": 250, "lookups": 100}.get(kind, 10) if device == "cpu" else 10
+    count = (
+        {"layers": 250, "graphs": 250, "lookups": 100, "heads": 60}.get(kind, 10)
+        if device == "cpu"
+        else 10
+    )
     with Trial(device, tmp_path) as trial:
         assert faults_of(trial, kind, count) == []
 

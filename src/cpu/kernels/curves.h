@@ -11,6 +11,7 @@ struct Curves {
   using Floats = typename Simd::Floats;
   using Words = typename Simd::Words;
 
+  static Floats exp(Floats x) { return exp2(x * kLog2E); }
   static Floats logistic(Floats x) { return 1 / (1 + exp2(x)); }
   static Floats swish(Floats x) { return x / (1 + exp2(x)); }
 

@@ -99,6 +99,9 @@ struct Kernels {
   void (*curve)(Tile tile, const float* x, plan::Curve::Function function, float gain, float* out);
   void (*power)(Tile tile, const float* x, float exponent, float* out);
   void (*round)(Tile tile, const float* x, DType type, std::int32_t zero_point, float* out);
+
+  /// For a tile of any height: makes each x exp(x - its column's maximum), and adds up each column.
+  void (*exponentiate_columns)(Tile tile, float* x, float* sums);
 };
 
 // Kernels::load and Kernels::store for i32 and i64, one element at a time. The store saturates.

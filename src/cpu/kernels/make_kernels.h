@@ -30,7 +30,8 @@ consteval Kernels make_kernels() {
           .leak = Steps<Simd>::leak,
           .curve = Steps<Simd>::curve,
           .power = Steps<Simd>::power,
-          .round = Steps<Simd>::round};
+          .round = Steps<Simd>::round,
+          .exponentiate_columns = Steps<Simd>::exponentiate_columns};
 }
 
 }  // namespace qfuse::cpu

@@ -47,6 +47,22 @@ struct Steps {
       V::write(out + at, V::load(halves + at, 1, count - at));
   }
 
+  static void exponentiate_columns(Tile tile, float* x, float* sums) {
+    for (std::int64_t channel = 0; channel < tile.channels; channel += kLanes) {
+      float* const end = x + tile.rows * kTileChannels;
+      Floats most = V::broadcast(-kInfinity);
+      for (const float* at = x + channel; at < end; at += kTileChannels)
+        most = V::read(at) > most ? V::read(at) : most;
+      Floats sum = V::broadcast(0);
+      for (float* at = x + channel; at < end; at += kTileChannels) {
+        const Floats power = Curves<Simd>::exp(V::read(at) - most);
+        V::write(at, power);
+        sum += power;
+      }
+      V::write(sums + channel, sum);
+    }
+  }
+
   static void affine(Tile tile, const float* x, const float* scale, const float* bias, float* out) {
     for (std::int64_t channel = 0; channel < tile.channels; channel += kLanes) {
       const Floats scales = V::read(scale + channel);

@@ -29,12 +29,17 @@ extern const Family kCustom;
 extern const Family kMma;
 extern const Family kCudaCores;
 
+// These share a host side, attention/attention.cpp.
+extern const Family kAttention;
+extern const Family kGeneralAttention;
+
 // These have their host sides in elements/.
 extern const Family kRanking;
 extern const Family kGather;
 extern const Family kMatrixProduct;
 extern const Family kIntegers;
 extern const Family kIntegerRows;
+extern const Family kOverwrite;
 extern const Family kScatter;
 extern const Family kCumSum;
 extern const Family kPositions;
@@ -48,10 +53,10 @@ inline constexpr std::array kFastFamilies{
     &kPlanar,        &kChain,        &kSeparable, &kExcitation,  &kGlobalPool, &kPooling,
     &kPyramid,       &kResampling,   &kReduction, &kIntegerRows, &kRanking,    &kGather,
     &kMatrixProduct, &kIntegers,     &kScatter,   &kCumSum,      &kPositions,  &kSuppress,
-    &kGridSample,    &kPoolRegions,  &kCustom};
+    &kGridSample,    &kPoolRegions,  &kCustom,    &kAttention,   &kOverwrite};
 
 /// For what none of those takes.
-inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise};
+inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention};
 
 struct Candidates {
   Tactics tactics;     ///< The cost model's favourite first. Empty if no family applies.
@@ -62,7 +67,7 @@ struct Candidates {
 /// The tactics of every fast family that applies to the layer, or else of its general family.
 Candidates find_candidates(const plan::Layer& layer, const Target& target);
 
-/// The simplest kernel for a basic convolution, pool or pointwise layer, or for parallel
+/// The simplest kernel for a basic convolution, pool, attention or pointwise layer, or for parallel
 /// convolutions. Null for any other layer.
 std::shared_ptr<const Tactic> plain_tactic(const plan::Layer& layer, const Target& target);
 

@@ -58,6 +58,7 @@ void describe_operation(const plan::Operation& operation, KernelSource& shape) {
       [&](const plan::MatrixProduct& product) {
         shape.integer("product", static_cast<int>(product.row_axis));
       },
+      [&](const plan::Attention& attention) { shape.flag("bias", attention.has_bias); },
       [&](const plan::Resampling& resampling) {
         for (const plan::Resampling::Axis& axis : resampling.axes)
           shape.integer("taps", axis.table.empty() ? 0 : axis.taps);

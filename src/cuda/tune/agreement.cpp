@@ -13,6 +13,7 @@ namespace {
 /// Whether kernels differ in more than the order of their sums.
 bool rounds_its_terms(const plan::Stage& stage) {
   const auto* conv = stage.as<plan::Convolution>();
+  if (stage.as<plan::Attention>()) return is_half(stage.input.type);
   return conv != nullptr && (conv->allow_tf32 || is_float8(conv->operand_type));
 }
 

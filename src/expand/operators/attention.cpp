@@ -89,6 +89,7 @@ Items attention(const Site& node) {
   const Term queries = heads_of(0, "q_num_heads");
   Term keys = heads_of(1, "kv_num_heads");
   Term values = heads_of(2, "kv_num_heads");
+  require_rank(queries, 4);
   require_rank(values, 4);
   if (node.has(4) || node.has(5)) {
     keys = concat({node.input(4), keys}, 2);
@@ -96,21 +97,23 @@ Items attention(const Site& node) {
   }
 
   // The steps that the fourth output can show. Halves would lose the small differences of logits.
-  Terms steps{logits_of(cast(queries, DType::f32), cast(keys, DType::f32), node.real("scale", 0))};
+  const auto widened = [&](const Term& x) {
+    require_rank(x, 4);
+    return cast(for_all_heads(x, queries.length(1)), DType::f32);
+  };
+  Terms steps{logits_of(widened(queries), widened(keys), node.real("scale", 0))};
   const float cap = node.real("softcap", 0);
   steps.push_back(cap > 0 ? apply_op(Tanh{}, {steps.back() / cap}) * cap : steps.back());
   const std::optional<Term> bias = attention_bias(node, steps.back());
   steps.push_back(bias ? steps.back() + *bias : steps.back());
   steps.push_back(apply_op(Softmax{}, {steps.back()}));
+  Term result = cast(matmul(steps.back(), widened(values)), queries.type());
   // A query that may see no key attends to nothing.
   if (bias && bias->rank() > 0 &&
-      (node.has(3) || node.has(6) || node.integer("left_window_size", -1) >= 0))
-    steps.back() =
-        where(greater(reduce(Reduce::Kind::max, *bias, {-1}), -HUGE_VAL), steps.back(), 0);
-
-  const Term result =
-      cast(matmul(steps.back(), cast(for_all_heads(values, queries.length(1)), DType::f32)),
-           queries.type());
+      (node.has(3) || node.has(6) || node.integer("left_window_size", -1) >= 0)) {
+    const Term sees_a_key = greater(reduce(Reduce::Kind::max, *bias, {-1}), -HUGE_VAL);
+    for (Term* rows : {&result, &steps.back()}) *rows = where(sees_a_key, *rows, 0);
+  }
   const std::int64_t shown = node.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) fail("qk_matmul_output_mode is {}; expected 0 to 3", shown);
   // There ONNX Runtime has the lowest number for a key that flags hide.

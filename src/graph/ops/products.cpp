@@ -1,7 +1,11 @@
 #include "graph/ops/products.h"
 
+#include <cmath>
+
 #include "core/error.h"
+#include "graph/interpreter.h"
 #include "graph/ops/rules.h"
+#include "graph/permutation.h"
 
 namespace qfuse::graph {
 
@@ -140,6 +144,35 @@ Shape MatrixProduct::infer_shape(const Operands& in) {
 
 Tensor MatrixProduct::evaluate(const Call& call) {
   return matrix_product(call, call.floats(0), call.floats(1), DType::f32);
+}
+
+DType Attention::infer_type(const Operands& in) const {
+  for (const Operand& input : in) expect(input, kFloats);
+  return type;
+}
+
+Shape Attention::infer_shape(const Operands& in) {
+  Shape result = in[0].shape;
+  for (const Operand& input : in) {
+    expect_rank(input, result.size());
+    for (std::size_t axis = 0; axis + 2 < result.size(); ++axis)
+      result[axis] = std::max(result[axis], input.shape[axis]);
+  }
+  result.back() = in[2].shape.back();
+  return result;
+}
+
+Tensor Attention::evaluate(const Call& call) const {
+  Permutation axes = identity(call.shape.size());
+  std::swap(axes.end()[-1], axes.end()[-2]);
+  const Tensor columns = graph::evaluate(transpose_by(axes), {call.floats(1)});
+  Tensor scores = graph::evaluate(MatrixProduct{}, {call.floats(0), columns});
+  for (float& score : scores.values<float>()) score *= scale;
+  if (call.in.size() > 3) scores = graph::evaluate(Add{}, {scores, call.floats(3)});
+  Tensor weights = softmax({.axis = -1}, scores);
+  for (float& weight : weights.values<float>())
+    if (zeroes_nan_rows && std::isnan(weight)) weight = 0;
+  return multiply_batches(weights, call.floats(2), DType::f32).reshaped(call.shape);
 }
 
 DType IntegerProduct::infer_type(const Operands& in) const {

@@ -89,6 +89,25 @@ struct MatrixProduct {
   static bool mixes_samples(const Operands& /*in*/) { return false; }
 };
 
+/// Softmax(scale * q k' + bias) v, for q [..., queries, D], k [..., keys, D], v [..., keys, E] and
+/// an optional bias [..., queries, keys]. All have one rank, and broadcast. Only a pass makes it.
+struct Attention {
+  static constexpr Signature kSignature{"Attention", 3, 4, 4};
+  /// Of D and E. A GPU keeps a row of each in registers.
+  static constexpr std::int64_t kLargestHead = 256;
+  /// Of the leading axes. A view has no more.
+  static constexpr std::size_t kMostStackAxes = 3;
+  DType type = DType::f32;  ///< Of the result. The inputs may be any floats.
+  float scale = 1;
+  /// Whether a row whose Softmax is NaN, as when a mask hides all its keys, gives zeros.
+  bool zeroes_nan_rows = false;
+
+  DType infer_type(const Operands& in) const;
+  static Shape infer_shape(const Operands& in);
+  Tensor evaluate(const Call& call) const;
+  static bool mixes_samples(const Operands& /*in*/) { return false; }
+};
+
 /// x, w, and optional zero points of both: the exact i32 sums of products of codes. It becomes
 /// Conv or MatMul nodes whose sums FP32 holds exactly.
 struct IntegerProduct {

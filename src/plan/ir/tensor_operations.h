@@ -133,6 +133,15 @@ struct MatrixProduct {
   std::int32_t right_zero_point = 0;
 };
 
+/// See graph::Attention. The input holds the queries, and the first operands the keys, the values
+/// and any bias. Tokens run along the height. Scores and sums are FP32, but where all three are the
+/// same half type, the Softmax's terms may be rounded to that.
+struct Attention {
+  float scale = 1;
+  bool has_bias = false;
+  bool zeroes_nan_rows = false;
+};
+
 /// Arithmetic on integers that FP32 cannot hold. It skips the epilogue and computes in 64 bits on
 /// a, b and c: the input and the operands. Results wrap around, also into each output's type.
 struct Integers {

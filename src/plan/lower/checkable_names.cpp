@@ -17,7 +17,8 @@ CheckableNames::CheckableNames(const graph::Graph& graph, const graph::Graph& im
   for (const NodeId node : order)
     if (const graph::Value& result = graph.value(graph.output(node)); result.origin)
       plan_.origins.emplace(result.name, *result.origin);
-  for (const NodeId node : order) record_derivation(node);
+  for (const NodeId node : order)
+    if (!graph::is<graph::Transpose>(graph.node(node).op)) derive(node);
 }
 
 std::string CheckableNames::of(ValueId value) const {
@@ -43,11 +44,11 @@ bool CheckableNames::is_checkable(const std::string& name) const {
   return imported_.find_value(name) || plan_.origins.contains(name);
 }
 
-void CheckableNames::record_derivation(NodeId node) {
+void CheckableNames::derive(NodeId node) {
   const graph::Op& op = graph_.node(node).op;
   const ValueId result = graph_.output(node);
   if (!graph_.is_run_time(result) || is_checkable(graph_.name(result)) || graph::is_reshape(op) ||
-      graph::is<graph::Transpose>(op) || graph::has_weights(op))
+      graph::has_weights(op))
     return;
   Derivation derivation{op};
   for (const ValueId input : graph_.node(node).inputs)

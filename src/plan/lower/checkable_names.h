@@ -21,9 +21,12 @@ class CheckableNames {
   /// `result`.
   void derive_origin(graph::NodeId transpose, graph::ValueId result);
 
+  /// Lets `check` compute the node's result, if the imported graph lacks it. The constructor does
+  /// so for all but Transposes, of which a store may do the work.
+  void derive(graph::NodeId node);
+
  private:
   bool is_checkable(const std::string& name) const;
-  void record_derivation(graph::NodeId node);
 
   const graph::Graph& graph_;
   const graph::Graph& imported_;

@@ -74,8 +74,10 @@ class Elementwise {
     // A Dequantize costs nothing here: most of its readers take the codes instead.
     const std::size_t loads =
         std::ranges::count_if(sides_, [&](ValueId side) { return drafts_.home(side) != &draft; });
-    const bool is_full = draft.fused_nodes >= kMostFusedNodes ||
-                         (loads > 0 && draft.stage.operands.size() + loads > kMostOperands);
+    const std::size_t keys_and_values = draft.stage.as<Attention>() ? 2 : 0;
+    const bool is_full =
+        draft.fused_nodes >= kMostFusedNodes ||
+        (loads > 0 && draft.stage.operands.size() + loads > kMostOperands + keys_and_values);
     if (is_full && !graph::is<graph::Dequantize>(node_.op))
       return because(formatted("a layer takes at most {} nodes and {} further inputs",
                                kMostFusedNodes, kMostOperands),

@@ -42,9 +42,11 @@ void lower_gather(const graph::Graph& graph, graph::NodeId node, Drafts& drafts,
   spread.stride = {0, 0, {0, 0, 0}};
   along(spread.stride, axis) = list.stride.spatial[2];
 
-  Draft& draft = open_gather(graph, node, drafts, data, placer.read(data.value, from), frame,
+  const View input = placer.read(data.value, from);
+  Draft& draft = open_gather(graph, node, drafts, data, input, frame,
                              {axis, are_valid_indices(graph, indices)});
   drafts.load(draft, indices, spread);
+  if (input.stride.spatial[2] == 1 && frame.spatial[2] > 1) placer.prefer_dense(graph.output(node));
   define_gathered(graph.output(node), drafts, draft, data);
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/interrupt.h"
 #include "graph/samples.h"
+#include "plan/lower/attention.h"
 #include "plan/lower/batch.h"
 #include "plan/lower/elementwise.h"
 #include "plan/lower/geometry.h"
@@ -78,7 +79,7 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
     shapes[optimized.name(input.value)] = optimized.shape(input.value);
   const bool takes_any_batch = graph::treats_samples_alike(imported, shapes);
   Placer placer(optimized, imported, drafts, options, remarks, takes_any_batch);
-  for (const NodeId node : drafts.order()) {
+  for (const NodeId node : without_head_splits(optimized, drafts.order())) {
     if (!optimized.is_run_time(optimized.output(node))) continue;
     poll_interrupt();
     const graph::Op& op = optimized.node(node).op;
@@ -93,6 +94,8 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
       lower_rows(optimized, node, drafts, placer);
     else if (graph::is<graph::MatrixProduct>(op))
       lower_matrix_product(optimized, node, drafts, placer);
+    else if (graph::is<graph::Attention>(op))
+      placer.attention(node);
     else if (works_by_index(op))
       lower_indexing(optimized, node, drafts, placer);
     else if (reads_coordinates(op))

@@ -62,6 +62,12 @@ class Placer {
   /// in dense buffers as the model's inputs do.
   void custom(graph::NodeId node);
 
+  /// For a value whose home works along the width, and would scatter its stores channels last.
+  void prefer_dense(graph::ValueId value) { slot(value).prefers_dense = true; }
+
+  /// It reads its queries, keys and values where they were written, without splitting the heads.
+  void attention(graph::NodeId node);
+
   /// Channels first, in the arena.
   View new_dense(DType type, const Axes& frame);
 
@@ -86,7 +92,7 @@ class Placer {
 
     std::optional<graph::NodeId> arranged_by;  ///< Its Concat, Slice or upsampling.
     Shape factors;                             ///< Of an upsampling.
-    bool prefers_dense = false;                ///< Its parts could not all store channels last.
+    bool prefers_dense = false;  ///< It, or a part of it, is ill stored channels last.
   };
 
   /// A pitched view under a frame with the same samples.
@@ -107,6 +113,8 @@ class Placer {
   View read_in_shape(graph::ValueId value);
   View read_from_home(graph::ValueId value, const Axes& frame);
   View read_dense(graph::ValueId value, const Axes& frame);
+  /// With the earlier value that the view lies in.
+  std::pair<graph::ValueId, View> read_heads(graph::ValueId value);
   View expand(graph::ValueId value, const Shape& shape, const Axes& frame);
   /// Has `value` stored at `to`, without a new layer. False, with nothing done, if that fails.
   bool write(graph::ValueId value, const Layout& to, Route route = {});

@@ -291,8 +291,10 @@ class RowLowering {
     Marks marks(shape_.size(), true);
     std::fill_n(marks.begin(), is_layer ? graph::resolve_axis(op.axis, shape_.size()) : 0, false);
     if (is_layer && run == shape_.back()) {
-      // Without a layer to follow, it takes the frame in which a MatMul after it reads.
-      if (drafts_.home(stored_.value)) return find_rows(marks);
+      // Unless its input has the rows along the channels, it takes the frame in which a MatMul
+      // after it reads.
+      const std::optional<RowFrame> rows = find_rows(marks);
+      if (drafts_.home(stored_.value) && rows && rows->axes[kChannelAxis]) return rows;
       return RowFrame{{element_count(shape_) / run, run}, only(kChannelAxis)};
     }
 

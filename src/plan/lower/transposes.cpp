@@ -33,11 +33,13 @@ std::optional<Axes> frame_after_reshape(const graph::Graph& graph, ValueId resul
 /// How its readers will ask for a Transpose's result.
 Layout layout_wanted(const graph::Graph& graph, ValueId result) {
   const Shape& shape = graph.shape(result);
-  const auto is_image_of_conv = [&](graph::Use use) {
-    return use.input == 0 && graph::is<graph::Conv>(graph.node(use.node).op);
+  const auto is_conv_of_its_channels = [&](NodeId reader) {
+    const Shape& image = graph.shape(graph.input(reader, 0));
+    return graph::is<graph::Conv>(graph.node(reader).op) &&
+           same_channels(frame_of(image), frame_of(shape));
   };
-  if (graph.is_output(result) || shape.size() < 4 ||
-      !std::ranges::all_of(graph.uses(result), is_image_of_conv))
+  if (graph.is_output(result) || shape.size() < 3 ||
+      !std::ranges::all_of(graph::readers_past_reshapes(graph, result), is_conv_of_its_channels))
     return Layout::dense(0, graph.type(result), shape);
   // What suits this pitch suits any.
   const View pitched = View::channels_last(0, graph.type(result), frame_of(shape), shape[1] + 1);

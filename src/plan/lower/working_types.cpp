@@ -62,6 +62,7 @@ class WideValues {
     if (has_weights(op) || is<graph::MatrixProduct>(op))
       return holds_plain_codes(inputs[0]) || holds_plain_codes(inputs[1]);
     if (is<Softmax, Sigmoid, Tanh, Erf, HardSigmoid, Normalize, Dequantize>(op)) return false;
+    if (is<graph::Attention>(op)) return contains(inputs[2]);
     if (is<Clip>(op) || reads_coordinates(op)) return contains(inputs[0]);
     return std::ranges::any_of(
         inputs, [&](ValueId input) { return contains(input) || is_beyond_halves(input); });

@@ -20,6 +20,11 @@ constexpr Element with(Element element, int axis, int value) {
   return element;
 }
 
+/// So many further along the width.
+constexpr Element beside(Element element, int distance) {
+  return with(element, kWidthAxis, element.along[kWidthAxis] + distance);
+}
+
 /// Numbers the elements of all samples, with either the channels or the width running fastest.
 template <Element kExtents, bool kChannelsInside>
 INLINE Element element_of(u64 index) {
@@ -63,6 +68,27 @@ INLINE float load_float(const void* tensor, const Element& at) {
     return static_cast<const IntegerOf<kView.type>*>(tensor)[offset_of<kView>(at)];
 }
 
+/// Whether runs of kCount along the width, from a multiple of that on, move as whole words.
+constexpr bool has_word_runs(View view, int count) {
+  return (view.type == Type::f32 || size_of(view.type) < 4) && count % 4 == 0 &&
+         view.width_stride == 1 && view.alignment >= 4;
+}
+
+template <View kView, int kCount>
+INLINE void load_along_width(const void* tensor, const Element& first, float (&values)[kCount]) {
+  if constexpr (has_word_runs(kView, kCount)) {
+    constexpr int kBytes = kCount * size_of(kView.type);
+    Run<kCount> run;
+    load_words<kBytes, smaller(kBytes, kView.alignment)>(
+        static_cast<const BitsOf<kView.type>*>(tensor) + offset_of<kView>(first), run.words);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = run.template value<kView.type>(i);
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = load_float<kView>(tensor, beside(first, i));
+  }
+}
+
 template <View kView>
 INLINE void store_float(void* tensor, const Element& at, float value) {
   if constexpr (kView.type == Type::f32)
@@ -90,11 +116,11 @@ INLINE void store_integer(const Arguments& arguments, const Element& at, i64 val
 }
 
 /// The whole epilogue, with tables in channel order. The first kOwnOperands are the operation's.
-template <int kOwnOperands = 0>
-INLINE void finish_element(const Arguments& arguments, const Element& at, float source) {
+template <int kOwnOperands>
+INLINE void apply_epilogue(const Arguments& arguments, const Element& at, float source,
+                           float (&result)[kOutputCount]) {
   constexpr int kTableLength = kOutputs[0].channels;
-  float table[at_least_one(Epilogue<0>::kTableCount)], operand[at_least_one(kOperandCount)],
-      result[kOutputCount];
+  float table[at_least_one(Epilogue<0>::kTableCount)], operand[at_least_one(kOperandCount)];
 #pragma unroll
   for (int t = 0; t < Epilogue<0>::kTableCount; ++t)
     table[t] = arguments.tables[t * kTableLength + at.along[kChannelAxis]];
@@ -104,15 +130,52 @@ INLINE void finish_element(const Arguments& arguments, const Element& at, float 
       operand[kIndex] = load_float<kView>(arguments.operand(kIndex), at);
   });
   arguments.check_half(Epilogue<0>::run(source, table, arguments.scalars, operand, result));
+}
+
+template <int kOwnOperands = 0>
+INLINE void finish_element(const Arguments& arguments, const Element& at, float source) {
+  float result[kOutputCount];
+  apply_epilogue<kOwnOperands>(arguments, at, source, result);
   for_each_index<kOutputCount>([&]<int kIndex>() {
     constexpr View kView = kOutputs[kIndex];
     store_float<kView>(arguments.output(kIndex), at, result[kIndex]);
   });
 }
 
-/// The output element of this thread, where each thread has one.
+/// The same for neighbours along the width, from a multiple of kCount on. That divides the width.
+template <int kOwnOperands, int kCount>
+INLINE void finish_along_width(const Arguments& arguments, const Element& first,
+                               const float (&sources)[kCount]) {
+  float results[kCount][kOutputCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i)
+    apply_epilogue<kOwnOperands>(arguments, beside(first, i), sources[i], results[i]);
+  for_each_index<kOutputCount>([&]<int kIndex>() {
+    constexpr View kView = kOutputs[kIndex];
+    if constexpr (has_word_runs(kView, kCount)) {
+      constexpr int kBytes = kCount * size_of(kView.type);
+      Run<kCount> run;
+#pragma unroll
+      for (int i = 0; i < kCount; i += 4)
+        run.template set_four<kView.type>(i, {results[i][kIndex], results[i + 1][kIndex],
+                                              results[i + 2][kIndex], results[i + 3][kIndex]});
+      store_words<kBytes, smaller(kBytes, kView.alignment)>(
+          static_cast<BitsOf<kView.type>*>(arguments.output(kIndex)) + offset_of<kView>(first),
+          run.words);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i)
+        store_float<kView>(arguments.output(kIndex), beside(first, i), results[i][kIndex]);
+    }
+  });
+}
+
+/// The first output element of this thread, where each has kCount along the width.
+template <int kCount = 1>
 INLINE Element element_of_thread() {
   constexpr View kView = kOutputs[0];
-  return element_of<extents_of(kView), kView.channel_stride == 1>(u64(blockIdx.x) * kThreads +
-                                                                  threadIdx.x);
+  constexpr Element kRuns = with(extents_of(kView), kWidthAxis, kView.size.w / kCount);
+  const Element run =
+      element_of<kRuns, kView.channel_stride == 1>(u64(blockIdx.x) * kThreads + threadIdx.x);
+  return with(run, kWidthAxis, run.along[kWidthAxis] * kCount);
 }

@@ -14,6 +14,16 @@ INLINE uint4 load_matrices(const char* row) {
   return x;
 }
 
+/// The same for matrices of halves, each transposed.
+INLINE uint4 load_transposed_matrices(const char* row) {
+  uint4 x;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "r"(shared_address(row))
+               : "memory");
+  return x;
+}
+
 #define MMA(shape_and_types, kind)                                                  \
   asm("mma.sync.aligned." shape_and_types                                           \
       " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "                             \

@@ -19,6 +19,15 @@ inline std::int64_t elements_per_sample(const plan::View& view) {
   return view.extent.channels * plan::volume(view.extent.spatial);
 }
 
+/// How many neighbours a thread takes, so that it moves up to 16 bytes at once.
+inline std::int64_t run_along_width(const plan::Layer& layer) {
+  const plan::View& result = layer.first_output();
+  if (result.stride.spatial[2] != 1 || plan::is_long_integer(layer.input().type)) return 1;
+  for (std::int64_t run = 16 / size_of(result.type); run >= 4; run /= 2)
+    if (result.extent.spatial[2] % run == 0) return run;
+  return 1;
+}
+
 class ElementTactic : public Tactic {
  public:
   struct Work {

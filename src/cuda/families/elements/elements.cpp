@@ -12,12 +12,14 @@ namespace {
 class GatherTactic final : public ElementTactic {
  public:
   GatherTactic(const plan::Layer& layer, const Target& target)
-      : ElementTactic(kGather, layer, target, {elements_per_sample(layer.first_output())}) {}
+      : ElementTactic(kGather, layer, target,
+                      {elements_per_sample(layer.first_output()) / run_along_width(layer),
+                       34 + 6 * run_along_width(layer)}) {}
 
  private:
   void define(const plan::Layer& layer, KernelSource& source) const override {
     const plan::Axis axis = std::get<plan::Gather>(layer.head().operation).indexed_axis.value_or(0);
-    source.integer("kIndexedAxis", static_cast<int>(axis));
+    source.integer("kIndexedAxis", static_cast<int>(axis)).integer("kRun", run_along_width(layer));
   }
 };
 

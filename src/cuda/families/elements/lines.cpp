@@ -57,6 +57,61 @@ class ScatterTactic final : public ElementTactic {
   std::int64_t segment_;
 };
 
+class OverwriteTactic final : public ElementTactic {
+ public:
+  OverwriteTactic(const plan::Layer& layer, const Target& target)
+      : OverwriteTactic(layer, target, Tile(layer, target)) {}
+
+ private:
+  struct Tile {
+    Tile(const plan::Layer& layer, const Target& target) {
+      constexpr std::int64_t kMostPlaces = 12 << 10;  // They fill 48 KiB.
+      constexpr std::int64_t kMostSharingColumns = 1024;
+      const plan::Axis axis = layer.as<plan::Scatter>()->axis;
+      const plan::Axes& extent = layer.input().extent;
+      const std::int64_t length = along(extent, axis);
+      const std::int64_t width = axis == plan::kWidthAxis ? 1 : extent.spatial[2];
+      const bool shares_indices = layer.head().operands[0].stride.spatial[2] == 0;
+      columns = shares_indices ? std::min(width, kMostSharingColumns)
+                               : std::min<std::int64_t>(power_of_two(width), 32);
+      run = shares_indices && width > 1 ? run_along_width(layer) : 1;
+      const std::int64_t lines = shares_indices ? 1 : columns;
+      const std::int64_t strips =
+          elements_per_sample(layer.input()) / length / width * ceil_div(width, columns);
+      // Each segment reads all indices again, so there are no more than fill the GPU.
+      const std::int64_t segments = ceil_div(2 * target.multiprocessors, strips * extent.batch);
+      segment = std::min(ceil_div(length, segments), kMostPlaces / lines);
+      const std::int64_t items = segment * columns / run;
+      const std::int64_t indices = along(layer.head().operands[1].extent, axis) * lines;
+      const std::int64_t block =
+          std::clamp<std::int64_t>(power_of_two(std::max(items, indices) / 4), 32, kLargestBlock);
+      work = {strips * ceil_div(length, segment) * block, 60 + (8 * indices + 24 * items) / block,
+              block};
+    }
+
+    std::int64_t segment, columns, run;
+    Work work{};
+  };
+
+  OverwriteTactic(const plan::Layer& layer, const Target& target, const Tile& tile)
+      : ElementTactic(kOverwrite, layer, target, tile.work), tile_(tile) {}
+
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    source.integer("kAxis", static_cast<int>(layer.as<plan::Scatter>()->axis))
+        .integer("kSegment", tile_.segment)
+        .integer("kColumns", tile_.columns)
+        .integer("kRun", tile_.run);
+  }
+
+  Tile tile_;
+};
+
+template <bool kReduces>
+bool takes_scatter(const plan::Layer& layer, const Target& /*target*/) {
+  const auto* scatter = layer.as<plan::Scatter>();
+  return scatter && (scatter->reduction != graph::Scatter::Reduction::none) == kReduces;
+}
+
 class CumSumTactic final : public ElementTactic {
  public:
   CumSumTactic(const plan::Layer& layer, const Target& target)
@@ -113,8 +168,9 @@ class SuppressTactic final : public ElementTactic {
 
 }  // namespace
 
-const Family kScatter{"scatter", takes_only<plan::Scatter>, always_applies,
-                      only_tactic<ScatterTactic>};
+const Family kOverwrite{"overwrite", takes_scatter<false>, always_applies,
+                        only_tactic<OverwriteTactic>};
+const Family kScatter{"scatter", takes_scatter<true>, always_applies, only_tactic<ScatterTactic>};
 const Family kCumSum{"cumsum", takes_only<plan::CumSum>, always_applies, only_tactic<CumSumTactic>};
 const Family kPositions{"positions", takes_only<plan::Positions>, always_applies,
                         only_tactic<PositionsTactic>};

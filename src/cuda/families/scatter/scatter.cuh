@@ -1,5 +1,6 @@
-// plan::Scatter. A thread owns kSegment elements of one line. It copies them, and then goes through
-// all of the line's updates in order, so repeated indices need no atomics and give one result.
+// plan::Scatter with a reduction. A thread owns kSegment elements of one line. It copies them, and
+// then goes through all of the line's updates in order, so repeated indices need no atomics and
+// give one result.
 #include "device/common/elements.cuh"
 
 /// In the order of graph::Scatter::Reduction.
@@ -34,8 +35,7 @@ INLINE Number updated(Number old, Number update) {
     case Reduction::add: return Wrapping(old) + Wrapping(update);
     case Reduction::mul: return Wrapping(old) * Wrapping(update);
     case Reduction::max: return old > update || old != old ? old : update;
-    case Reduction::min: return old < update || old != old ? old : update;
-    default: return update;
+    default: return old < update || old != old ? old : update;
   }
 }
 

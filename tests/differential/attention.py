@@ -1,0 +1,95 @@
+"""Attention, as libraries spell it."""
+
+import numpy as np
+
+
+def linear(s, x, width):
+    features = s.shape(x)[-1]
+    return s.node("MatMul", s.quantized(x), s.filters((features, width), features, axis=1))
+
+
+def tokens(s, batch, count):
+    return s.floats([batch, count, s.pick(16, 24, 50)])
+
+
+def split_heads(s, x, heads):
+    x = s.node("Reshape", x, [0, 0, heads, s.shape(x)[-1] // heads])
+    return s.node("Transpose", x, perm=[0, 2, 1, 3])
+
+
+# Each of these gives queries, keys and values as batch x heads x tokens x numbers.
+
+
+def given(s, batch, heads, queries, keys, size, value_size):
+    shared = s.pick(heads, heads, 1)
+    shapes = [(heads, queries, size), (shared, keys, size), (shared, keys, value_size)]
+    return [s.maybe_quantized(s.floats([batch, *shape])) for shape in shapes]
+
+
+def projected(s, batch, heads, queries, keys, size, value_size):
+    own, other = tokens(s, batch, queries), tokens(s, batch, keys)
+    sources = [(own, size), (other, size), (other, value_size)]
+    return [split_heads(s, linear(s, x, heads * width), heads) for x, width in sources]
+
+
+def packed(s, batch, heads, queries, _keys, size, _value_size):
+    x = linear(s, tokens(s, batch, queries), 3 * heads * size)
+    x = s.node("Transpose", s.node("Reshape", x, [0, 0, 3, heads, size]), perm=[2, 0, 3, 1, 4])
+    return [s.node("Gather", x, np.int64(part)) for part in range(3)]
+
+
+def convolved(s, batch, heads, queries, _keys, size, value_size):
+    width = 2 * size + value_size
+    x = s.quantized(s.floats([batch, 16, s.between(1, 3), queries // 2 + 1]))
+    x = s.node("Conv", x, s.filters((heads * width, 16, 1, 1), 16))
+    x = s.node("Reshape", x, [0, heads, width, s.shape(x)[2] * s.shape(x)[3]])
+    parts = s.node("Split", x, [size, size, value_size], axis=2, results=3)
+    return [s.node("Transpose", part, perm=[0, 1, 3, 2]) for part in parts]
+
+
+def with_bias(s, scores):
+    batch, heads, queries, keys = s.shape(scores)
+    shape = [s.pick(1, heads), s.pick(1, queries), keys]
+    if s.one_in(3):
+        return s.node("Add", s.floats([batch, *shape]), scores)
+    mask = s.random.normal(size=shape)
+    mask[..., 1:][s.random.random(mask[..., 1:].shape) < 0.4] = s.pick(-100, -np.inf, -3e38)
+    return s.node("Add", scores, mask)
+
+
+def with_window_mask(s, scores):
+    """Added in another shape than the scores have, as in Swin."""
+    _, heads, queries, keys = s.shape(scores)
+    if heads % 2 != 0:
+        return scores
+    x = s.node("Reshape", scores, [0, 2, heads // 2, queries, keys])
+    x = s.node("Add", x, s.random.normal(size=(2, 1, queries, keys)))
+    return s.node("Reshape", x, [0, heads, queries, keys])
+
+
+def attention(s):
+    """Returns batch x heads x queries x numbers."""
+    size = s.pick(16, 32, 32, 64, 64, 128, 36, 48, 10, s.between(1, 200))
+    queries, keys = (s.pick(s.between(1, 70), s.between(1, 70), s.between(71, 330)) for _ in "qk")
+    sizes = s.between(1, 2), s.pick(1, 2, 3, 4), queries, keys, size, s.pick(size, size, 24, 64)
+    q, k, v = s.pick(given, projected, packed, convolved)(s, *sizes)
+
+    k, scale, place = s.node("Transpose", k, perm=[0, 1, 3, 2]), size**-0.5, s.between(0, 2)
+    if place == 0:
+        q, k = (s.node("Mul", x, scale**0.5) for x in (q, k))
+    scores = s.node("MatMul", s.node("Mul", scale, q) if place == 1 else q, k)
+    for step in (with_bias, with_window_mask):
+        scores = step(s, scores) if s.one_in(3) else scores
+    weights = s.node("Softmax", s.node("Div", scores, 1 / scale) if place == 2 else scores)
+    if s.one_in(4):
+        weights = s.node("Where", s.node("IsNaN", weights), 0.0, weights)
+    if not s.one_in(4):
+        return s.node("MatMul", weights, v)
+    turned = s.node("MatMul", *(s.node("Transpose", x, perm=[0, 1, 3, 2]) for x in (v, weights)))
+    return s.node("Transpose", turned, perm=[0, 1, 3, 2])
+
+
+def joined_heads(s, x):
+    _, heads, queries, size = s.shape(x)
+    x = s.node("Reshape", s.node("Transpose", x, perm=[0, 2, 1, 3]), [0, queries, heads * size])
+    return linear(s, x, s.between(1, 40))
