@@ -49,6 +49,7 @@ add_subdirectory(src/report)
 add_subdirectory(src/api)
 include(cmake/library.cmake)
 
+add_subdirectory(c)
 add_subdirectory(cli)
 add_subdirectory(examples)
 if(QFUSE_BUILD_PYTHON)

@@ -39,12 +39,12 @@ BUILD_PACKAGES := cmake flatbuffers-compiler g++ libcli11-dev libeigen3-dev libf
   python3-venv zlib1g-dev
 LINT_PACKAGES := clang-format clang-tidy libomp-dev
 FUZZ_PACKAGES := clang libclang-rt-dev libomp-dev
-# ONNX's pytorch-converted cases, which its Python package no longer holds.
-TEST_PACKAGES := libonnx-testdata
+# The first has ONNX's pytorch-converted cases, which its Python package no longer holds.
+TEST_PACKAGES := libonnx-testdata pkgconf
 SLOW_TEST_PACKAGES := git iproute2
 
-SOURCE_FOLDERS := bench cli examples include python src tests
-CXX_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+SOURCE_FOLDERS := bench c cli examples include python src tests
+CXX_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.cpp' -o -name '*.c' -o -name '*.h' -o -name '*.cuh')
 PYTHON_TOOLS := $(if $(filter build/venv/%,$(PYTHON)),build/venv/installed)
 DIGITS := examples/digits
 COMPILE := cmake --build build --parallel $(JOBS)
@@ -54,7 +54,7 @@ FUZZ := OMP_NUM_THREADS=1 build/fuzz/fuzz_$$parser -timeout=60 -artifact_prefix=
   fuzz lint format bench clean fuzzers build-packages test-packages lint-packages fuzz-packages
 
 program: build/build.ninja
-	$(COMPILE) --target qfuse_cli
+	$(COMPILE) --target qfuse_cli qfuse_c
 
 everything: build/build.ninja
 	$(COMPILE)

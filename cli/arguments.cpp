@@ -55,6 +55,15 @@ void add_operators_flag(CLI::App& command) {
       ->type_name("FILE.so");
 }
 
+LayerPrecision parse_layer_precision(const std::string& text) {
+  static const std::map<std::string, DType> kTypes{
+      {"fp32", DType::f32}, {"fp16", DType::f16}, {"bf16", DType::bf16}};
+  const std::size_t split = text.rfind('=');
+  if (split == std::string::npos || !kTypes.contains(text.substr(split + 1)))
+    throw UsageError("--layer-precision is '" + text + "'; expected NODE=fp32, fp16 or bf16");
+  return {text.substr(0, split), kTypes.at(text.substr(split + 1))};
+}
+
 void add_build_flags(CLI::App& command, Arguments& arguments) {
   Options& options = arguments.options;
   command.option_defaults()->group("Building");
@@ -82,6 +91,16 @@ void add_build_flags(CLI::App& command, Arguments& arguments) {
   command.add_flag_callback(
       "--no-tensor-cores", [&] { options.tensor_cores = false; }, "Use only the CUDA cores");
   command
+      .add_option_function<std::vector<std::string>>(
+          "--layer-precision",
+          [&](const std::vector<std::string>& entries) {
+            for (const std::string& entry : entries)
+              options.layer_precisions.push_back(parse_layer_precision(entry));
+          },
+          "An exception to --fp16 or --bf16; * stands for any text")
+      ->allow_extra_args(false)
+      ->type_name("NODE=TYPE");
+  command
       .add_option("--max-dynamic-size", options.max_dynamic_size,
                   "The most that a size which depends on the data may be")
       ->type_name("N");
@@ -93,6 +112,9 @@ void add_build_flags(CLI::App& command, Arguments& arguments) {
       ->type_name("NAME")
       ->check(CLI::IsMember(pass_names()).description(""));
   add_cache_flag(command, options);
+  add_text(command, "--timing-cache", "A file of kernels and timings, to read and add to",
+           [&](const std::string& text) { options.timing_cache = text; })
+      ->type_name("FILE");
   add_operators_flag(command);
   command.option_defaults()->group("Options");
 }
@@ -284,6 +306,18 @@ void add_quantize_command(CLI::App& app, Arguments& arguments) {
   add_data_flags(command, arguments.data);
 }
 
+void add_refit_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("refit", "Put new weights into an engine file");
+  command.callback([&] { arguments.command = refit; });
+  const auto add_file = [&](const char* flag, std::string& file, const char* help) {
+    command.add_option(flag, file, help)->type_name("FILE")->required();
+  };
+  add_file("ENGINE", arguments.model, "The engine file");
+  add_file("MODEL", arguments.weights, "The same network, with the new weights and scales");
+  add_file("-o,--output", arguments.engine_file, "The engine file to write; it may be ENGINE");
+  add_operators_flag(command);
+}
+
 }  // namespace
 
 std::optional<Arguments> parse_arguments(int count, const char* const* words) {
@@ -296,6 +330,7 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
   add_commands(app, arguments);
   add_eval_flags(*app.get_subcommand("eval"), arguments);
   add_quantize_command(app, arguments);
+  add_refit_command(app, arguments);
   app.add_subcommand("trtexec", "Build and time a model with the flags of TensorRT's trtexec");
   try {
     app.parse(count, words);
@@ -307,7 +342,7 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
   }
   if (arguments.command == nullptr)
     throw UsageError(
-        "no command; expected run, build, bench, explain, check, eval, quantize or trtexec");
+        "no command; expected run, build, refit, bench, explain, check, eval, quantize or trtexec");
   if (arguments.options.target_sm && arguments.options.device == Device::cpu())
     throw UsageError("--target names a GPU, but --device is cpu; give only one");
   if (arguments.options.restrict_to_sm && arguments.options.device == Device::cpu())

@@ -38,6 +38,7 @@ struct Arguments {
   QuantizeArguments quantize;
   DataArguments data;
   std::string reference;
+  std::string weights;
   std::string engine_file;
   std::string json_file;
   std::string svg_file;

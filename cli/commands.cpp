@@ -110,6 +110,14 @@ void build(const Arguments& arguments) {
   print_message(Severity::info, "the engine is in " + arguments.engine_file);
 }
 
+void refit(const Arguments& arguments) {
+  const Model weights = Model::load(arguments.weights);
+  check_destination(arguments.engine_file, weights.input_files());
+  write_file(arguments.engine_file, refit_engine_file(Model::load(arguments.model), weights),
+             weights.input_files());
+  print_message(Severity::info, "the engine is in " + arguments.engine_file);
+}
+
 void bench(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   check_destinations({{"--json", arguments.json_file}}, files_read(model, arguments));

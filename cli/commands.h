@@ -8,6 +8,7 @@ namespace qfuse::cli {
 
 void run(const Arguments& arguments);
 void build(const Arguments& arguments);
+void refit(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void explain(const Arguments& arguments);
 void check(const Arguments& arguments);

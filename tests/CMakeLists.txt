@@ -5,7 +5,7 @@ include(GoogleTest)
 qfuse_tests(core USES qfuse_core)
 
 qfuse_tests(engine USES qfuse_engine qfuse_graph_support)
-qfuse_tests(api USES qfuse_api qfuse_graph_support)
+qfuse_tests(api USES qfuse_api qfuse_graph_support qfuse::c)
 
 add_library(qfuse_layer_support STATIC support/random_layers.cpp support/run_plan.cpp)
 target_include_directories(qfuse_layer_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

@@ -42,6 +42,10 @@ class Engine {
   /// What save() writes, for Model::from_bytes().
   std::string to_bytes() const;
 
+  /// An engine with this one's kernels, options and device, and the weights and scales of another
+  /// export of the same network. Throws Error, with the first difference, for another network.
+  Engine refitted(const Model& weights) const;
+
   /// The network that it was built from, without the options of the build.
   Model model() const;
 
@@ -90,5 +94,8 @@ class Engine {
 
   std::shared_ptr<const State> state_;
 };
+
+/// The content of an engine file, refitted as by Engine::refitted(). It needs no device.
+std::string refit_engine_file(const Model& engine_file, const Model& weights);
 
 }  // namespace qfuse

@@ -86,6 +86,7 @@ void bind_engine(nb::module_& module) {
           [](const Model& model, const Options& options) { return Engine::build(model, options); },
           releasing_gil)
       .def("model", &Engine::model)
+      .def("refitted", &Engine::refitted, releasing_gil)
       .def("specialized", &Engine::specialized, releasing_gil)
       .def("save", &Engine::save, releasing_gil)
       .def("to_bytes",

@@ -75,7 +75,7 @@ def _numpy_type(tensor: CustomTensor) -> np.dtype[Any]:
 def _on_host(tensor: CustomTensor, address: int) -> NDArray[Any]:
     dtype = _numpy_type(tensor)
     memory = (ctypes.c_byte * (tensor.size * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(tensor.shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(tensor.shape)
 
 
 def _shapes(function: Callable[[CustomNode], Any], fields: _Fields) -> list[list[int]]:
@@ -103,7 +103,7 @@ def _run_on_cpu(
 
 def _kernel(function: Callable[[CustomNode], CustomKernel], fields: _Fields) -> CustomKernel:
     source, *numbers = function(_node(fields))
-    return CustomKernel(source, *map(int, numbers))  # type: ignore[arg-type]
+    return CustomKernel(source, *map(int, numbers))
 
 
 def _launch(

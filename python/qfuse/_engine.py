@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from qfuse import _core
 from qfuse._arrays import Array, on_host
-from qfuse._errors import InputError
+from qfuse._errors import Error, InputError
 from qfuse._models import ModelSource, read_model
 from qfuse._options import BuildOptions, Shapes, named_shapes, native_options
 from qfuse._results import Benchmark, Check, QuantizedModel, TensorInfo
@@ -65,6 +65,7 @@ class Engine(_Callable):
         self._asked_device = asked_device
         self.quantization: QuantizedModel | None = None
         """The quantizer's report, if it was built from that. Pickles and files do not keep it."""
+        self._export_with: Callable[[Mapping[str, Any]], bytes] | None = None
 
     @property
     def device(self) -> str:
@@ -90,6 +91,23 @@ class Engine(_Callable):
         keeps the result, and also returns it, to be explained or timed."""
         names = [port.name for port in self.inputs]
         return Engine(self._native.specialized(named_shapes(shapes, names)), self._asked_device)
+
+    def refit(self, weights: ModelSource | Mapping[str, Any]) -> None:
+        """Takes the weights and scales of another export of the same network, and keeps its tuned
+        kernels. A float engine that `from_torch` made also takes a state dict. Calls under way, and
+        contexts made before, keep the earlier weights. So does the engine if this raises Error."""
+        if isinstance(weights, Mapping):
+            if self._export_with is None:
+                raise Error(
+                    "only a float engine that from_torch made knows where a state dict's tensors go"
+                    "\n  help: give the result of export_torch, or of quantize if it is quantized"
+                )
+            weights = self._export_with(weights)
+        native = self._native.refitted(read_model(weights))
+        self.synchronize()
+        super().__init__(native, per_stream=True)
+        self._native = native
+        self.quantization = weights if isinstance(weights, QuantizedModel) else None
 
     def create_context(self) -> Context:
         return Context(self._native, per_stream=False)
@@ -144,7 +162,7 @@ class Engine(_Callable):
 
     def __copy__(self) -> "Engine":
         copy = Engine(self._native, self._asked_device)
-        copy.quantization = self.quantization
+        copy.quantization, copy._export_with = self.quantization, self._export_with
         return copy
 
     def __repr__(self) -> str:

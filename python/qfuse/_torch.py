@@ -1,11 +1,15 @@
 """From a PyTorch module to an engine. PyTorch is imported on first use."""
 
+import copy
 import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack, cast
+import weakref
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, cast
 
 from qfuse._data import CalibrationData, Images
 from qfuse._engine import Engine, build
+from qfuse._errors import Error
 from qfuse._models import ModelSource, read_model
 from qfuse._options import BuildOptions, check_names, names_in
 from qfuse._quantize import QuantizeOptions, quantize
@@ -50,6 +54,25 @@ def export_torch(
     if dynamic not in ("batch", "size", None):
         raise ValueError(f"dynamic is {dynamic!r}; expected 'batch', 'size' or None")
     return export(module, _tensors_of(example), dynamic)
+
+
+def _export_with(
+    source: "weakref.ref[torch.nn.Module]",
+    example: "Sequence[torch.Tensor]",
+    dynamic: Literal["batch", "size"] | None,
+    state: Mapping[str, Any],
+) -> bytes:
+    module = copy.deepcopy(source())
+    if module is None:
+        raise Error(
+            "the module that the engine was built from no longer exists\n"
+            "  help: load the state dict into a new one, and give refit the result of export_torch"
+        )
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        raise Error(f"the state dict does not fit the engine's module: {error}") from None
+    return export_torch(module, example, dynamic=dynamic)
 
 
 def from_torch(
@@ -98,4 +121,8 @@ def from_torch(
         used = read_model(model).input_names()
         inputs = port_names("input", len(tensors))
         options["shapes"] = {n: t.shape for n, t in zip(inputs, tensors, strict=True) if n in used}
-    return build(model, **options)
+    engine = build(model, **options)
+    if not quantizes:
+        kept = [tensor.detach() for tensor in tensors]
+        engine._export_with = partial(_export_with, weakref.ref(module), kept, dynamic)
+    return engine

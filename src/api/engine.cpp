@@ -5,9 +5,12 @@
 
 #include "api/state.h"
 #include "api/stopwatch.h"
+#include "core/error.h"
 #include "core/files.h"
 #include "engine/benchmark.h"
+#include "engine/engine_file.h"
 #include "engine/inputs.h"
+#include "engine/refit.h"
 #include "engine/trace.h"
 #include "report/check.h"
 #include "report/explain.h"
@@ -34,7 +37,24 @@ void Engine::save(const std::filesystem::path& path) const {
   write_file(path, to_bytes(), state_->sizes->input_files());
 }
 
-std::string Engine::to_bytes() const { return state_->sizes->encode(*state_->built); }
+std::string Engine::to_bytes() const {
+  const engine::Source source = state_->sizes->source_of(*state_->built);
+  return engine::encode_engine(source.graph, source.settings, source.archive);
+}
+
+Engine Engine::refitted(const Model& weights) const {
+  const Stopwatch stopwatch;
+  const auto sizes = state_->sizes->refitted(*state_->built, weights.state().source);
+  return Engine(std::make_shared<State>(State{sizes, sizes->first(), stopwatch.seconds()}));
+}
+
+std::string refit_engine_file(const Model& engine_file, const Model& weights) {
+  if (!engine_file.is_engine_file())
+    fail("the model to refit is an ONNX file; expected an engine file");
+  const engine::Source source =
+      engine::refitted(engine_file.state().source, weights.state().source);
+  return engine::encode_engine(source.graph, source.settings, source.archive);
+}
 
 Model Engine::model() const {
   return Model(std::make_shared<Model::State>(Model::State{

@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "engine/array_shapes.h"
-#include "engine/engine_file.h"
 #include "engine/inputs.h"
+#include "engine/refit.h"
 
 namespace qfuse::engine {
 namespace {
@@ -24,6 +24,7 @@ Specializations::Specializations(const Source& source, const Options& options,
       // An engine file may replace itself, as the new one holds the whole model too.
       input_files_(source.is_engine_file ? std::vector<std::filesystem::path>{}
                                          : source.input_files),
+      options_(options),
       capacity_(checked_capacity(options.cached_sizes)),
       first_(std::make_shared<Built>(build(source, options, inputs))) {}
 
@@ -75,7 +76,7 @@ check::CheckReport Specializations::check(const Built& built, const graph::Tenso
   return check::compare(built.literal, *built.program, *built.backend, inputs);
 }
 
-std::string Specializations::encode(const Built& built) {
+Source Specializations::source_of(const Built& built) {
   std::unique_lock lock(recent_mutex_);
   std::vector<std::shared_ptr<const Built>> others = recent_;
   lock.unlock();
@@ -87,7 +88,22 @@ std::string Specializations::encode(const Built& built) {
     if (other.get() != &built) archive.merge(other->program->archive());
   // Kernels for other devices and shapes stay, as this machine may be unable to tune them again.
   archive.insert(inherited_.begin(), inherited_.end());
-  return encode_engine(imported_, built.settings, archive);
+  return {imported_, built.settings, std::move(archive)};
+}
+
+std::shared_ptr<Specializations> Specializations::refitted(const Built& built,
+                                                           const Source& weights) {
+  // The settings hold the rest.
+  const Options options{.device = options_.target_sm ? options_.device : built.device,
+                        .target_sm = options_.target_sm,
+                        .cache_folder = options_.cache_folder,
+                        .on_message = options_.on_message,
+                        .on_progress = options_.on_progress,
+                        .restrict_to_sm = options_.restrict_to_sm,
+                        .cached_sizes = options_.cached_sizes,
+                        .tune = options_.tune};
+  return std::make_shared<Specializations>(engine::refitted(source_of(built), weights), options,
+                                           graph::Tensors{});
 }
 
 }  // namespace qfuse::engine

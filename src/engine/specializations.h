@@ -36,8 +36,11 @@ class Specializations {
 
   check::CheckReport check(const Built& built, const graph::Tensors& inputs);
 
-  /// An engine file that loads as `built`, with the kernels of all the others.
-  std::string encode(const Built& built);
+  /// What builds as `built`, with the kernels of all the others.
+  Source source_of(const Built& built);
+
+  /// A build of that, on the same device, with the constants of `weights`. See engine/refit.h.
+  std::shared_ptr<Specializations> refitted(const Built& built, const Source& weights);
 
  private:
   std::shared_ptr<const Built> find(const graph::InputShapes& arrays);
@@ -45,6 +48,7 @@ class Specializations {
   graph::Graph imported_;
   plan::KernelArchive inherited_;  ///< From the engine file that this was loaded from.
   std::vector<std::filesystem::path> input_files_;
+  Options options_;
   std::size_t capacity_;  ///< Besides the first.
   std::shared_ptr<const Built> first_;
 

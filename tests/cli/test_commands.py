@@ -155,6 +155,28 @@ def test_explaining_for_a_target_opens_no_nvidia_library(qfuse, monkeypatch):
     assert "libcuda" not in opened
 
 
+def test_layer_precisions_make_exceptions_and_stay_in_the_engine(qfuse, any_size):
+    def precisions(*words):
+        printed = qfuse("explain", *words, "--target", "sm_90", "--json", "-").stdout
+        layers = json.loads(printed)["layers"]
+        return {layer["precision"] for layer in layers if layer["kind"] == "convolution"}
+
+    half = any_size, "--shape", "1x3x9x11", "--fp16"
+    assert precisions(*half) == {"fp16"}
+    qfuse("build", *half, "--layer-precision", "*=bf16", "-o", "conv.qfe")
+    assert precisions("conv.qfe") == {"bf16"}
+    refused = qfuse("explain", *half, "--layer-precision", "y=int8", status=2)
+    assert "expected NODE=fp32, fp16 or bf16" in refused.stderr
+
+
+def test_a_timing_cache_keeps_kernels_and_replaces_no_other_file(qfuse, any_size):
+    qfuse("build", any_size, *SMALL_TARGET_BUILD, "--timing-cache", "kernels")
+    assert b"\x7fELF" in Path("kernels").read_bytes()
+    before = Path(any_size).read_bytes()
+    qfuse("build", any_size, *SMALL_TARGET_BUILD, "--timing-cache", any_size)
+    assert Path(any_size).read_bytes() == before
+
+
 def test_a_disabled_fusion_costs_launches(qfuse):
     def launches(*flags):
         printed = qfuse("explain", "model.onnx", "--json", "-", *flags).stdout

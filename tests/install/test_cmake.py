@@ -1,8 +1,11 @@
+import shlex
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
+import qfuse
 from bench.machine import BUILD_FOLDER, REPOSITORY
 
 EXAMPLES = REPOSITORY / "examples"
@@ -42,3 +45,26 @@ def test_an_outside_project_finds_the_package(prefix, tmp_path, monkeypatch):
     output_of("cmake", "--build", "build")
     files = [EXAMPLES / "tiny_resnet.onnx", EXAMPLES / "images.npy", "model.qfe"]
     assert "image 1: class" in output_of("build/classify", *files)
+
+
+def test_a_c99_program_links_through_pkg_config(prefix, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [description] = prefix.glob("lib*/pkgconfig")
+    monkeypatch.setenv("PKG_CONFIG_PATH", str(description))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(description.parent), prepend=":")
+    flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", "qfuse"))
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    output_of("cc", *strict, EXAMPLES / "classify.c", *flags, "-o", "classify")
+
+    images, model = np.load(EXAMPLES / "images.npy"), EXAMPLES / "tiny_resnet.onnx"
+    images.tofile("images.bin")
+    classes = qfuse.build(model, device="cpu")(images).argmax(1)
+    expected = "".join(f"image {number}: class {best}\n" for number, best in enumerate(classes))
+    assert output_of("./classify", model, "images.bin") == expected
+
+
+def test_the_c_library_shows_only_versioned_c_functions(prefix):
+    [library] = prefix.glob("lib*/libqfuse_c.so.1")
+    lines = output_of("nm", "--dynamic", "--defined-only", library).splitlines()
+    names = {line.split()[-1] for line in lines} - {"QFUSE_C_1"}
+    assert names and all(n.startswith("qfuse_") and n.endswith("@@QFUSE_C_1") for n in names)

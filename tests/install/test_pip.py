@@ -66,6 +66,8 @@ def test_a_wheel(venv):
     [wheel] = Path().glob("qfuse-*.whl")
     files = {Path(file.filename): file.file_size for file in zipfile.ZipFile(wheel).infolist()}
     assert {Path("qfuse/py.typed"), Path("qfuse/_core.pyi")} <= files.keys()
+    [points] = (str(file) for file in files if file.name == "entry_points.txt")
+    assert "qfuse = qfuse.torch:backend" in zipfile.ZipFile(wheel).read(points).decode()
     assert sum(files.values()) < 15_000_000
     run("pip", "install", wheel)
     does_the_main_job(venv)

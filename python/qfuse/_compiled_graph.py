@@ -1,0 +1,220 @@
+"""Runs a graph of torch.compile on engines, and leaves to PyTorch what qfuse cannot take.
+
+Such a graph gets its weights as arguments. So an engine is built on the first call, and is refitted
+when a weight has changed.
+"""
+
+import contextlib
+import logging
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.passes.split_module import split_module
+
+from qfuse._engine import Engine, build
+from qfuse._errors import Error
+from qfuse._fx_support import (
+    RefusalError,
+    WithArguments,
+    as_refusal,
+    copies_of,
+    example_of,
+    pure_results,
+    refused_nodes,
+)
+from qfuse._models import read_model
+from qfuse._options import BuildOptions
+from qfuse._tracing import export, port_names
+from qfuse._weight_changes import version_of
+
+_logger = logging.getLogger("qfuse")
+# The tracer's state belongs to the process.
+_building = threading.RLock()
+
+
+def _is_weight(value: object) -> bool:
+    return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
+
+
+def _take_sizes_from_tensors(graph: GraphModule) -> set[int]:
+    """A size that is an argument would be traced as a constant. Returns the places of those."""
+    arguments = graph.graph.find_nodes(op="placeholder")
+    sources = {
+        str(extent): (node, axis)
+        for node in arguments
+        if isinstance(example_of(node), torch.Tensor)
+        for axis, extent in enumerate(example_of(node).shape)
+    }
+    places = set()
+    for place, node in enumerate(arguments):
+        if isinstance(example_of(node), torch.SymInt) and str(example_of(node)) in sources:
+            with graph.graph.inserting_after(arguments[-1]):
+                size = graph.graph.call_method("size", sources[str(example_of(node))])
+            size.meta = node.meta
+            node.replace_all_uses_with(size)
+            places.add(place)
+    graph.recompile()
+    return places
+
+
+def _wrapped_numbers(graph: GraphModule) -> set[int]:
+    """The places of Python floats, which `dynamic=True` passes as tensors."""
+    return {
+        place
+        for place, node in enumerate(graph.graph.find_nodes(op="placeholder"))
+        if node.users and all(user.target == "item" for user in node.users)
+    }
+
+
+@dataclass
+class _Build:
+    engine: Engine
+    places: list[int]
+    """Of the arguments that are its inputs."""
+    gives_tuple: bool
+    versions: list[tuple[int, int]]
+
+
+class CompiledGraph(torch.nn.Module):
+    def __init__(self, graph: GraphModule, options: BuildOptions, *, is_part: bool = False) -> None:
+        super().__init__()
+        self._graph = graph
+        self._options = options
+        self._is_part = is_part
+        self._traced = GraphModule(graph, torch.fx.Graph())
+        self._traced.graph.output(self._traced.graph.graph_copy(graph.graph, {}))
+        self._sizes = _take_sizes_from_tensors(self._traced)
+        self._wrapped = _wrapped_numbers(self._traced)
+        self._roles: tuple[list[int], list[int], list[int]] | None = None
+        self._builds: dict[Any, _Build] = {}
+        # For each set of weights, as modules of one class share a graph.
+        self._variants: Counter[tuple[int, ...]] = Counter()
+        self._limit_is_reported = False
+        self._fallback: Callable[..., Any] | None = None
+
+    def forward(self, *arguments: Any) -> Any:
+        if self._fallback is not None:
+            return self._fallback(*arguments)
+        weight_places, input_places, number_places = self._roles or self._assign_roles(arguments)
+        weights = [arguments[place] for place in weight_places]
+        inputs = [arguments[place] for place in input_places]
+        # torch.compile makes another graph when this changes.
+        if torch.is_grad_enabled() and any(x.requires_grad for x in (*weights, *inputs)):
+            self._leave("gradients are recorded; call the model under torch.no_grad()")
+            return self._graph(*arguments)
+
+        shares_batch = len({x.shape[:1] for x in inputs}) == 1 and bool(self._sizes)
+        numbers = tuple(
+            arguments[place].item() if place in self._wrapped else arguments[place]
+            for place in number_places
+        )
+        sizes = tuple(x.shape[shares_batch:] for x in inputs)
+        key = tuple(map(id, weights)), numbers, shares_batch, sizes
+        found = self._builds.get(key) or self._builds.get(
+            (key, inputs[0].shape[:1] if inputs else ())
+        )
+        if found is None and self._variants[key[0]] >= torch._dynamo.config.recompile_limit:
+            self._report_limit()
+            return self._graph(*arguments)
+        if found is None or found.versions != [version_of(weight) for weight in weights]:
+            try:
+                with _building:
+                    found = self._build(key, found, arguments)
+            except RefusalError as refusal:
+                self._split_or_leave(str(refusal))
+                return self(*arguments)
+        results = found.engine(*(arguments[place] for place in found.places))
+        return (results,) if found.gives_tuple and not isinstance(results, tuple) else results
+
+    def _assign_roles(self, arguments: Sequence[Any]) -> tuple[list[int], list[int], list[int]]:
+        weights, inputs, numbers = roles = [], [], []  # type: ignore[var-annotated]
+        for place, value in enumerate(arguments):
+            if isinstance(value, torch.Tensor) and place not in self._wrapped:
+                (weights if _is_weight(value) else inputs).append(place)
+            elif place not in self._sizes:
+                numbers.append(place)
+        self._roles = roles
+        return roles
+
+    def _build(self, key: Any, earlier: _Build | None, arguments: Sequence[Any]) -> _Build:
+        weight_places, places, _ = self._roles or ([], [], [])
+        weights = [arguments[place] for place in weight_places]
+        inputs = tuple(copies_of([arguments[place] for place in places]))
+        if not inputs or len({x.device for x in (*inputs, *weights)}) > 1:
+            raise RefusalError("it has no inputs, or tensors on several devices")
+        with as_refusal():
+            results = pure_results(self._traced, arguments)
+            module = WithArguments(self._traced, arguments, places)
+            model = export(module, inputs, "batch" if key[2] else None)
+            extents = dict(
+                zip(
+                    (source := read_model(model)).input_names(), source.input_extents(), strict=True
+                )
+            )
+        versions = [version_of(weight) for weight in weights]
+        if earlier is not None:
+            # Weights that have become equal, or have stopped being so, can change the graph.
+            with contextlib.suppress(Error):
+                earlier.engine.refit(model)
+                earlier.versions = versions
+                return earlier
+
+        named = dict(zip(port_names("input", len(inputs)), places, strict=True))
+        shapes = {name: arguments[named[name]].shape for name in extents}
+        engine = build(model, **self._options | {"device": inputs[0].device, "shapes": shapes})
+        gives_tuple = isinstance(results, tuple | list)
+        wanted = [(x.shape, x.dtype) for x in (results if gives_tuple else [results])]
+        given = engine.run({name: inputs[places.index(named[name])] for name in extents})
+        if [(x.shape, x.dtype) for x in given.values()] != wanted:
+            raise RefusalError("its export gives other shapes or types than PyTorch does")
+
+        self._variants[key[0]] += earlier is None
+        for weight in weights:
+            weakref.finalize(weight, self._variants.pop, key[0], None)
+        if key[2] and not all(shape[:1] == [-1] for shape in extents.values()):
+            key = key, inputs[0].shape[:1]
+        self._builds[key] = _Build(engine, [named[name] for name in extents], gives_tuple, versions)
+        for weight in weights:
+            weakref.finalize(weight, self._builds.pop, key, None)
+        return self._builds[key]
+
+    def _report_limit(self) -> None:
+        if not self._limit_is_reported:
+            _logger.warning(
+                "a graph of torch.compile has reached torch._dynamo.config.recompile_limit; "
+                "further shapes and values of its numbers run in PyTorch"
+            )
+        self._limit_is_reported = True
+
+    def _leave(self, reason: str) -> None:
+        _logger.warning("a graph of torch.compile stays in PyTorch: %s", reason)
+        self._fallback = self._graph
+
+    def _split_or_leave(self, reason: str) -> None:
+        with _building:
+            refused = set() if self._is_part else refused_nodes(self._graph)
+        if not refused:
+            return self._leave(reason)
+        names = sorted({getattr(node.target, "__name__", str(node.target)) for node in refused})
+        _logger.warning(
+            "qfuse cannot take these operators, which stay in PyTorch: %s", ", ".join(names)
+        )
+
+        # Odd parts are PyTorch's.
+        parts: dict[Node, int] = {}
+        part = 0
+        for node in self._graph.graph.nodes:
+            if node.op.startswith("call") and (node in refused) != (part % 2 == 1):
+                part += 1
+            parts[node] = part
+        whole = split_module(self._graph, self._graph, parts.__getitem__, keep_original_order=True)
+        for name, child in list(whole.named_children()):
+            if isinstance(child, GraphModule) and int(name.removeprefix("submod_")) % 2 == 0:
+                setattr(whole, name, CompiledGraph(child, self._options, is_part=True))
+        self._fallback = whole
