@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import onnx
+import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -287,3 +288,14 @@ def test_attention_and_text_head(device):
     x = g.op("LpNormalization", x, axis=-1)
     y = g.op("Einsum", x, g.input(5, 2, 8), equation="bhpc,khc->bkp")
     agrees(g.model(y), device, g.feeds)
+
+
+@pytest.mark.parametrize("is_also_convolved", [False, True])
+def test_a_transposed_product_that_is_reshaped_to_an_output(device, is_also_convolved):
+    """A grid of points, as the function body of AffineGrid computes it."""
+    g = Graph()
+    points = g.op("Transpose", g.op("MatMul", g.input(2, 3, 4), g.input(4, 24)), perm=[0, 2, 1])
+    outputs = [g.op("Reshape", points, [2, 4, 6, 3])]
+    if is_also_convolved:
+        outputs.append(g.float_conv(points, 8, 24, 1))
+    agrees(g.model(*outputs), device, g.feeds)

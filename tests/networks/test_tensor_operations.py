@@ -382,7 +382,8 @@ def test_threads_take_whole_runs_of_int64(tmp_path):
 
 def test_elementwise_nodes_join_the_layers_before_them(tmp_path):
     model = save_model("network", tmp_path / "model.onnx")
-    layers = Qfuse(model, ["--device", "cpu", *shape_flags("network")], 600).explain()["layers"]
+    flags = ["--device=cpu", "--disable-pass=merge_attention", *shape_flags("network")]
+    layers = Qfuse(model, flags, 600).explain()["layers"]
     found = [(layer["kind"], set(layer["nodes"])) for layer in layers]
     for kind, nodes in [
         ("pointwise", {"grouped", "active", "codes"}),

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/elements.h"
+#include "core/error.h"
 #include "core/format.h"
 #include "core/math.h"
 #include "plan/lower/frame.h"
@@ -196,7 +197,7 @@ View Placer::read_dense(ValueId value, const Axes& frame) {
   Slot& place = slot(value);
   if (!place.dense && graph_.is_run_time(value)) {
     place.dense = new_dense(arena_type(value), frame_of(graph_.shape(value)));
-    write(value, Layout::of(*place.dense));
+    ensure(write(value, Layout::of(*place.dense)), "a value that is read densely can be stored so");
   } else if (!place.dense) {
     const Tensor content = constant_value(graph_, value);
     place.dense =

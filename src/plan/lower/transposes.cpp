@@ -30,6 +30,16 @@ std::optional<Axes> frame_after_reshape(const graph::Graph& graph, ValueId resul
   return frame_of(to);
 }
 
+bool is_output_past_reshapes(const graph::Graph& graph, ValueId value) {
+  return std::ranges::any_of(graph.outputs(), [&](const graph::Port& output) {
+    ValueId alias = output.value;
+    for (std::optional<NodeId> node; alias != value && (node = graph.producer(alias)) &&
+                                     graph::is_reshape(graph.node(*node).op);)
+      alias = graph.input(*node, 0);
+    return alias == value;
+  });
+}
+
 /// How its readers will ask for a Transpose's result.
 Layout layout_wanted(const graph::Graph& graph, ValueId result) {
   const Shape& shape = graph.shape(result);
@@ -38,7 +48,7 @@ Layout layout_wanted(const graph::Graph& graph, ValueId result) {
     return graph::is<graph::Conv>(graph.node(reader).op) &&
            same_channels(frame_of(image), frame_of(shape));
   };
-  if (graph.is_output(result) || shape.size() < 3 ||
+  if (is_output_past_reshapes(graph, result) || shape.size() < 3 ||
       !std::ranges::all_of(graph::readers_past_reshapes(graph, result), is_conv_of_its_channels))
     return Layout::dense(0, graph.type(result), shape);
   // What suits this pitch suits any.
