@@ -4,6 +4,8 @@ project(qfuse VERSION 0.1.0 LANGUAGES CXX)
 option(QFUSE_BUILD_TESTS "Build the tests" ON)
 option(QFUSE_BUILD_PYTHON "Build the Python package, for Python_EXECUTABLE with nanobind" OFF)
 option(QFUSE_FUZZ "Build only the fuzzers, with Clang's ASan and UBSan" OFF)
+set(QFUSE_ORT_INCLUDE "$ENV{QFUSE_ORT_INCLUDE}" CACHE PATH
+    "ONNX Runtime's headers, to build its execution provider")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -20,6 +22,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Contraction is off because the CPU and the GPU must round an epilogue alike.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+# On Arm, GCC would note each structure that it passes differently than it did before version 10.
+add_compile_options(-Wno-psabi)
 
 include(cmake/components.cmake)
 if(QFUSE_FUZZ)
@@ -43,6 +47,7 @@ include(cmake/cuda.cmake)
 add_subdirectory(src/cuda)
 
 add_subdirectory(src/check)
+add_subdirectory(src/images)
 add_subdirectory(src/engine)
 add_subdirectory(src/quantize)
 add_subdirectory(src/report)
@@ -52,6 +57,9 @@ include(cmake/library.cmake)
 add_subdirectory(c)
 add_subdirectory(cli)
 add_subdirectory(examples)
+if(QFUSE_ORT_INCLUDE)
+  add_subdirectory(ort)
+endif()
 if(QFUSE_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

@@ -3,11 +3,14 @@
 #   make           builds build/qfuse
 #   make python    builds the Python package into build/python
 #   make wheel     builds its wheel into build/dist, for python3 or WHEEL_PYTHON
+#   make ort       builds the provider for ONNX Runtime, with the headers in QFUSE_ORT_INCLUDE or from
+#                  conda-forge
 #   make demo      quantizes, explains and runs a small network, and prints its accuracy
 #   make test      runs the tests; those that need a GPU are skipped without one
 #   make gpu-test  runs only the tests of the GPU back end
 #   make emulated-test  runs some of those, and random cases, on an emulator of a GPU
-#   make slow-test runs the sweeps over large models, the installs with pip and the Ray examples
+#   make arm-test  builds for 64-bit Arm into build/arm, and tests that under QEMU; needs Debian
+#   make slow-test runs the sweeps over large models, the installs with pip and the integrations
 #   make random-test  runs random LAYERS, GRAPHS, CHAINS, GATES, LOOKUPS and HEADS, from SEED on,
 #                  on DEVICE
 #   make sanitize  gives each parser's seeds to a build with ASan and UBSan
@@ -32,6 +35,7 @@ HEADS ?= 500
 SEED ?= 0
 DEVICE ?= cpu
 ROUNDS ?= 1
+QFUSE_ORT_INCLUDE ?= build/onnxruntime/include
 
 BUILD_PACKAGES := cmake flatbuffers-compiler g++ libcli11-dev libeigen3-dev libflatbuffers-dev \
   libfmt-dev libgmock-dev libgraphicsmagick1-dev libgtest-dev libminizip-dev libonnx-dev \
@@ -41,17 +45,20 @@ LINT_PACKAGES := clang-format clang-tidy libomp-dev
 FUZZ_PACKAGES := clang libclang-rt-dev libomp-dev
 # The first has ONNX's pytorch-converted cases, which its Python package no longer holds.
 TEST_PACKAGES := libonnx-testdata pkgconf
+ARM_PACKAGES := g++-aarch64-linux-gnu qemu-user $(addsuffix :arm64,libfmt-dev libgmock-dev \
+  libgtest-dev libminizip-dev libprotobuf-dev libstdc++6 libgomp1 zlib1g-dev)
 SLOW_TEST_PACKAGES := git iproute2
 
-SOURCE_FOLDERS := bench c cli examples include python src tests
+SOURCE_FOLDERS := bench c cli examples include ort python src tests
 CXX_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.cpp' -o -name '*.c' -o -name '*.h' -o -name '*.cuh')
 PYTHON_TOOLS := $(if $(filter build/venv/%,$(PYTHON)),build/venv/installed)
 DIGITS := examples/digits
 COMPILE := cmake --build build --parallel $(JOBS)
+ON_ARM := qemu-aarch64 -cpu cortex-a76
 FUZZ := OMP_NUM_THREADS=1 build/fuzz/fuzz_$$parser -timeout=60 -artifact_prefix=build/fuzz/$$parser-
 
-.PHONY: program everything python wheel demo test gpu-test emulated-test slow-test random-test sanitize \
-  fuzz lint format bench clean fuzzers build-packages test-packages lint-packages fuzz-packages
+.PHONY: program everything python ort wheel demo test gpu-test emulated-test arm-test slow-test \
+  random-test sanitize fuzz lint format bench clean fuzzers build-packages test-packages lint-packages fuzz-packages
 
 program: build/build.ninja
 	$(COMPILE) --target qfuse_cli qfuse_c
@@ -63,6 +70,10 @@ everything: build/build.ninja
 python: everything $(PYTHON_TOOLS)
 	cmake -B build -DQFUSE_BUILD_PYTHON=ON --log-level=WARNING \
 	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+	$(COMPILE)
+
+ort: python | $(QFUSE_ORT_INCLUDE)
+	cmake -B build -DQFUSE_ORT_INCLUDE=$(abspath $(QFUSE_ORT_INCLUDE)) --log-level=WARNING
 	$(COMPILE)
 
 wheel: | build-packages
@@ -93,7 +104,15 @@ emulated-test: python
 	$(PYTHON) -m tests.differential --device cuda --seed $(SEED) --jobs $(JOBS) \
 	  --layers 100 --graphs 30 --chains 10 --gates 10 --lookups 60 --heads 100
 
-slow-test: python test-packages build/nvrtc12
+arm-test: | build-packages
+	@tools/install-packages $(ARM_PACKAGES)
+	cmake -B build/arm -G Ninja --toolchain cmake/aarch64.cmake --log-level=WARNING
+	cmake --build build/arm --parallel $(JOBS) --target qfuse_cli qfuse_c cpu_tests api_tests
+	$(ON_ARM) build/arm/cpu_tests --gtest_brief=1
+	$(ON_ARM) build/arm/api_tests --gtest_brief=1
+	$(ON_ARM) build/arm/qfuse check examples/tiny_resnet.onnx --device cpu
+
+slow-test: ort test-packages build/nvrtc12 build/triton
 	@tools/install-packages $(SLOW_TEST_PACKAGES)
 	LD_LIBRARY_PATH=$(CURDIR)/build/nvrtc12/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
 	  $(PYTHON) -m pytest -m slow
@@ -155,6 +174,15 @@ build/build.ninja: | build-packages
 # Only NVRTC 12 compiles for Pascal. It stays apart from PyTorch, which brings NVRTC 13.
 build/nvrtc12: | $(PYTHON_TOOLS)
 	$(PYTHON) -m pip install --quiet --target $@ nvidia-cuda-nvrtc-cu12==12.9.86
+
+# NVIDIA's package holds the server. It stays apart, as it pins other versions of NumPy and protobuf.
+build/triton: | $(PYTHON_TOOLS)
+	$(PYTHON) -m pip install --quiet --target $@ 'tritonclient[http]'
+	$(PYTHON) -m pip install --quiet --target $@ --upgrade --no-deps nvidia-pytriton==0.7.0
+
+build/onnxruntime/include:
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/onnxruntime --channel conda-forge \
+	  --no-deps 'onnxruntime-cpp=1.24.2=*cpu'
 
 build/venv/installed: requirements/dev.txt | build-packages
 	python3 -m venv build/venv

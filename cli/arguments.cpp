@@ -64,6 +64,52 @@ LayerPrecision parse_layer_precision(const std::string& text) {
   return {text.substr(0, split), kTypes.at(text.substr(split + 1))};
 }
 
+/// `names` are in the order of the enumeration.
+template <class Choice>
+CLI::Option* add_choice(CLI::App& command, const char* flag, const char* help, auto& choice,
+                        const std::vector<std::string>& names) {
+  return add_text(command, flag, help,
+                  [&choice, names](const std::string& text) {
+                    choice = static_cast<Choice>(std::ranges::find(names, text) - names.begin());
+                  })
+      ->type_name(CLI::detail::join(names, "|"))
+      ->check(CLI::IsMember(names).description(""));
+}
+
+/// The same, for one that has a default.
+template <class Choice>
+void add_usual_choice(CLI::App& command, const char* flag, const char* help, Choice& choice,
+                      const std::vector<std::string>& names) {
+  add_choice<Choice>(command, flag, help, choice, names)
+      ->default_str(names[static_cast<std::size_t>(choice)]);
+}
+
+void add_image_flags(CLI::App& command, ImageOptions& images) {
+  command.option_defaults()->group("Images");
+  add_text(command, "--size", "Default: the model's", [&](const std::string& text) {
+    const std::size_t cross = text.find('x');
+    images.height = number_after<std::int64_t>("", text.substr(0, cross));
+    images.width = number_after<std::int64_t>("", text.substr(cross + 1));
+    if (images.height.value_or(0) == 0 || images.width.value_or(0) == 0)
+      throw UsageError("--size is '" + text + "'; expected a side or HEIGHTxWIDTH, such as 224");
+  })->type_name("HEIGHT[xWIDTH]");
+  add_choice<ImageOptions::Fit>(command, "--fit",
+                                "How an image gets that size. Default: the model's, else crop",
+                                images.fit, {"crop", "stretch", "letterbox"});
+  command.add_option("--white", images.white, "What a white pixel is, before --mean and --std")
+      ->type_name("LEVEL")
+      ->capture_default_str();
+  const auto add_numbers = [&](const char* flag, std::vector<float>& numbers, const char* help) {
+    command.add_option(flag, numbers, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->type_name("R[,G,B]");
+  };
+  add_numbers("--mean", images.mean, "Taken from each pixel. Default: from the model's metadata");
+  add_numbers("--std", images.deviation, "What it is then divided by");
+  command.add_flag("--bgr", images.bgr, "The model's first channel is blue");
+}
+
 void add_build_flags(CLI::App& command, Arguments& arguments) {
   Options& options = arguments.options;
   command.option_defaults()->group("Building");
@@ -77,7 +123,8 @@ void add_build_flags(CLI::App& command, Arguments& arguments) {
       ->type_name("sm_NN");
   add_list(command, "--shape", "The shape of an input with symbolic dimensions", arguments.shapes)
       ->type_name("[NAME=]8x3x224x224");
-  add_list(command, "--input-format", "An input's type and layout, such as fp16:hwc8",
+  add_list(command, "--input-format",
+           "An input's type and layout, such as fp16:hwc8, or rgb, bgr or nv12 for frames",
            arguments.input_formats)
       ->type_name("[NAME=]FORMAT");
   add_list(command, "--output-format", "Likewise for an output", arguments.output_formats)
@@ -116,6 +163,7 @@ void add_build_flags(CLI::App& command, Arguments& arguments) {
            [&](const std::string& text) { options.timing_cache = text; })
       ->type_name("FILE");
   add_operators_flag(command);
+  add_image_flags(command, options.images);
   command.option_defaults()->group("Options");
 }
 
@@ -137,8 +185,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
         ->type_name("FILE");
   };
 
-  CLI::App* command = add("run", run, "Run a model on .npy files");
-  add_inputs(command, "Once for each input, or one .npz file for all");
+  CLI::App* command = add("run", run, "Run a model on .npy files or photos");
+  add_inputs(command, "Once for each input: an array, a photo or a folder of photos");
   add_list(*command, "--output", "Once for each output to keep", arguments.outputs)
       ->type_name("[NAME=]FILE.npy");
 
@@ -169,44 +217,18 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_inputs(command, "Default: generated inputs");
 
   add_json(add("eval", eval, "Compare a model's outputs with a reference model's, or with labels"));
-}
 
-/// `names` are in the order of the enumeration.
-template <class Choice>
-void add_choice(CLI::App& command, const char* flag, const char* help, Choice& choice,
-                const std::vector<std::string>& names) {
-  add_text(command, flag, help,
-           [&choice, names](const std::string& text) {
-             choice = static_cast<Choice>(std::ranges::find(names, text) - names.begin());
-           })
-      ->type_name(CLI::detail::join(names, "|"))
-      ->default_str(names[static_cast<std::size_t>(choice)])
-      ->check(CLI::IsMember(names).description(""));
-}
-
-void add_image_flags(CLI::App& command, ImageOptions& images) {
-  command.option_defaults()->group("Images");
-  add_text(command, "--size", "Default: the model's", [&](const std::string& text) {
-    const std::size_t cross = text.find('x');
-    images.height = number_after<std::int64_t>("", text.substr(0, cross));
-    images.width = number_after<std::int64_t>("", text.substr(cross + 1));
-    if (images.height.value_or(0) == 0 || images.width.value_or(0) == 0)
-      throw UsageError("--size is '" + text + "'; expected a side or HEIGHTxWIDTH, such as 224");
-  })->type_name("HEIGHT[xWIDTH]");
-  add_choice(command, "--fit", "How an image gets that size", images.fit,
-             {"crop", "stretch", "letterbox"});
-  command.add_option("--white", images.white, "What a white pixel is, before --mean and --std")
-      ->type_name("LEVEL")
-      ->capture_default_str();
-  const auto add_numbers = [&](const char* flag, std::vector<float>& numbers, const char* help) {
-    command.add_option(flag, numbers, help)
-        ->delimiter(',')
-        ->allow_extra_args(false)
-        ->type_name("R[,G,B]");
-  };
-  add_numbers("--mean", images.mean, "Taken from each pixel. Default: from the model's metadata");
-  add_numbers("--std", images.deviation, "What it is then divided by");
-  command.add_flag("--bgr", images.bgr, "The model's first channel is blue");
+  command = add("triton", triton, "Build a model into a repository of Triton Inference Server");
+  TritonArguments& server = arguments.triton;
+  command->add_option("-o,--output", server.repository, "The repository")
+      ->type_name("FOLDER")
+      ->required();
+  command->add_option("--name", server.name, "Default: that of the model's file")
+      ->type_name("NAME");
+  command->add_option("--max-batch", server.largest_batch, "The largest batch that Triton forms")
+      ->type_name("N")
+      ->capture_default_str()
+      ->check(CLI::Range(1, INT_MAX).description(""));
 }
 
 void add_data_flags(CLI::App& command, DataArguments& data) {
@@ -219,7 +241,6 @@ void add_data_flags(CLI::App& command, DataArguments& data) {
   command.add_option("--limit", data.limit, "Take at most this many samples, evenly spread")
       ->type_name("N")
       ->check(CLI::Range(1, INT_MAX).description(""));
-  add_image_flags(command, data.images);
 }
 
 void add_budget_flags(CLI::App& command, QuantizeOptions& options) {
@@ -252,15 +273,16 @@ void add_eval_flags(CLI::App& command, Arguments& arguments) {
 
 void add_calibration_flags(CLI::App& command, QuantizeOptions& options) {
   command.option_defaults()->group("Quantizing");
-  add_choice(command, "--format", "Of weights and activations", options.format, {"int8", "fp8"});
-  add_choice(command, "--method", "How each tensor's range is chosen", options.method,
-             {"minmax", "percentile", "entropy", "mse"});
+  add_usual_choice(command, "--format", "Of weights and activations", options.format,
+                   {"int8", "fp8"});
+  add_usual_choice(command, "--method", "How each tensor's range is chosen", options.method,
+                   {"minmax", "percentile", "entropy", "mse"});
   command.add_option("--percentile", options.percentile, "For --method percentile")
       ->type_name("P")
       ->capture_default_str()
       ->check(CLI::Range(50.0, 100.0).description(""));
-  add_choice(command, "--codes", "Of INT8 activations; TensorRT needs symmetric", options.codes,
-             {"mixed", "symmetric", "asymmetric"});
+  add_usual_choice(command, "--codes", "Of INT8 activations; TensorRT needs symmetric",
+                   options.codes, {"mixed", "symmetric", "asymmetric"});
   add_list(command, "--keep-float", "Leave this node in float; * stands for any text",
            options.keep_float)
       ->type_name("NAME");
@@ -304,6 +326,7 @@ void add_quantize_command(CLI::App& app, Arguments& arguments) {
   add_budget_flags(command, own.options);
   add_calibration_flags(command, own.options);
   add_data_flags(command, arguments.data);
+  add_image_flags(command, arguments.options.images);
 }
 
 void add_refit_command(CLI::App& app, Arguments& arguments) {
@@ -342,7 +365,8 @@ std::optional<Arguments> parse_arguments(int count, const char* const* words) {
   }
   if (arguments.command == nullptr)
     throw UsageError(
-        "no command; expected run, build, refit, bench, explain, check, eval, quantize or trtexec");
+        "no command; expected run, build, refit, bench, explain, check, eval, quantize, triton or "
+        "trtexec");
   if (arguments.options.target_sm && arguments.options.device == Device::cpu())
     throw UsageError("--target names a GPU, but --device is cpu; give only one");
   if (arguments.options.restrict_to_sm && arguments.options.device == Device::cpu())

@@ -21,7 +21,6 @@ class UsageError : public std::runtime_error {
 struct DataArguments {
   std::string path;
   std::string labels;
-  ImageOptions images;
   std::int64_t limit = 0;
 };
 
@@ -30,12 +29,19 @@ struct QuantizeArguments {
   std::string onnx_file;
 };
 
+struct TritonArguments {
+  std::string repository;
+  std::string name;
+  std::int64_t largest_batch = 32;
+};
+
 struct Arguments {
   void (*command)(const Arguments&) = nullptr;
   std::string model;
   Options options;
   BenchmarkOptions benchmark;
   QuantizeArguments quantize;
+  TritonArguments triton;
   DataArguments data;
   std::string reference;
   std::string weights;

@@ -35,7 +35,10 @@ std::map<std::string, std::string> files_of_inputs(const Model& model, const Arg
 
 std::vector<fs::path> files_read(const Model& model, const Arguments& arguments) {
   std::vector<fs::path> files = model.input_files();
-  for (const auto& [name, file] : files_of_inputs(model, arguments)) files.emplace_back(file);
+  for (const auto& [name, file] : files_of_inputs(model, arguments)) {
+    files.emplace_back(file);
+    for (const fs::path& photo : find_images(file)) files.push_back(photo);
+  }
   return files;
 }
 
@@ -47,8 +50,13 @@ NamedTensors read_inputs(const Model& model, const Arguments& arguments) {
     if (!files.contains(port.name))
       throw Error("input '" + port.name + "' is missing; expected --input " + port.name +
                   "=FILE.npy, with " + describe(port));
+    const std::string& file = files.at(port.name);
+    if (const std::vector<fs::path> photos = find_images(file); !photos.empty()) {
+      inputs.emplace(port.name,
+                     read_images(photos, model, port.name, build_options(model, arguments)));
+      continue;
+    }
     try {
-      const std::string& file = files.at(port.name);
       const bool holds_all = ports.size() > 1 && arguments.inputs.size() == 1;
       inputs.emplace(port.name, from_numpy(read_array(file, port.name, holds_all), port));
     } catch (const Error& error) {
@@ -60,19 +68,6 @@ NamedTensors read_inputs(const Model& model, const Arguments& arguments) {
 
 NamedTensors read_optional_inputs(const Model& model, const Arguments& arguments) {
   return arguments.inputs.empty() ? NamedTensors{} : read_inputs(model, arguments);
-}
-
-Options build_options(const Model& model, const Arguments& arguments) {
-  Options options = arguments.options;
-  for (const auto& [name, text] : port_values(arguments.shapes, model.inputs(), "input"))
-    options.shapes[name] = parse_shape(text);
-  for (const auto& [name, text] : port_values(arguments.input_formats, model.inputs(), "input"))
-    options.formats[name] = parse_format(text);
-  for (const auto& [name, text] : port_values(arguments.output_formats, model.outputs(), "output"))
-    options.formats[name] = parse_format(text);
-  options.on_message = print_message;
-  options.on_progress = print_progress;
-  return options;
 }
 
 Engine build_engine(const Model& model, const Arguments& arguments,
@@ -106,7 +101,9 @@ void build(const Arguments& arguments) {
   // An engine file may replace itself, as the new one holds the whole model too.
   check_destination(arguments.engine_file,
                     model.is_engine_file() ? std::vector<fs::path>{} : model.input_files());
-  build_engine(model, arguments).save(arguments.engine_file);
+  Options options = build_options(model, arguments);
+  options.tune = true;  // Also what an engine file was given by the cost model.
+  Engine::build(model, options).save(arguments.engine_file);
   print_message(Severity::info, "the engine is in " + arguments.engine_file);
 }
 
@@ -154,16 +151,30 @@ void eval(const Arguments& arguments) {
     reference = other;
     for (const fs::path& file : other.input_files()) inputs.push_back(file);
   }
-  const CalibrationData data = read_data(model, arguments.data);
+  const CalibrationData data = read_data(model, arguments);
   inputs.insert(inputs.end(), data.files.begin(), data.files.end());
   check_destinations({{"--json", arguments.json_file}}, inputs);
   const Evaluation result = evaluate(model, reference, data, build_options(model, arguments));
   deliver(to_string(result), {{arguments.json_file, to_json(result)}});
 }
 
-CalibrationData read_data(const Model& model, const DataArguments& data) {
-  return read_calibration_data(data.path, model, data.images, print_message, data.limit,
-                               data.labels);
+Options build_options(const Model& model, const Arguments& arguments) {
+  Options options = arguments.options;
+  for (const auto& [name, text] : port_values(arguments.shapes, model.inputs(), "input"))
+    options.shapes[name] = parse_shape(text);
+  for (const auto& [name, text] : port_values(arguments.input_formats, model.inputs(), "input"))
+    options.formats[name] = parse_format(text);
+  for (const auto& [name, text] : port_values(arguments.output_formats, model.outputs(), "output"))
+    options.formats[name] = parse_format(text);
+  options.on_message = print_message;
+  options.on_progress = print_progress;
+  return options;
+}
+
+CalibrationData read_data(const Model& model, const Arguments& arguments) {
+  const DataArguments& data = arguments.data;
+  return read_calibration_data(data.path, model, arguments.options.images, print_message,
+                               data.limit, data.labels);
 }
 
 }  // namespace qfuse::cli

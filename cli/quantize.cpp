@@ -33,7 +33,7 @@ void quantize(const Arguments& arguments) {
   options.run.on_progress = print_progress;
   const Model model = Model::load(arguments.model);
   CalibrationData data;
-  if (!arguments.data.path.empty()) data = read_data(model, arguments.data);
+  if (!arguments.data.path.empty()) data = read_data(model, arguments);
   check_files(model, arguments, data);
   const QuantizeResult result = qfuse::quantize(model, options, data);
   result.save(own.onnx_file);

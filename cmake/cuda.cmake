@@ -1,4 +1,5 @@
 # qfuse_cuda_headers gives cuda.h, nvrtc.h and QFUSE_NVRTC_DIR, the folder of libnvrtc.so.13.
+# QFUSE_NVRTC12_DIR is where libnvrtc.so.12 may be, for older GPUs and drivers.
 # They come from a CUDA 13 toolkit if there is one, else from NVIDIA's Python packages.
 # Nothing is linked: the driver and NVRTC are opened at run time. NVRTC opens
 # libnvrtc-builtins.so.13.* by name alone, so whoever opens it from this folder opens that first.
@@ -8,6 +9,7 @@ if(DEFINED ENV{CUDA_HOME})
 else()
   set(cuda_root /usr/local/cuda)
 endif()
+set(nvrtc12_dir ${cuda_root}/lib64)
 
 if(EXISTS ${cuda_root}/include/cuda.h AND EXISTS ${cuda_root}/include/nvrtc.h
    AND EXISTS ${cuda_root}/lib64/libnvrtc.so.13)
@@ -33,8 +35,10 @@ message(STATUS "CUDA headers and NVRTC: ${cuda_root}")
 # A wheel depends on NVIDIA's package, which pip installs beside it. dlopen expands the variable.
 if(SKBUILD)
   set(nvrtc_dir $ORIGIN/../nvidia/cu13/lib)
+  set(nvrtc12_dir $ORIGIN/../nvidia/cuda_nvrtc/lib)
 endif()
 
 add_library(qfuse_cuda_headers INTERFACE)
 target_include_directories(qfuse_cuda_headers SYSTEM INTERFACE ${cuda_root}/include)
-target_compile_definitions(qfuse_cuda_headers INTERFACE QFUSE_NVRTC_DIR="${nvrtc_dir}")
+target_compile_definitions(qfuse_cuda_headers INTERFACE QFUSE_NVRTC_DIR="${nvrtc_dir}"
+                                                        QFUSE_NVRTC12_DIR="${nvrtc12_dir}")

@@ -11,6 +11,9 @@ set_target_properties(qfuse_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON
 install(TARGETS qfuse_cli)
 
 install(TARGETS qfuse_library qfuse_c EXPORT qfuse INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(TARGET qfuse_ort)
+  install(TARGETS qfuse_ort DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/qfuse TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/qfuse)

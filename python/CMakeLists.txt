@@ -19,6 +19,13 @@ foreach(name IN LISTS files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/qfuse/${name} ${package}/${name} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ../../qfuse ${package}/qfuse SYMBOLIC)
+if(TARGET qfuse_ort)
+  add_dependencies(qfuse_python qfuse_ort)
+  file(CREATE_LINK ../../libqfuse_ort.so ${package}/libqfuse_ort.so SYMBOLIC)
+  if(SKBUILD)
+    install(TARGETS qfuse_ort DESTINATION qfuse)
+  endif()
+endif()
 
 if(SKBUILD)
   set_target_properties(qfuse_python qfuse_cli qfuse_library PROPERTIES INSTALL_RPATH $ORIGIN

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <functional>
 
 #include "arguments.h"
@@ -76,7 +77,7 @@ void add_formats(const std::string& flag, const std::string& text,
 bool has_build_flags(const Flags& flags) {
   const std::array texts{&flags.onnx,          &flags.calibration_cache, &flags.layer_precisions,
                          &flags.min_shapes,    &flags.opt_shapes,        &flags.max_shapes,
-                         &flags.input_formats, &flags.output_formats};
+                         &flags.input_formats, &flags.output_formats,    &flags.debug_tensors};
   return flags.fp16 || flags.bf16 || flags.int8 || flags.fp8 || flags.best || flags.no_tf32 ||
          !std::ranges::all_of(texts, &std::string::empty);
 }
@@ -127,12 +128,33 @@ Engine build_engine(const Flags& flags, const Model& model) {
   options.shapes = shapes_to_tune(flags, model);
   add_formats("--inputIOFormats", flags.input_formats, model.inputs(), options);
   add_formats("--outputIOFormats", flags.output_formats, model.outputs(), options);
-  const Model typed = apply_precision(flags, model, options);
+  const Model typed =
+      apply_precision(flags, model.with_outputs(split_list(flags.debug_tensors)), options);
   try {
     return Engine::build(typed, options);
   } catch (const Error& error) {
     throw Error(with_own_shape_flag(error.what()));
   }
+}
+
+void time_loading(const Engine& engine) {
+  constexpr int kLoads = 20;
+  const std::string bytes = engine.to_bytes();
+  const auto load_ms = [&] {
+    const auto start = std::chrono::steady_clock::now();
+    const ExecutionContext context =
+        Engine::build(Model::from_bytes(bytes), {.device = engine.device()}).create_context();
+    const auto taken = std::chrono::steady_clock::now() - start;
+    return std::chrono::duration<double, std::milli>(taken).count();
+  };
+  const std::string first = decimal(load_ms());
+  log(Level::info, "First deserialization time = " + first + " milliseconds");
+  double total = 0;
+  for (int i = 0; i < kLoads; ++i) total += load_ms();
+  log(Level::info, "Total deserialization time = " + decimal(total) + " milliseconds in " +
+                       std::to_string(kLoads) +
+                       " iterations, average time = " + decimal(total / kLoads) +
+                       " milliseconds, first time = " + first + " milliseconds.");
 }
 
 }  // namespace qfuse::cli::trtexec

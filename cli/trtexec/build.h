@@ -10,4 +10,7 @@ Model load_model(const Flags& flags);
 
 Engine build_engine(const Flags& flags, const Model& model);
 
+/// Logs how long it takes from the engine's bytes to a context that is ready to run.
+void time_loading(const Engine& engine);
+
 }  // namespace qfuse::cli::trtexec

@@ -87,6 +87,11 @@ void set_device(Flags& flags, const Value& value) {
   flags.device = index ? Device::cuda(*index) : Device::cpu();
 }
 
+void set_duration(Flags& flags, const Value& value) {
+  flags.is_endless = value.text == "-1";
+  if (!flags.is_endless) flags.seconds = value.number<double>(0);
+}
+
 void set_streams(Flags& flags, const Value& value) { flags.streams = value.number<int>(1); }
 
 constexpr std::array kFlags{
@@ -122,6 +127,8 @@ constexpr std::array kFlags{
     Flag{"outputIOFormats", "...", add_to_list<&Flags::output_formats>, "Likewise for outputs"},
     Flag{"loadInputs", "NAME:FILE,...", add_to_list<&Flags::load_inputs>,
          "Raw bytes; default: generated inputs"},
+    Flag{"markDebug", "TENSOR,...", add_to_list<&Flags::debug_tensors>,
+         "Make these inner tensors outputs too"},
     Flag{"builderOptimizationLevel", "0..5",
          [](Flags& flags, const Value& value) { flags.tune = value.number<int>(0, 5) > 0; },
          "0 takes the cost model's kernels; the others time them"},
@@ -129,9 +136,9 @@ constexpr std::array kFlags{
     Flag{"warmUp", "MS",
          [](Flags& flags, const Value& value) { flags.warm_up_ms = value.number<double>(0); },
          "Default: 200"},
-    Flag{"duration", "SECONDS",
-         [](Flags& flags, const Value& value) { flags.seconds = value.number<double>(0); },
-         "Default: 3"},
+    Flag{"duration", "SECONDS", set_duration, "Default: 3; -1 runs until it is stopped"},
+    Flag{"timeDeserialize", "", set_switch<&Flags::times_loading>,
+         "Time how long the engine takes to load, and exit"},
     Flag{"iterations", "N",
          [](Flags& flags, const Value& value) { flags.iterations = value.number<int>(0); },
          "The fewest runs; default: 10"},
@@ -160,6 +167,10 @@ constexpr std::array kFlags{
     Flag{"dumpLayerInfo", "", set_switch<&Flags::dump_layers>, "Print the layers"},
     Flag{"dumpProfile", "", set_switch<&Flags::dump_profile>, "Print each layer's time"},
     Flag{"dumpOutput", "", set_switch<&Flags::dump_output>, "Print the outputs"},
+    Flag{"dumpRawBindingsToFile", "", set_switch<&Flags::dump_raw_bindings>,
+         "Write the bytes of each input and output"},
+    Flag{"saveDebugTensors", "TENSOR:FILE,...", add_to_list<&Flags::debug_files>,
+         "Write the bytes of marked tensors"},
     Flag{"exportLayerInfo", "FILE", set_text<&Flags::layers_file>, "The layers as JSON"},
     Flag{"exportProfile", "FILE", set_text<&Flags::profile_file>, "Each layer's time as JSON"},
     Flag{"exportOutput", "FILE", set_text<&Flags::output_file>, "The outputs as JSON"},

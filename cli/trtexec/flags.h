@@ -37,10 +37,13 @@ struct Flags {
   std::string input_formats;
   std::string output_formats;
   std::string load_inputs;
+  std::string debug_tensors;
   bool tune = true;
 
   double warm_up_ms = 200;
   double seconds = 3;
+  bool is_endless = false;
+  bool times_loading = false;
   std::int64_t iterations = 10;
   std::int64_t averaged_runs = 10;
   std::vector<double> percentiles{90, 95, 99};
@@ -54,6 +57,8 @@ struct Flags {
   bool dump_layers = false;
   bool dump_profile = false;
   bool dump_output = false;
+  bool dump_raw_bindings = false;
+  std::string debug_files;
   std::string layers_file;
   std::string profile_file;
   std::string times_file;

@@ -40,7 +40,7 @@ constexpr std::array kIdleFlags{
               "qfuse loads no TensorRT plugins; see --operators of its other commands"},
     IdleFlags{" refit dumpRefit stripWeights stripAllWeights weightless allowWeightStreaming "
               "weightStreamingBudget ",
-              "an engine holds all its weights, and they do not change"},
+              "an engine holds all its weights, and qfuse refit gives any engine new ones"},
     IdleFlags{" noCudaGraph ", "a run is one CUDA graph"},
     IdleFlags{" noSpinWait ", "the driver chooses how the host waits"},
     IdleFlags{" threads exposeDMA sleepTime idleTime useManagedMemory persistentCacheRatio ",

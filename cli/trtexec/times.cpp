@@ -61,14 +61,10 @@ std::string statistics(Runs runs, Measure measure, const std::vector<double>& pe
 std::string averages(Runs runs, std::size_t size) {
   const std::size_t groups = runs.size() / size;
   const std::size_t shown = std::min(groups, kMostAverages);
-  std::ostringstream text;
-  for (std::size_t line = 0; line < shown; ++line) {
-    const Runs group = runs.subspan(line * groups / shown * size, size);
-    text << "Average on " << size << " runs - GPU latency: " << mean_ms(group, kCompute)
-         << " - Host latency: " << mean_ms(group, latency) << " (enqueue "
-         << mean_ms(group, kEnqueue) << ")\n";
-  }
-  return text.str();
+  std::string text;
+  for (std::size_t line = 0; line < shown; ++line)
+    text += average_text(runs.subspan(line * groups / shown * size, size));
+  return text;
 }
 
 /// Layers are timed as medians, so those stand for the averages too.
@@ -88,6 +84,13 @@ Json profile_records(const BenchmarkResult& profile, const std::vector<std::stri
 }
 
 }  // namespace
+
+std::string average_text(Runs runs) {
+  return "Average on " + std::to_string(runs.size()) +
+         " runs - GPU latency: " + mean_ms(runs, kCompute) +
+         " - Host latency: " + mean_ms(runs, latency) + " (enqueue " + mean_ms(runs, kEnqueue) +
+         ")\n";
+}
 
 std::string summary_text(const Trace& trace, const Flags& flags) {
   const Runs runs = trace.runs;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -7,6 +8,9 @@
 #include "trtexec/flags.h"
 
 namespace qfuse::cli::trtexec {
+
+/// One line.
+std::string average_text(std::span<const TracedRun> runs);
 
 /// The lines that scripts search for, from "=== Performance summary ===" on, after some averages.
 std::string summary_text(const Trace& trace, const Flags& flags);

@@ -11,6 +11,7 @@
 #include "trtexec/layers.h"
 #include "trtexec/lists.h"
 #include "trtexec/log.h"
+#include "trtexec/raw_files.h"
 #include "trtexec/tensors.h"
 #include "trtexec/times.h"
 
@@ -23,21 +24,25 @@ constexpr std::string_view kManual = "qfuse trtexec --help";
 
 void log_error(std::string_view message) { log(Level::error, message); }
 
-void check_files(const Flags& flags, const Model& model, const InputFiles& inputs) {
-  // An engine file may replace itself, as the new one holds the whole model too.
-  const bool replaces_itself =
-      model.is_engine_file() && same_file(model.input_files().front(), flags.save_engine);
-  std::vector<std::filesystem::path> read;
-  if (!replaces_itself) read = model.input_files();
+std::vector<std::filesystem::path> files_read(const Flags& flags, const Model& model,
+                                              const InputFiles& inputs) {
+  std::vector<std::filesystem::path> read = model.input_files();
   read.emplace_back(flags.calibration_cache);
   for (const auto& [name, file] : inputs) read.emplace_back(file);
-  check_destinations({{"--saveEngine", flags.save_engine},
-                      {"--timingCacheFile", flags.timing_cache},
-                      {"--exportLayerInfo", flags.layers_file},
-                      {"--exportProfile", flags.profile_file},
-                      {"--exportTimes", flags.times_file},
-                      {"--exportOutput", flags.output_file}},
-                     read);
+  return read;
+}
+
+void check_files(const Flags& flags, const Model& model, std::vector<std::filesystem::path> read) {
+  // An engine file may replace itself, as the new one holds the whole model too.
+  if (model.is_engine_file() && same_file(read.front(), flags.save_engine))
+    read.erase(read.begin());
+  std::vector<Destination> written{
+      {"--saveEngine", flags.save_engine},      {"--timingCacheFile", flags.timing_cache},
+      {"--exportLayerInfo", flags.layers_file}, {"--exportProfile", flags.profile_file},
+      {"--exportTimes", flags.times_file},      {"--exportOutput", flags.output_file}};
+  for (const Entry& entry : debug_files(flags, model))
+    written.push_back({"--saveDebugTensors", entry.value});
+  check_destinations(written, read);
 }
 
 template <class Content>
@@ -88,21 +93,33 @@ Bindings bindings_at(const NamedShapes& arrays, ExecutionContext context) {
   return bindings;
 }
 
-void infer(const Flags& flags, const Engine& engine, const Bindings& bindings,
-           const NamedTensors& inputs, const LayerInfo& layers) {
-  log(Level::info, "Starting inference");
-  const Trace trace = engine.trace({.inputs = inputs,
-                                    .warm_up_seconds = flags.warm_up_ms / 1000,
-                                    .seconds = flags.seconds,
-                                    .fewest_runs = flags.iterations,
-                                    .streams = flags.streams,
-                                    .transfers = flags.transfers});
+Trace run_for_duration(const Flags& flags, const Engine& engine, const NamedTensors& inputs) {
+  Trace trace = engine.trace({.inputs = inputs,
+                              .warm_up_seconds = flags.warm_up_ms / 1000,
+                              .seconds = flags.seconds,
+                              .fewest_runs = flags.iterations,
+                              .streams = flags.streams,
+                              .transfers = flags.transfers});
   if (!trace.fault.empty()) {
     // Generated inputs may be unfit for the model, and still time it.
-    if (flags.dump_output || !flags.output_file.empty() || !flags.load_inputs.empty())
+    if (flags.dump_output || flags.dump_raw_bindings || !flags.debug_files.empty() ||
+        !flags.output_file.empty() || !flags.load_inputs.empty())
       throw Error(trace.fault);
     log(Level::warning, "On random inputs, " + trace.fault);
   }
+  return trace;
+}
+
+/// Each second is a trace of its own, so that the runs' times do not fill the memory.
+[[noreturn]] void run_until_stopped(Flags flags, const Engine& engine, const NamedTensors& inputs) {
+  log(Level::info, "With --duration=-1, inference goes on until you press Ctrl-C");
+  flags.seconds = 1;
+  for (;; flags.warm_up_ms = 0)
+    log(Level::info, average_text(run_for_duration(flags, engine, inputs).runs));
+}
+
+void report(const Flags& flags, const Engine& engine, const Bindings& bindings,
+            const NamedTensors& inputs, const Trace& trace, const LayerInfo& layers) {
   log(Level::info, summary_text(trace, flags));
   export_to(flags.times_file, [&] { return times_json(trace); });
   if (flags.dump_output) log(Level::info, outputs_text(bindings.outputs, trace.outputs));
@@ -123,7 +140,8 @@ void execute(const Flags& flags, std::string& note) {
   const Model model = load_model(flags);
   const NamedShapes shapes = shapes_of_inputs("--shapes", flags.shapes, model);
   const InputFiles files = values_of_inputs("--loadInputs", flags.load_inputs, model);
-  check_files(flags, model, files);
+  const std::vector<std::filesystem::path> read = files_read(flags, model, files);
+  check_files(flags, model, read);
 
   const Engine built = build_and_save(flags, model);
   if (built.device() == Device::cpu()) {
@@ -131,6 +149,7 @@ void execute(const Flags& flags, std::string& note) {
     if (!flags.device)
       log(Level::warning, "No GPU is used: the engine and its times are the CPU's");
   }
+  if (flags.times_loading) return time_loading(built);
   const NamedShapes arrays = flags.skip_inference ? NamedShapes{} : arrays_for(shapes, built);
   const Engine engine = built.specialized(arrays);
   if (flags.verbose) log(Level::verbose, engine.explain());
@@ -142,7 +161,12 @@ void execute(const Flags& flags, std::string& note) {
     return;
   }
   const Bindings bindings = bindings_at(arrays, first_context(flags, engine));
-  infer(flags, engine, bindings, make_inputs(bindings.inputs, files), layers);
+  const NamedTensors inputs = make_inputs(bindings.inputs, files);
+  log(Level::info, "Starting inference");
+  if (flags.is_endless) run_until_stopped(flags, engine, inputs);
+  const Trace trace = run_for_duration(flags, engine, inputs);
+  report(flags, engine, bindings, inputs, trace, layers);
+  write_raw_files(flags, model, inputs, trace.outputs, read);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "qfuse/images.h"
 #include "qfuse/model.h"
 #include "qfuse/options.h"
 
@@ -27,27 +28,8 @@ struct CalibrationData {
   std::function<std::vector<std::int64_t>()> labels;
   /// The files behind the data, which no result may replace.
   std::vector<std::filesystem::path> files;
-};
-
-/// How an image becomes an input: (pixel - mean) / deviation, with pixels from 0 to `white`.
-/// A uint8 input takes the pixels as they are.
-struct ImageOptions {
-  enum class Fit : std::uint8_t {
-    crop,       ///< Scales it to cover the input, and takes the middle.
-    stretch,    ///< Scales its height and width apart.
-    letterbox,  ///< Scales it to lie within the input, and fills the rest with the grey 114.
-  };
-
-  /// Height and width. By default the model's.
-  std::optional<std::int64_t> height;
-  std::optional<std::int64_t> width;
-  Fit fit = Fit::crop;
-  float white = 1;
-  /// One number, or one for each of the input's channels. If only one of them is given, the other
-  /// is 0 or 1. If neither is, and `white` is 1, the model's metadata must state them.
-  std::vector<float> mean;
-  std::vector<float> deviation;
-  bool bgr = false;  ///< Whether the input's first channel is blue.
+  /// How its images became inputs, which quantize() records in the model.
+  std::optional<ImageOptions> images;
 };
 
 /// The data in a .npy or .npz file, or in a folder and those below it: such files, or images. For a
@@ -61,5 +43,13 @@ CalibrationData read_calibration_data(
     const std::filesystem::path& path, const Model& model, const ImageOptions& images = {},
     const std::function<void(Severity, std::string_view)>& on_message = {}, std::int64_t limit = 0,
     const std::filesystem::path& labels = {});
+
+/// The image file at `path`, or those in that folder and below it, by the order of their names.
+std::vector<std::filesystem::path> find_images(const std::filesystem::path& path);
+
+/// A batch of images for one input of the engine that `model` and `options` build. If that input
+/// takes frames, they keep their size. Throws Error for a file that cannot be read.
+Tensor read_images(const std::vector<std::filesystem::path>& files, const Model& model,
+                   const std::string& input, const Options& options = {});
 
 }  // namespace qfuse

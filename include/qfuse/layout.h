@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "qfuse/images.h"
 #include "qfuse/tensor.h"
 
 // How the caller's memory holds an input or an output, where that differs from the model's own
@@ -43,11 +44,17 @@ struct PortFormat {
   std::optional<float> scale;
   std::int32_t zero_point = 0;
 
+  /// In place of all the above: the input takes uint8 frames of any size, which the engine fits to
+  /// the model as Options::images says. Its shapes are then those of the frames.
+  std::optional<PixelFormat> pixels;
+  /// If the frames' rows are padded, how many pixels each has. The array is then N x rows x pitch.
+  std::int64_t frame_width = 0;
+
   bool operator==(const PortFormat&) const = default;
 };
 
 /// Reads "fp16:hwc8", "uint8", "hwc" or, with a scale and a zero point, "uint8:hwc:0.02:114".
-/// Throws Error.
+/// Frames are "rgb", "bgr", "nv12" or "nv12-709", and with padded rows "nv12:1280". Throws Error.
 PortFormat parse_port_format(std::string_view text);
 
 /// The dense row-major array that holds a tensor of `model_shape`: 2x3x8x8 in hwc8 is 2x8x8x8.

@@ -42,6 +42,10 @@ class Model {
   /// Of its ONNX nodes, in an order in which they can run.
   std::vector<std::string> node_names() const;
 
+  /// The same network, with these of its inner tensors as further outputs. Their layers then store
+  /// them, so fewer nodes fuse. Throws Error for a name that is no tensor's.
+  Model with_outputs(const std::vector<std::string>& tensors) const;
+
   /// The files beside an ONNX file that hold its weights.
   std::vector<std::filesystem::path> data_files() const;
 

@@ -97,7 +97,8 @@ struct Options {
   std::string caveat;
 
   /// Whether a GPU times the tactics. If not, the cost model picks: the build is several times
-  /// faster, and the engine somewhat slower. Default: yes.
+  /// faster, and the engine somewhat slower. By default it does, but an engine file keeps the
+  /// tactics that were picked for it.
   std::optional<bool> tune;
 
   /// The most that a size which depends on the data may be, such as the number of boxes that a
@@ -108,6 +109,9 @@ struct Options {
   /// Likewise for the iterations of a Loop that the data ends. By default the model's own trip
   /// count if that is at most 256, else 32.
   std::optional<std::int64_t> max_iterations;
+
+  /// How the inputs whose `formats` name pixels fit their frames to the model.
+  ImageOptions images;
 };
 
 /// The rewrites and fusions that can be disabled.

@@ -55,6 +55,7 @@ void bind_options(nb::module_& module) {
       .def_rw("max_iterations", &Options::max_iterations)
       .def_rw("cache_folder", &Options::cache_folder)
       .def_rw("timing_cache", &Options::timing_cache)
+      .def_rw("images", &Options::images)
       .def("use_cpu", [](Options& options) { options.device = Device::cpu(); })
       .def(
           "use_cuda",

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from qfuse import _core
 from qfuse._arrays import is_array, on_host
 from qfuse._errors import InputError
 from qfuse._items import Item, ItemReader
-from qfuse._options import choose
+from qfuse._options import Fit, image_options
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Images:
     """Pixels go from 0 to this."""
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
-    fit: Literal["crop", "stretch", "letterbox"] = "crop"
+    fit: Fit | None = None
+    """By default the one that the model records, else "crop"."""
     bgr: bool = False
     limit: int | None = None
     """Takes at most this many images, evenly spread."""
@@ -37,20 +38,6 @@ class Images:
 
 CalibrationData: TypeAlias = str | os.PathLike[str] | Images | Iterable[Any]
 Labels: TypeAlias = str | os.PathLike[str] | Iterable[int]
-
-
-def _image_options(images: Images) -> _core.ImageOptions:
-    native = _core.ImageOptions()
-    if images.size is not None:
-        native.height, native.width = np.broadcast_to(images.size, 2).tolist()
-    native.white = images.white
-    if images.mean is not None:
-        native.mean = np.ravel(images.mean).tolist()
-    if images.std is not None:
-        native.deviation = np.ravel(images.std).tolist()
-    native.fit = choose("fit", _core.Fit, images.fit)
-    native.bgr = images.bgr
-    return native
 
 
 def _label_array(labels: Labels) -> Any:
@@ -68,7 +55,14 @@ def _from_files(
     os.stat(images.folder)  # noqa: PTH116
 
     def read(file: str | os.PathLike[str]) -> _core.Data:
-        native = _image_options(images)
+        native = image_options(
+            size=images.size,
+            white=images.white,
+            mean=images.mean,
+            std=images.std,
+            fit=images.fit,
+            bgr=images.bgr,
+        )
         return _core.Data.from_files(images.folder, model, native, options, images.limit or 0, file)
 
     if labels is None or isinstance(labels, str | os.PathLike):

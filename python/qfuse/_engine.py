@@ -189,8 +189,11 @@ def build(model: ModelSource, **options: Unpack[BuildOptions]) -> Engine:
     shapes: the shapes to tune for, by input name, or the shape of the only input.
     fp16, bf16: let float32 layers run in that type.
     tf32, tensor_cores: False forbids them.
-    tune: False lets the cost model pick the kernels, which builds faster and runs slower.
-    formats: the types and layouts of inputs and outputs by name, such as "uint8:hwc".
+    tune: False lets the cost model pick the kernels, which builds faster and runs slower. True
+        also times those that it picked for an engine file.
+    formats: the types and layouts of inputs and outputs by name, such as "uint8:hwc". With
+        "rgb", "bgr" or "nv12", an input takes uint8 frames of any size.
+    images: how those are fitted to the model: size, fit, white, mean, std and bgr, as in `Images`.
     layer_precisions: "fp32", "fp16" or "bf16" by node name, in which * stands for any text.
     target: a GPU such as "sm_90", to build for without having it.
     restrict_to: an older GPU, to whose kernels and instructions this one is limited.

@@ -7,10 +7,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
+
+import numpy as np
 
 from qfuse import _core
 
+Fit: TypeAlias = Literal["crop", "stretch", "letterbox"]
 Progress: TypeAlias = Callable[[str, int, int], None]
 Shapes: TypeAlias = Mapping[str, Sequence[int]] | Sequence[int]
 
@@ -29,6 +32,7 @@ class BuildOptions(TypedDict, total=False):
     tensor_cores: bool | None
     tune: bool | None
     formats: Mapping[str, str] | None
+    images: Mapping[str, Any] | None
     layer_precisions: Mapping[str, str] | None
     target: str | None
     restrict_to: str | None
@@ -62,6 +66,29 @@ def named_shapes(shapes: Shapes, inputs: Sequence[str]) -> dict[str, list[int]]:
             raise ValueError(f"one shape is given for the inputs {inputs}; expected one by name")
         shapes = {inputs[0]: shapes}
     return {name: [operator.index(extent) for extent in shape] for name, shape in shapes.items()}
+
+
+def image_options(
+    *,
+    size: int | tuple[int, int] | None = None,
+    white: float = 1.0,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    fit: Fit | None = None,
+    bgr: bool = False,
+) -> _core.ImageOptions:
+    native = _core.ImageOptions()
+    if size is not None:
+        native.height, native.width = np.broadcast_to(size, 2).tolist()
+    native.white = white
+    if mean is not None:
+        native.mean = np.ravel(mean).tolist()
+    if std is not None:
+        native.deviation = np.ravel(std).tolist()
+    if fit is not None:
+        native.fit = choose("fit", _core.Fit, fit)
+    native.bgr = bgr
+    return native
 
 
 def _log(is_warning: bool, message: str) -> None:
@@ -100,6 +127,8 @@ def _set(native: _core.Options, option: str, value: Any, inputs: Sequence[str]) 
         case "formats":
             for port, text in value.items():
                 native.set_format(port, text)
+        case "images":
+            native.images = image_options(**value)
         case "layer_precisions":
             for nodes, precision in value.items():
                 native.add_layer_precision(nodes, precision)

@@ -9,6 +9,7 @@
 #include "core/files.h"
 #include "engine/benchmark.h"
 #include "engine/engine_file.h"
+#include "engine/frames.h"
 #include "engine/inputs.h"
 #include "engine/refit.h"
 #include "engine/trace.h"
@@ -24,7 +25,9 @@ Engine::Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 Engine Engine::build(const Model& model, const Options& options, const NamedTensors& inputs) {
   const Stopwatch stopwatch;
   const auto& [source, load_seconds] = *model.state_;
-  const auto sizes = std::make_shared<engine::Specializations>(source, options, inputs);
+  Options others = options;
+  const engine::Source framed = engine::take_frame_formats(source, others);
+  const auto sizes = std::make_shared<engine::Specializations>(framed, others, inputs);
   return Engine(
       std::make_shared<State>(State{sizes, sizes->first(), load_seconds + stopwatch.seconds()}));
 }

@@ -90,7 +90,7 @@ class Subject {
       const std::int64_t batch = quantizer::smallest_batch(model.state().source.graph, first);
       options.shapes = engine::shapes_of(quantizer::stack({&first, 1}, batch).inputs);
     }
-    options.tune = options.tune.value_or(model.is_engine_file());
+    if (!options.tune && !model.is_engine_file()) options.tune = false;
     return Engine::build(model, options);
   }
 

@@ -5,6 +5,7 @@
 
 #include "api/state.h"
 #include "api/stopwatch.h"
+#include "core/error.h"
 
 namespace qfuse {
 namespace {
@@ -57,6 +58,18 @@ std::vector<std::string> Model::node_names() const {
   // One ONNX node may have become several.
   names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;
+}
+
+Model Model::with_outputs(const std::vector<std::string>& tensors) const {
+  const auto state = std::make_shared<State>(*state_);
+  graph::Graph& graph = state->source.graph;
+  for (const std::string& name : tensors) {
+    const std::optional<graph::ValueId> value = graph.find_value(name);
+    if (!value || graph.value(*value).is_sequence || graph.producer<graph::Composite>(*value))
+      fail("the model computes no tensor '{}'", name);
+    if (!graph.is_output(*value)) graph.add_output(*value);
+  }
+  return Model(state);
 }
 
 std::vector<std::filesystem::path> Model::input_files() const { return state_->source.input_files; }

@@ -5,6 +5,7 @@
 #include "api/state.h"
 #include "core/error.h"
 #include "core/files.h"
+#include "images/metadata.h"
 #include "onnx/export.h"
 #include "quantize/quantizer.h"
 #include "report/quantization.h"
@@ -42,6 +43,7 @@ QuantizeResult quantize(const Model& model, const QuantizeOptions& options,
   QuantizeResult result{model};
   graph::Graph quantized = quantizer::quantize_graph(model.state().source.graph, options, data,
                                                      options.metric ? metric : nullptr, result);
+  if (data.images) images::record(*data.images, quantized.metadata());
   result.model = with_graph(model, std::move(quantized), std::move(inputs));
   return result;
 }

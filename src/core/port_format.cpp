@@ -6,6 +6,7 @@
 
 #include "core/channel_packing.h"
 #include "core/error.h"
+#include "core/frames.h"
 #include "qfuse/layout.h"
 
 namespace qfuse {
@@ -49,6 +50,14 @@ PortFormat parse_port_format(std::string_view text) {
   };
 
   PortFormat format;
+  if ((format.pixels = take(find_pixel_format))) {
+    const std::optional<std::int64_t> width = take(read_number<std::int64_t>);
+    if (!fields.empty() || width.value_or(1) < 1)
+      fail("cannot read the format '{0}'; expected {1} or, for padded rows, {1}:WIDTH", text,
+           name_of(*format.pixels));
+    format.frame_width = width.value_or(0);
+    return format;
+  }
   format.type = take(find_type);
   format.layout = take(find_layout).value_or(MemoryLayout::chw);
   format.scale = take(read_number<float>);
@@ -57,7 +66,8 @@ PortFormat parse_port_format(std::string_view text) {
     fail(
         "cannot read '{}' in the format '{}'; expected [TYPE:]LAYOUT or "
         "TYPE[:LAYOUT][:SCALE[:ZERO_POINT]]\n"
-        "  help: the types are fp32, fp16, bf16, int8, uint8, int32 and int64; the layouts are {}",
+        "  help: the types are fp32, fp16, bf16, int8, uint8, int32 and int64; the layouts are {}; "
+        "frames are rgb, bgr, nv12 or nv12-709",
         fields.front(), text, layout_names());
   return format;
 }

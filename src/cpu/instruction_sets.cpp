@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 #include "cpu/kernels/kernels.h"
@@ -27,6 +29,8 @@ std::vector<InstructionSet> available_instruction_sets() {
 
   if (avx512 && __builtin_cpu_supports("avx512vnni"))
     sets.push_back({"avx512-vnni", &kAvx512VnniKernels});
+#elif defined(__aarch64__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) sets.push_back({"neon-dot", &kNeonDotKernels});
 #endif
   return sets;
 }

@@ -42,6 +42,7 @@ RoutinePointer make_routine(const plan::Stage& stage, const Kernels& kernels) {
                  [&](const plan::Custom&) { return make_custom(stage); },
                  [&](const plan::GridSample&) { return make_sampling(stage, kernels); },
                  [&](const plan::PoolRegions&) { return make_sampling(stage, kernels); },
+                 [&](const plan::FitFrame&) { return make_fit_frame(stage, kernels); },
                  [&](const plan::Resampling&) {
                    return is_long ? make_elements(stage, kernels) : make_resampling(stage, kernels);
                  },

@@ -17,9 +17,9 @@ PackedWeights::PackedWeights(const plan::Convolution& conv, const ProductShape& 
   if (!shape.on_codes) {
     pack_floats(conv);
   } else if (shape.terms_per_word == 4) {
-    pack_codes<std::int8_t>(conv);
+    pack_codes<std::int8_t>(conv, kernels.code_shift);
   } else {
-    pack_codes<std::int16_t>(conv);
+    pack_codes<std::int16_t>(conv, kernels.code_shift);
   }
 }
 
@@ -34,7 +34,7 @@ Product PackedWeights::panel(std::int64_t group, std::int64_t filter) const {
 }
 
 template <class Term>
-void PackedWeights::pack_codes(const plan::Convolution& conv) {
+void PackedWeights::pack_codes(const plan::Convolution& conv, std::int32_t code_shift) {
   const std::int32_t shift = conv.weights.type() == DType::u8 ? 128 : 0;
   const std::int64_t input_zero_point =
       conv.input_zero_point - code_range(conv.operand_type).lowest;
@@ -59,7 +59,8 @@ void PackedWeights::pack_codes(const plan::Convolution& conv) {
       }
     }
     place(filter, terms.data());
-    offsets_[filter] = static_cast<std::uint32_t>(-input_zero_point * sum);
+    const std::int64_t all_terms = sum + zero_point * shape_.terms;
+    offsets_[filter] = static_cast<std::uint32_t>(code_shift * all_terms - input_zero_point * sum);
     zero_points_[filter] = static_cast<std::uint32_t>(zero_point);
   }
   if (std::count(zero_points_.begin(), zero_points_.end(), 0) == std::ssize(zero_points_))

@@ -26,7 +26,7 @@ class PackedWeights {
 
  private:
   template <class Term>
-  void pack_codes(const plan::Convolution& conv);
+  void pack_codes(const plan::Convolution& conv, std::int32_t code_shift);
   void pack_floats(const plan::Convolution& conv);
   void place(std::int64_t filter, const void* words);
 

@@ -13,10 +13,12 @@ namespace {
 
 class CudaBackend final : public plan::Backend {
  public:
-  CudaBackend(Toolchain toolchain, std::optional<Device> device, bool tune)
+  CudaBackend(Toolchain toolchain, std::optional<Device> device, std::optional<bool> tune)
       : toolchain_(std::move(toolchain)),
         device_(std::move(device)),
-        tuner_(toolchain_, tune ? device_ : std::nullopt) {}
+        tuner_(toolchain_, tune.value_or(true) ? device_ : std::nullopt) {
+    if (device_ && tune.value_or(false)) tuner_.ignore_estimates();
+  }
 
   std::string device_name() const override {
     const Target& target = toolchain_.target;

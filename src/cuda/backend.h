@@ -21,7 +21,10 @@ struct Options {
   /// See Target::restricted.
   std::optional<int> restrict_to_sm;
   bool tensor_cores = true;
-  bool tune = true;  ///< Otherwise the cost model picks the tactics, also on a device.
+
+  /// If false, the cost model picks the tactics, also on a device. If unset, the archive keeps
+  /// those that the cost model picked for it, as it has their cubins.
+  std::optional<bool> tune;
 
   /// Where cubins and timings are kept; empty for nowhere.
   std::filesystem::path cache_folder;

@@ -28,7 +28,7 @@ class CudaProgram final : public plan::Program {
   plan::KernelArchive archive() const override {
     plan::KernelArchive archive = records_;
     const std::vector<std::string> texts = sources();
-    const std::vector<std::string> binaries = compile(texts);
+    const std::vector<std::string> binaries = compile(texts, toolchain_.target);
     for (std::size_t i = 0; i < choices_.size(); ++i) {
       archive[choices_[i].key] = choices_[i].record;
       archive[cubin_key(texts[i], toolchain_.target)] = binaries[i];
@@ -43,7 +43,10 @@ class CudaProgram final : public plan::Program {
       Device device = toolchain_.open_device();
       Tactics tactics;
       for (const Choice& choice : choices_) tactics.push_back(choice.tactic);
-      loaded_ = std::make_shared<LoadedPlan>(std::move(device), plan_, tactics, compile(sources()));
+      Target target = toolchain_.target;  // One that was only named has not met its driver.
+      target.has_cuda12_driver = device.target().has_cuda12_driver;
+      loaded_ = std::make_shared<LoadedPlan>(std::move(device), plan_, tactics,
+                                             compile(sources(), target));
     }
     return cuda::make_executor(loaded_, largest_batch, std::move(arena));
   }
@@ -56,8 +59,9 @@ class CudaProgram final : public plan::Program {
     return texts;
   }
 
-  std::vector<std::string> compile(const std::vector<std::string>& texts) const {
-    return compile_all(texts, toolchain_.target, *toolchain_.cache, toolchain_.progress);
+  std::vector<std::string> compile(const std::vector<std::string>& texts,
+                                   const Target& target) const {
+    return compile_all(texts, target, *toolchain_.cache, toolchain_.progress);
   }
 
   Toolchain toolchain_;

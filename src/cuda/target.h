@@ -12,10 +12,11 @@ namespace qfuse::cuda {
 struct Target {
   int sm = 0;  ///< The compute capability whose features kernels may use: 90 for an H100.
   std::int64_t multiprocessors = 0;
-  std::int64_t shared_bytes = 0;  ///< Per multiprocessor.
-  bool tensor_cores = true;       ///< Whether kernels may use them.
-  int hardware_sm = sm;           ///< What they are compiled for; above `sm` if it is restricted.
-  bool is_partition = false;      ///< A MIG instance, in which large clusters may find no room.
+  std::int64_t shared_bytes = 0;   ///< Per multiprocessor.
+  bool tensor_cores = true;        ///< Whether kernels may use them.
+  int hardware_sm = sm;            ///< What they are compiled for; above `sm` if it is restricted.
+  bool is_partition = false;       ///< A MIG instance, in which large clusters may find no room.
+  bool has_cuda12_driver = false;  ///< It refuses the cubins of NVRTC 13.
 
   /// A typical GPU of a compute capability. Throws Error for one that qfuse does not know.
   static Target typical(int sm);

@@ -82,7 +82,7 @@ OpenDevice open_device(const Options& options, Needs needs) {
                           .target_sm = options.target_sm,
                           .restrict_to_sm = options.restrict_to_sm,
                           .tensor_cores = needs.tensor_cores,
-                          .tune = options.tune.value_or(true),
+                          .tune = options.tune,
                           .cache_folder = options.cache_folder.value_or(default_cache_folder()),
                           .archive = std::move(needs.archive),
                           .on_progress = options.on_progress,

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "expand/expand.h"
+#include "images/frames.h"
 
 namespace qfuse::engine {
 namespace {
@@ -79,14 +80,15 @@ class Outline {
 }  // namespace
 
 Source refitted(Source engine, const Source& weights) {
-  if (describe_ports(weights.graph) != describe_ports(engine.graph))
-    refuse(describe_ports(weights.graph), describe_ports(engine.graph));
+  const Graph renewed = images::with_frames_of(engine.graph, weights.graph);
+  if (describe_ports(renewed) != describe_ports(engine.graph))
+    refuse(describe_ports(renewed), describe_ports(engine.graph));
   const auto steps_of = [&](const Graph& graph) {
     return Outline(expand::expand(graph, engine.settings.shapes, engine.settings.bounds).graph)
         .steps;
   };
   const std::vector<Outline::Step> expected = steps_of(engine.graph);
-  const std::vector<Outline::Step> found = steps_of(weights.graph);
+  const std::vector<Outline::Step> found = steps_of(renewed);
   // Both end in a step that no node equals.
   for (std::size_t i = 0; i < found.size(); ++i) {
     if (found[i].form != expected[i].form)
@@ -95,7 +97,7 @@ Source refitted(Source engine, const Source& weights) {
     if (found[i].sources != expected[i].sources)
       refuse(formatted("other inputs for {}", found[i].node), expected[i].node);
   }
-  engine.graph = weights.graph;
+  engine.graph = renewed;
   engine.data_files = weights.data_files;
   engine.input_files =
       weights.is_engine_file ? std::vector<std::filesystem::path>{} : weights.input_files;

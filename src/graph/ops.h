@@ -34,7 +34,7 @@ using Op =
                  Dequantize, Concat, Slice, Pad, Resize, Gather, Expand, Tile, Split, MoveBlocks,
                  MaxPoolIndices, IntegerProduct, ShapeOf, Range, Bitwise, Composite, Part,
                  GatherElements, Scatter, CumSum, Positions, Check, CastPort, GridSample,
-                 PoolRegions, Suppress, Custom, Attention>;
+                 PoolRegions, Suppress, Custom, Attention, FitFrame>;
 
 const Signature& signature(const Op& op);
 
@@ -59,7 +59,7 @@ concept Binary = OneOf<Kind, Add, Sub, Mul, Div, PRelu>;
 /// No ONNX node has just its meaning.
 template <class Kind>
 concept Internal = OneOf<Kind, Composite, Part, GatherElements, Scatter, CumSum, Positions, Check,
-                         CastPort, GridSample, PoolRegions, Suppress, Custom, Attention>;
+                         CastPort, GridSample, PoolRegions, Suppress, Custom, Attention, FitFrame>;
 
 bool is_unary(const Op& op);
 bool is_binary(const Op& op);

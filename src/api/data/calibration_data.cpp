@@ -87,6 +87,12 @@ class FolderReader {
     return all;
   }
 
+  std::optional<ImageOptions> image_options() const {
+    for (const auto& [name, files] : inputs_)
+      if (auto options = files.image_options()) return options;
+    return std::nullopt;
+  }
+
   std::optional<NamedTensors> next() {
     while (taken_ < count_) {
       item_ = taken_++ * first().items() / count_;
@@ -129,7 +135,8 @@ CalibrationData read_calibration_data(const fs::path& path, const Model& model,
       std::make_shared<FolderReader>(path, model.state().source.graph, images, say, limit, labels);
   CalibrationData data{.next = [reader] { return reader->next(); },
                        .count = reader->count(),
-                       .files = reader->files()};
+                       .files = reader->files(),
+                       .images = reader->image_options()};
   if (reader->has_labels()) data.labels = [reader] { return reader->labels(); };
   if (!labels.empty()) data.files.push_back(labels);
   return data;

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "api/data/npz.h"
-#include "quantize/images/image_input.h"
+#include "images/image_input.h"
+#include "qfuse/options.h"
 
 namespace qfuse {
 
@@ -36,6 +37,11 @@ class InputFiles {
   const std::vector<Source>& sources() const { return sources_; }
   const Source& source_of(std::int64_t item) const;
 
+  /// Nothing unless the items are images.
+  std::optional<ImageOptions> image_options() const {
+    return images_ ? std::optional(images_->options()) : std::nullopt;
+  }
+
   /// Nothing, and a warning, for an image that is damaged.
   std::optional<Tensor> read(std::int64_t item);
 
@@ -61,7 +67,7 @@ class InputFiles {
   bool has_batch_;
   NpzReader archives_;
   std::vector<Source> sources_;
-  std::optional<quantizer::ImageInput> images_;
+  std::optional<images::ImageInput> images_;
   std::uintmax_t array_bytes_ = 0;
   std::int64_t good_images_ = 0;
   std::vector<std::filesystem::path> bad_images_;

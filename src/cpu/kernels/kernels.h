@@ -75,6 +75,7 @@ struct Kernels {
   std::int64_t lanes;           ///< Floats per vector.
   std::int64_t panel_filters;   ///< The most that a Product may have. Divides kTileChannels.
   std::int64_t codes_per_word;  ///< 4 bytes, or 2 codes widened to 16 bits.
+  std::int32_t code_shift;      ///< What a Product takes from each code of a patch.
 
   void (*multiply_codes)(Tile tile, const Product& product, float* out);
   void (*multiply_floats)(Tile tile, const Product& product, float* out);
@@ -116,6 +117,8 @@ extern const Kernels kAvx2Kernels;
 extern const Kernels kAvxVnniKernels;
 extern const Kernels kAvx512Kernels;
 extern const Kernels kAvx512VnniKernels;
+#elif defined(__aarch64__)
+extern const Kernels kNeonDotKernels;
 #endif
 
 }  // namespace qfuse::cpu

@@ -8,10 +8,11 @@
 namespace qfuse::cpu {
 
 template <class Simd>
-consteval Kernels make_kernels() {
+consteval Kernels make_kernels(std::int32_t code_shift = 0) {
   return {.lanes = Simd::kLanes,
           .panel_filters = Simd::kPanelVectors * Simd::kLanes,
           .codes_per_word = Simd::kCodesPerWord,
+          .code_shift = code_shift,
           .multiply_codes = multiply<Simd, CodeArithmetic<Simd>>,
           .multiply_floats = multiply<Simd, FloatArithmetic<Simd>>,
           .window_maximum = WindowReductions<Simd>::maximum,

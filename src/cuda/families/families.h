@@ -46,6 +46,7 @@ extern const Family kPositions;
 extern const Family kSuppress;
 extern const Family kGridSample;
 extern const Family kPoolRegions;
+extern const Family kFitFrame;
 
 /// Every one that applies to a layer offers its tactics.
 inline constexpr std::array kFastFamilies{
@@ -53,7 +54,7 @@ inline constexpr std::array kFastFamilies{
     &kPlanar,        &kChain,        &kSeparable, &kExcitation,  &kGlobalPool, &kPooling,
     &kPyramid,       &kResampling,   &kReduction, &kIntegerRows, &kRanking,    &kGather,
     &kMatrixProduct, &kIntegers,     &kScatter,   &kCumSum,      &kPositions,  &kSuppress,
-    &kGridSample,    &kPoolRegions,  &kCustom,    &kAttention,   &kOverwrite};
+    &kGridSample,    &kPoolRegions,  &kCustom,    &kAttention,   &kOverwrite,  &kFitFrame};
 
 /// For what none of those takes.
 inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention};

@@ -15,10 +15,10 @@
 namespace qfuse::cuda {
 
 std::string cubin_key(const std::string& source, const Target& target) {
-  return Cache::key(
-      fmt::format("{} {} {} {}\n{}", target.architecture(), target.sm,
-                  fmt::join(kCompilerOptions, " "), Includes::embedded().of_source(source), source),
-      "cubin");
+  return Cache::key(fmt::format("{}{} {} {} {}\n{}", target.has_cuda12_driver ? "CUDA 12 " : "",
+                                target.architecture(), target.sm, fmt::join(kCompilerOptions, " "),
+                                Includes::embedded().of_source(source), source),
+                    "cubin");
 }
 
 std::map<std::string, std::string> compile_missing(std::span<const std::string> sources,

@@ -34,36 +34,39 @@ struct Nvrtc {
       reinterpret_cast<SetFlowCallback>(dlsym(library, "nvrtcSetFlowCallback"));
 };
 
+/// The system's, or else the one in `folder`. Null if there is neither.
+void* find_library(int major, std::string_view folder) {
+  if (void* system = dlopen(formatted("libnvrtc.so.{}", major).c_str(), RTLD_NOW)) return system;
+  void* library = dlopen(formatted("{}/libnvrtc.so.{}", folder, major).c_str(), RTLD_NOW);
+  if (library == nullptr) return nullptr;
+  // NVRTC asks for its second half by name alone, which finds it once it is loaded.
+  int minor = 0;
+  find_symbol<decltype(&nvrtcVersion)>(library, "nvrtcVersion")(&major, &minor);
+  dlopen(formatted("{}/libnvrtc-builtins.so.{}.{}", folder, major, minor).c_str(), RTLD_NOW);
+  return library;
+}
+
 void* open_library() {
-  if (void* system = dlopen("libnvrtc.so.13", RTLD_NOW)) return system;
-  if (void* built_with = dlopen(QFUSE_NVRTC_DIR "/libnvrtc.so.13", RTLD_NOW)) {
-    // NVRTC asks for its second half by name alone, which finds it once it is loaded.
-    int major = 0;
-    int minor = 0;
-    find_symbol<decltype(&nvrtcVersion)>(built_with, "nvrtcVersion")(&major, &minor);
-    dlopen(formatted("{}/libnvrtc-builtins.so.{}.{}", QFUSE_NVRTC_DIR, major, minor).c_str(),
-           RTLD_NOW);
-    return built_with;
-  }
-  if (void* older = dlopen("libnvrtc.so.12", RTLD_NOW)) return older;
+  if (void* library = find_library(13, QFUSE_NVRTC_DIR)) return library;
+  if (void* older = find_library(12, QFUSE_NVRTC12_DIR)) return older;
   fail(
       "compiling GPU kernels needs NVRTC, but found neither libnvrtc.so.13 nor libnvrtc.so.12\n"
       "  help: install the CUDA toolkit, add NVRTC's folder to LD_LIBRARY_PATH, or use --device "
       "cpu");
 }
 
-/// NVRTC 13 compiles for nothing before sm_75.
 void* open_older_library(const Target& target) {
-  if (void* older = dlopen("libnvrtc.so.12", RTLD_NOW)) return older;
+  if (void* older = find_library(12, QFUSE_NVRTC12_DIR)) return older;
   fail(
       "compiling for {} needs NVRTC 12, but found no libnvrtc.so.12\n"
-      "  help: install CUDA 12 or the Python package nvidia-cuda-nvrtc-cu12, and add NVRTC's "
-      "folder to LD_LIBRARY_PATH",
-      target.architecture());
+      "  help: run pip install 'qfuse[cuda12]', or install CUDA 12 and add NVRTC's folder to "
+      "LD_LIBRARY_PATH",
+      target.has_cuda12_driver ? "a driver of CUDA 12" : target.architecture());
 }
 
 const Nvrtc& nvrtc_for(const Target& target) {
-  if (target.hardware_sm < 75) {
+  // NVRTC 13 compiles for nothing before sm_75.
+  if (target.hardware_sm < 75 || target.has_cuda12_driver) {
     static const Nvrtc older{open_older_library(target)};
     return older;
   }

@@ -55,6 +55,7 @@ Device::Device(int ordinal) {
   if (target_.sm < 61) fail("{} is sm_{}; qfuse needs sm_61 or newer", name_, target_.sm);
   target_.tensor_cores = has_tensor_cores(target_.sm, name_);
   target_.is_partition = name_.find(" MIG ") != std::string::npos;
+  target_.has_cuda12_driver = api.version < 13000;
   has_memory_pools_ = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
 
   // Never released: handles may outlive every Device, and making the context again is slow.

@@ -35,13 +35,12 @@ void* open_driver_library() { return dlopen("libcuda.so.1", RTLD_NOW); }
 Driver open_driver() {
   void* library = open_driver_library();
   if (library == nullptr) fail("no NVIDIA driver: {}", dlerror());
-  // An older driver would start, and then refuse the cubins of NVRTC 13.
   int version = 0;
   find_symbol<decltype(&cuDriverGetVersion)>(library, "cuDriverGetVersion")(&version);
-  if (version < 13000)
-    fail("the NVIDIA driver is for CUDA {}.{}; expected one for CUDA 13 (version 580 or newer)",
+  if (version < 12020)
+    fail("the NVIDIA driver is for CUDA {}.{}; expected one for CUDA 12.2 (version 535) or newer",
          version / 1000, version % 1000 / 10);
-  const Driver api{library};
+  const Driver api{library, version};
   if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS)
     throw Error(describe_failure(api, result, "starting the driver"));
   pthread_atfork(nullptr, nullptr, [] { was_forked = true; });

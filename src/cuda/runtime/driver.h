@@ -11,6 +11,7 @@ namespace qfuse::cuda {
 /// The CUDA driver's functions. It is opened at run time, so that qfuse starts without one.
 struct Driver {
   void* library;
+  int version;  ///< 12020 for CUDA 12.2.
 
   QFUSE_SYMBOL(cuInit);
   QFUSE_SYMBOL(cuGetErrorString);
@@ -48,7 +49,6 @@ struct Driver {
   QFUSE_SYMBOL(cuGraphCreate);
   QFUSE_SYMBOL(cuGraphAddKernelNode);
   QFUSE_SYMBOL(cuGraphKernelNodeSetAttribute);
-  QFUSE_SYMBOL(cuGraphAddDependencies);
   QFUSE_SYMBOL(cuGraphInstantiateWithFlags);
   QFUSE_SYMBOL(cuGraphExecKernelNodeSetParams);
   QFUSE_SYMBOL(cuGraphLaunch);
@@ -59,7 +59,15 @@ struct Driver {
   QFUSE_SYMBOL(cuEventRecord);
   QFUSE_SYMBOL(cuEventRecordWithFlags);
   QFUSE_SYMBOL(cuEventSynchronize);
-  QFUSE_SYMBOL(cuEventElapsedTime);
+
+  decltype(&::cuEventElapsedTime) cuEventElapsedTime = find_symbol<decltype(&::cuEventElapsedTime)>(
+      library, version >= 12080 ? "cuEventElapsedTime_v2" : "cuEventElapsedTime");
+
+  /// Null before CUDA 12.3, whose graphs cannot overlap launches.
+  decltype(&::cuGraphAddDependencies) cuGraphAddDependencies =
+      version >= 12030
+          ? find_symbol<decltype(&::cuGraphAddDependencies)>(library, "cuGraphAddDependencies_v2")
+          : nullptr;
 };
 
 /// The driver found a kernel or a launch beyond this GPU, and nothing ran. The context is unharmed.

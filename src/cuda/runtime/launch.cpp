@@ -48,11 +48,11 @@ CUDA_KERNEL_NODE_PARAMS describe_node(const KernelCall& call, void*& arguments) 
   return parameters;
 }
 
-CUgraphNode add_node(CUgraph graph, const KernelCall& call) {
+CUgraphNode add_node(CUgraph graph, const KernelCall& call, const CUgraphNode* after) {
   void* arguments = nullptr;
   const CUDA_KERNEL_NODE_PARAMS parameters = describe_node(call, arguments);
   CUgraphNode node = nullptr;
-  check_launch(driver().cuGraphAddKernelNode(&node, graph, nullptr, 0, &parameters),
+  check_launch(driver().cuGraphAddKernelNode(&node, graph, after, after ? 1 : 0, &parameters),
                "building a graph");
   if (call.grid.cluster > 1) {
     CUkernelNodeAttrValue value{};
@@ -80,14 +80,12 @@ Graph::Graph(const Device& device, std::span<const KernelCall> calls, Overlap ov
   CUgraph graph = nullptr;
   check(api.cuGraphCreate(&graph, 0), "building a graph");
   graph_ = device.own(graph, api.cuGraphDestroy);
-  CUgraphEdgeData edge{};
-  if (overlap == Overlap::with_previous) {
-    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
-    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-  }
+  const bool overlaps = overlap == Overlap::with_previous && api.cuGraphAddDependencies != nullptr;
+  const CUgraphEdgeData edge{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                             .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
   for (std::size_t i = 0; i < calls.size(); ++i) {
-    nodes_.push_back(add_node(graph, calls[i]));
-    if (i > 0)
+    nodes_.push_back(add_node(graph, calls[i], i > 0 && !overlaps ? &nodes_[i - 1] : nullptr));
+    if (i > 0 && overlaps)
       check(api.cuGraphAddDependencies(graph, &nodes_[i - 1], &nodes_[i], &edge, 1),
             "building a graph");
   }

@@ -152,11 +152,9 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
     choice.note = search.candidates.note;
     choice.remedy = search.candidates.remedy;
     if (search.candidates.tactics.empty()) continue;
-    // An engine that was built for this target without a GPU keeps its tactics: it has their
-    // cubins.
     const std::string problem = kernels_of(search.candidates) + shape;
     choice.timed = device_ && recall(search, key_for(problem, true));
-    if (choice.timed || recall(search, key_for(problem, false))) continue;
+    if (choice.timed || (recalls_estimates_ && recall(search, key_for(problem, false)))) continue;
     // A user's code need not survive the random inputs of a timing.
     choice.timed = device_ && !layer->as<plan::Custom>();
     choice.key = key_for(problem, choice.timed);

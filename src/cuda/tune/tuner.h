@@ -34,6 +34,9 @@ class Tuner {
   Tuner(Toolchain toolchain, std::optional<Device> device,
         Stopwatch::Setting setting = Stopwatch::Setting::in_network);
 
+  /// It then also times the layers for which the cache holds the cost model's choice.
+  void ignore_estimates() { recalls_estimates_ = false; }
+
   /// Layers that differ only in their constants are tuned once.
   std::vector<Choice> choose(std::span<const plan::Layer* const> layers);
 
@@ -47,6 +50,7 @@ class Tuner {
   Toolchain toolchain_;
   std::optional<Device> device_;
   Stopwatch::Setting setting_;
+  bool recalls_estimates_ = true;
 };
 
 /// The tactics that the tuner times, of all that `candidates` holds.

@@ -11,8 +11,8 @@ const Definition* find_definition(std::string_view domain, std::string_view name
     Definitions all;
     for (const Definitions& some :
          {attention_operators(), control_flow_operators(), detection_operators(),
-          einsum_operators(), indexing_operators(), recurrent_operators(), sampling_operators(),
-          searching_operators(), sequence_operators()})
+          einsum_operators(), frame_operators(), indexing_operators(), recurrent_operators(),
+          sampling_operators(), searching_operators(), sequence_operators()})
       all.insert(all.end(), some.begin(), some.end());
     return all;
   }();

@@ -55,6 +55,7 @@ Definitions attention_operators();
 Definitions control_flow_operators();
 Definitions detection_operators();
 Definitions einsum_operators();
+Definitions frame_operators();
 Definitions indexing_operators();
 Definitions recurrent_operators();
 Definitions sampling_operators();

@@ -53,4 +53,17 @@ Tensor Suppress::evaluate(const Call& call) const {
                   static_cast<float>(call.number(2)), limit);
 }
 
+DType FitFrame::infer_type(const Operands& in) {
+  expect(in[0], {DType::u8});
+  return DType::f32;
+}
+
+Shape FitFrame::infer_shape(const Operands& in) const {
+  return {in[0].shape[0], channels == Channels::grey ? 1 : 3, rows.result, columns.result};
+}
+
+Tensor FitFrame::evaluate(const Call& call) const {
+  return fit_frames(*this, call.tensor(0), call.shape);
+}
+
 }  // namespace qfuse::graph

@@ -2,9 +2,10 @@
 
 #include <cstdint>
 
+#include "core/frames.h"
 #include "graph/ops/definition.h"
 
-// Operators on points and boxes, which only src/expand makes. No file holds one.
+// Operators on points, boxes and frames, which only src/expand makes. No file holds one.
 
 namespace qfuse::graph {
 
@@ -51,6 +52,21 @@ struct PoolRegions {
 struct Suppress {
   static constexpr Signature kSignature{"NonMaxSuppression", 3, 3, 3};
   std::int64_t limit = 0;
+
+  static DType infer_type(const Operands& in);
+  Shape infer_shape(const Operands& in) const;
+  Tensor evaluate(const Call& call) const;
+  static bool mixes_samples(const Operands& /*in*/) { return false; }
+};
+
+/// frames [N, rows, bytes of a row...]. Gives [N, channels, height, width], from 0 to 255.
+struct FitFrame {
+  static constexpr Signature kSignature{"FitFrame"};
+  enum class Channels : std::uint8_t { rgb, bgr, grey };
+  PixelFormat pixels = PixelFormat::rgb;
+  FittedAxis rows;
+  FittedAxis columns;
+  Channels channels = Channels::rgb;
 
   static DType infer_type(const Operands& in);
   Shape infer_shape(const Operands& in) const;

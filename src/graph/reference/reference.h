@@ -36,6 +36,8 @@ Tensor sample_grid(const GridSample& op, const Tensor& x, const Tensor& grid, co
 Tensor pool_regions(const PoolRegions& op, const Tensor& x, const Tensor& regions,
                     const Shape& shape);
 
+Tensor fit_frames(const FitFrame& op, const Tensor& frames, const Shape& shape);
+
 /// Gives i64. Each class has its own boxes.
 Tensor suppress(const Tensor& scores, const Tensor& boxes, float overlap, std::int64_t limit);
 

@@ -115,6 +115,9 @@ using GridSample = graph::GridSample;
 /// Source is the bin's value. operands[0] has a row for each region.
 using PoolRegions = graph::PoolRegions;
 
+/// Source is the colour's level. The input has one channel, and a frame's bytes as its pixels.
+using FitFrame = graph::FitFrame;
+
 /// A user's operator. The input, the operands and the outputs are its tensors, each dense and with
 /// extents of its own.
 struct Custom {

@@ -26,4 +26,13 @@ void lower_geometry(const graph::Graph& graph, graph::NodeId node, Drafts& draft
                     frame);
 }
 
+void lower_fit_frame(const graph::Graph& graph, graph::NodeId node, Drafts& drafts,
+                     Placer& placer) {
+  const Shape& frames = graph.shape(graph.input(node, 0));
+  const std::int64_t pitch = element_count({frames.begin() + 2, frames.end()});
+  drafts.open_whole(node, graph.op<FitFrame>(node),
+                    {placer.read(graph.input(node, 0), {frames[0], 1, {1, frames[1], pitch}})},
+                    frame_of(graph.shape(graph.output(node))));
+}
+
 }  // namespace qfuse::plan

@@ -12,4 +12,6 @@ inline bool reads_coordinates(const graph::Op& op) {
 
 void lower_geometry(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer);
 
+void lower_fit_frame(const graph::Graph& graph, graph::NodeId node, Drafts& drafts, Placer& placer);
+
 }  // namespace qfuse::plan

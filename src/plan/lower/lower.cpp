@@ -100,6 +100,8 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
       lower_indexing(optimized, node, drafts, placer);
     else if (reads_coordinates(op))
       lower_geometry(optimized, node, drafts, placer);
+    else if (graph::is<graph::FitFrame>(op))
+      lower_fit_frame(optimized, node, drafts, placer);
     else if (graph::is<graph::Custom>(op))
       placer.custom(node);
     else if (graph::is<graph::Transpose>(op))

@@ -19,7 +19,7 @@ PORTS = ("--input", "x.npy", "--output", "y.npy")
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        ({"version": 12040}, "driver is for CUDA 12.4; expected one for CUDA 13"),
+        ({"version": 12010}, "driver is for CUDA 12.1; expected one for CUDA 12.2"),
         ({"sm": 52}, "is sm_52; qfuse needs sm_61"),
         ({"start": 803}, "starting the driver"),
     ],
@@ -79,6 +79,28 @@ def test_a_tactic_that_the_driver_refuses_gives_way_to_another(mocked, any_size)
 def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx(mocked, cache):
     assert "warning" not in mocked("run", "model.onnx", *PORTS, sm=130).stderr
     assert all(b"-arch=compute_120" in entry.read_bytes() for entry in cache.glob("*.cubin"))
+
+
+@pytest.mark.parametrize("version", [12020, 12060, 12080])
+def test_a_driver_of_cuda_12_gets_the_kernels_of_nvrtc_12(mocked, version):
+    mocked(*BUILD)
+    for source in [("model.qfe",), ("model.onnx",), ("model.onnx", "--target=sm_90")]:
+        assert "warning" not in mocked("run", *source, *PORTS, version=version).stderr
+
+    words = "run", "model.qfe", *PORTS, "--cache-dir", ""
+    refusal = mocked(*words, version=version, missing="libnvrtc.so.12", status=1).stderr
+    assert "a driver of CUDA 12 needs NVRTC 12" in refusal
+
+
+def test_an_engine_for_a_target_runs_at_once_and_is_tuned_by_building_it_again(mocked, monkeypatch):
+    mocked(*BUILD, "--target=sm_90")
+    monkeypatch.setenv("QFUSE_CACHE_DIR", "empty")
+    assert "timing" not in mocked("run", "model.qfe", *PORTS, missing="libnvrtc").stderr
+
+    assert "timing layers" in mocked("build", "model.qfe", "-o", "model.qfe").stderr
+    monkeypatch.setenv("QFUSE_CACHE_DIR", "still empty")
+    again = mocked("build", "model.qfe", "-o", "model.qfe", missing="libnvrtc")
+    assert "timing" not in again.stderr
 
 
 def test_only_compiling_needs_nvrtc(mocked, monkeypatch):

@@ -49,11 +49,48 @@ class PoolRegionsTactic final : public ElementTactic {
   }
 };
 
+class FitFrameTactic final : public ElementTactic {
+ public:
+  FitFrameTactic(const plan::Layer& layer, const Target& target)
+      : ElementTactic(kFitFrame, layer, target, work(*layer.as<plan::FitFrame>())) {}
+
+ private:
+  static Work work(const plan::FitFrame& op) {
+    const auto taps = [](const FittedAxis& axis) {
+      return ceil_div(2 * std::max(axis.length, axis.scaled), axis.scaled);
+    };
+    const std::int64_t instructions_per_tap = is_nv12(op.pixels) ? 24 : 12;
+    return {op.rows.result * op.columns.result,
+            100 + instructions_per_tap * taps(op.rows) * taps(op.columns)};
+  }
+
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    const plan::FitFrame& op = *layer.as<plan::FitFrame>();
+    const YuvGains gains = yuv_gains(op.pixels);
+    source.integers("kLengths", std::array{op.rows.length, op.columns.length})
+        .integers("kScaled", std::array{op.rows.scaled, op.columns.scaled})
+        .flag("kIsNv12", is_nv12(op.pixels))
+        .flag("kReadsBgr", op.pixels == PixelFormat::bgr)
+        .flag("kGivesBgr", op.channels == plan::FitFrame::Channels::bgr)
+        .real("kBorder", kLetterboxGrey)
+        .real("kLumaGain", gains.y)
+        .real("kRedOfV", gains.red_v)
+        .real("kGreenOfU", gains.green_u)
+        .real("kGreenOfV", gains.green_v)
+        .real("kBlueOfU", gains.blue_u)
+        .real("kRedShare", kGreyShares[0])
+        .real("kGreenShare", kGreyShares[1])
+        .real("kBlueShare", kGreyShares[2]);
+  }
+};
+
 }  // namespace
 
 const Family kGridSample{"grid_sample", takes_only<plan::GridSample>, always_applies,
                          only_tactic<GridSampleTactic>};
 const Family kPoolRegions{"pool_regions", takes_only<plan::PoolRegions>, always_applies,
                           only_tactic<PoolRegionsTactic>};
+const Family kFitFrame{"fit_frame", takes_only<plan::FitFrame>, always_applies,
+                       only_tactic<FitFrameTactic>};
 
 }  // namespace qfuse::cuda

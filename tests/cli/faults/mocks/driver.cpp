@@ -23,10 +23,12 @@ long setting(const char* variable, long otherwise) {
 
 int sm() { return static_cast<int>(setting("MOCK_SM", 90)); }
 
+int version() { return static_cast<int>(setting("MOCK_VERSION", 13000)); }
+
 }  // namespace
 
 CUresult cuDriverGetVersion(int* driverVersion) {
-  *driverVersion = static_cast<int>(setting("MOCK_VERSION", 13000));
+  *driverVersion = version();
   return CUDA_SUCCESS;
 }
 
@@ -79,6 +81,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   const char* refused = std::getenv("MOCK_REFUSES");
   const bool is_refused = refused != nullptr && std::strstr(text, refused) != nullptr;
   *module = is_refused ? reinterpret_cast<CUmodule>(module) : nullptr;
+  if (version() < 13000 && std::strstr(text, "by NVRTC 13")) return CUDA_ERROR_INVALID_IMAGE;
   int kind = 0;
   if (std::sscanf(text, "-arch=compute_%d", &kind) == 1 && kind <= sm()) return CUDA_SUCCESS;
   std::sscanf(text, "-arch=sm_%d", &kind);
@@ -95,11 +98,22 @@ CUresult cuGraphAddKernelNode(CUgraphNode*, CUgraph, const CUgraphNode*, size_t,
   return nodeParams->func == nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CLUSTER_SIZE;
 }
 
-CUresult cuEventElapsedTime(float* pMilliseconds, CUevent, CUevent) {
+CUresult elapsed_time(float* pMilliseconds, CUevent, CUevent) asm("cuEventElapsedTime");
+CUresult elapsed_time(float* pMilliseconds, CUevent, CUevent) {
   static float milliseconds = 0.1F;
   milliseconds *= 1 - static_cast<float>(setting("MOCK_SPEED_UP", 0)) / 10000;
   *pMilliseconds = milliseconds;
   return CUDA_SUCCESS;
+}
+
+// An older driver lacks these two.
+CUresult cuEventElapsedTime(float* pMilliseconds, CUevent hStart, CUevent hEnd) {
+  return version() >= 12080 ? elapsed_time(pMilliseconds, hStart, hEnd) : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode*, const CUgraphNode*,
+                                const CUgraphEdgeData*, size_t) {
+  return version() >= 12030 ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
 // These ignore their arguments. The label is the name as cuda.h versions it.
@@ -135,7 +149,6 @@ SUCCEEDS(cuGraphInstantiateWithFlags)
 SUCCEEDS(cuGraphExecKernelNodeSetParams)
 SUCCEEDS(cuGraphCreate)
 SUCCEEDS(cuGraphKernelNodeSetAttribute)
-SUCCEEDS(cuGraphAddDependencies)
 SUCCEEDS(cuGraphLaunch)
 SUCCEEDS(cuGraphDestroy)
 SUCCEEDS(cuGraphExecDestroy)

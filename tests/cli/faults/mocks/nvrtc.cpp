@@ -1,4 +1,4 @@
-// A compiler whose cubin is its first option, which names the GPU, and then the source.
+// A compiler whose cubin is its first option, which names the GPU, its version and the source.
 
 #include <nvrtc.h>
 
@@ -24,7 +24,7 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* prog) {
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int, const char* const* options) {
-  prog->text.insert(0, std::string(options[0]) + '\n');
+  prog->text.insert(0, std::string(options[0]) + " by NVRTC " MOCK_MAJOR "\n");
   return NVRTC_SUCCESS;
 }
 

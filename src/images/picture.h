@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-namespace qfuse::quantizer {
+namespace qfuse::images {
 
 /// Rows of pixels, whose channels run from 0 to kWhite.
 struct Picture {
@@ -23,4 +23,4 @@ void load_image_library();
 /// as its EXIF data says. An alpha that is not wanted is dropped. Throws Error with the reason.
 Picture decode_picture(std::string_view bytes, int channels);
 
-}  // namespace qfuse::quantizer
+}  // namespace qfuse::images

@@ -1,4 +1,4 @@
-#include "quantize/images/image_input.h"
+#include "images/image_input.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,57 +7,26 @@
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/files.h"
-#include "quantize/images/normalization.h"
-#include "quantize/images/picture.h"
+#include "core/frames.h"
+#include "images/metadata.h"
+#include "images/picture.h"
 
-namespace qfuse::quantizer {
+namespace qfuse::images {
 namespace {
 
-constexpr float kLetterboxGrey = 114.0F / 255;
 /// Where the model leaves the size open. An RGB image of that side is 768 MiB of floats.
 constexpr std::int64_t kLongestSide = 8192;
-
-/// The pixels of one axis of a picture that make one of the result. None for a border.
-struct Taps {
-  int first = 0;
-  std::vector<float> weights;
-};
-
-/// Bilinear, widened when it shrinks, as in Pillow. The picture, `scaled` long, lies in the middle.
-std::vector<Taps> taps_for(int length, std::int64_t scaled, std::int64_t result) {
-  const double step = 1.0 * length / static_cast<double>(scaled);
-  const double reach = std::max(step, 1.0);
-  std::vector<Taps> all(result);
-  for (std::int64_t i = 0; i < result; ++i) {
-    const std::int64_t place = i + (scaled - result) / 2;
-    if (place < 0 || place >= scaled) continue;
-    const double centre = (static_cast<double>(place) + 0.5) * step;
-    Taps& taps = all[i];
-    taps.first = std::max(static_cast<int>(std::lround(centre - reach)), 0);
-    float sum = 0;
-    for (int at = taps.first; at < std::min<std::int64_t>(std::lround(centre + reach), length);
-         ++at)
-      sum += taps.weights.emplace_back(std::max(1 - std::abs(at + 0.5 - centre) / reach, 0.0));
-    for (float& weight : taps.weights) weight /= sum;
-  }
-  return all;
-}
 
 /// Height x width x channels, from 0 to 1.
 std::vector<float> fitted(const Picture& picture, std::int64_t height, std::int64_t width,
                           ImageOptions::Fit fit) {
-  double down = static_cast<double>(height) / picture.height;
-  double across = static_cast<double>(width) / picture.width;
-  if (fit == ImageOptions::Fit::crop) down = across = std::max(down, across);
-  if (fit == ImageOptions::Fit::letterbox) down = across = std::min(down, across);
-  const auto taps_along = [](int length, double factor, std::int64_t result) {
-    return taps_for(length, std::max<std::int64_t>(std::llround(length * factor), 1), result);
-  };
-  const std::vector<Taps> columns = taps_along(picture.width, across, width);
+  using Taps = FittedAxis::Taps;
+  const auto [down, across] = fit_axes({picture.height, picture.width}, {height, width}, fit);
+  const std::vector<Taps> columns = across.taps();
 
   std::vector<float> result;
   std::vector<float> line(std::int64_t{picture.width} * picture.channels);
-  for (const Taps& row : taps_along(picture.height, down, height)) {
+  for (const Taps& row : down.taps()) {
     std::ranges::fill(line, 0.0F);
     const std::uint16_t* levels = picture.levels.data() + row.first * line.size();
     for (const float weight : row.weights)
@@ -68,7 +37,7 @@ std::vector<float> fitted(const Picture& picture, std::int64_t height, std::int6
         for (std::size_t i = 0; i < column.weights.size(); ++i)
           sum += column.weights[i] * line[(column.first + i) * picture.channels + channel];
         const bool is_border = row.weights.empty() || column.weights.empty();
-        result.push_back(is_border ? kLetterboxGrey : sum / Picture::kWhite);
+        result.push_back(is_border ? kLetterboxGrey / 255.0F : sum / Picture::kWhite);
       }
     }
   }
@@ -89,15 +58,17 @@ ImageInput::ImageInput(const graph::Graph& graph, const graph::Port& input, Imag
   if (!is_half_or_single(type_) && type_ != DType::u8)
     fail("the input '{}' is {}, so images cannot serve it; expected .npy files", name,
          to_string(type_));
-  find_layout(input.declared, name);
+  find_layout(input.declared, name, recorded(graph.metadata()));
   if (type_ == DType::u8 && options_.mean.empty()) options_.mean = {0};
-  options_ = with_normalization(options_, graph.metadata());
+  options_ = completed(options_, graph.metadata());
   check_levels();
   if (type_ == DType::u8) options_.white = 255;
-  load_image_library();
+  options_.height = height_;
+  options_.width = width_;
 }
 
-void ImageInput::find_layout(const graph::DeclaredShape& declared, const std::string& name) {
+void ImageInput::find_layout(const graph::DeclaredShape& declared, const std::string& name,
+                             const ImageOptions& record) {
   const std::vector<graph::Dimension> axes = declared.value_or(std::vector<graph::Dimension>(4));
   const auto extent = [&](std::size_t from_end) { return axes[axes.size() - from_end].extent; };
   const auto is_colours = [](std::optional<std::int64_t> known) {
@@ -112,7 +83,9 @@ void ImageInput::find_layout(const graph::DeclaredShape& declared, const std::st
          graph::describe(declared));
   channels_ = extent(channels_last_ ? 1 : 3).value_or(3);
 
-  const auto side = [&](std::optional<std::int64_t> given, std::optional<std::int64_t> fixed) {
+  const auto side = [&](std::optional<std::int64_t> given, std::optional<std::int64_t> fixed,
+                        std::optional<std::int64_t> usual) {
+    if (!given && !fixed) given = usual;
     if (!given && !fixed)
       fail(
           "the input '{}' is {}, so the size for images is not known\n"
@@ -125,8 +98,8 @@ void ImageInput::find_layout(const graph::DeclaredShape& declared, const std::st
       fail("the size for images has the side {}; expected at most {}", *given, kLongestSide);
     return given ? *given : *fixed;
   };
-  height_ = side(options_.height, extent(channels_last_ ? 3 : 2));
-  width_ = side(options_.width, extent(channels_last_ ? 2 : 1));
+  height_ = side(options_.height, extent(channels_last_ ? 3 : 2), record.height);
+  width_ = side(options_.width, extent(channels_last_ ? 2 : 1), record.width);
 }
 
 void ImageInput::check_levels() const {
@@ -151,7 +124,7 @@ void ImageInput::check_levels() const {
 
 Tensor ImageInput::read(const std::filesystem::path& file) const {
   const Picture picture = decode_picture(read_file(file), static_cast<int>(channels_));
-  const std::vector<float> pixels = fitted(picture, height_, width_, options_.fit);
+  const std::vector<float> pixels = fitted(picture, height_, width_, options_.fit.value());
   const std::int64_t area = height_ * width_;
   std::vector<float> elements(pixels.size());
   for (std::int64_t channel = 0; channel < channels_; ++channel) {
@@ -182,4 +155,4 @@ std::string ImageInput::describe() const {
                    listed(options_.deviation));
 }
 
-}  // namespace qfuse::quantizer
+}  // namespace qfuse::images

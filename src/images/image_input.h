@@ -4,9 +4,9 @@
 #include <string>
 
 #include "graph/graph.h"
-#include "qfuse/data.h"
+#include "qfuse/images.h"
 
-namespace qfuse::quantizer {
+namespace qfuse::images {
 
 /// Makes samples for one input of a model out of image files.
 class ImageInput {
@@ -18,12 +18,19 @@ class ImageInput {
   Tensor read(const std::filesystem::path& file) const;
 
   Shape shape() const;
+  std::int64_t channels() const { return channels_; }
+  bool has_batch() const { return has_batch_; }
+  bool has_channels_last() const { return channels_last_; }
+
+  /// With every member set.
+  const ImageOptions& options() const { return options_; }
 
   /// What it does to an image, for people.
   std::string describe() const;
 
  private:
-  void find_layout(const graph::DeclaredShape& declared, const std::string& name);
+  void find_layout(const graph::DeclaredShape& declared, const std::string& name,
+                   const ImageOptions& record);
   void check_levels() const;
 
   ImageOptions options_;
@@ -35,4 +42,4 @@ class ImageInput {
   std::int64_t width_ = 0;
 };
 
-}  // namespace qfuse::quantizer
+}  // namespace qfuse::images

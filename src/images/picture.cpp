@@ -1,4 +1,4 @@
-#include "quantize/images/picture.h"
+#include "images/picture.h"
 
 // GraphicsMagick's header needs these first.
 #include <sys/types.h>
@@ -15,7 +15,7 @@
 #include "core/error.h"
 #include "core/shared_library.h"
 
-namespace qfuse::quantizer {
+namespace qfuse::images {
 namespace {
 
 /// The library also reads formats that run programs or open other files, whatever a file's name.
@@ -134,4 +134,4 @@ Picture decode_picture(std::string_view bytes, int channels) {
   return picture;
 }
 
-}  // namespace qfuse::quantizer
+}  // namespace qfuse::images

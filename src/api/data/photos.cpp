@@ -1,0 +1,76 @@
+#include "api/data/photos.h"
+
+#include <algorithm>
+
+#include "api/data/listing.h"
+#include "api/state.h"
+#include "core/error.h"
+#include "core/files.h"
+#include "core/frames.h"
+#include "engine/frames.h"
+#include "graph/bind.h"
+#include "images/frames.h"
+#include "images/image_input.h"
+#include "images/picture.h"
+#include "qfuse/data.h"
+
+namespace qfuse {
+namespace {
+
+Tensor read_frame(const std::filesystem::path& file, bool is_bgr) {
+  const images::Picture picture = images::decode_picture(read_file(file), 3);
+  Tensor frame(DType::u8, {1, picture.height, picture.width, 3});
+  const std::span<std::uint8_t> bytes = frame.values<std::uint8_t>();
+  for (std::size_t i = 0; i < bytes.size(); ++i)
+    bytes[is_bgr ? i + 2 - i % 3 * 2 : i] = (picture.levels[i] + 128) / 257;
+  return frame;
+}
+
+}  // namespace
+
+void require_photo_input(const graph::Graph& graph, graph::ValueId input) {
+  const std::optional<PortFormat> format = images::frame_format(graph, input);
+  if (format && (is_nv12(format->pixels.value_or(PixelFormat::rgb)) || format->frame_width > 0))
+    fail("the input '{}' takes NV12 or padded frames, so images cannot serve it; expected arrays",
+         graph.name(input));
+}
+
+std::vector<std::filesystem::path> find_images(const std::filesystem::path& path) {
+  return Listing(path).images;
+}
+
+Tensor read_images(const std::vector<std::filesystem::path>& files, const Model& model,
+                   const std::string& input, const Options& options) {
+  if (files.empty()) fail("there are no images for the input '{}'", input);
+  Options others = options;
+  const graph::Graph graph = engine::take_frame_formats(model.state().source, others).graph;
+  graph::check_input_name(graph, input);
+  const graph::Port& port =
+      *std::ranges::find(graph.inputs(), graph.find_value(input).value(), &graph::Port::value);
+  require_photo_input(graph, port.value);
+  const std::optional<PortFormat> frames = images::frame_format(graph, port.value);
+  std::optional<images::ImageInput> fitted;
+  if (!frames) fitted.emplace(graph, port, options.images);
+  if (fitted && !fitted->has_batch() && files.size() > 1)
+    fail("there are {} images, but the input '{}' has no batch axis", files.size(), input);
+  images::load_image_library();
+
+  Tensor batch;
+  for (std::size_t i = 0; i < files.size(); ++i) try {
+      Tensor image = frames ? read_frame(files[i], frames->pixels == PixelFormat::bgr)
+                            : fitted.value().read(files[i]);
+      if (files.size() == 1) return image;
+      Shape shape = image.shape();
+      shape.front() = std::ssize(files);
+      if (i == 0) batch = Tensor(image.type(), shape);
+      if (shape != batch.shape())
+        fail("it is {}x{}, but the frames before it are {}x{}; expected one size in a batch",
+             shape[1], shape[2], batch.shape()[1], batch.shape()[2]);
+      std::ranges::copy(image.bytes(), batch.bytes().subspan(i * image.bytes().size()).begin());
+    } catch (const Error& error) {
+      fail("cannot use '{}': {}", files[i].string(), error.what());
+    }
+  return batch;
+}
+
+}  // namespace qfuse

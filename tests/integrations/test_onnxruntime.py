@@ -1,0 +1,127 @@
+"""The execution provider, in the stock onnxruntime package. `make ort` builds it."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import parser
+
+import qfuse
+import qfuse.ort
+from bench.machine import REPOSITORY
+
+pytestmark = pytest.mark.slow
+
+RESNET = REPOSITORY / "examples/tiny_resnet.onnx"
+IMAGES = np.load(REPOSITORY / "examples/images.npy")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return request.param
+
+
+def model_of(text):
+    return parser.parse_model(f'<ir_version: 10, opset_import: ["" : 20]> {text}')
+
+
+def profiled(model, inputs, **options):
+    """The outputs, and each operator that ran, with "qfuse" for an engine."""
+    settings = onnxruntime.SessionOptions()
+    settings.enable_profiling = True
+    session = qfuse.ort.session(model, settings, **options)
+    outputs = session.run(None, inputs)
+    events = json.loads(Path(session.end_profiling()).read_text())
+    runs = [event["args"] for event in events if event["name"].endswith("_kernel_time")]
+    return outputs, ["qfuse" if r["provider"] == qfuse.ort.NAME else r["op_name"] for r in runs]
+
+
+def agrees(model, inputs, **options):
+    outputs, operators = profiled(model, inputs, tf32=False, **options)
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    for output, wanted in zip(outputs, expected, strict=True):
+        np.testing.assert_allclose(output, wanted, atol=1e-5, rtol=1e-5, strict=True)
+    return operators
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def test_a_quantized_model_is_one_engine_with_the_engines_results(device):
+    [scores], operators = profiled(RESNET, {"images": IMAGES}, device=device)
+    assert operators == ["qfuse"]
+    np.testing.assert_array_equal(scores, qfuse.build(RESNET, device=device)(IMAGES))
+
+
+def test_threads_run_any_batch_and_bind_their_arrays(device):
+    session = qfuse.ort.session(RESNET, device=device)
+    engine = qfuse.build(RESNET, device=device)
+
+    def call(batch):
+        images = normal(batch, 3, 32, 32)
+        expected = engine(images)
+        scores = np.zeros_like(expected)
+        binding = session.io_binding()
+        binding.bind_cpu_input("images", images)
+        name = session.get_outputs()[0].name
+        binding.bind_output(name, "cpu", 0, np.float32, scores.shape, scores.ctypes.data)
+        session.run_with_iobinding(binding)
+        return np.array_equal(scores, expected)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(call, [1, 5, 2, 3] * 8))
+
+
+def test_an_unsupported_node_stays_and_is_reported(device, capfd):
+    model = model_of("""g (float[N, 3, 3] x) => (float[N] y) {
+        a = Relu(x)  [determinant] b = Det(a)  c = ReduceSum(a)  d = Tanh(b)
+        e = Squeeze(c)  y = Add(d, e) }""")
+    assert agrees(model, {"x": normal(4, 3, 3)}, device=device) == ["qfuse", "Det", "qfuse"]
+    assert "leaves Det 'determinant' to ONNX Runtime" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("exclude", ["Tanh", ["middle"]])
+def test_operators_and_nodes_can_be_excluded(device, exclude):
+    model = model_of(
+        "g (float[4] x) => (float[4] y) { a = Abs(x) [middle] b = Tanh(a) y = Neg(b) }"
+    )
+    operators = agrees(model, {"x": normal(4)}, device=device, exclude=exclude)
+    assert operators == ["qfuse", "Tanh", "qfuse"]
+
+
+def test_a_shape_does_not_cross_into_an_engine(device):
+    model = model_of("""g (float[N, 3, 3] x) => (float[N, 3, 3] y, float[N, 3, 3] z) {
+        s = Shape(x)  f = Flatten(x)  z = Reshape(f, s)  d = Det(z)  t = Transpose(f)
+        m = Mul(t, d)  r = Reshape(m, s)  y = Relu(r) }""")
+    assert "qfuse" in agrees(model, {"x": normal(4, 3, 3)}, device=device)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_branches_scalars_and_sizes_that_depend_on_data(device, sign):
+    model = model_of("""g (float[6] x, float k, float[2] unused) => (float[6] y, int64[1, M] at) {
+        zero = Constant<value_float = 0.0>()  c = Greater(k, zero)
+        y = If(c) <then_branch = a () => (float[6] p) { p = Relu(x) },
+                   else_branch = b () => (float[6] q) { q = Mul(x, k) }>
+        at = NonZero(y) }""")
+    inputs = {"x": normal(6), "k": np.array(2 * sign, np.float32), "unused": normal(2)}
+    assert agrees(model, inputs, device=device) == ["qfuse"]
+
+
+def test_errors_name_their_cause(device):
+    with pytest.raises(Exception, match="no option 'fp17'"):
+        qfuse.ort.session(RESNET, fp17=True)
+    with pytest.raises(Exception, match="'device' is 'gpu'"):
+        qfuse.ort.session(RESNET, device="gpu")
+    with pytest.raises(Exception, match="GPU cannot be used"):
+        qfuse.ort.session(RESNET, device="cuda:99").run(None, {"images": IMAGES})
+
+    model = model_of("g (float[4] x, int64[1] i) => (float[1] y) { [pick] y = Gather(x, i) }")
+    session = qfuse.ort.session(model, device=device)
+    with pytest.raises(Exception, match="pick"):
+        session.run(None, {"x": normal(4), "i": np.array([9])})
+    assert session.run(None, {"x": normal(4), "i": np.array([2])})[0] == normal(4)[2]
