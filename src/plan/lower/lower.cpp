@@ -86,7 +86,7 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
     if (graph::has_weights(op))
       open_stage(optimized, node,
                  convolution_head(optimized, node, placer.arena_type(optimized.input(node, 0)),
-                                  options.tf32, why_float),
+                                  options.tf32 && !takes_expectation(optimized, node), why_float),
                  drafts, placer);
     else if (is_pooling(op))
       open_stage(optimized, node, pooling_head(optimized, node), drafts, placer);

@@ -1,6 +1,7 @@
 #include "plan/lower/working_types.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/elements.h"
 #include "graph/quantization.h"
@@ -27,8 +28,10 @@ class WideValues {
     for (const NodeId node : order) {
       const graph::Op& op = graph.node(node).op;
       if (graph::is_reshape(op)) roots_[index_of(graph.output(node))] = root(graph.input(node, 0));
-      if (graph::has_weights(op)) multiplied_[root(graph.input(node, 0))] = true;
+      if (graph::has_weights(op) && !takes_expectation(graph, node))
+        multiplied_[root(graph.input(node, 0))] = true;
     }
+    mark_box_decoding(order);
     for (const NodeId node : order)
       if (graph.is_run_time(graph.output(node))) visit(node);
   }
@@ -37,6 +40,47 @@ class WideValues {
 
  private:
   std::size_t root(ValueId value) const { return roots_[index_of(value)]; }
+
+  bool is_product(NodeId node) const {
+    const graph::Op& op = graph_.node(node).op;
+    return (graph::has_weights(op) && !takes_expectation(graph_, node)) ||
+           graph::is<graph::MatrixProduct, graph::Attention>(op);
+  }
+
+  /// Whether it adds a grid of positions, or scales to pixels, by the size of its constant.
+  bool makes_positions(NodeId node) const {
+    constexpr float kLeastPosition = 16;
+    const graph::Node& own = graph_.node(node);
+    return graph::is<graph::Add, graph::Sub, graph::Mul>(own.op) &&
+           std::ranges::any_of(own.inputs, [&](ValueId input) {
+             const Tensor* elements = graph_.constant(input);
+             return elements && elements->type() == DType::f32 &&
+                    std::ranges::any_of(elements->values<float>(),
+                                        [](float x) { return std::abs(x) >= kLeastPosition; });
+           });
+  }
+
+  /// Marks what leads from the last products to positions. At 640, a half's step is half a pixel.
+  void mark_box_decoding(const std::vector<NodeId>& order) {
+    std::vector<bool> feeds_product(graph_.value_limit());
+    for (auto node = order.rbegin(); node != order.rend(); ++node) {
+      const graph::Node& own = graph_.node(*node);
+      const bool is_before_product = feeds_product[index_of(graph_.output(*node))];
+      for (std::size_t i = 0; i < own.inputs.size(); ++i)
+        if ((is_before_product || is_product(*node)) && !(i == 1 && reads_coordinates(own.op)))
+          feeds_product[index_of(own.inputs[i])] = true;
+    }
+    for (auto node = order.rbegin(); node != order.rend(); ++node) {
+      const ValueId result = graph_.output(*node);
+      if (feeds_product[index_of(result)] || !graph_.is_run_time(result)) continue;
+      if (makes_positions(*node) && !multiplied_[root(result)]) marks_[root(result)] = true;
+      if (!contains(result) || graph::is<graph::Softmax>(graph_.node(*node).op)) continue;
+      for (const ValueId input : graph_.node(*node).inputs)
+        if (graph_.is_run_time(input) && !feeds_product[index_of(input)] &&
+            !multiplied_[root(input)])
+          marks_[root(input)] = true;
+    }
+  }
 
   void visit(NodeId node) {
     const graph::Op& op = graph_.node(node).op;
@@ -89,6 +133,13 @@ class WideValues {
 };
 
 }  // namespace
+
+bool takes_expectation(const graph::Graph& graph, NodeId node) {
+  const ValueId shares = graph.input(node, 0);
+  return graph.producer<graph::Softmax>(shares) &&
+         element_count(graph.shape(shares)) == element_count(graph.shape(graph.output(node))) *
+                                                   element_count(graph.shape(graph.input(node, 1)));
+}
 
 WorkingTypes::WorkingTypes(const graph::Graph& graph, const std::vector<NodeId>& order,
                            const Options& options) {

@@ -11,6 +11,7 @@ namespace qfuse::plan {
 /// What layers store and multiply each value as. With Options::fp16 or bf16, a float32 value stays
 /// FP32 where the graph shows that a half would not hold it: after a constant beyond FP16's range,
 /// such as a mask of -1e9, and where it stands for an integer, a coordinate or a running sum.
+/// So does a detector's decoding of its boxes.
 class WorkingTypes {
  public:
   /// `order` is the graph's schedule().
@@ -22,6 +23,10 @@ class WorkingTypes {
  private:
   std::vector<DType> types_;
 };
+
+/// Whether a node with weights sums the shares of a Softmax to one number, as detectors turn bins
+/// into a distance.
+bool takes_expectation(const graph::Graph& graph, graph::NodeId node);
 
 /// Sets View::is_narrowed throughout the plan.
 void mark_narrowed_views(Plan& plan, const graph::Graph& imported, const Options& options);

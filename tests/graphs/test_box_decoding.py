@@ -1,0 +1,53 @@
+"""Under fp16, a detector's boxes are as exact as the halves that its last layer gives."""
+
+import numpy as np
+import pytest
+
+from tests.graphs.graph import Graph
+from tests.graphs.judge import engine_of, on_each_device
+
+SIDE = 20
+STRIDE = np.full((1, 1, SIDE * SIDE), 32, np.float32)
+GRID = np.indices((SIDE, SIDE), np.float32).reshape(1, 2, -1) + 0.5
+
+
+def head(g, channels):
+    """Its numbers are exact in FP16, so that all error is the decoding's."""
+    x = g.input(value=g.rng.integers(-4, 5, (1, 16, SIDE, SIDE)).astype(np.float32))
+    weights = g.rng.integers(-4, 5, (channels, 16, 1, 1)).astype(np.float32) / 16
+    return g.op("Reshape", g.op("Conv", x, weights), [1, channels, -1])
+
+
+def distances_from_bins(g):
+    """As in YOLOv8 and YOLO11."""
+    bins = g.op("Transpose", g.op("Reshape", head(g, 64), [1, 4, 16, -1]), perm=[0, 2, 1, 3])
+    steps = np.arange(16, dtype=np.float32).reshape(1, 16, 1, 1)
+    sides = g.op("Reshape", g.op("Conv", g.op("Softmax", bins, axis=1), steps), [1, 4, -1])
+    low, high = g.op("Sub", GRID, g.part(sides, 0, 2, 1)), g.op("Add", GRID, g.part(sides, 2, 4, 1))
+    box = [g.op("Div", g.op("Add", low, high), 2.0), g.op("Sub", high, low)]
+    return g.op("Mul", g.op("Concat", *box, axis=1), STRIDE)
+
+
+def offsets_from_anchors(g):
+    """As in YOLOv5."""
+    shares = g.op("Sigmoid", head(g, 4))
+    centres = g.op("Mul", g.op("Add", g.op("Mul", g.part(shares, 0, 2, 1), 2.0), GRID), STRIDE)
+    sizes = g.op("Mul", g.op("Pow", g.op("Mul", g.part(shares, 2, 4, 1), 2.0), 2.0), 300.0)
+    return g.op("Concat", centres, sizes, axis=1)
+
+
+def shares_of_the_image(g):
+    """As in the DETRs."""
+    shares = g.op("Gather", g.op("Sigmoid", head(g, 4)), np.arange(0, 400, 3), axis=2)
+    return g.op("Mul", shares, 640.0)
+
+
+@on_each_device
+@pytest.mark.parametrize("decode", [distances_from_bins, offsets_from_anchors, shares_of_the_image])
+def test_boxes_stay_within_a_tenth_of_a_pixel(device, decode):
+    g = Graph()
+    model = g.model(decode(g))
+    exact, halves = engine_of(model, device), engine_of(model, device, fp16=True)
+    assert halves.explain_json()["layers"][1]["precision"] == "fp16"
+    np.testing.assert_allclose(halves(*g.feeds.values()), exact(*g.feeds.values()), 0, atol=0.1)
+    assert halves.check(*g.feeds.values())
