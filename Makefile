@@ -109,7 +109,7 @@ arm-test: | build-packages
 	cmake -B build/arm -G Ninja --toolchain cmake/aarch64.cmake --log-level=WARNING
 	cmake --build build/arm --parallel $(JOBS) --target qfuse_cli qfuse_c cpu_tests api_tests
 	$(ON_ARM) build/arm/cpu_tests --gtest_brief=1
-	$(ON_ARM) build/arm/api_tests --gtest_brief=1
+	$(ON_ARM) build/arm/api_tests --gtest_brief=1 --gtest_filter='-*/cuda:*AnotherDevice*' # these need NVRTC
 	$(ON_ARM) build/arm/qfuse check examples/tiny_resnet.onnx --device cpu
 
 slow-test: ort test-packages build/nvrtc12 build/triton

@@ -93,3 +93,19 @@ def joined_heads(s, x):
     _, heads, queries, size = s.shape(x)
     x = s.node("Reshape", s.node("Transpose", x, perm=[0, 2, 1, 3]), [0, queries, heads * size])
     return linear(s, x, s.between(1, 40))
+
+
+def product(s):
+    """Of two activations, each stored by rows or by columns, as in linear attention."""
+    stack = [s.between(1, 2), *s.pick([], [s.between(1, 3)])]
+    rows, columns = (s.pick(s.between(1, 140), 16, 64, 128) for _ in range(2))
+    terms = s.pick(s.between(1, 40), 16, 64, s.between(250, 530))
+    swap = [*range(len(stack)), len(stack) + 1, len(stack)]
+
+    def factor(*sides):
+        if s.one_in(2):
+            return s.quantized(s.floats([*stack, *sides]))
+        x = s.node("Relu", s.floats([*stack, *sides[::-1]]))
+        return s.quantized(s.node("Transpose", x, perm=swap))
+
+    return s.node("Mul", s.node("MatMul", factor(rows, terms), factor(terms, columns)), terms**-0.5)

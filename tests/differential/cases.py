@@ -242,8 +242,13 @@ def lookup(seed):
 
 
 def heads(seed):
-    """Attention between its projections, or now and then an embedding of patches."""
+    """Attention between its projections, or now and then a plain product of two activations or an
+    embedding of patches."""
     s = RandomSketch(f"heads {seed}")
+    if s.one_in(5):
+        x = attention.product(s)
+        x = way_out(s, x) if len(s.shape(x)) > 2 else x
+        return finish(s, [x], precision=s.pick("fp32", "fp16", "fp16", "bf16"))
     if s.one_in(8):
         sides = [s.between(9, 16) for _ in range(s.between(1, 2))]
         image = [s.between(1, 2), 3, *(side * s.between(1, 4) + s.pick(0, 0, 3) for side in sides)]

@@ -37,6 +37,7 @@ extern const Family kGeneralAttention;
 extern const Family kRanking;
 extern const Family kGather;
 extern const Family kMatrixProduct;
+extern const Family kMmaProduct;
 extern const Family kIntegers;
 extern const Family kIntegerRows;
 extern const Family kOverwrite;
@@ -54,10 +55,12 @@ inline constexpr std::array kFastFamilies{
     &kPlanar,        &kChain,        &kSeparable, &kExcitation,  &kGlobalPool, &kPooling,
     &kPyramid,       &kResampling,   &kReduction, &kIntegerRows, &kRanking,    &kGather,
     &kMatrixProduct, &kIntegers,     &kScatter,   &kCumSum,      &kPositions,  &kSuppress,
-    &kGridSample,    &kPoolRegions,  &kCustom,    &kAttention,   &kOverwrite,  &kFitFrame};
+    &kGridSample,    &kPoolRegions,  &kCustom,    &kAttention,   &kOverwrite,  &kFitFrame,
+    &kMmaProduct};
 
-/// For what none of those takes.
-inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention};
+/// For what none of those takes, and to verify them.
+inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention,
+                                             &kMatrixProduct};
 
 struct Candidates {
   Tactics tactics;     ///< The cost model's favourite first. Empty if no family applies.

@@ -9,7 +9,7 @@
 #include "cuda/jit/source.h"
 #include "cuda/tactic.h"
 
-// What the families that build on elements.cuh share. Each has one tactic.
+// What the families that build on elements.cuh share.
 
 namespace qfuse::cuda {
 
@@ -36,8 +36,10 @@ class ElementTactic : public Tactic {
     std::int64_t block = kElementThreads;
   };
 
-  ElementTactic(const Family& family, const plan::Layer& layer, const Target& target, Work work)
-      : Tactic(family.name, formatted("threads={}", work.block), estimate(layer, target, work)),
+  ElementTactic(const Family& family, const plan::Layer& layer, const Target& target, Work work,
+                const std::string& settings = {})
+      : Tactic(family.name, settings.empty() ? formatted("threads={}", work.block) : settings,
+               estimate(layer, target, work)),
         work_(work) {}
 
   std::string source(const plan::Layer& layer) const final {

@@ -1,4 +1,4 @@
-// The host side of the families for gathers, integers, rankings and products of two tensors.
+// The host side of the families for gathers, integers and rankings.
 
 #include <algorithm>
 #include <bit>
@@ -98,54 +98,6 @@ class RankingTactic final : public ElementTactic {
   }
 };
 
-class MatrixProductTactic final : public ElementTactic {
- public:
-  MatrixProductTactic(const plan::Layer& layer, const Target& target)
-      : MatrixProductTactic(layer, target, elements_each(layer, target)) {}
-
- private:
-  MatrixProductTactic(const plan::Layer& layer, const Target& target, std::int64_t each)
-      : ElementTactic(kMatrixProduct, layer, target,
-                      {count_tiles(layer, each) * kElementThreads,
-                       100 + layer.input().extent.spatial[2] * each * (each + 3)}),
-        each_(each) {}
-
-  static std::int64_t count_tiles(const plan::Layer& layer, std::int64_t each) {
-    plan::Axes tiles = layer.first_output().extent;
-    for (const plan::Axis axis :
-         {std::get<plan::MatrixProduct>(layer.head().operation).row_axis, plan::kWidthAxis})
-      along(tiles, axis) = ceil_div(along(tiles, axis), 16 * each);
-    return tiles.channels * plan::volume(tiles.spatial);
-  }
-
-  /// The side of a thread's share: as large as leaves tiles half full and a block for every
-  /// multiprocessor.
-  static std::int64_t elements_each(const plan::Layer& layer, const Target& target) {
-    for (const std::int64_t each : {4, 2}) {
-      const std::int64_t tiles = count_tiles(layer, each);
-      if (tiles * layer.input().extent.batch >= target.multiprocessors &&
-          tiles * kElementThreads * each * each <= 2 * elements_per_sample(layer.first_output()))
-        return each;
-    }
-    return 1;
-  }
-
-  void define(const plan::Layer& layer, KernelSource& source) const override {
-    const plan::Axis axis = std::get<plan::MatrixProduct>(layer.head().operation).row_axis;
-    source.integer("kRowAxis", static_cast<int>(axis))
-        .integer("kEach", each_)
-        .integer("kTermsInRun", plan::MatrixProduct::kTermsInRun);
-  }
-
-  std::vector<float> parameters(const plan::Layer& layer) const override {
-    const auto& product = std::get<plan::MatrixProduct>(layer.head().operation);
-    return {static_cast<float>(product.left_zero_point),
-            static_cast<float>(product.right_zero_point)};
-  }
-
-  std::int64_t each_;
-};
-
 bool takes_integer_rows(const plan::Layer& layer, const Target&) {
   return layer.as<plan::Reduction>() && plan::is_long_integer(layer.input().type);
 }
@@ -159,7 +111,5 @@ const Family kIntegerRows{"integer_rows", takes_integer_rows, always_applies,
                           only_tactic<IntegerRowsTactic>};
 const Family kRanking{"ranking", takes_only<plan::Ranking>, always_applies,
                       only_tactic<RankingTactic>};
-const Family kMatrixProduct{"matrix_product", takes_only<plan::MatrixProduct>, always_applies,
-                            only_tactic<MatrixProductTactic>};
 
 }  // namespace qfuse::cuda

@@ -6,7 +6,7 @@ constexpr View kRight = kOperands[0];
 constexpr Element kProduct = extents_of(kOutputs[0]);
 constexpr int kRows = kProduct.along[kRowAxis], kColumns = kProduct.along[kWidthAxis];
 constexpr int kTerms = kInput.size.w;
-constexpr int kSide = 16, kTile = kSide * kEach, kSlice = 64 / kEach;
+constexpr int kSide = 16, kTile = kTileRows, kEach = kTile / kSide, kSlice = 64 / kEach;
 
 /// [term][row or column]. The odd pitch spreads both directions over the banks.
 using Slice = float[kSlice][kTile + 1];
