@@ -2,12 +2,14 @@
 #
 #   make           builds build/qfuse
 #   make python    builds the Python package into build/python
-#   make wheel     builds its wheel into build/dist, for python3 or WHEEL_PYTHON
+#   make wheel     builds its manylinux wheel into build/dist, for python3 or WHEEL_PYTHON
+#   make archive   packs the program, the libraries and their headers into build/dist
 #   make ort       builds the provider for ONNX Runtime, with the headers in QFUSE_ORT_INCLUDE or from
 #                  conda-forge
 #   make demo      quantizes, explains and runs a small network, and prints its accuracy
 #   make test      runs the tests; those that need a GPU are skipped without one
 #   make gpu-test  runs only the tests of the GPU back end
+#   make gpu-report  tests and times everything on this GPU, and keeps that in build/gpu-report.txt
 #   make emulated-test  runs some of those, and random cases, on an emulator of a GPU
 #   make arm-test  builds for 64-bit Arm into build/arm, and tests that under QEMU; needs Debian
 #   make slow-test runs the sweeps over large models, the installs with pip and the integrations
@@ -23,6 +25,7 @@
 
 PYTHON ?= build/venv/bin/python
 WHEEL_PYTHON ?= python3
+DIST ?= build/dist
 JOBS ?= $(shell nproc)
 PARSERS ?= calibration_cache engine npy onnx timing_cache
 FUZZ_SECONDS ?= 600
@@ -57,8 +60,8 @@ COMPILE := cmake --build build --parallel $(JOBS)
 ON_ARM := qemu-aarch64 -cpu cortex-a76
 FUZZ := OMP_NUM_THREADS=1 build/fuzz/fuzz_$$parser -timeout=60 -artifact_prefix=build/fuzz/$$parser-
 
-.PHONY: program everything python ort wheel demo test gpu-test emulated-test arm-test slow-test \
-  random-test sanitize fuzz lint format bench clean fuzzers build-packages test-packages lint-packages fuzz-packages
+.PHONY: program everything python ort wheel archive demo test gpu-test gpu-report emulated-test \
+  arm-test slow-test random-test sanitize fuzz lint format bench clean fuzzers build-packages test-packages lint-packages fuzz-packages
 
 program: build/build.ninja
 	$(COMPILE) --target qfuse_cli qfuse_c
@@ -78,7 +81,17 @@ ort: python | $(QFUSE_ORT_INCLUDE)
 
 wheel: | build-packages
 	$(WHEEL_PYTHON) -m venv --clear build/wheel/venv
-	build/wheel/venv/bin/pip wheel --no-deps --wheel-dir build/dist .
+	build/wheel/venv/bin/pip install --quiet auditwheel patchelf
+	build/wheel/venv/bin/pip wheel --no-deps --wheel-dir build/wheel/venv/plain .
+	PATH="$(CURDIR)/build/wheel/venv/bin:$$PATH" auditwheel repair --wheel-dir $(DIST) \
+	  build/wheel/venv/plain/*.whl
+
+archive: program
+	rm -rf build/archive
+	cmake --install build --strip --prefix build/archive/qfuse
+	cmake --install build --component archive --prefix build/archive/qfuse
+	mkdir -p $(DIST)
+	tar --create --gzip --directory build/archive --file $(DIST)/qfuse-$$(uname -m).tar.gz qfuse
 
 demo: build/build.ninja
 	$(COMPILE) --target qfuse_cli accuracy
@@ -96,6 +109,11 @@ gpu-test: python
 	build/cuda_tests
 	QFUSE_STRICT=1 build/api_tests --gtest_filter='*/cuda'
 	$(PYTHON) -m pytest -m 'gpu and not slow'
+
+gpu-report: python
+	bash -o pipefail -c '{ build/qfuse bench examples/tiny_resnet.onnx --device cuda && \
+	  $(MAKE) --keep-going gpu-test random-test bench DEVICE=cuda LAYERS=500 GRAPHS=100 CHAINS=50 \
+	  GATES=50 LOOKUPS=100 HEADS=100 ARGS=--no-peers; } 2>&1 | tee build/gpu-report.txt'
 
 emulated-test: export LD_LIBRARY_PATH = $(CURDIR)/build/emulator
 emulated-test: python

@@ -24,3 +24,8 @@ install(FILES ${PROJECT_BINARY_DIR}/qfuse-config-version.cmake DESTINATION ${pac
 file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(${PROJECT_SOURCE_DIR}/c/qfuse.pc.in qfuse.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/qfuse.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# What `make archive` adds.
+set(archive_only COMPONENT archive EXCLUDE_FROM_ALL)
+qfuse_install_protobuf(${CMAKE_INSTALL_LIBDIR} licenses ${archive_only})
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION licenses RENAME qfuse ${archive_only})

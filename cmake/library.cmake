@@ -16,3 +16,15 @@ set_target_properties(
              EXPORT_NAME qfuse
              SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
              LINK_DEPENDS ${exports})
+set_target_properties(qfuse_library PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+
+# Each distribution has another version of this library, so a wheel or an archive brings its own.
+# A wheel holds no links, so the copy takes the name that programs ask for.
+function(qfuse_install_protobuf folder licence_folder)
+  find_package(Protobuf REQUIRED)
+  file(REAL_PATH ${Protobuf_LITE_LIBRARY_RELEASE} protobuf)
+  string(REGEX MATCH "libprotobuf-lite\\.so\\.[0-9]+" soname ${protobuf})
+  install(FILES ${protobuf} DESTINATION ${folder} RENAME ${soname} ${ARGN})
+  install(FILES /usr/share/doc/libprotobuf-dev/copyright DESTINATION ${licence_folder}
+          RENAME protobuf OPTIONAL ${ARGN})
+endfunction()

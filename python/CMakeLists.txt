@@ -1,11 +1,12 @@
 # The package qfuse, importable from this folder of the build.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS extension/*.cpp)
-nanobind_add_module(qfuse_python NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(qfuse_python STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 qfuse_unit_per_folder(qfuse_python ${sources})
 target_link_libraries(qfuse_python PRIVATE qfuse::qfuse)
 add_dependencies(qfuse_python qfuse_cli)
@@ -28,15 +29,9 @@ if(TARGET qfuse_ort)
 endif()
 
 if(SKBUILD)
-  set_target_properties(qfuse_python qfuse_cli qfuse_library PROPERTIES INSTALL_RPATH $ORIGIN
-                                                                        BUILD_WITH_INSTALL_RPATH ON)
+  set_target_properties(qfuse_python qfuse_cli PROPERTIES INSTALL_RPATH $ORIGIN
+                                                          BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS qfuse_python qfuse_cli qfuse_library RUNTIME DESTINATION qfuse
           LIBRARY DESTINATION qfuse NAMELINK_SKIP)
-  # Each distribution has another version of this library. A wheel holds no links, so the copy
-  # takes the name that programs ask for.
-  file(REAL_PATH ${Protobuf_LITE_LIBRARY_RELEASE} protobuf)
-  string(REGEX MATCH "libprotobuf-lite\\.so\\.[0-9]+" soname ${protobuf})
-  install(FILES ${protobuf} DESTINATION qfuse RENAME ${soname})
-  install(FILES /usr/share/doc/libprotobuf-dev/copyright DESTINATION ${SKBUILD_METADATA_DIR}/licenses
-          RENAME protobuf OPTIONAL)
+  qfuse_install_protobuf(qfuse ${SKBUILD_METADATA_DIR}/licenses)
 endif()

@@ -68,3 +68,13 @@ def test_the_c_library_shows_only_versioned_c_functions(prefix):
     lines = output_of("nm", "--dynamic", "--defined-only", library).splitlines()
     names = {line.split()[-1] for line in lines} - {"QFUSE_C_1"}
     assert names and all(n.startswith("qfuse_") and n.endswith("@@QFUSE_C_1") for n in names)
+
+
+def test_the_archive_brings_its_own_protobuf(tmp_path):
+    output_of("make", "--directory", REPOSITORY, "--old-file=program", "archive", f"DIST={tmp_path}")
+    [archive] = tmp_path.glob("qfuse-*.tar.gz")
+    output_of("tar", "--extract", "--file", archive, "--directory", tmp_path)
+    needed = output_of("ldd", tmp_path / "qfuse/bin/qfuse").splitlines()
+    [protobuf] = (line for line in needed if "libprotobuf" in line)
+    assert f"=> {tmp_path}/" in protobuf
+    assert list(tmp_path.glob("qfuse/lib*/pkgconfig/qfuse.pc"))

@@ -59,18 +59,20 @@ def does_the_main_job(venv):
         [file] = [file for file in mapped if file.name.startswith(library)]
         assert file.is_relative_to(venv)
     assert not any(file.is_relative_to(REPOSITORY) for file in mapped)
+    return mapped
 
 
 def test_a_wheel(venv):
-    run("pip", "wheel", "--no-deps", REPOSITORY)
-    [wheel] = Path().glob("qfuse-*.whl")
+    run("make", "--directory", REPOSITORY, "wheel", f"DIST={Path.cwd()}")
+    [wheel] = Path().glob("qfuse-*manylinux*.whl")
     files = {Path(file.filename): file.file_size for file in zipfile.ZipFile(wheel).infolist()}
     assert {Path("qfuse/py.typed"), Path("qfuse/_core.pyi")} <= files.keys()
     [points] = (str(file) for file in files if file.name == "entry_points.txt")
     assert "qfuse = qfuse.torch:backend" in zipfile.ZipFile(wheel).read(points).decode()
     assert sum(files.values()) < 15_000_000
     run("pip", "install", wheel)
-    does_the_main_job(venv)
+    mapped = does_the_main_job(venv)
+    assert all(file.is_relative_to(venv) for file in mapped if file.name.startswith("libgomp"))
 
 
 def test_a_git_url_without_a_cuda_toolkit(venv, monkeypatch):
