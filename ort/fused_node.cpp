@@ -42,7 +42,7 @@ FusedNode::FusedNode(Model model, const Ort::ConstNode& node, Options options)
     input_names_.push_back(is_port ? value.GetName() : "");
   }
   for (const auto& value : node.GetOutputs()) output_names_.push_back(value.GetName());
-  if (has_fixed_shapes(model_, false)) engine_ = Engine::build(model_, options_);
+  if (has_fixed_shapes(model_)) engine_ = Engine::build(model_, options_);
 }
 
 ExecutionContext FusedNode::take_context(const NamedTensors& inputs) {

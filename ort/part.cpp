@@ -176,10 +176,9 @@ Model model_of(const Ort::ConstGraph& graph) {
   return import(graph.GetNodes(), graph.GetOutputs(), graph);
 }
 
-bool has_fixed_shapes(const Model& model, bool but_for_batch) {
-  return std::ranges::all_of(model.inputs(), [&](const PortInfo& port) {
-    return !port.extents.empty() &&
-           std::count(port.extents.begin() + but_for_batch, port.extents.end(), -1) == 0;
+bool has_fixed_shapes(const Model& model) {
+  return std::ranges::all_of(model.inputs(), [](const PortInfo& port) {
+    return !port.extents.empty() && std::ranges::count(port.extents, -1) == 0;
   });
 }
 

@@ -22,6 +22,6 @@ Model model_of(const Part& part, const Ort::ConstGraph& graph);
 Model model_of(const Ort::ConstGraph& graph);
 
 /// Whether it can be built before the first run shows the shapes.
-bool has_fixed_shapes(const Model& model, bool but_for_batch);
+bool has_fixed_shapes(const Model& model);
 
 }  // namespace qfuse::ort

@@ -89,6 +89,7 @@ class Partitioner {
         if (const auto refusal = refusal_of([&] { model_of({vertex.node}, graph_); }))
           leave(vertex, *refusal);
     }
+    leave_what_may_be_empty();
     do assign_levels(vertices_);
     while (leave_first_reader_of_foreign_shape());
 
@@ -112,6 +113,26 @@ class Partitioner {
     warn(vertex.node.GetOperatorType() + " '" + vertex.node.GetName() + "'", reason);
   }
 
+  /// An engine takes no input without elements, and builds anew for each size of one.
+  void leave_what_may_be_empty() {
+    static const std::set<std::string> kSelecting{"Compress", "NonMaxSuppression", "NonZero",
+                                                  "Unique"};
+    std::vector<bool> is_open;
+    std::vector<bool> has_passed_runtime;  // While its size depended on the data.
+    for (Vertex& vertex : vertices_) {
+      const auto any_producer = [&](const std::vector<bool>& flags) {
+        return std::ranges::any_of(vertex.producers, [&](std::size_t one) { return flags[one]; });
+      };
+      if (vertex.is_taken && any_producer(has_passed_runtime)) {
+        vertex.is_taken = false;
+        warn("some nodes", "they read a tensor from it whose size depends on the data");
+      }
+      is_open.push_back(kSelecting.contains(vertex.node.GetOperatorType()) ||
+                        any_producer(is_open));
+      has_passed_runtime.push_back(is_open.back() && !vertex.is_taken);
+    }
+  }
+
   /// As an input of an engine, a shape or a weight would no longer be a constant.
   bool leave_first_reader_of_foreign_shape() {
     for (Vertex& vertex : vertices_) {
@@ -132,7 +153,13 @@ class Partitioner {
       Options options = settings_.options;
       options.device = Device::cpu();
       options.on_message = nullptr;
-      if (has_fixed_shapes(model, true)) Engine::build(model, options);
+      for (const PortInfo& input : model.inputs()) {
+        if (input.extents.empty())
+          options.shapes[input.name] = {};  // Most likely a scalar.
+        else if (std::count(input.extents.begin() + 1, input.extents.end(), -1) > 0)
+          return;
+      }
+      Engine::build(model, options);
     });
     if (refusal)
       warn(std::to_string(part.size()) + " nodes from '" + part.front().GetName() + "' on",

@@ -8,6 +8,7 @@
 #include "core/elements.h"
 #include "core/error.h"
 #include "engine/inputs.h"
+#include "images/frames.h"
 #include "quantize/accuracy.h"
 #include "quantize/progress.h"
 #include "report/quantization.h"
@@ -110,6 +111,13 @@ class Subject {
   std::int64_t batch_;
 };
 
+bool takes_frames(const Model& model) {
+  const graph::Graph& graph = model.state().source.graph;
+  return std::ranges::any_of(graph.inputs(), [&](const graph::Port& input) {
+    return images::frame_input(graph, input.value).has_value();
+  });
+}
+
 class Evaluator {
  public:
   Evaluator(const ModelOrEngine& given, const std::optional<ModelOrEngine>& reference,
@@ -186,6 +194,11 @@ Evaluation evaluate(const ModelOrEngine& model, const std::optional<ModelOrEngin
   if (!reference && !data.labels)
     fail("there is nothing to compare the model with; expected a reference, labels, or both");
   const Model source = model_of(model);
+  for (const auto& [name, format] : options.formats)
+    if (format.pixels)
+      fail("samples are fitted to the model as frames are; leave out the format of '{}'", name);
+  if (reference && takes_frames(source) != takes_frames(model_of(*reference)))
+    fail("only one of the model and its reference takes frames; compare the ONNX models");
   quantizer::SampleReader reader(source.state().source.graph, data);
   std::optional<Sample> sample = reader.next();
   if (!sample) fail("the data is empty; expected at least one sample");

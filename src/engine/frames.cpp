@@ -1,10 +1,36 @@
 #include "engine/frames.h"
 
+#include <algorithm>
+
+#include "core/error.h"
 #include "images/frames.h"
+#include "images/metadata.h"
 
 namespace qfuse::engine {
 
+namespace {
+
+/// Without frames, the settings are for the photos that the engine is given later.
+void record_image_options(graph::Graph& graph, const ImageOptions& options) {
+  const auto takes_frames = [&](const graph::Port& input) {
+    return images::frame_input(graph, input.value).has_value();
+  };
+  if (const auto framed = std::ranges::find_if(graph.inputs(), takes_frames);
+      framed != graph.inputs().end())
+    fail("'{}' takes frames already; to change how they are fitted, build from the ONNX model",
+         graph.name(framed->value));
+  const ImageOptions earlier = images::recorded(graph.metadata());
+  ImageOptions all = images::merged(options, earlier);
+  if (!all.height) std::tie(all.height, all.width) = std::tie(earlier.height, earlier.width);
+  images::record(all, graph.metadata());
+}
+
+}  // namespace
+
 Source take_frame_formats(Source source, Options& options) {
+  const auto names_pixels = [](const auto& entry) { return entry.second.pixels.has_value(); };
+  if (std::ranges::none_of(options.formats, names_pixels) && !images::are_same(options.images, {}))
+    record_image_options(source.graph, options.images);
   for (const auto& [name, format] : options.formats) {
     if (!format.pixels) continue;
     auto [graph, shape] = images::with_frames(source.graph, name, format, options.images);
@@ -16,7 +42,7 @@ Source take_frame_formats(Source source, Options& options) {
     settings.shapes[name] = shape;
     settings.formats.erase(name);
   }
-  std::erase_if(options.formats, [](const auto& entry) { return entry.second.pixels.has_value(); });
+  std::erase_if(options.formats, names_pixels);
   return source;
 }
 

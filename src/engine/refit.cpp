@@ -43,7 +43,9 @@ class Outline {
     for (const NodeId id : graph.nodes()) {
       const graph::Node& node = graph.node(id);
       if (!graph.is_run_time(graph.output(id))) continue;
-      if (graph::is<graph::Identity>(node.op)) {
+      // The data decides where the quantizer gives channels a gain.
+      if (graph::is<graph::Identity>(node.op) ||
+          (graph::is<graph::Mul>(node.op) && node.name.ends_with("_gain"))) {
         number(graph.output(id)) = number(node.inputs.front());
         continue;
       }
@@ -80,7 +82,11 @@ class Outline {
 }  // namespace
 
 Source refitted(Source engine, const Source& weights) {
-  const Graph renewed = images::with_frames_of(engine.graph, weights.graph);
+  Graph renewed = images::with_frames_of(engine.graph, weights.graph);
+  for (const graph::Port& output : engine.graph.outputs())  // Those that were marked for debugging.
+    if (const auto value = renewed.find_value(engine.graph.name(output.value));
+        value && !renewed.is_output(*value))
+      renewed.add_output(*value);
   if (describe_ports(renewed) != describe_ports(engine.graph))
     refuse(describe_ports(renewed), describe_ports(engine.graph));
   const auto steps_of = [&](const Graph& graph) {

@@ -112,7 +112,7 @@ FramedModel with_frames(const Graph& model, const std::string& input, const Port
     fail("the format of '{}': frames take no type, layout, scale or negative width", input);
   if (fitting_of(model, port.value))
     fail("'{}' takes frames already; to change how, build from the ONNX model", input);
-  const ImageInput image(model, port, options);
+  const ImageInput image(model, port, options, model.metadata());
   if (image.channels() == 4) fail("'{}' has four channels; frames give one or three", input);
 
   const graph::Dimension batch = !image.has_batch() ? graph::Dimension{1}
@@ -130,35 +130,46 @@ FramedModel with_frames(const Graph& model, const std::string& input, const Port
     usual.push_back(3);
   }
 
-  Graph framed =
-      with_fitting(model, port.value, frames, fitting_for(image, model.type(port.value), format));
-  // Photos for this model are now frames.
-  record({.fit = ImageOptions::Fit::stretch, .bgr = pixels == PixelFormat::bgr}, framed.metadata());
-  return {std::move(framed), usual};
+  return {
+      with_fitting(model, port.value, frames, fitting_for(image, model.type(port.value), format)),
+      usual};
 }
 
 Graph with_frames_of(const Graph& framed, Graph model) {
+  const ImageOptions earlier = recorded(framed.metadata());
+  const ImageOptions newer = recorded(model.metadata());
+  if (are_same(newer, {}) && !are_same(earlier, {})) record(earlier, model.metadata());
   for (const auto& [value, frames] : framed.inputs()) {
     const Composite* fitting = fitting_of(framed, value);
     const graph::Port* own = find_input(model, framed.name(value));
     if (!fitting || !own || fitting_of(model, own->value)) continue;
+    if (!are_same(newer, {}) && !are_same(newer, earlier))
+      fail(
+          "the new model records other settings for images than those that the engine fits the "
+          "frames of '{}' by\n  help: build the new model",
+          framed.name(value));
     model = with_fitting(model, own->value, frames, *fitting);
-    record(recorded(framed.metadata()), model.metadata());
   }
   return model;
 }
 
-std::optional<PortFormat> frame_format(const Graph& model, ValueId input) {
+std::optional<FrameInput> frame_input(const Graph& model, ValueId input) {
   const Composite* fitting = fitting_of(model, input);
   if (!fitting) return std::nullopt;
-  PortFormat format;
+  FrameInput found{.photos = {.mean = {0}, .deviation = {1}}};
   for (const auto& [name, value] : fitting->attributes) {
-    if (const auto* text = std::get_if<std::string>(&value); text && name == "pixels")
-      format.pixels = find_pixel_format(*text);
+    const auto* text = std::get_if<std::string>(&value);
+    if (text && name == "pixels") found.format.pixels = find_pixel_format(*text);
+    if (text && name == "fit") found.photos.fit = find_fit(*text);
     if (const auto* number = std::get_if<std::int64_t>(&value); number && name == "width")
-      format.frame_width = *number;
+      found.format.frame_width = *number;
+    if (const auto* size = std::get_if<Shape>(&value); size && size->size() == 2) {
+      found.photos.height = size->front();
+      found.photos.width = size->back();
+    }
   }
-  return format;
+  found.photos.bgr = found.format.pixels == PixelFormat::bgr;
+  return found;
 }
 
 }  // namespace qfuse::images

@@ -20,10 +20,16 @@ struct FramedModel {
 FramedModel with_frames(const graph::Graph& model, const std::string& input,
                         const PortFormat& format, const ImageOptions& options);
 
-/// `model`, whose inputs take frames where those of the same names do in `framed`.
+/// `model`, whose inputs take frames where those of the same names do in `framed`, and with that
+/// one's record of images if it has none. Throws Error if its own record contradicts the frames'.
 graph::Graph with_frames_of(const graph::Graph& framed, graph::Graph model);
 
+struct FrameInput {
+  PortFormat format;
+  ImageOptions photos;  ///< They make a photo a frame of the network's own size.
+};
+
 /// Nothing if the input takes no frames.
-std::optional<PortFormat> frame_format(const graph::Graph& model, graph::ValueId input);
+std::optional<FrameInput> frame_input(const graph::Graph& model, graph::ValueId input);
 
 }  // namespace qfuse::images

@@ -52,15 +52,16 @@ std::string listed(const std::vector<float>& numbers) {
 
 }  // namespace
 
-ImageInput::ImageInput(const graph::Graph& graph, const graph::Port& input, ImageOptions options)
+ImageInput::ImageInput(const graph::Graph& graph, const graph::Port& input, ImageOptions options,
+                       const graph::Metadata& metadata)
     : options_(std::move(options)), type_(graph.type(input.value)) {
   const std::string& name = graph.name(input.value);
   if (!is_half_or_single(type_) && type_ != DType::u8)
     fail("the input '{}' is {}, so images cannot serve it; expected .npy files", name,
          to_string(type_));
-  find_layout(input.declared, name, recorded(graph.metadata()));
+  find_layout(input.declared, name, recorded(metadata));
   if (type_ == DType::u8 && options_.mean.empty()) options_.mean = {0};
-  options_ = completed(options_, graph.metadata());
+  options_ = completed(options_, metadata);
   check_levels();
   if (type_ == DType::u8) options_.white = 255;
   options_.height = height_;

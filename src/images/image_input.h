@@ -11,8 +11,10 @@ namespace qfuse::images {
 /// Makes samples for one input of a model out of image files.
 class ImageInput {
  public:
-  /// Throws Error if the input cannot take images, or the options do not suit it.
-  ImageInput(const graph::Graph& graph, const graph::Port& input, ImageOptions options);
+  /// `metadata` completes the options. Throws Error if the input cannot take images, or the options
+  /// do not suit it.
+  ImageInput(const graph::Graph& graph, const graph::Port& input, ImageOptions options,
+             const graph::Metadata& metadata);
 
   /// Throws Error if the file cannot be read or decoded.
   Tensor read(const std::filesystem::path& file) const;

@@ -92,23 +92,38 @@ void record(const ImageOptions& options, graph::Metadata& metadata) {
   metadata.properties.emplace_back(kRecordKey, json.dump());
 }
 
+bool are_same(const ImageOptions& a, const ImageOptions& b) {
+  const auto members = [](const ImageOptions& x) {
+    return std::tie(x.height, x.width, x.fit, x.white, x.mean, x.deviation, x.bgr);
+  };
+  return members(a) == members(b);
+}
+
+ImageOptions merged(ImageOptions options, const ImageOptions& record) {
+  if (!options.fit) options.fit = record.fit;
+  options.bgr = options.bgr || record.bgr;
+  // The record's numbers are in units of its own white.
+  const bool is_whole = !options.mean.empty() && !options.deviation.empty();
+  if (is_whole || (options.white != 1 && options.white != record.white)) return options;
+  options.white = record.white;
+  if (options.mean.empty()) options.mean = record.mean;
+  if (options.deviation.empty()) options.deviation = record.deviation;
+  return options;
+}
+
 ImageOptions completed(ImageOptions options, const graph::Metadata& metadata) {
   Properties properties;
   for (const auto& [key, value] : metadata.properties)
     properties[in_lower_case(key)] = in_lower_case(value);
-  const ImageOptions own = recorded(metadata);
+  options = merged(options, recorded(metadata));
   const bool is_detector =
       properties["author"] == "ultralytics" && properties["task"] != "classify";
   const auto usual = is_detector ? ImageOptions::Fit::letterbox : ImageOptions::Fit::crop;
-  options.fit = options.fit.value_or(own.fit.value_or(usual));
-  options.bgr = options.bgr || own.bgr;
+  options.fit = options.fit.value_or(usual);
 
   const auto is_stated = [&] {
     return !options.mean.empty() || !options.deviation.empty() || options.white != 1;
   };
-  if (!is_stated())
-    std::tie(options.white, options.mean, options.deviation) =
-        std::tie(own.white, own.mean, own.deviation);
   if (!is_stated()) read_normalization(properties, options);
   if (!is_stated())
     fail(

@@ -15,6 +15,11 @@ ImageOptions completed(ImageOptions options, const graph::Metadata& metadata);
 /// Empty if there is none.
 ImageOptions recorded(const graph::Metadata& metadata);
 
+/// `options`, with what they leave open taken from `record`, but for the size.
+ImageOptions merged(ImageOptions options, const ImageOptions& record);
+
+bool are_same(const ImageOptions& a, const ImageOptions& b);
+
 /// Replaces an earlier record.
 void record(const ImageOptions& options, graph::Metadata& metadata);
 

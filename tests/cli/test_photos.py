@@ -65,3 +65,35 @@ def test_a_photo_that_cannot_serve_is_named(qfuse, photos, any_size):
     assert "4.png': it is 8x8" in refusal("--input=photos", "--input-format=rgb")
     Path("photos/5.png").write_bytes(b"no picture")
     assert "5.png" in refusal("--input=photos")
+
+
+def test_one_setting_leaves_the_other_recorded_ones(qfuse, result, any_size):
+    qfuse("build", any_size, "--shape=1x3x16x24", *PIXELS, "-o", "plain.qfe")
+    expected = result(any_size, "--input=photos", *PIXELS)
+    for repeated in [[], *([flag] for flag in PIXELS)]:
+        np.testing.assert_array_equal(result("plain.qfe", "--input=photos", *repeated), expected)
+
+
+def test_an_engines_frames_are_not_changed_in_silence(qfuse, photos, any_size):
+    for name, other in [("first", []), ("same", ["--limit=8"]), ("other", ["--white=2"])]:
+        qfuse("quantize", any_size, "--data=photos", *PIXELS, *other, "-o", f"{name}.onnx")
+    qfuse("build", "first.onnx", "--input-format=rgb", "-o", "frames.qfe")
+
+    qfuse("refit", "frames.qfe", "same.onnx", "-o", "frames.qfe")
+    refit = qfuse("refit", "frames.qfe", "other.onnx", "-o", "frames.qfe", status=1)
+    assert "other settings for images" in refit.stderr
+    run = qfuse("run", "frames.qfe", "--input=photos", "--mean=0.1", status=1)
+    assert "takes frames already" in run.stderr
+
+
+@pytest.mark.parametrize("pixels", ["rgb", "bgr"])
+def test_eval_fits_photos_as_the_engine_would(qfuse, result, save_model, pixels):
+    nodes = [("Conv", ["x", "w"], "a"), ("Flatten", ["a"], "y")]
+    model = save_model("classes.onnx", nodes, {"x": ["N", 3, 16, 24]}, ["y"])
+    qfuse("build", model, f"--input-format={pixels}", *PIXELS, "-o", "frames.qfe")
+    np.save("labels.npy", result("frames.qfe", "--input=photos").argmax(1))
+
+    words = "eval", "frames.qfe", "--data=photos"
+    [output] = json.loads(qfuse(*words, "--labels=labels.npy", "--json=-").stdout)["outputs"]
+    assert output["top5"] == 1
+    assert "takes frames" in qfuse(*words, "--reference", model, status=1).stderr

@@ -57,3 +57,10 @@ def test_a_duration_of_minus_one_ends_only_with_a_signal(model):
         assert next(averages) and next(averages)
         process.send_signal(signal.SIGTERM)
     assert process.returncode == -signal.SIGTERM
+
+
+def test_an_engine_with_marked_tensors_takes_new_weights(qfuse, model):
+    qfuse(*QUICK, f"--onnx={model}", "--markDebug=/conv:0", "--saveEngine=conv.trt")
+    qfuse("refit", "conv.trt", model, "-o", "conv.trt")
+    qfuse(*QUICK, "--loadEngine=conv.trt", "--saveDebugTensors=/conv:0:conv.bin")
+    assert Path("conv.bin").stat().st_size == 2 * 4 * 3 * 3 * 4

@@ -71,7 +71,9 @@ def test_the_c_library_shows_only_versioned_c_functions(prefix):
 
 
 def test_the_archive_brings_its_own_protobuf(tmp_path):
-    output_of("make", "--directory", REPOSITORY, "--old-file=program", "archive", f"DIST={tmp_path}")
+    output_of(
+        "make", "--directory", REPOSITORY, "--old-file=program", "archive", f"DIST={tmp_path}"
+    )
     [archive] = tmp_path.glob("qfuse-*.tar.gz")
     output_of("tar", "--extract", "--file", archive, "--directory", tmp_path)
     needed = output_of("ldd", tmp_path / "qfuse/bin/qfuse").splitlines()

@@ -125,3 +125,16 @@ def test_errors_name_their_cause(device):
     with pytest.raises(Exception, match="pick"):
         session.run(None, {"x": normal(4), "i": np.array([9])})
     assert session.run(None, {"x": normal(4), "i": np.array([2])})[0] == normal(4)[2]
+
+
+def test_a_selection_in_onnx_runtime_may_find_nothing(device):
+    model = model_of("""g (float[6] x) => (float[1, M] y) {
+        a = Relu(x)  at = NonZero(a)  b = Gather(x, at)  y = Neg(b) }""")
+    for x in (normal(6), -np.ones(6, np.float32)):
+        assert agrees(model, {"x": x}, device=device, exclude="NonZero")[:2] == ["qfuse", "NonZero"]
+
+
+def test_a_size_without_a_bound_stays_in_onnx_runtime(device):
+    model = model_of("""g (int64 n) => (int64[M] y) <int64 zero = {0}, int64 one = {1}> {
+        y = Range(zero, n, one) }""")
+    assert agrees(model, {"n": np.array(5)}, device=device) == ["Range"]

@@ -92,3 +92,16 @@ def test_a_file_is_refitted_without_a_device_and_keeps_its_kernels():
     assert not stages
     results = [qfuse.load(file, device="cpu")(X.numpy()) for file in ("model.qfe", "new.onnx")]
     np.testing.assert_array_equal(*results)
+
+
+def test_the_quantizers_gains_may_come_and_go(make_model, images):
+    layer = ("Conv", ["x", "w"], "conv")
+    ports = {"x": [2, 3, 9, 11]}, ["y"]
+    engine = qfuse.build(make_model([layer, ("Relu", ["conv"], "y")], *ports), device="cpu")
+    before = engine(images())
+
+    gain = ("Mul", ["conv", "two"], "conv_gain")
+    with_gain = make_model([layer, gain, ("Relu", ["conv_gain"], "y")], *ports)
+    with_gain.graph.initializer.append(numpy_helper.from_array(np.float32(2), "two"))
+    engine.refit(with_gain)
+    np.testing.assert_array_equal(engine(images()), 2 * before)

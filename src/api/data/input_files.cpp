@@ -7,7 +7,6 @@
 #include "api/data/photos.h"
 #include "core/error.h"
 #include "graph/infer.h"
-#include "images/picture.h"
 #include "quantize/data/samples.h"
 #include "report/text.h"
 
@@ -52,9 +51,7 @@ InputFiles::InputFiles(const fs::path& path, const graph::Graph& graph, const gr
        {takes_images ? &listing.arrays : &listing.images, &listing.foreign_images})
     others.insert(others.end(), unused->begin(), unused->end());
   if (takes_images) {
-    require_photo_input(graph, input.value);
-    images_.emplace(graph, input, options);
-    images::load_image_library();
+    images_ = photo_reader(graph, input, options);
     sources_.clear();
     for (const fs::path& file : listing.images) add({file, std::nullopt, images_->shape()}, 1);
     if (listing.foreign_images.size() > listing.images.size())

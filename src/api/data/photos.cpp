@@ -28,11 +28,17 @@ Tensor read_frame(const std::filesystem::path& file, bool is_bgr) {
 
 }  // namespace
 
-void require_photo_input(const graph::Graph& graph, graph::ValueId input) {
-  const std::optional<PortFormat> format = images::frame_format(graph, input);
-  if (format && (is_nv12(format->pixels.value_or(PixelFormat::rgb)) || format->frame_width > 0))
+images::ImageInput photo_reader(const graph::Graph& graph, const graph::Port& input,
+                                const ImageOptions& options) {
+  const std::optional<images::FrameInput> frames = images::frame_input(graph, input.value);
+  if (frames &&
+      (is_nv12(frames->format.pixels.value_or(PixelFormat::rgb)) || frames->format.frame_width > 0))
     fail("the input '{}' takes NV12 or padded frames, so images cannot serve it; expected arrays",
-         graph.name(input));
+         graph.name(input.value));
+  images::ImageInput reader = frames ? images::ImageInput(graph, input, frames->photos, {})
+                                     : images::ImageInput(graph, input, options, graph.metadata());
+  images::load_image_library();
+  return reader;
 }
 
 std::vector<std::filesystem::path> find_images(const std::filesystem::path& path) {
@@ -47,18 +53,15 @@ Tensor read_images(const std::vector<std::filesystem::path>& files, const Model&
   graph::check_input_name(graph, input);
   const graph::Port& port =
       *std::ranges::find(graph.inputs(), graph.find_value(input).value(), &graph::Port::value);
-  require_photo_input(graph, port.value);
-  const std::optional<PortFormat> frames = images::frame_format(graph, port.value);
-  std::optional<images::ImageInput> fitted;
-  if (!frames) fitted.emplace(graph, port, options.images);
-  if (fitted && !fitted->has_batch() && files.size() > 1)
+  const images::ImageInput reader = photo_reader(graph, port, options.images);
+  const bool keeps_size = images::frame_input(graph, port.value).has_value();
+  if (!reader.has_batch() && files.size() > 1)
     fail("there are {} images, but the input '{}' has no batch axis", files.size(), input);
-  images::load_image_library();
 
   Tensor batch;
   for (std::size_t i = 0; i < files.size(); ++i) try {
-      Tensor image = frames ? read_frame(files[i], frames->pixels == PixelFormat::bgr)
-                            : fitted.value().read(files[i]);
+      Tensor image =
+          keeps_size ? read_frame(files[i], reader.options().bgr) : reader.read(files[i]);
       if (files.size() == 1) return image;
       Shape shape = image.shape();
       shape.front() = std::ssize(files);

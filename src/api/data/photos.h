@@ -1,10 +1,12 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "images/image_input.h"
 
 namespace qfuse {
 
-/// Throws Error if the input takes frames that no image file gives.
-void require_photo_input(const graph::Graph& graph, graph::ValueId input);
+/// For an input that takes frames, it gives frames of the network's own size. Throws Error if no
+/// image file can serve the input.
+images::ImageInput photo_reader(const graph::Graph& graph, const graph::Port& input,
+                                const ImageOptions& options);
 
 }  // namespace qfuse
