@@ -109,3 +109,17 @@ def product(s):
         return s.quantized(s.node("Transpose", x, perm=swap))
 
     return s.node("Mul", s.node("MatMul", factor(rows, terms), factor(terms, columns)), terms**-0.5)
+
+
+def normalized_layers(s):
+    """The outputs of a transformer's MLP, or of its projections."""
+    width = s.pick(s.between(3, 150), 32, 96)
+    x = linear(s, tokens(s, s.between(1, 3), s.between(2, 90)), width)
+    x = s.node("Add", x, s.pick(0.0, 3.0))
+    gamma, beta = s.random.uniform(0.5, 1.5, (2, width))
+    normal = s.node("LayerNormalization", x, gamma, beta - 1, epsilon=s.pick(0.1, 1e-3))
+    others = [normal] if s.one_in(4) else []
+    hidden = linear(s, normal, s.between(8, 200))
+    if s.one_in(3):
+        return [hidden, linear(s, normal, s.between(8, 100)), *others]
+    return [s.node("Add", x, linear(s, s.node("Relu", hidden), width)), *others]

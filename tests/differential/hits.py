@@ -28,6 +28,7 @@ FUSIONS = {
     "statistics": lambda layer, ops: layer["moments"],
     "pool sums": lambda layer, ops: layer["sums"],
     "prologue": lambda layer, ops: layer["prologue"],
+    "norm prologue": lambda layer, ops: layer["norm"],
 }
 GOALS = FAMILIES + [f"fusion: {name}" for name in FUSIONS]
 

@@ -80,6 +80,7 @@ Json describe(const plan::Program& program) {
                       {"moments", layer.stages.size() > 1 && last.as<plan::Reduction>()},
                       {"sums", last.as<plan::PartialSums>() != nullptr},
                       {"prologue", starts_pointwise && layer.kind == "chain"},
+                      {"norm", layer.kind == "chain" && plan::standardizes_pixels(layer.head())},
                       {"converts", starts_pointwise && layer.kind.empty()}});
   }
   return layers;

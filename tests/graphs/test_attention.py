@@ -171,3 +171,23 @@ def test_the_quantizer_leaves_the_queries_and_keys_in_float():
         ("attention", "fp16"),
         ("gemm", "int8"),
     ]
+
+
+def narrow_block():
+    g = Graph(opset=20)
+    x = g.op("MatMul", g.input(2, 700, 16), g.weights(16, 40))
+    normal = g.op("LayerNormalization", x, g.random(40), g.random(40))
+    hidden = g.op("Gelu", g.op("MatMul", normal, g.weights(40, 96)))
+    return g.model(g.op("Add", x, g.op("MatMul", hidden, g.weights(96, 40)))), g.feeds
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90"])
+def test_a_norm_and_a_narrow_mlp_are_one_launch(target):
+    engine = qfuse.build(narrow_block()[0], target=target, fp16=True)
+    assert engine.explain_json()["layers"][-1]["name"].startswith("LayerNormalization")
+
+
+@on_each_device
+def test_a_norm_and_a_narrow_mlp_keep_their_results(device):
+    model, feeds = narrow_block()
+    agrees(model, device, feeds, bound=2e-3, fp16=True)

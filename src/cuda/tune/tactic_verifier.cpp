@@ -116,7 +116,9 @@ TacticVerifier::TacticVerifier(const plan::Layer& layer, const Target& target) :
     if (!plan::gives_parts(stage)) plain_layers_.emplace_back(stage);
   if (plain_tactic(layer, target)) plain_layers_ = {layer};
   for (const plan::Layer& plain : plain_layers_)
-    plain_tactics_.push_back(plain_tactic(plain, target));
+    plain_tactics_.push_back(layer.stages.size() > 1 && plan::standardizes_pixels(plain.head())
+                                 ? find_candidates(plain, target).tactics.at(0)
+                                 : plain_tactic(plain, target));
   if (std::ranges::count(plain_tactics_, nullptr) > 0) plain_tactics_.clear();
 }
 

@@ -34,9 +34,12 @@ bool can_be_chained(const Layer& layer) {
 bool can_be_prologue(const Layer& layer) {
   bool has_integers = false;
   for_each_view(layer, [&](const View& view) { has_integers |= is_long_integer(view.type); });
-  return layer.as<Pointwise>() && !has_integers && layer.input().has_pixel_pitch() &&
-         volume(layer.input().extent.spatial) > 1 &&
-         std::ranges::all_of(layer.outputs(), &View::has_pixel_pitch);
+  const Axes& extent = layer.input().extent;
+  const bool is_norm = layer.stages.size() == 1 && standardizes_pixels(layer.head());
+  // Tokens are the samples of their layers.
+  const std::int64_t pixels = volume(extent.spatial) * (is_norm ? extent.batch : 1);
+  return (is_norm || layer.as<Pointwise>()) && !has_integers && layer.input().has_pixel_pitch() &&
+         pixels > 1 && std::ranges::all_of(layer.outputs(), &View::has_pixel_pitch);
 }
 
 /// As the pattern of excitations leaves it, with room for more links.

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/elements.h"
 #include "plan/ir/epilogue.h"
 #include "plan/ir/resampling.h"
 #include "plan/ir/tensor_operations.h"
@@ -137,6 +138,13 @@ struct Stage {
 
 /// Whether it computes some, but not all, of the pixels of a ConvTranspose.
 inline bool is_phase(const Stage& stage) { return stage.outputs.front().phase.has_value(); }
+
+/// Whether it is a LayerNormalization of floats over the channels of each pixel.
+inline bool standardizes_pixels(const Stage& stage) {
+  const auto* rows = stage.as<Reduction>();
+  return rows && rows->kind == Reduction::Kind::standardize && rows->axes == AxisSet{false, true} &&
+         !is_quantized(stage.input.type);
+}
 
 /// Whether its outputs describe parts of each channel. Inside a layer, what a part covers is the
 /// back end's choice, so only what the parts add up to is defined.

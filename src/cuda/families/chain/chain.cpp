@@ -21,7 +21,9 @@ constexpr std::int64_t kSpareRegisters = 32;
 constexpr std::size_t kMostTactics = 6;
 constexpr double kLoneEpilogueStretch = 1.5;
 
-bool has_prologue(const plan::Layer& chain) { return chain.head().as<plan::Pointwise>(); }
+bool has_prologue(const plan::Layer& chain) {
+  return chain.head().as<plan::Pointwise>() || plan::standardizes_pixels(chain.head());
+}
 
 /// The links with the most operands in flight that `registers` hold, beside `head_registers`.
 std::optional<Links> fit_links(const plan::Layer& chain, const Target& target,
@@ -93,8 +95,11 @@ class FromMemory final : public Tactic {
   bool can_run_backwards(const plan::Layer&) const override { return true; }
 
   std::string source(const plan::Layer& chain) const override {
+    const auto* norm = chain.head().as<plan::Reduction>();
     KernelSource source(chain);
-    source.integer("kThreads", 128 * blocks_.groups)
+    source.flag("kStandardizes", norm != nullptr)
+        .real("kEpsilon", norm ? norm->epsilon : 0)
+        .integer("kThreads", 128 * blocks_.groups)
         .integer("kBlocksPerSm", blocks_.per_sm)
         .integer("kSharedBytes", links_.cost().shared_bytes)
         .integer("kInputRun", input_run(chain));
@@ -123,9 +128,12 @@ class FromMemory final : public Tactic {
     const std::int64_t sm_tiles =
         ceil_div(tiles(chain, chain.input().extent.batch), target.multiprocessors);
     double epilogues = work.epilogue_cycles;
-    if (has_prologue(chain))
-      epilogues +=
-          real(chain.input().extent.channels) * cost::instructions(chain.head().epilogue) / 2;
+    if (has_prologue(chain)) {
+      constexpr double kInstructionsOfANorm = 6;  // For an element.
+      const double each = cost::instructions(chain.head().epilogue) +
+                          (chain.head().as<plan::Reduction>() ? kInstructionsOfANorm : 0);
+      epilogues += real(chain.input().extent.channels) * each / 2;
+    }
     const double latency =
         work.product_cycles + kLoneEpilogueStretch * epilogues + cost::kLoadCycles;
     const double busy =
@@ -163,10 +171,16 @@ class Kinds {
 void offer_from_memory(const plan::Layer& chain, const Target& target, Kinds& kinds) {
   const Links::Settings settings{.first = has_prologue(chain) ? 1U : 0U,
                                  .first_run = FromMemory::input_run(chain)};
+  // A norm holds its two rows while it makes the first link's input of them.
+  const std::int64_t norm_registers =
+      chain.head().as<plan::Reduction>()
+          ? chain.input().extent.channels * size_of(chain.input().type) / 8 + 24
+          : 0;
   for (const FromMemory::Blocks blocks :
        {FromMemory::Blocks{2, 1}, {3, 1}, {4, 1}, {2, 2}, {3, 2}, {4, 2}}) {
     const std::optional<Links> links =
-        fit_links(chain, target, settings, 0, register_limit(128 * blocks.groups * blocks.per_sm));
+        fit_links(chain, target, settings, norm_registers,
+                  register_limit(128 * blocks.groups * blocks.per_sm));
     if (!links || links->cost().shared_bytes > target.shared_bytes_per_block(blocks.per_sm))
       continue;
     const auto tactic = std::make_shared<FromMemory>(chain, target, blocks, *links);
@@ -230,8 +244,7 @@ Verdict applies(const plan::Layer& chain, const Target& target) {
   if (!runs_on_tensor_cores(geometry_of(chain), target))
     return Verdict::no("needs tensor cores for {}", to_string(geometry_of(chain).operand_type));
   if (!plan::is_per_pixel(geometry_of(chain)))
-    return Verdict::no(
-        "needs sm_90 unless it starts with a 1x1 convolution or an elementwise layer");
+    return Verdict::no("needs sm_90 unless it starts with a 1x1 convolution or a prologue");
   for (const plan::Stage& stage : chain.stages)
     if (const auto* conv = stage.as<plan::Convolution>())
       if (Verdict verdict = weights_apply(*conv); !verdict) return verdict;

@@ -1,28 +1,80 @@
-// An elementwise layer as the first part of a chain. A thread computes just the runs that it then
-// multiplies.
+// An elementwise layer or a LayerNormalization as the first part of a chain. A thread computes just
+// the runs that it then multiplies.
 #pragma once
 
 #include "families/chain/links.cuh"
 
+constexpr int kInputSpans = ceil_div(kInput.channels, 4 * kInputRun);
+
+/// Lanes past the last channel repeat the span's first run, which spares the loads a branch.
+INLINE int channel_to_load(int span) {
+  const int channel = channel_in_span<kInputRun>(span);
+  const bool exists = 4 * (span + 1) * kInputRun <= kInput.channels || channel < kInput.channels;
+  return exists ? channel : 4 * span * kInputRun;
+}
+
+INLINE Run<kInputRun> load_input_run(const ChainRows& rows, int row, int span) {
+  const unsigned pixel = max(rows.pixels[row], 0);
+  return load_run<kInput, kInputRun>(rows.arguments.input, offset_of<kInput>(pixel),
+                                     channel_to_load(span));
+}
+
+/// The input of a prologue, for one of a thread's two pixels.
+template <bool kIsNorm>
+struct PrologueRow {
+  const ChainRows& rows;
+  int row;
+
+  INLINE Run<kInputRun> run(int span) const { return load_input_run(rows, row, span); }
+  INLINE float source(float x) const { return x; }
+};
+
+/// The four lanes of a row have all its channels between them.
+template <>
+struct PrologueRow<true> {
+  INLINE PrologueRow(const ChainRows& rows, int row) {
+#pragma unroll
+    for (int span = 0; span < kInputSpans; ++span) runs_[span] = load_input_run(rows, row, span);
+    mean_ = mean_of([](float x) { return x; });
+    gain_ = rsqrtf(mean_of([&](float x) { return (x - mean_) * (x - mean_); }) + kEpsilon);
+  }
+
+  INLINE Run<kInputRun> run(int span) const { return runs_[span]; }
+  INLINE float source(float x) const { return (x - mean_) * gain_; }
+
+ private:
+  INLINE float mean_of(auto term) const {
+    float sum = 0;
+#pragma unroll
+    for (int span = 0; span < kInputSpans; ++span)
+#pragma unroll
+      for (int i = 0; i < kInputRun; ++i)
+        if (4 * (span + 1) * kInputRun <= kInput.channels ||
+            channel_in_span<kInputRun>(span) + i < kInput.channels)
+          sum += term(runs_[span].value<kInput.type>(i));
+    sum += __shfl_xor_sync(~0u, sum, 1);
+    return __fdiv_rn(sum + __shfl_xor_sync(~0u, sum, 2), kInput.channels);
+  }
+
+  Run<kInputRun> runs_[kInputSpans];
+  float mean_, gain_;
+};
+
 /// A template, so that a chain without a prologue does not compile it.
 template <class Own = Epilogue<0>>
 INLINE void run_prologue(ChainRows& rows) {
-  constexpr int kSpans = ceil_div(kInput.channels, 4 * kInputRun);
-  constexpr int kTableLength = kSpans * 4 * kInputRun;
+  constexpr int kTableLength = kInputSpans * 4 * kInputRun;
+  const PrologueRow<kStandardizes> pixels[2] = {{rows, 0}, {rows, 1}};
   const Arguments& arguments = rows.arguments;
 #pragma unroll
-  for (int span = 0; span < kSpans; ++span) {
+  for (int span = 0; span < kInputSpans; ++span) {
     const int channel = channel_in_span<kInputRun>(span);
-    // Lanes past the last channel repeat the span's first run, which spares the loads a branch.
-    const bool exists = 4 * (span + 1) * kInputRun <= kInput.channels || channel < kInput.channels;
-    const int loaded = exists ? channel : 4 * span * kInputRun;
     Run<kInputRun> inputs[2];
     OperandRuns<kInputRun> operands[2];
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const unsigned pixel = max(rows.pixels[row], 0);
-      inputs[row] = load_run<kInput, kInputRun>(arguments.input, offset_of<kInput>(pixel), loaded);
-      operands[row].template load<Own>(arguments, pixel, loaded);
+      inputs[row] = pixels[row].run(span);
+      operands[row].template load<Own>(arguments, max(rows.pixels[row], 0), channel_to_load(span));
     }
     OutputRuns<kInputRun, Own> outputs[2];
 #pragma unroll
@@ -34,7 +86,9 @@ INLINE void run_prologue(ChainRows& rows) {
             *reinterpret_cast<const float4*>(arguments.tables + t * kTableLength + channel + first);
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
-        const auto source = [&](int i) { return inputs[row].value<kInput.type>(first + i); };
+        const auto source = [&](int i) {
+          return pixels[row].source(inputs[row].value<kInput.type>(first + i));
+        };
         outputs[row].compute_four(arguments, first, {source(0), source(1), source(2), source(3)},
                                   entries, operands[row]);
       }
