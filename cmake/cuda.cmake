@@ -9,7 +9,6 @@ if(DEFINED ENV{CUDA_HOME})
 else()
   set(cuda_root /usr/local/cuda)
 endif()
-set(nvrtc12_dir ${cuda_root}/lib64)
 
 if(EXISTS ${cuda_root}/include/cuda.h AND EXISTS ${cuda_root}/include/nvrtc.h
    AND EXISTS ${cuda_root}/lib64/libnvrtc.so.13)
@@ -33,6 +32,7 @@ endif()
 message(STATUS "CUDA headers and NVRTC: ${cuda_root}")
 
 # A wheel depends on NVIDIA's package, which pip installs beside it. dlopen expands the variable.
+set(nvrtc12_dir $ORIGIN)
 if(SKBUILD)
   set(nvrtc_dir $ORIGIN/../nvidia/cu13/lib)
   set(nvrtc12_dir $ORIGIN/../nvidia/cuda_nvrtc/lib)

@@ -256,7 +256,7 @@ def test_progress_is_in_place_on_a_terminal(qfuse, any_size):
 
 def test_nvrtc_is_found_where_the_build_left_it(qfuse, any_size, monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    loader = min(Path("/").glob("lib*/ld-linux-*.so.?"))
+    loader = min(Path("/").glob(f"lib*/ld-linux-{os.uname().machine.replace('_', '-')}.so.?"))
     # Without its cache, the loader knows nothing of a toolkit.
     qfuse("build", any_size, *SMALL_TARGET_BUILD, before=(loader, "--inhibit-cache"))
     assert b"\x7fELF" in Path("conv.qfe").read_bytes()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from tests.differential import attention, blocks, indexed, steps
+from tests.differential import attention, blocks, frames, indexed, steps
 from tests.differential.dice import RandomSketch
 
 OLDER_GPUS = [
@@ -237,6 +237,10 @@ def gate(seed):
 def lookup(seed):
     """A gather, scatter or sampler between other layers, or a search."""
     s = RandomSketch(f"lookup {seed}")
+    if s.one_in(12):
+        image = s.floats([s.between(1, 3), s.pick(1, 3, 3), s.between(1, 30), s.between(1, 30)])
+        x = steps.convolve(s, s.quantized(image), s.between(1, 20))
+        return frames.take_frames(s, finish(s, [way_out(s, x)]))
     if s.one_in(4):
         s.dynamic_batch = False
         return finish(s, [s.pick(*indexed.SEARCHES)(s)], precision="fp32")

@@ -10,7 +10,7 @@ import onnx
 
 from bench.machine import KERNEL_CACHE, qfuse_program
 from bench.processes import Deadline, JsonLines, StepError
-from tests.differential import hits, runtime
+from tests.differential import frames, hits, runtime
 from tests.differential.cases import KINDS
 
 # `plan` and `compile` stop there, for an H100.
@@ -67,7 +67,7 @@ class Trial(ExitStack):
 
         layers = answer.get("layers", [])
         fault = answer.get("fault")
-        if outputs:
+        if outputs and not frames.takes_frames(case):
             precision = case.settings["precision"]
             allowed = runtime.LAYER_BOUNDS[precision]
             bound = sum(

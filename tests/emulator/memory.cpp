@@ -39,11 +39,13 @@ Effect transfer(const Statement& s) {
 Effect update_atomically(const Statement& s) {
   const bool adds = s.has("add") && s.has("u32");
   if (!s.has("shared") || !(adds || (s.has("max") && s.has("s32")))) return {};
-  return [s, adds, address = Address(s.operands[1], true)](Warp& warp, Mask lanes) {
+  const std::size_t place = s.name() == "atom" ? 1 : 0;  // A `red` has no result.
+  return [s, adds, place, address = Address(s.operands[place], true)](Warp& warp, Mask lanes) {
     for_lanes(lanes, [&](int lane) {
       int& word = *reinterpret_cast<int*>(address.at(warp, lane, 4));
-      const int given = warp.read<int>(s[2], lane);
-      warp.write(s[0], lane, std::exchange(word, adds ? word + given : std::max(word, given)));
+      const int given = warp.read<int>(s[place + 1], lane);
+      const int earlier = std::exchange(word, adds ? word + given : std::max(word, given));
+      if (place > 0) warp.write(s[0], lane, earlier);
     });
   };
 }
@@ -96,7 +98,7 @@ Effect convert_address(const Statement& s) {
 Effect decode_memory(const Statement& s) {
   if (s.name() == "ld" || s.name() == "ldu" || s.name() == "st")
     return with_integer(s.type(), [&]<class T>(T) { return transfer<T>(s); });
-  if (s.name() == "atom") return update_atomically(s);
+  if (s.name() == "atom" || s.name() == "red") return update_atomically(s);
   if (s.name() == "cp") return copy_asynchronously(s);
   return s.name() == "cvta" ? convert_address(s) : Effect{};
 }

@@ -55,7 +55,7 @@ def test_a_vision_transformer_moves_no_heads(device, fp16):
     layers = layers_of(model)
     kinds = [layer["kind"] for layer in layers]
     at = kinds.index("attention")
-    assert kinds[at - 2 : at + 2] == ["normalization", "gemm", "attention", "gemm"]
+    assert kinds[at - 1 : at + 2] == ["chain", "attention", "gemm"]
     assert not any(layer["kernel"].startswith("general") for layer in layers)
 
 

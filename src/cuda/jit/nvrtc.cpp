@@ -15,6 +15,7 @@ namespace {
 struct Nvrtc {
   void* library;
 
+  QFUSE_SYMBOL(nvrtcVersion);
   QFUSE_SYMBOL(nvrtcGetErrorString);
   QFUSE_SYMBOL(nvrtcCreateProgram);
   QFUSE_SYMBOL(nvrtcDestroyProgram);
@@ -34,9 +35,8 @@ struct Nvrtc {
       reinterpret_cast<SetFlowCallback>(dlsym(library, "nvrtcSetFlowCallback"));
 };
 
-/// The system's, or else the one in `folder`. Null if there is neither.
-void* find_library(int major, std::string_view folder) {
-  if (void* system = dlopen(formatted("libnvrtc.so.{}", major).c_str(), RTLD_NOW)) return system;
+/// Null if there is none.
+void* open_in(std::string_view folder, int major) {
   void* library = dlopen(formatted("{}/libnvrtc.so.{}", folder, major).c_str(), RTLD_NOW);
   if (library == nullptr) return nullptr;
   // NVRTC asks for its second half by name alone, which finds it once it is loaded.
@@ -46,9 +46,16 @@ void* find_library(int major, std::string_view folder) {
   return library;
 }
 
+/// The package's comes first, as the system's may be too old.
+void* open_version_12() {
+  void* library = open_in(QFUSE_NVRTC12_DIR, 12);
+  return library != nullptr ? library : dlopen("libnvrtc.so.12", RTLD_NOW);
+}
+
 void* open_library() {
-  if (void* library = find_library(13, QFUSE_NVRTC_DIR)) return library;
-  if (void* older = find_library(12, QFUSE_NVRTC12_DIR)) return older;
+  if (void* system = dlopen("libnvrtc.so.13", RTLD_NOW)) return system;
+  if (void* built_with = open_in(QFUSE_NVRTC_DIR, 13)) return built_with;
+  if (void* older = open_version_12()) return older;
   fail(
       "compiling GPU kernels needs NVRTC, but found neither libnvrtc.so.13 nor libnvrtc.so.12\n"
       "  help: install the CUDA toolkit, add NVRTC's folder to LD_LIBRARY_PATH, or use --device "
@@ -56,7 +63,7 @@ void* open_library() {
 }
 
 void* open_older_library(const Target& target) {
-  if (void* older = find_library(12, QFUSE_NVRTC12_DIR)) return older;
+  if (void* older = open_version_12()) return older;
   fail(
       "compiling for {} needs NVRTC 12, but found no libnvrtc.so.12\n"
       "  help: run pip install 'qfuse[cuda12]', or install CUDA 12 and add NVRTC's folder to "
@@ -85,6 +92,18 @@ int nearest_architecture(const Nvrtc& api, const Target& target) {
   return std::ranges::max(known);
 }
 
+/// Before 12.4, wgmma cannot multiply unsigned codes by signed ones.
+void require_recent(const Nvrtc& api, const Target& target) {
+  int major = 0;
+  int minor = 0;
+  api.nvrtcVersion(&major, &minor);
+  if (target.has_wgmma() && std::pair(major, minor) < std::pair(12, 4))
+    fail(
+        "compiling for sm_90 needs NVRTC 12.4 or later, but found {}.{}\n"
+        "  help: run pip install 'qfuse[cuda12]', whose NVRTC serves every driver of CUDA 12",
+        major, minor);
+}
+
 int is_cancelled(void* flag, void* /*reserved*/) {
   return *static_cast<const std::atomic<bool>*>(flag) ? 1 : 0;
 }
@@ -94,6 +113,7 @@ int is_cancelled(void* flag, void* /*reserved*/) {
 std::string compile_cubin(const std::string& source, const Target& target,
                           const std::atomic<bool>* cancelled) {
   const Nvrtc& api = nvrtc_for(target);
+  require_recent(api, target);
   const auto check = [&](nvrtcResult result) {
     if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", api.nvrtcGetErrorString(result));
   };

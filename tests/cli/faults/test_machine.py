@@ -92,6 +92,11 @@ def test_a_driver_of_cuda_12_gets_the_kernels_of_nvrtc_12(mocked, version):
     assert "a driver of CUDA 12 needs NVRTC 12" in refusal
 
 
+def test_only_hopper_needs_nvrtc_12_4(mocked):
+    mocked(*BUILD, version=12020, minor=2, sm=86)
+    assert "NVRTC 12.4 or later" in mocked(*BUILD, version=12020, minor=2, status=1).stderr
+
+
 def test_an_engine_for_a_target_runs_at_once_and_is_tuned_by_building_it_again(mocked, monkeypatch):
     mocked(*BUILD, "--target=sm_90")
     monkeypatch.setenv("QFUSE_CACHE_DIR", "empty")

@@ -1,9 +1,12 @@
 // A compiler whose cubin is its first option, which names the GPU, its version and the source.
+//
+//   MOCK_MINOR  its minor version, 9 by default
 
 #include <nvrtc.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <string>
 
 constexpr std::array kArchitectures{75, 80, 86, 89, 90, 100, 120};
@@ -11,6 +14,13 @@ constexpr std::array kArchitectures{75, 80, 86, 89, 90, 100, 120};
 struct _nvrtcProgram {
   std::string text;
 };
+
+nvrtcResult nvrtcVersion(int* major, int* minor) {
+  const char* given = std::getenv("MOCK_MINOR");
+  *major = std::stoi(MOCK_MAJOR);
+  *minor = given != nullptr ? std::stoi(given) : 9;
+  return NVRTC_SUCCESS;
+}
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* prog, const char* src, const char*, int,
                                const char* const*, const char* const*) {
