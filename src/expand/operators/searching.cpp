@@ -81,7 +81,7 @@ Items unique(const Site& node) {
   Builder& b = node.builder();
   const auto [x, axis] = with_axis(node);
   const Term rows = apply_op(Flatten{}, {move_axis(x, static_cast<std::int64_t>(axis), 0)});
-  const Count length = rows.extent(0);
+  const Count& length = rows.extent(0);
   if (length == 0) return {x, b.integers({}), b.integers({}), b.integers({})};
 
   // Stable sorts by each column, from the last on, order the rows.
