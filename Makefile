@@ -12,7 +12,7 @@
 #   make gpu-report  tests and times everything on this GPU, and keeps that in build/gpu-report.txt
 #   make emulated-test  runs some of those, and random cases, on an emulator of a GPU
 #   make arm-test  builds for 64-bit Arm into build/arm, and tests that under QEMU; needs Debian
-#   make slow-test runs the sweeps over large models, the installs with pip and the integrations
+#   make slow-test runs sanitize, the sweeps over large models, the installs and the integrations
 #   make random-test  runs random LAYERS, GRAPHS, CHAINS, GATES, LOOKUPS and HEADS, from SEED on,
 #                  on DEVICE
 #   make sanitize  gives each parser's seeds to a build with ASan and UBSan
@@ -61,7 +61,8 @@ ON_ARM := qemu-aarch64 -cpu cortex-a76
 FUZZ := OMP_NUM_THREADS=1 build/fuzz/fuzz_$$parser -timeout=60 -artifact_prefix=build/fuzz/$$parser-
 
 .PHONY: program everything python ort wheel archive demo test gpu-test gpu-report emulated-test \
-  arm-test slow-test random-test sanitize fuzz lint format bench clean fuzzers build-packages test-packages lint-packages fuzz-packages
+  arm-test slow-test random-test sanitize fuzz lint format bench clean fuzzers build-packages \
+  test-packages lint-packages fuzz-packages
 
 program: build/build.ninja
 	$(COMPILE) --target qfuse_cli qfuse_c
@@ -130,7 +131,7 @@ arm-test: | build-packages
 	$(ON_ARM) build/arm/api_tests --gtest_brief=1 --gtest_filter='-*/cuda:*AnotherDevice*' # these need NVRTC
 	$(ON_ARM) build/arm/qfuse check examples/tiny_resnet.onnx --device cpu
 
-slow-test: ort test-packages build/nvrtc12 build/triton
+slow-test: ort sanitize test-packages build/nvrtc12 build/triton
 	@tools/install-packages $(SLOW_TEST_PACKAGES)
 	LD_LIBRARY_PATH=$(CURDIR)/build/nvrtc12/nvidia/cuda_nvrtc/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
 	  $(PYTHON) -m pytest -m slow

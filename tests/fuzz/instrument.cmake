@@ -1,4 +1,4 @@
-# CI waits for this build. So it is not optimised, and leaves pointers to ASan: UBSan's checks of
+# `make slow-test` waits for this build. So it is not optimised, and leaves pointers to ASan: UBSan's checks of
 # them would take half as long again to compile.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0 -gline-tables-only")
 add_compile_options(
