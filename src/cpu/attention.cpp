@@ -3,6 +3,7 @@
 
 #include "core/math.h"
 #include "cpu/epilogue.h"
+#include "cpu/matrix.h"
 #include "cpu/routine.h"
 
 namespace qfuse::cpu {
@@ -41,8 +42,8 @@ class Attention final : public Routine {
       const Buffers buffers = buffers_in(frame);
       plan::Axes at{
           head / depth / extent_.channels, head / depth % extent_.channels, {head % depth, 0, 0}};
-      load(frame, matrix(stage_.operands[0], at), {keys_, head_}, buffers.keys, head_);
-      load(frame, matrix(stage_.operands[1], at).transposed(), {extent_.spatial[2], keys_},
+      load(frame, matrix_at(stage_.operands[0], at), {keys_, head_}, buffers.keys, head_);
+      load(frame, matrix_at(stage_.operands[1], at).transposed(), {extent_.spatial[2], keys_},
            buffers.values, keys_);
       const std::int64_t end = std::min((unit % units + 1) * unit_queries, queries);
       for (at.spatial[1] = unit % units * unit_queries; at.spatial[1] < end;
@@ -66,20 +67,6 @@ class Attention final : public Routine {
     float* values;  ///< A column for each key.
   };
 
-  struct Matrix {
-    const plan::View& view;
-    std::int64_t first;
-    std::int64_t row_stride;
-    std::int64_t column_stride;
-
-    Matrix transposed() const { return {view, first, column_stride, row_stride}; }
-  };
-
-  static Matrix matrix(const plan::View& view, const plan::Axes& corner) {
-    return {view, view.index(corner.batch, corner.channels, corner.spatial), view.stride.spatial[1],
-            view.stride.spatial[2]};
-  }
-
   Buffers buffers_in(const Frame& frame) const {
     auto* next = reinterpret_cast<float*>(frame.scratch + epilogue_.scratch_bytes());
     const auto take = [&](std::int64_t floats) { return std::exchange(next, next + floats); };
@@ -94,49 +81,24 @@ class Attention final : public Routine {
 
   void load(const Frame& frame, const Matrix& from, Tile size, float* out,
             std::int64_t pitch) const {
-    TileAddress address{frame.buffers[from.view.buffer], from.view.type, from.column_stride};
-    float* loaded = buffers_in(frame).tile;
-    for (std::int64_t top = 0; top < size.rows; top += kTileRows) {
-      for (std::int64_t left = 0; left < size.channels; left += kTileChannels) {
-        const Tile tile{std::min(kTileRows, size.rows - top),
-                        std::min(kTileChannels, size.channels - left)};
-        for (std::int64_t row = 0; row < tile.rows; ++row)
-          address.row_offsets[row] =
-              from.first + (top + row) * from.row_stride + left * from.column_stride;
-        kernels_.load(tile, address, loaded);
-        for (std::int64_t row = 0; row < tile.rows; ++row)
-          std::copy_n(loaded + row * kTileChannels, tile.channels,
-                      out + (top + row) * pitch + left);
-      }
-    }
-  }
-
-  void multiply(Tile tile, const float* rows, std::int64_t pitch, std::int64_t terms,
-                const float* panel, float* out) const {
-    for (std::int64_t left = 0; left < tile.channels; left += kernels_.panel_filters)
-      kernels_.multiply_floats({tile.rows, std::min(kernels_.panel_filters, tile.channels - left)},
-                               {.patches = rows,
-                                .patch_pitch = pitch,
-                                .words = terms,
-                                .weights = panel + left,
-                                .panel_filters = kTileChannels},
-                               out + left);
+    load_matrix(kernels_, frame, from, size, buffers_in(frame).tile, out, pitch);
   }
 
   /// Leaves the terms of the Softmax in `weights`, and their sums in `sums`.
   void weigh_keys(const Frame& frame, plan::Axes at, std::int64_t queries) const {
     const Buffers buffers = buffers_in(frame);
-    load(frame, matrix(stage_.input, at).transposed(), {head_, queries}, buffers.queries,
+    load(frame, matrix_at(stage_.input, at).transposed(), {head_, queries}, buffers.queries,
          kTileChannels);
     for (std::int64_t key = 0; key < keys_; key += kTileRows) {
       const Tile tile{std::min(kTileRows, keys_ - key), queries};
       float* scores = buffers.weights + key * kTileChannels;
       at.spatial[2] = key;
       if (op_.has_bias)
-        load(frame, matrix(stage_.operands[2], at).transposed(), tile, scores, kTileChannels);
+        load(frame, matrix_at(stage_.operands[2], at).transposed(), tile, scores, kTileChannels);
       else
         std::fill_n(scores, tile.rows * kTileChannels, 0);
-      multiply(tile, buffers.keys + key * head_, head_, head_, buffers.queries, buffers.result);
+      multiply_panel(kernels_, tile, buffers.keys + key * head_, head_, head_, buffers.queries,
+                     buffers.result);
       kernels_.scaled_sum(tile, buffers.result, op_.scale, scores, scores);
     }
     kernels_.exponentiate_columns({keys_, queries}, buffers.weights, buffers.sums);
@@ -149,8 +111,9 @@ class Attention final : public Routine {
     for (std::int64_t top = 0; top < size[2]; top += kTileRows) {
       const Tile tile{std::min(kTileRows, size[2] - top), queries};
       for (std::int64_t key = 0; key < keys_; key += kRun) {
-        multiply(tile, buffers.values + top * keys_ + key, keys_, std::min(kRun, keys_ - key),
-                 buffers.weights + key * kTileChannels, key == 0 ? buffers.result : buffers.tile);
+        multiply_panel(kernels_, tile, buffers.values + top * keys_ + key, keys_,
+                       std::min(kRun, keys_ - key), buffers.weights + key * kTileChannels,
+                       key == 0 ? buffers.result : buffers.tile);
         if (key > 0) kernels_.scaled_sum(tile, buffers.tile, 1, buffers.result, buffers.result);
       }
       kernels_.divide(tile, buffers.result, buffers.sums, buffers.result);

@@ -2,6 +2,7 @@
 
 #include "core/math.h"
 #include "cpu/epilogue.h"
+#include "cpu/matrix.h"
 #include "cpu/routine.h"
 
 namespace qfuse::cpu {
@@ -77,30 +78,10 @@ class MatrixProduct final : public Routine {
     return {patches, tile, tile + kTileSize, tile + (1 + unit_channels_) * kTileSize};
   }
 
-  /// `size` of a matrix from `corner` on, less the zero point, as rows that lie `pitch` apart.
   void load(const Frame& frame, const plan::View& view, std::int32_t zero_point,
             const plan::Axes& corner, Tile size, float* out, std::int64_t pitch) const {
-    const std::int64_t first = view.index(corner.batch, corner.channels, corner.spatial);
-    const std::int64_t row_stride = along(view.stride, product_.row_axis);
-    TileAddress address{frame.buffers[view.buffer], view.type, view.stride.spatial[2]};
-    float* loaded = buffers_in(frame).tile;
-    for (std::int64_t top = 0; top < size.rows; top += kTileRows) {
-      for (std::int64_t left = 0; left < size.channels; left += kTileChannels) {
-        const Tile tile{std::min(kTileRows, size.rows - top),
-                        std::min(kTileChannels, size.channels - left)};
-        for (std::int64_t row = 0; row < tile.rows; ++row)
-          address.row_offsets[row] =
-              first + (top + row) * row_stride + left * address.channel_stride;
-        kernels_.load(tile, address, loaded);
-        for (std::int64_t row = 0; row < tile.rows; ++row) {
-          const float* from = loaded + row * kTileChannels;
-          float* to = out + (top + row) * pitch + left;
-#pragma omp simd
-          for (std::int64_t i = 0; i < tile.channels; ++i)
-            to[i] = from[i] - static_cast<float>(zero_point);
-        }
-      }
-    }
+    load_matrix(kernels_, frame, matrix_at(view, corner, product_.row_axis, zero_point), size,
+                buffers_in(frame).tile, out, pitch);
   }
 
   /// `first` is the unit's first column, in row 0 of its first matrix.
@@ -140,15 +121,8 @@ class MatrixProduct final : public Routine {
       load(frame, stage_.input, product_.left_zero_point, corner, {tile.rows, count},
            buffers.patches, kRun);
       float* out = term == 0 ? sums : buffers.tile;
-      for (std::int64_t left = 0; left < tile.channels; left += kernels_.panel_filters)
-        kernels_.multiply_floats(
-            {tile.rows, std::min(kernels_.panel_filters, tile.channels - left)},
-            {.patches = buffers.patches,
-             .patch_pitch = kRun,
-             .words = count,
-             .weights = panel + term * kTileChannels + left,
-             .panel_filters = kTileChannels},
-            out + left);
+      multiply_panel(kernels_, tile, buffers.patches, kRun, count, panel + term * kTileChannels,
+                     out);
       if (term > 0) kernels_.scaled_sum(tile, out, 1, sums, sums);
     }
   }
