@@ -26,8 +26,9 @@ Engine Engine::build(const Model& model, const Options& options, const NamedTens
   const Stopwatch stopwatch;
   const auto& [source, load_seconds] = *model.state_;
   Options others = options;
-  const engine::Source framed = engine::take_frame_formats(source, others);
-  const auto sizes = std::make_shared<engine::Specializations>(framed, others, inputs);
+  const auto framed = engine::take_frame_formats(source, others);
+  const auto sizes =
+      std::make_shared<engine::Specializations>(framed ? *framed : source, others, inputs);
   return Engine(
       std::make_shared<State>(State{sizes, sizes->first(), load_seconds + stopwatch.seconds()}));
 }

@@ -27,10 +27,12 @@ void record_image_options(graph::Graph& graph, const ImageOptions& options) {
 
 }  // namespace
 
-Source take_frame_formats(Source source, Options& options) {
+std::optional<Source> take_frame_formats(const Source& original, Options& options) {
   const auto names_pixels = [](const auto& entry) { return entry.second.pixels.has_value(); };
-  if (std::ranges::none_of(options.formats, names_pixels) && !images::are_same(options.images, {}))
-    record_image_options(source.graph, options.images);
+  const bool has_frames = std::ranges::any_of(options.formats, names_pixels);
+  if (!has_frames && images::are_same(options.images, {})) return std::nullopt;
+  Source source = original;
+  if (!has_frames) record_image_options(source.graph, options.images);
   for (const auto& [name, format] : options.formats) {
     if (!format.pixels) continue;
     auto [graph, shape] = images::with_frames(source.graph, name, format, options.images);

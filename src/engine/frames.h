@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
+
 #include "engine/source.h"
 
 namespace qfuse::engine {
 
-/// Moves the formats of `options` that name pixels into the source's graph, or else records its
-/// settings for images there. See images/frames.h.
-Source take_frame_formats(Source source, Options& options);
+/// A copy of the source whose graph has taken over the formats of `options` that name pixels, or
+/// else records its settings for images. None if `options` has neither. See images/frames.h.
+std::optional<Source> take_frame_formats(const Source& original, Options& options);
 
 }  // namespace qfuse::engine

@@ -49,7 +49,9 @@ Tensor read_images(const std::vector<std::filesystem::path>& files, const Model&
                    const std::string& input, const Options& options) {
   if (files.empty()) fail("there are no images for the input '{}'", input);
   Options others = options;
-  const graph::Graph graph = engine::take_frame_formats(model.state().source, others).graph;
+  const engine::Source& source = model.state().source;
+  const auto framed = engine::take_frame_formats(source, others);
+  const graph::Graph& graph = framed ? framed->graph : source.graph;
   graph::check_input_name(graph, input);
   const graph::Port& port =
       *std::ranges::find(graph.inputs(), graph.find_value(input).value(), &graph::Port::value);
