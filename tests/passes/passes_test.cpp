@@ -517,7 +517,7 @@ TEST_F(Pipeline, AccountsForEveryNodeWhicheverPassIsDisabled) {
 TEST_F(Pipeline, ListsThePassesForAnUnknownName) {
   EXPECT_THAT(message_of([&] { run({x}, {"fold_parameters"}); }),
               HasSubstr("no pass 'fold_parameters' to disable; the passes are: remove_identities, "
-                        "merge_casts, "));
+                        "merge_casts, flatten_patches, rearrange_weight_codes, "));
 }
 
 TEST_F(Pipeline, TakesAVeryDeepGraph) {
