@@ -119,7 +119,10 @@ def normalized_layers(s):
     gamma, beta = s.random.uniform(0.5, 1.5, (2, width))
     normal = s.node("LayerNormalization", x, gamma, beta - 1, epsilon=s.pick(0.1, 1e-3))
     others = [normal] if s.one_in(4) else []
-    hidden = linear(s, normal, s.between(8, 200))
+    # Blocks can divide whole tiles of filters among them.
+    hidden = linear(s, normal, s.pick(s.between(8, 200), 64 * s.between(1, 6)))
     if s.one_in(3):
-        return [hidden, linear(s, normal, s.between(8, 100)), *others]
+        return [hidden, linear(s, normal, s.pick(s.between(8, 100), 128, 192)), *others]
+    if s.one_in(3):
+        return [s.node("Add", s.floats(list(s.shape(hidden))), hidden), *others]
     return [s.node("Add", x, linear(s, s.node("Relu", hidden), width)), *others]

@@ -14,7 +14,8 @@ namespace {
 
 constexpr std::string_view kChainKind = "chain";
 constexpr std::size_t kMostChained = 3;
-/// A link's weights stay in shared memory, beside those of the others.
+/// A link's weights stay in shared memory, beside those of the others. Only after a norm do several
+/// blocks divide them, each of which repeats the norm.
 constexpr std::int64_t kMostLinkBytes = 128 << 10;
 /// Bounds the search for a position.
 constexpr std::size_t kFarthestLink = 8;
@@ -109,7 +110,7 @@ std::optional<std::vector<std::size_t>> extended(const Survey& survey,
       can_be_prologue(*source) ? link.input().type : source->stages.back().input.type;
   if (link.input().type != type && !(is_integer_code(link.input().type) && is_integer_code(type)))
     return survey.decline(joint, "they multiply different types", "quantize both in one format");
-  if (weight_bytes(link) > kMostLinkBytes)
+  if (weight_bytes(link) > kMostLinkBytes && !standardizes_pixels(source->head()))
     return survey.decline(joint, formatted("its weights exceed {} KiB", kMostLinkBytes >> 10),
                           "none: a layer this wide loses little to a launch of its own");
   if (has_operand_among(plan, members, link))

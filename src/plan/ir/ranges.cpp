@@ -49,6 +49,16 @@ ValueRange clamped(ValueRange x, double lowest, double highest) {
   return within(std::max(reach(lowest), reach(highest)), x.is_finite);
 }
 
+ValueRange of_rows(const Reduction& rows, const View& input) {
+  if (rows.kind == Reduction::Kind::softmax) return {1};
+  if (rows.kind != Reduction::Kind::standardize) return {};
+  // No element lies further from the mean than this many deviations. Rounding gets as many again.
+  double length = 1;
+  for (Axis axis = 0; axis < kAxisCount; ++axis)
+    if (rows.axes[axis]) length *= static_cast<double>(along(input.extent, axis));
+  return {2 * std::sqrt(length)};
+}
+
 }  // namespace
 
 ValueRange range_of(const Convolution& conv) {
@@ -65,9 +75,7 @@ ValueRange source_range(const Stage& stage) {
                  [&](const Pooling&) {
                    return input.is_finite ? ValueRange{kWidestCode, true} : input;
                  },
-                 [](const Reduction& rows) {
-                   return rows.kind == Reduction::Kind::softmax ? ValueRange{1} : ValueRange{};
-                 },
+                 [&](const Reduction& rows) { return of_rows(rows, stage.input); },
                  [](const auto&) { return ValueRange{}; }},
       stage.operation);
 }

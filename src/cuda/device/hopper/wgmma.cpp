@@ -4,7 +4,7 @@
 
 namespace qfuse::cuda {
 
-std::string wgmma_function(DType type, std::int64_t width, Pixels pixels) {
+std::string wgmma_function(DType type, std::int64_t width, Pixels pixels, Filters order) {
   const bool in_registers = pixels == Pixels::in_registers;
   const bool codes = is_integer_code(type);
   const std::int64_t count = width / 2;
@@ -21,7 +21,9 @@ std::string wgmma_function(DType type, std::int64_t width, Pixels pixels) {
                                  : type == DType::f16    ? "k16.f32.f16.f16"
                                  : type == DType::bf16   ? "k16.f32.bf16.bf16"
                                                          : "k8.f32.tf32.tf32";
-  const std::string_view transposes = !is_half(type) ? "" : in_registers ? ", 0" : ", 0, 0";
+  const std::string transposes =
+      is_half(type) ? formatted("{}, {:d}", in_registers ? "" : ", 0", order == Filters::by_columns)
+                    : "";
   const std::int64_t filters = count + (in_registers ? 4 : 1);
   const std::string left =
       in_registers ? formatted("{{%{},%{},%{},%{}}}", count, count + 1, count + 2, count + 3)

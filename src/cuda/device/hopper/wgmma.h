@@ -11,8 +11,12 @@ Verdict wgmma_applies(const plan::Layer& layer, const Target& target);
 
 enum class Pixels : std::uint8_t { in_shared_memory, in_registers };
 
+/// What is adjacent in shared memory: the terms of one filter, or for halves only, one term of all.
+enum class Filters : std::uint8_t { by_rows, by_columns };
+
 /// Defines wgmma(). The instruction names every accumulator register, which no template can spell.
-std::string wgmma_function(DType type, std::int64_t width, Pixels pixels);
+std::string wgmma_function(DType type, std::int64_t width, Pixels pixels,
+                           Filters order = Filters::by_rows);
 
 /// For the Config of the layer's first product: the constants of its tiles, and wgmma().
 void add_wgmma_constants(KernelSource& source, const plan::Layer& layer, const FilterTiles& tiles);

@@ -7,6 +7,7 @@
 #include "core/elements.h"
 #include "core/math.h"
 #include "cuda/device/cost.h"
+#include "cuda/device/hopper/wgmma.h"
 #include "cuda/families/families.h"
 #include "cuda/jit/epilogue_code.h"
 #include "cuda/jit/source.h"
@@ -123,19 +124,25 @@ struct AttentionTile {
   std::int64_t query_tiles;  ///< Of 16, in a warp.
   std::int64_t splits;       ///< Warps with the same queries.
   std::int64_t keys;         ///< Of a warp, in one step.
+  bool on_wgmma;
+
+  /// As a TokenTile.
+  static std::int64_t tile_bytes(std::int64_t tokens, std::int64_t head) {
+    return round_up(2 * tokens * head, 1024);
+  }
 
   AttentionBlock block(const AttentionSizes& sizes, const Target& target) const {
     constexpr std::int64_t kOtherRegisters = 36;
-    constexpr double kCyclesOfAProduct = 6;      // Of 16 x 8 x 16, on its scheduler.
     constexpr double kCyclesOfAnExponent = 8;    // Of a warp, on the special function unit.
     constexpr double kInstructionsOfAScore = 6;  // A bias takes as many again.
     constexpr double kInstructionsOfAStep = 60;
     const std::int64_t both_heads = sizes.head + sizes.value_head;
     const std::int64_t steps = ceil_div(sizes.keys, splits * keys);
     AttentionBlock block{.queries = 16 * query_tiles * warps, .threads = 32 * warps * splits};
-    const std::int64_t stage = splits * keys * (2 * both_heads + 32);
+    const std::int64_t stage =
+        tile_bytes(splits * keys, sizes.head) + tile_bytes(splits * keys, sizes.value_head);
     block.shared_bytes =
-        std::max(block.queries * (2 * sizes.head + 16) + std::min<std::int64_t>(steps, 2) * stage,
+        std::max(tile_bytes(block.queries, sizes.head) + std::min<std::int64_t>(steps, 2) * stage,
                  4 * splits * block.queries * (sizes.value_head + 8));
     block.resident = resident_blocks(
         block, query_tiles * (sizes.head / 4 + (sizes.value_head + keys) / 2 + 4) + kOtherRegisters,
@@ -144,19 +151,20 @@ struct AttentionTile {
     // Of one warp in one step.
     const double scores = real(query_tiles * keys) / 2;
     const double products = real(query_tiles * keys * both_heads) / 128;
+    const double product_cycles = products * (on_wgmma ? 4 : 6);  // Each is 16 x 8 x 16.
     const double instructions = scores * kInstructionsOfAScore * (sizes.has_bias ? 2 : 1) +
-                                1.5 * products + real(query_tiles * sizes.value_head) / 2 +
+                                (on_wgmma ? 0.25 : 1.5) * products + real(query_tiles * sizes.value_head) / 2 +
                                 kInstructionsOfAStep + real(stage) / real(2 * block.threads);
     const double scheduler =
-        std::max({products * kCyclesOfAProduct, instructions, scores * kCyclesOfAnExponent});
-    const double shared = real(2 * keys * both_heads) / cost::kSharedBytesPerCycle;
+        std::max({product_cycles, instructions, scores * kCyclesOfAnExponent});
+    const double shared = real(2 * keys * both_heads) * (on_wgmma ? real(query_tiles) / 4 : 1) / cost::kSharedBytesPerCycle;
     const double warp_steps = real(ceil_div(sizes.queries, 16 * query_tiles)) /
                               real(ceil_div(sizes.queries, block.queries)) *
                               real(ceil_div(sizes.keys, keys));
     block.busy_cycles = cost::overlapped(
         warp_steps * cost::overlapped(scheduler / cost::kSchedulers, shared),
         real(2 * (sizes.keys + block.queries) * both_heads) / cost::kLoadedBytesPerCycle);
-    const double alone = products * kCyclesOfAProduct + 2 * instructions;
+    const double alone = product_cycles + 2 * instructions;
     block.waiting_cycles =
         2 * cost::kLoadCycles + real(steps - 1) * std::max(alone, cost::kLoadCycles) + alone;
     return block;
@@ -168,10 +176,12 @@ class TensorCoreAttention final : public AttentionTactic {
   TensorCoreAttention(const plan::Layer& layer, const Target& target, const AttentionTile& tile,
                       const AttentionBlock& block)
       : AttentionTactic(kAttention,
-                        formatted("{}x{} warps={} splits={}", 16 * tile.query_tiles, tile.keys,
-                                  tile.warps, tile.splits),
+                        formatted("{}x{} warps={} splits={}{}", 16 * tile.query_tiles, tile.keys,
+                                  tile.warps, tile.splits, tile.on_wgmma ? " wgmma" : ""),
                         layer, target, block),
         tile_(tile) {}
+
+  bool changes_cores() const override { return tile_.on_wgmma; }
 
  private:
   void define(const plan::Layer& layer, KernelSource& source) const override {
@@ -180,8 +190,19 @@ class TensorCoreAttention final : public AttentionTactic {
         .integer("kSplits", tile_.splits)
         .integer("kWarpKeys", tile_.keys)
         .integer("kPieceBytes", piece_bytes(layer))
+        .integer("kSharedBytes", block().shared_bytes)
+        .flag("kOnWgmma", tile_.on_wgmma)
         // A lower bound than the estimate's leaves the compiler room, so that it does not spill.
         .integer("kResidentBlocks", std::max<std::int64_t>(block().resident - 1, 1));
+    const auto define_product = [&](const char* name, std::int64_t width, Filters order) {
+      source.begin(name);
+      if (tile_.on_wgmma)
+        source.function(wgmma_function(layer.input().type, width, Pixels::in_registers, order));
+      source.end();
+    };
+    define_product("struct KeyProduct", tile_.keys, Filters::by_rows);
+    define_product("struct ValueProduct", std::gcd(AttentionSizes(layer).value_head, 64),
+                   Filters::by_columns);
   }
 
   AttentionTile tile_;
@@ -214,21 +235,34 @@ std::vector<std::int64_t> even_parts(std::int64_t count,
   return sizes;
 }
 
-Tactics attention_tactics(const plan::Layer& layer, const Target& target) {
+/// The numbers of warps with different queries that are worth trying.
+std::vector<std::int64_t> warp_counts(std::int64_t needed, bool on_wgmma) {
+  if (!on_wgmma) return even_parts(needed, {2, 4, 8});
+  std::vector<std::int64_t> counts = even_parts(ceil_div(needed, 4), {1, 2, 4});
+  for (std::int64_t& count : counts) count *= 4;
+  return counts;
+}
+
+void add_attention_tactics(const plan::Layer& layer, const Target& target, bool on_wgmma,
+                           Tactics& tactics) {
   constexpr std::int64_t kMostWarps = 16;
   const AttentionSizes sizes(layer);
-  Tactics tactics;
   for (const std::int64_t query_tiles : {1, 2})
-    for (const std::int64_t warps :
-         even_parts(ceil_div(sizes.queries, 16 * query_tiles), {2, 4, 8}))
+    for (const std::int64_t warps : warp_counts(ceil_div(sizes.queries, 16 * query_tiles), on_wgmma))
       for (const std::int64_t splits : {1, 2, 4})
         for (const std::int64_t groups : even_parts(ceil_div(sizes.keys, 16 * splits), {2, 4, 8})) {
-          const AttentionTile tile{warps, query_tiles, splits, 16 * groups};
+          const AttentionTile tile{warps, query_tiles, splits, 16 * groups, on_wgmma};
           const AttentionBlock block = tile.block(sizes, target);
           const bool has_idle_split = (splits - 1) * tile.keys >= sizes.keys;
           if (block.resident > 0 && warps * splits <= kMostWarps && !has_idle_split)
             tactics.push_back(std::make_shared<TensorCoreAttention>(layer, target, tile, block));
         }
+}
+
+Tactics attention_tactics(const plan::Layer& layer, const Target& target) {
+  Tactics tactics;
+  add_attention_tactics(layer, target, false, tactics);
+  if (target.has_wgmma()) add_attention_tactics(layer, target, true, tactics);
   return tactics;
 }
 

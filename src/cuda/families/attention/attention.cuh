@@ -1,25 +1,26 @@
-// plan::Attention on mma.sync. A warp keeps its queries and their sums in registers, while the keys
-// and values pass through shared memory. kSplits warps share the same queries, each with its own
-// part of a stage's keys, and their sums meet in shared memory at the end.
-#include "device/fragments/mma_sync.cuh"
-#include "families/attention/softmax.cuh"
+// plan::Attention on tensor cores. A warp keeps its queries and their sums in registers, while the
+// keys and values pass through shared memory. kSplits warps share the same queries, each with its
+// own part of a stage's keys, and their sums meet in shared memory at the end.
+#include "families/attention/products.cuh"
 
-constexpr Type kType = kInput.type;
 constexpr int kWarpQueries = 16 * kQueryTiles, kBlockQueries = kWarps * kWarpQueries;
-constexpr int kStageKeys = kSplits * kWarpKeys, kSteps = ceil_div(kKeyCount, kStageKeys);
-
-// Rows of an odd number of pieces have no bank conflicts.
-constexpr int kKeyPitch = 2 * kPaddedHead + 16, kValuePitch = 2 * kPaddedValueHead + 16;
-constexpr int kStageBytes = kStageKeys * (kKeyPitch + kValuePitch);
+constexpr int kSteps = ceil_div(kKeyCount, kStageKeys);
 /// In floats. A row's RunningSoftmax follows its sums.
 constexpr int kSumPitch = kPaddedValueHead + 8;
 
-extern __shared__ __align__(16) char shared[];
+struct Tokens {
+  TokenTile<kBlockQueries, kPaddedHead> queries;
+  struct {
+    KeyTile keys;
+    ValueTile values;
+  } stages[smaller(kSteps, 2)];
+};
+static_assert(sizeof(Tokens) <= kSharedBytes);
 
-INLINE char* keys_of_step(int step) {
-  return shared + kBlockQueries * kKeyPitch + step % 2 * kStageBytes;
-}
-INLINE char* values_of_step(int step) { return keys_of_step(step) + kStageKeys * kKeyPitch; }
+/// The tokens at first, and the sums at the end.
+extern __shared__ __align__(1024) char shared[];
+
+INLINE Tokens& tokens() { return *reinterpret_cast<Tokens*>(shared); }
 
 INLINE float* sums_of(int split, int query) {
   return reinterpret_cast<float*>(shared) + (split * kBlockQueries + query) * kSumPitch;
@@ -28,34 +29,17 @@ INLINE RunningSoftmax& softmax_of(int split, int query) {
   return *reinterpret_cast<RunningSoftmax*>(sums_of(split, query) + kPaddedValueHead);
 }
 
-/// Starts to copy kRows tokens from `first` on, with zeros for all that the tensor lacks.
-template <View kView, int kRows, int kPitch>
-INLINE void fetch_tokens(char* to, const void* tensor, const Element& first) {
-  using Piece = typename Choose<kPieceBytes == 16, uint4,
-                                typename Choose<kPieceBytes == 8, uint2, unsigned>::Result>::Result;
-  constexpr int kInRow = (kPitch - 16) / kPieceBytes, kPieces = kRows * kInRow;
-  const char* corner = static_cast<const char*>(tensor) + 2 * offset_of<kView>(first);
-  const int rows = kView.size.h - first.along[kHeightAxis];
-#pragma unroll
-  for (int round = 0; round < ceil_div(kPieces, kThreads); ++round) {
-    const unsigned piece = round * kThreads + threadIdx.x;
-    if (kPieces % kThreads != 0 && piece >= kPieces) break;
-    const int row = piece / kInRow, byte = piece % kInRow * kPieceBytes;
-    const bool exists = row < rows && byte < 2 * kView.size.w;
-    const char* from = exists ? corner + row * (2 * kView.height_stride) + byte : corner;
-    char* place = to + row * kPitch + byte;
-    if constexpr (QFUSE_SM >= 80)
-      copy_with_zeros<kPieceBytes>(place, from, exists ? kPieceBytes : 0);
-    else
-      *reinterpret_cast<Piece*>(place) = exists ? *reinterpret_cast<const Piece*>(from) : Piece{};
-  }
-}
-
 INLINE void fetch_step(const Arguments& arguments, const Element& head, int step) {
   const Element first = token(head, step * kStageKeys);
-  fetch_tokens<kKeys, kStageKeys, kKeyPitch>(keys_of_step(step), arguments.operand(0), first);
-  fetch_tokens<kValues, kStageKeys, kValuePitch>(values_of_step(step), arguments.operand(1), first);
+  tokens().stages[step % 2].keys.fetch<kKeys>(arguments.operand(0), first);
+  tokens().stages[step % 2].values.fetch<kValues>(arguments.operand(1), first);
   commit_copies();
+}
+
+INLINE void await_step() {
+  await_copies<0>();
+  Products::publish_copies();
+  __syncthreads();
 }
 
 /// Of each tile of 16 queries, a thread has rows lane / 4 and 8 more. Of each 8 keys or columns, it
@@ -63,30 +47,26 @@ INLINE void fetch_step(const Arguments& arguments, const Element& head, int step
 class Warp {
  public:
   INLINE Warp() {
+    const unsigned own = tokens().queries.place_of(first_row_ + lane_ % 16, lane_ / 16 * 16);
 #pragma unroll
     for (int tile = 0; tile < kQueryTiles; ++tile)
 #pragma unroll
       for (int i = 0; i < kPaddedHead / 16; ++i)
-        queries_[tile][i] = load_matrices(
-            shared + (first_row_ + 16 * tile + lane_ % 16) * kKeyPitch + 32 * i + lane_ / 16 * 16);
+        queries_[tile][i] = load_matrices(tokens().queries.moved(own, 16 * tile, 32 * i));
   }
 
   INLINE void attend(const Scorer& scorer, int step) {
     const int first_query = scorer.head.along[kHeightAxis] + first_row_;
     const int first_key = step * kStageKeys + split_ * kWarpKeys;
-    if (first_query >= kQueryCount || first_key >= kKeyCount) return;
+    const int rows_before = warp_ % Products::kWarpsTogether * kWarpQueries;
+    if (first_query - rows_before >= kQueryCount || first_key >= kKeyCount) return;
+    const auto& stage = tokens().stages[step % 2];
     Scores scores = {};
-    multiply_keys(keys_of_step(step) + split_ * kWarpKeys * kKeyPitch, scores);
-    const int own_key = first_key + lane_ % 4 * 2;
-    for_each_score(scores, [&](float& score, int row, int key) {
-      score = scorer(score, first_query + lane_ / 4 + 8 * row, own_key + key);
-    });
-    if (kKeyCount % kWarpKeys != 0 && first_key + kWarpKeys > kKeyCount)
-      for_each_score(scores, [&](float& score, int, int key) {
-        if (own_key + key >= kKeyCount) score = -infinity();
-      });
-    exponentiate(scores);
-    add_values(values_of_step(step) + split_ * kWarpKeys * kValuePitch, scores);
+    Products::score(scores, queries_, stage.keys, split_ * kWarpKeys);
+    Weights weights = {};
+    // A warp without queries still has a part in its group's products.
+    if (first_query < kQueryCount) weigh(scores, scorer, first_query, first_key, weights);
+    Products::add(sums_, weights, stage.values, split_ * kWarpKeys);
   }
 
   /// The stages must be done with.
@@ -108,7 +88,6 @@ class Warp {
 
  private:
   static constexpr int kRows = 2 * kQueryTiles;
-  using Scores = float[kQueryTiles][kWarpKeys / 8][4];
 
   INLINE static void for_each_score(Scores& scores, auto use) {
 #pragma unroll
@@ -118,18 +97,27 @@ class Warp {
         use(scores[row / 2][i / 2][row % 2 * 2 + i % 2], row, i / 2 * 8 + i % 2);
   }
 
-  INLINE void multiply_keys(const char* keys, Scores& scores) const {
-    const char* own = keys + (lane_ % 8 + lane_ / 16 * 8) * kKeyPitch + lane_ / 8 % 2 * 16;
+  /// The sums of one product lie as the next one wants its left side.
+  INLINE void weigh(Scores& scores, const Scorer& scorer, int first_query, int first_key,
+                    Weights& weights) {
+    const int own_key = first_key + lane_ % 4 * 2;
+    for_each_score(scores, [&](float& score, int row, int key) {
+      score = scorer(score, first_query + lane_ / 4 + 8 * row, own_key + key);
+    });
+    if (kKeyCount % kWarpKeys != 0 && first_key + kWarpKeys > kKeyCount)
+      for_each_score(scores, [&](float& score, int, int key) {
+        // Only the last keys of a step can be missing.
+        if (key + 6 >= kKeyCount % kWarpKeys && own_key + key >= kKeyCount) score = -infinity();
+      });
+    exponentiate(scores);
 #pragma unroll
-    for (int i = 0; i < kPaddedHead / 16; ++i)
+    for (int tile = 0; tile < kQueryTiles; ++tile)
 #pragma unroll
       for (int group = 0; group < kWarpKeys / 16; ++group) {
-        const uint4 x = load_matrices(own + 16 * group * kKeyPitch + 32 * i);
-#pragma unroll
-        for (int tile = 0; tile < kQueryTiles; ++tile) {
-          multiply_matrices<kType>(scores[tile][2 * group], queries_[tile][i], {x.x, x.y});
-          multiply_matrices<kType>(scores[tile][2 * group + 1], queries_[tile][i], {x.z, x.w});
-        }
+        const float *left = scores[tile][2 * group], *right = scores[tile][2 * group + 1];
+        weights[tile][group] = {
+            pack_halves<kType>(left[0], left[1]), pack_halves<kType>(left[2], left[3]),
+            pack_halves<kType>(right[0], right[1]), pack_halves<kType>(right[2], right[3])};
       }
   }
 
@@ -154,36 +142,12 @@ class Warp {
     });
   }
 
-  /// The sums of one product lie as the next one wants its left side.
-  INLINE void add_values(const char* values, const Scores& terms) {
-    const char* own = values + lane_ % 16 * kValuePitch + lane_ / 16 * 16;
-#pragma unroll
-    for (int group = 0; group < kWarpKeys / 16; ++group) {
-      uint4 weights[kQueryTiles];
-#pragma unroll
-      for (int tile = 0; tile < kQueryTiles; ++tile) {
-        const float *left = terms[tile][2 * group], *right = terms[tile][2 * group + 1];
-        weights[tile] = {pack_halves<kType>(left[0], left[1]), pack_halves<kType>(left[2], left[3]),
-                         pack_halves<kType>(right[0], right[1]),
-                         pack_halves<kType>(right[2], right[3])};
-      }
-#pragma unroll
-      for (int i = 0; i < kPaddedValueHead / 16; ++i) {
-        const uint4 x = load_transposed_matrices(own + 16 * group * kValuePitch + 32 * i);
-#pragma unroll
-        for (int tile = 0; tile < kQueryTiles; ++tile) {
-          multiply_matrices<kType>(sums_[tile][2 * i], weights[tile], {x.x, x.y});
-          multiply_matrices<kType>(sums_[tile][2 * i + 1], weights[tile], {x.z, x.w});
-        }
-      }
-    }
-  }
-
   const int lane_ = threadIdx.x % 32;
-  const int first_row_ = threadIdx.x / 32 % kWarps * kWarpQueries;
-  const int split_ = kSplits > 1 ? threadIdx.x / (32 * kWarps) : 0;
-  uint4 queries_[kQueryTiles][kPaddedHead / 16];
-  float sums_[kQueryTiles][kPaddedValueHead / 8][4] = {};
+  const unsigned warp_ = warp_index();
+  const int first_row_ = warp_ % kWarps * kWarpQueries;
+  const int split_ = kSplits > 1 ? warp_ / kWarps : 0;
+  Queries queries_;
+  Sums sums_ = {};
   RunningSoftmax softmax_[kRows];
 };
 
@@ -221,18 +185,16 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void attentio
     const __grid_constant__ Arguments arguments) {
   const Scorer scorer{arguments, first_query<kBlockQueries>()};
   await_previous_kernel();
-  fetch_tokens<kInput, kBlockQueries, kKeyPitch>(shared, arguments.input, scorer.head);
+  tokens().queries.fetch<kInput>(arguments.input, scorer.head);
   fetch_step(arguments, scorer.head, 0);
-  await_copies<0>();
-  __syncthreads();
+  await_step();
 
   Warp warp;
 #pragma unroll 1
   for (int step = 0; step < kSteps; ++step) {
     if (step + 1 < kSteps) fetch_step(arguments, scorer.head, step + 1);
     warp.attend(scorer, step);
-    await_copies<0>();
-    __syncthreads();
+    await_step();
   }
   warp.publish();
   __syncthreads();

@@ -36,8 +36,9 @@ struct Scorer {
   /// A query or a key beyond the last gets some number.
   INLINE float operator()(float product, int query, int key) const {
     if constexpr (!kHasBias) return product * scale;
-    const Element at = token(head, min(query, kQueryCount - 1), min(key, kKeyCount - 1));
-    return fmaf(product, scale, load_float<kBias>(arguments.operand(2), at));
+    // Clamping the key too would cost each load an address of its own.
+    const Element at = token(head, min(query, kQueryCount - 1), key);
+    return fmaf(product, scale, key < kKeyCount ? load_float<kBias>(arguments.operand(2), at) : 0);
   }
 };
 

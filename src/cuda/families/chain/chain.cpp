@@ -78,10 +78,10 @@ class FromMemory final : public Tactic {
   FromMemory(const plan::Layer& chain, const Target& target, Blocks blocks, const Links& links)
       : Tactic(kChain.name,
                formatted("groups={} blocks={} {}", blocks.groups, blocks.per_sm, links.name()),
-               estimate(chain, target, blocks, links.cost())),
+               estimate(chain, target, blocks, links)),
         links_(links),
         blocks_(blocks),
-        most_blocks_(target.multiprocessors * blocks.per_sm) {}
+        most_blocks_(blocks_of_slice(target, blocks, links)) {}
 
   /// The longest run, up to 16 bytes, that pads the first product's channels little.
   static std::int64_t input_run(const plan::Layer& chain) {
@@ -114,6 +114,7 @@ class FromMemory final : public Tactic {
 
   Grid grid(const plan::Layer& chain, std::int64_t samples) const override {
     return {.blocks = std::min(tiles(chain, samples), most_blocks_),
+            .filter_tiles = links_.slices(),
             .threads = 128 * blocks_.groups,
             .shared_bytes = links_.cost().shared_bytes};
   }
@@ -123,13 +124,18 @@ class FromMemory final : public Tactic {
     return ceil_div(samples * plan::volume(chain.input().extent.spatial), 64);
   }
 
+  static std::int64_t blocks_of_slice(const Target& target, Blocks blocks, const Links& links) {
+    return target.multiprocessors * blocks.per_sm / links.slices();
+  }
+
   static double estimate(const plan::Layer& chain, const Target& target, Blocks blocks,
-                         const ChainCost& work) {
-    const std::int64_t sm_tiles =
-        ceil_div(tiles(chain, chain.input().extent.batch), target.multiprocessors);
+                         const Links& links) {
+    const ChainCost& work = links.cost();
+    const std::int64_t sm_tiles = ceil_div(tiles(chain, chain.input().extent.batch) * blocks.per_sm,
+                                           blocks_of_slice(target, blocks, links));
     double epilogues = work.epilogue_cycles;
     if (has_prologue(chain)) {
-      constexpr double kInstructionsOfANorm = 6;  // For an element.
+      constexpr double kInstructionsOfANorm = 7;  // For an element.
       const double each = cost::instructions(chain.head().epilogue) +
                           (chain.head().as<plan::Reduction>() ? kInstructionsOfANorm : 0);
       epilogues += real(chain.input().extent.channels) * each / 2;
@@ -168,9 +174,8 @@ class Kinds {
   std::map<std::string, std::shared_ptr<const Tactic>> best_;
 };
 
-void offer_from_memory(const plan::Layer& chain, const Target& target, Kinds& kinds) {
-  const Links::Settings settings{.first = has_prologue(chain) ? 1U : 0U,
-                                 .first_run = FromMemory::input_run(chain)};
+void offer_from_memory(const plan::Layer& chain, const Target& target,
+                       const Links::Settings& settings, Kinds& kinds) {
   // A norm holds its two rows while it makes the first link's input of them.
   const std::int64_t norm_registers =
       chain.head().as<plan::Reduction>()
@@ -184,8 +189,25 @@ void offer_from_memory(const plan::Layer& chain, const Target& target, Kinds& ki
     if (!links || links->cost().shared_bytes > target.shared_bytes_per_block(blocks.per_sm))
       continue;
     const auto tactic = std::make_shared<FromMemory>(chain, target, blocks, *links);
-    kinds.offer(tactic->name(), tactic);
+    kinds.offer(formatted("groups={} blocks={} {}", blocks.groups, blocks.per_sm, settings.slices),
+                tactic);
   }
+}
+
+/// A norm is worth repeating in several slices, where its links' weights need that or where its
+/// pixels alone would leave the GPU idle.
+void offer_each_slicing(const plan::Layer& chain, const Target& target, Kinds& kinds) {
+  constexpr std::int64_t kMostSlices = 24;
+  Links::Settings settings{.first = has_prologue(chain) ? 1U : 0U,
+                           .first_run = FromMemory::input_run(chain)};
+  offer_from_memory(chain, target, settings, kinds);
+  if (!chain.head().as<plan::Reduction>()) return;
+  const std::int64_t most = std::min(kMostSlices, target.multiprocessors);
+  for (settings.slices = 2; settings.slices <= most; ++settings.slices)
+    for (const std::int64_t widest : {32, 64, 96}) {
+      settings.widest = widest;
+      if (Links::can_slice(chain, settings)) offer_from_memory(chain, target, settings, kinds);
+    }
 }
 
 void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLayout& layout,
@@ -253,7 +275,7 @@ Verdict applies(const plan::Layer& chain, const Target& target) {
 
 Tactics tactics(const plan::Layer& chain, const Target& target) {
   Kinds kinds;
-  if (plan::is_per_pixel(geometry_of(chain))) offer_from_memory(chain, target, kinds);
+  if (plan::is_per_pixel(geometry_of(chain))) offer_each_slicing(chain, target, kinds);
   if (!target.has_wgmma() || has_prologue(chain) || !reads_its_input_once(chain))
     return kinds.best();
   for (const auto& [family, tilings] :

@@ -20,6 +20,11 @@ constexpr int offset_of_step(int tile, int step) {
   return chunk * Own::kWidth * Own::kChunkBytes + step % kStepsPerChunk * 32;
 }
 
+/// Where this block's weights and tables start.
+INLINE const char* constants_of_slice(const Arguments& arguments) {
+  return arguments.weights + kHeadBytes + (kSlices > 1 ? i64(blockIdx.y) * kLinkBytes : 0);
+}
+
 /// With wgmma. The copy engine brings each link's constants, and a link waits only for its own.
 struct GroupLinkProducts {
   struct alignas(1024) Constants {
@@ -36,7 +41,7 @@ struct GroupLinkProducts {
         using Own = Link<kFirstLink + kIndex>;
         Barrier& done = arrived[kFirstLink + kIndex];
         done.expect(Own::kBytes);
-        copy_bytes(bytes + Own::kWeightsAt, arguments.weights + kHeadBytes + Own::kWeightsAt,
+        copy_bytes(bytes + Own::kWeightsAt, constants_of_slice(arguments) + Own::kWeightsAt,
                    Own::kBytes, done);
       });
     }
@@ -81,7 +86,7 @@ struct WarpLinkProducts {
 
     template <int kBlockThreads>
     INLINE void load_together(const Arguments& arguments) {
-      copy_together<kBlockThreads>(bytes, arguments.weights + kHeadBytes, kLinkBytes);
+      copy_together<kBlockThreads>(bytes, constants_of_slice(arguments), kLinkBytes);
       commit_copies();
       await_copies<0>();
     }

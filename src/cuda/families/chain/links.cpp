@@ -76,6 +76,15 @@ Links::Links(const plan::Layer& chain, const Target& target, const Settings& set
   cost_.shared_bytes = round_up(links_.back().end + 8 * std::ssize(chain.stages), 1024);
 }
 
+bool Links::can_slice(const plan::Layer& chain, const Settings& settings) {
+  return settings.slices == 1 ||
+         std::ranges::all_of(std::span(chain.stages).subspan(1), [&](const plan::Stage& link) {
+           const std::int64_t filters = geometry_of(link).filters();
+           return chain.source_of(link) == &chain.head() &&
+                  filters % (settings.slices * link_width(filters, settings.widest)) == 0;
+         });
+}
+
 Links::Kept Links::keep(const plan::View& view, std::int64_t run) {
   const std::int64_t run_bytes = run * size_of(view.type);
   const std::int64_t words = round_up(ceil_div(view.extent.channels, 4 * run) * run_bytes / 4, 2);
@@ -99,10 +108,10 @@ void Links::add_link(const plan::Layer& chain, std::size_t part, const Kept& sou
   const std::int64_t bytes = 16 * source.words;
   const std::int64_t chunk_bytes = std::gcd(bytes, std::int64_t{128});
   const FilterTiles tiles(product, width);
-  const std::int64_t columns = tiles.count() * width;
+  const std::int64_t columns = tiles.count() / slices() * width;
 
   Link link{
-      part, source, {width, width, chunk_bytes, bytes / chunk_bytes}, tiles.count(), tiles.run()};
+      part, source, {width, width, chunk_bytes, bytes / chunk_bytes}, columns / width, tiles.run()};
   link.weights_at = links_.empty() ? 0 : round_up(links_.back().end, 1024);
   link.tables_at = link.weights_at + columns * bytes;
   link.corrections_at = link.tables_at + 4 * columns * most_tables(product);
@@ -132,6 +141,7 @@ std::string Links::name() const {
   const bool loads_late =
       std::ranges::any_of(links_, [&](const Link& link) { return link.tiles > settings_.ahead; });
   if (early_registers_ > 0 && loads_late) text += formatted(" ahead={}", settings_.ahead);
+  if (slices() > 1) text += formatted(" slices={}", slices());
   return text;
 }
 
@@ -145,6 +155,7 @@ void Links::describe(const plan::Layer& chain, std::int64_t head_bytes,
   source.integer("kParts", std::ssize(chain.stages))
       .integer("kFirstLink", static_cast<std::int64_t>(settings_.first))
       .flag("kLinksOnWgmma", on_wgmma_)
+      .integer("kSlices", slices())
       .integer("kHeadBytes", head_bytes)
       .integer("kLinkBytes", links_.back().end)
       .integer("kKeptWords", kept_words_)
@@ -176,18 +187,21 @@ void Links::describe(const plan::Layer& chain, std::int64_t head_bytes,
 
 Constants Links::pack(const plan::Layer& chain, Constants head) const {
   const std::int64_t head_bytes = std::ssize(head.weights.bytes());
-  Tensor all(DType::u8, {head_bytes + links_.back().end});
+  Tensor all(DType::u8, {head_bytes + slices() * links_.back().end});
+  std::ranges::copy(head.weights.bytes(), all.bytes().begin());
   const auto place = [&](std::int64_t at, std::span<const std::byte> bytes) {
-    std::ranges::copy(bytes, all.bytes().begin() + at);
+    const std::int64_t share = std::ssize(bytes) / slices();
+    for (std::int64_t slice = 0; slice < slices(); ++slice)
+      std::ranges::copy(bytes.subspan(slice * share, share),
+                        all.bytes().begin() + head_bytes + slice * links_.back().end + at);
   };
-  place(0, head.weights.bytes());
   for (const Link& link : links_) {
     const plan::Stage& part = chain.stages[link.part];
     const plan::Stage ordered = in_register_order(part, link.source.words, link.source.run_bytes);
     const Constants own = link.reduction.tiles({&part, 1}).pack_epilogue({&part, 1});
-    place(head_bytes + link.weights_at, pack_weights({&ordered, 1}, link.reduction, 1).bytes());
-    place(head_bytes + link.tables_at, std::as_bytes(std::span(own.tables)));
-    place(head_bytes + link.corrections_at, std::as_bytes(std::span(own.corrections)));
+    place(link.weights_at, pack_weights({&ordered, 1}, link.reduction, 1).bytes());
+    place(link.tables_at, std::as_bytes(std::span(own.tables)));
+    place(link.corrections_at, std::as_bytes(std::span(own.corrections)));
   }
   head.weights = std::move(all);
   return head;

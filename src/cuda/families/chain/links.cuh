@@ -16,6 +16,13 @@ INLINE int channel_in_span(int span) {
   return (4 * span + threadIdx.x % 4) * kLength;
 }
 
+/// The first of this block's channels in the outputs of a stage.
+template <int kPart>
+INLINE int first_of_slice() {
+  if constexpr (kSlices > 1 && kPart > 0) return blockIdx.y * (Epilogue<kPart>::kChannels / kSlices);
+  return 0;
+}
+
 /// Starts a pixel on its way into L2. The four lanes of a row share its sectors.
 template <View kView>
 INLINE void prefetch_pixel(const void* tensor, int pixel) {
@@ -85,7 +92,7 @@ struct ChainRows {
   /// Stores the outputs that are needed outside, and keeps those that links read.
   template <int kLength, class Own>
   INLINE void deliver(const OutputRuns<kLength, Own>& outputs, int row, int span) {
-    const int channel = channel_in_span<kLength>(span);
+    const int channel = first_of_slice<Own::kStage>() + channel_in_span<kLength>(span);
     if (4 * span * kLength < Own::kChannels)
       checks.add<Own::kChannels % (4 * kLength) == 0>(row, outputs, channel);
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
@@ -94,8 +101,10 @@ struct ChainRows {
       constexpr int kStoredAs = Own::kStoredAs[kIndex];
       constexpr int kEnd = kView.channels + kView.padding;
       if constexpr (kFirstWord >= 0) keep<kView, kFirstWord>(outputs.of[kIndex], row, span);
+      // Every slice computes all of the prologue.
+      const bool is_its_own = kSlices == 1 || Own::kStage > 0 || blockIdx.y == 0;
       if constexpr (kStoredAs >= 0)
-        if (pixels[row] >= 0 && (4 * (span + 1) * kLength <= kEnd || channel < kEnd))
+        if (is_its_own && pixels[row] >= 0 && (4 * (span + 1) * kLength <= kEnd || channel < kEnd))
           store_run<kView>(arguments.output(kStoredAs), offset_of<kView>(pixels[row]), channel,
                            outputs.of[kIndex]);
     });
@@ -122,7 +131,7 @@ struct ChainRows {
 #pragma unroll
     for (int span = 0; span < Own::kSpans; ++span) {
       const int whole_span = tile * Own::kSpans + span;
-      const int channel = channel_in_span<Own::kRun>(whole_span);
+      const int channel = first_of_slice<kPart>() + channel_in_span<Own::kRun>(whole_span);
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
         // Every path sets the registers, or the compiler would keep them alive throughout.

@@ -19,11 +19,17 @@ class Links {
     std::int64_t first_run = 0;
     std::int64_t widest = 64;  ///< Filters of one product.
     std::int64_t ahead = 1;    ///< Tiles of filters whose operands are loaded early.
+    /// Blocks that take the same pixels, each with an equal share of every link's filters.
+    std::int64_t slices = 1;
   };
 
   Links(const plan::Layer& chain, const Target& target, const Settings& settings);
 
+  /// Whether each slice gets whole tiles of filters, and needs no other slice's results.
+  static bool can_slice(const plan::Layer& chain, const Settings& settings);
+
   std::string name() const;
+  std::int64_t slices() const { return settings_.slices; }
   const ChainCost& cost() const { return cost_; }
   std::int64_t registers() const { return registers_; }
   /// Those that the first operands hold while the head is summed.
@@ -46,7 +52,7 @@ class Links {
     std::size_t part = 0;
     Kept source;
     Reduction reduction;
-    std::int64_t tiles = 0;
+    std::int64_t tiles = 0;  ///< Of one slice, as are the places below.
     std::int64_t run = 0;
     std::int64_t weights_at = 0;
     std::int64_t tables_at = 0;

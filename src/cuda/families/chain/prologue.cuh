@@ -27,6 +27,8 @@ struct PrologueRow {
 
   INLINE Run<kInputRun> run(int span) const { return load_input_run(rows, row, span); }
   INLINE float source(float x) const { return x; }
+  template <Type>
+  INLINE void go_on_after(const Run<kInputRun>&, const Arguments&) {}
 };
 
 /// The four lanes of a row have all its channels between them.
@@ -35,23 +37,41 @@ struct PrologueRow<true> {
   INLINE PrologueRow(const ChainRows& rows, int row) {
 #pragma unroll
     for (int span = 0; span < kInputSpans; ++span) runs_[span] = load_input_run(rows, row, span);
-    mean_ = mean_of([](float x) { return x; });
-    gain_ = rsqrtf(mean_of([&](float x) { return (x - mean_) * (x - mean_); }) + kEpsilon);
+    mean_ = mean_of([](float sum, float x) { return sum + x; });
+    gain_ = rsqrtf(
+        mean_of([&](float sum, float x) { return fmaf(x - mean_, x - mean_, sum); }) + kEpsilon);
   }
 
   INLINE Run<kInputRun> run(int span) const { return runs_[span]; }
   INLINE float source(float x) const { return (x - mean_) * gain_; }
 
- private:
-  INLINE float mean_of(auto term) const {
-    float sum = 0;
+  /// Makes the next span seem to depend on this one's results. The assembler would otherwise pack
+  /// all results at the end, and spill their floats until then.
+  template <Type kType>
+  INLINE void go_on_after(const Run<kInputRun>& results, const Arguments& arguments) {
+    const unsigned zero = arguments.backwards >> 1;
+    unsigned bits = 0;
 #pragma unroll
-    for (int span = 0; span < kInputSpans; ++span)
+    for (int i = 0; i < kInputRun * size_of(kType) / 4; ++i) bits |= results.words[i];
+    mean_ = __uint_as_float(__float_as_uint(mean_) | bits & zero);
+  }
+
+ private:
+  INLINE float mean_of(auto add) {
+    float sums[2] = {};
+#pragma unroll
+    for (int span = 0; span < kInputSpans; ++span) {
 #pragma unroll
       for (int i = 0; i < kInputRun; ++i)
         if (4 * (span + 1) * kInputRun <= kInput.channels ||
             channel_in_span<kInputRun>(span) + i < kInput.channels)
-          sum += term(runs_[span].value<kInput.type>(i));
+          sums[i % 2] = add(sums[i % 2], runs_[span].value<kInput.type>(i));
+      // The next pass must widen the halves again, as their floats would not fit the registers.
+#pragma unroll
+      for (int i = 0; i < kInputRun * size_of(kInput.type) / 4; ++i)
+        asm("" : "+r"(runs_[span].words[i]));
+    }
+    float sum = sums[0] + sums[1];
     sum += __shfl_xor_sync(~0u, sum, 1);
     return __fdiv_rn(sum + __shfl_xor_sync(~0u, sum, 2), kInput.channels);
   }
@@ -64,7 +84,7 @@ struct PrologueRow<true> {
 template <class Own = Epilogue<0>>
 INLINE void run_prologue(ChainRows& rows) {
   constexpr int kTableLength = kInputSpans * 4 * kInputRun;
-  const PrologueRow<kStandardizes> pixels[2] = {{rows, 0}, {rows, 1}};
+  PrologueRow<kStandardizes> pixels[2] = {{rows, 0}, {rows, 1}};
   const Arguments& arguments = rows.arguments;
 #pragma unroll
   for (int span = 0; span < kInputSpans; ++span) {
@@ -94,6 +114,9 @@ INLINE void run_prologue(ChainRows& rows) {
       }
     }
 #pragma unroll
-    for (int row = 0; row < 2; ++row) rows.deliver(outputs[row], row, span);
+    for (int row = 0; row < 2; ++row) {
+      rows.deliver(outputs[row], row, span);
+      pixels[row].template go_on_after<Own::kType>(outputs[row].of[0], arguments);
+    }
   }
 }
