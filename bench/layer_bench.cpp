@@ -182,7 +182,7 @@ int run(int argc, char** argv) {
       .cache = std::make_shared<cuda::Cache>(cache_folder, plan::KernelArchive{}, nullptr),
       .warn = [](std::string_view message) { fail("{}", message); }};
   constexpr auto kSetting = cuda::Stopwatch::Setting::isolated;
-  cuda::Tuner tuner(toolchain, device, kSetting);
+  cuda::Tuner tuner(toolchain, device, Effort::exhaustive, kSetting);
   std::vector<const plan::Layer*> layers;
   for (const Row& row : rows) {
     layers.push_back(&row.plan.layers.front());

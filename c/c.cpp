@@ -160,6 +160,7 @@ qfuse_status qfuse_options_set_text(qfuse_options* options, qfuse_option which, 
       case QFUSE_OPTION_CACHE_FOLDER: own.cache_folder = PRESENT(text); return;
       case QFUSE_OPTION_TIMING_CACHE: own.timing_cache = PRESENT(text); return;
       case QFUSE_OPTION_DISABLE_PASS: own.disabled_passes.emplace_back(PRESENT(text)); return;
+      case QFUSE_OPTION_EFFORT: own.effort = qfuse::parse_effort(PRESENT(text)); return;
       default: throw BadArgument("no option " + std::to_string(which) + " takes a text");
     }
   });

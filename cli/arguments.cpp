@@ -121,6 +121,9 @@ void add_build_flags(CLI::App& command, Arguments& arguments) {
       command, "--restrict-to", "Use only the kernels and shared memory of this older GPU",
       [&](const std::string& text) { options.restrict_to_sm = parse_sm("--restrict-to", text); })
       ->type_name("sm_NN");
+  add_choice<Effort>(command, "--effort",
+                     "How many kernels to time for each layer. Default: normal", options.effort,
+                     {"none", "quick", "normal", "exhaustive"});
   add_list(command, "--shape", "The shape of an input with symbolic dimensions", arguments.shapes)
       ->type_name("[NAME=]8x3x224x224");
   add_list(command, "--input-format",

@@ -52,6 +52,8 @@ void set(Settings& settings, const std::string& name, const std::string& text) {
     options.*kSwitches.at(name) = read_switch(name, text);
   } else if (name == "device") {
     options.device = read_device(text);
+  } else if (name == "effort") {
+    options.effort = parse_effort(text);
   } else if (name == "cache_dir") {
     options.cache_folder = text;
   } else if (name == "timing_cache") {
@@ -65,9 +67,10 @@ void set(Settings& settings, const std::string& name, const std::string& text) {
     for (std::string entry; std::getline(list, entry, ',');)
       if (!entry.empty()) settings.excluded.insert(entry);
   } else {
-    throw Error("qfuse has no option '" + name +
-                "'; expected one of: device, fp16, bf16, tf32, tensor_cores, tune, cache_dir, "
-                "timing_cache, max_dynamic_size, max_iterations, exclude");
+    throw Error(
+        "qfuse has no option '" + name +
+        "'; expected one of: device, fp16, bf16, tf32, tensor_cores, tune, effort, cache_dir, "
+        "timing_cache, max_dynamic_size, max_iterations, exclude");
   }
 }
 

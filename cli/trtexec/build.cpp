@@ -124,7 +124,8 @@ Engine build_engine(const Flags& flags, const Model& model) {
     return Engine::build(model, options);
   }
 
-  options.tune = flags.tune;
+  options.tune = true;
+  options.effort = flags.effort;
   options.shapes = shapes_to_tune(flags, model);
   add_formats("--inputIOFormats", flags.input_formats, model.inputs(), options);
   add_formats("--outputIOFormats", flags.output_formats, model.outputs(), options);

@@ -130,8 +130,12 @@ constexpr std::array kFlags{
     Flag{"markDebug", "TENSOR,...", add_to_list<&Flags::debug_tensors>,
          "Make these inner tensors outputs too"},
     Flag{"builderOptimizationLevel", "0..5",
-         [](Flags& flags, const Value& value) { flags.tune = value.number<int>(0, 5) > 0; },
-         "0 takes the cost model's kernels; the others time them"},
+         [](Flags& flags, const Value& value) {
+           using enum Effort;
+           constexpr std::array kLevels{none, quick, quick, normal, exhaustive, exhaustive};
+           flags.effort = kLevels.at(value.number<int>(0, 5));
+         },
+         "The effort: 0 is none, 1 and 2 quick, 3 normal, 4 and 5 exhaustive"},
 
     Flag{"warmUp", "MS",
          [](Flags& flags, const Value& value) { flags.warm_up_ms = value.number<double>(0); },

@@ -38,7 +38,7 @@ struct Flags {
   std::string output_formats;
   std::string load_inputs;
   std::string debug_tensors;
-  bool tune = true;
+  std::optional<Effort> effort;
 
   double warm_up_ms = 200;
   double seconds = 3;

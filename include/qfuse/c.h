@@ -52,7 +52,8 @@ enum {
   /* These take a text. */
   QFUSE_OPTION_CACHE_FOLDER = 100,
   QFUSE_OPTION_TIMING_CACHE = 101,
-  QFUSE_OPTION_DISABLE_PASS = 102 /* Each call adds one. */
+  QFUSE_OPTION_DISABLE_PASS = 102, /* Each call adds one. */
+  QFUSE_OPTION_EFFORT = 103        /* "none", "quick", "normal" or "exhaustive". */
 };
 enum { QFUSE_CPU = -1 };
 

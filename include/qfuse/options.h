@@ -31,6 +31,17 @@ Device current_cuda_device();
 
 enum class Severity : std::uint8_t { info, warning };
 
+/// How many kernels a GPU compiles and times for each layer, to find the fastest.
+enum class Effort : std::uint8_t {
+  none,        ///< The cost model picks.
+  quick,       ///< Two or three.
+  normal,      ///< More for the layers that take longer.
+  exhaustive,  ///< All that have a chance.
+};
+
+/// Throws Error unless it is the name of one.
+Effort parse_effort(std::string_view name);
+
 struct LayerPrecision {
   std::string nodes;        ///< The name of an ONNX node, in which a `*` stands for any text.
   DType type = DType::f32;  ///< f32, f16 or bf16.
@@ -112,6 +123,10 @@ struct Options {
 
   /// How the inputs whose `formats` name pixels fit their frames to the model.
   ImageOptions images;
+
+  /// Default: normal. An engine file remembers it, unless it is none. Setting it also times the
+  /// tactics that were picked for an engine file with less, unless `tune` is false.
+  std::optional<Effort> effort;
 };
 
 /// The rewrites and fusions that can be disabled.

@@ -63,6 +63,8 @@ void bind_options(nb::module_& module) {
             options.device = index ? Device::cuda(*index) : current_cuda_device();
           },
           nb::arg().none())
+      .def("set_effort",
+           [](Options& options, const std::string& name) { options.effort = parse_effort(name); })
       .def("set_format",
            [](Options& options, const std::string& port, const std::string& format) {
              options.formats[port] = parse_port_format(format);

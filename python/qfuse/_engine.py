@@ -191,6 +191,7 @@ def build(model: ModelSource, **options: Unpack[BuildOptions]) -> Engine:
     tf32, tensor_cores: False forbids them.
     tune: False lets the cost model pick the kernels, which builds faster and runs slower. True
         also times those that it picked for an engine file.
+    effort: how many kernels are timed for each layer: "none", "quick", "normal" or "exhaustive".
     formats: the types and layouts of inputs and outputs by name, such as "uint8:hwc". With
         "rgb", "bgr" or "nv12", an input takes uint8 frames of any size.
     images: how those are fitted to the model: size, fit, white, mean, std and bgr, as in `Images`.

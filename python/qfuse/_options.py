@@ -31,6 +31,7 @@ class BuildOptions(TypedDict, total=False):
     tf32: bool | None
     tensor_cores: bool | None
     tune: bool | None
+    effort: Literal["none", "quick", "normal", "exhaustive"] | None
     formats: Mapping[str, str] | None
     images: Mapping[str, Any] | None
     layer_precisions: Mapping[str, str] | None
@@ -124,6 +125,8 @@ def _set(native: _core.Options, option: str, value: Any, inputs: Sequence[str]) 
             native.shapes = named_shapes(value, inputs)
         case "fp16" | "bf16" | "tf32" | "tensor_cores" | "tune":
             setattr(native, option, bool(value))
+        case "effort":
+            native.set_effort(str(value))
         case "formats":
             for port, text in value.items():
                 native.set_format(port, text)

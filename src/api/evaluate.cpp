@@ -91,7 +91,7 @@ class Subject {
       const std::int64_t batch = quantizer::smallest_batch(model.state().source.graph, first);
       options.shapes = engine::shapes_of(quantizer::stack({&first, 1}, batch).inputs);
     }
-    if (!options.tune && !model.is_engine_file()) options.tune = false;
+    if (!options.tune && !options.effort && !model.is_engine_file()) options.tune = false;
     return Engine::build(model, options);
   }
 

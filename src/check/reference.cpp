@@ -36,7 +36,12 @@ Tensor in_shape(const Tensor& elements, Shape shape) {
 }
 
 Tensor rearranged(const Tensor& source, const graph::Origin& origin) {
-  return graph::evaluate(graph::Transpose{origin.permutation}, {in_shape(source, origin.shape)});
+  Tensor moved =
+      graph::evaluate(graph::Transpose{origin.permutation}, {in_shape(source, origin.shape)});
+  if (origin.rows.empty()) return moved;
+  Tensor rows(DType::i64, {std::ssize(origin.rows)});
+  std::ranges::copy(origin.rows, rows.values<std::int64_t>().begin());
+  return graph::evaluate(graph::Gather{1}, {moved, rows});
 }
 
 constexpr double kTieWidth = 255 * 2 * std::numeric_limits<float>::epsilon();

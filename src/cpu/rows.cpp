@@ -89,6 +89,10 @@ double reduce(RowKind kind, Row row) {
       const Exponentials of(row, false);
       return of.shift + std::log(of.sum);
     }
+    case RowKind::expected_index: {
+      const double sum = Exponentials(row, false).sum;
+      return sum_of(row, [](double x, std::size_t i) { return x * static_cast<double>(i); }) / sum;
+    }
     case RowKind::first_maximum:
     case RowKind::last_maximum:
       return index_of(row, maximum_of(row), kind == RowKind::last_maximum);

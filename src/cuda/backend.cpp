@@ -13,10 +13,12 @@ namespace {
 
 class CudaBackend final : public plan::Backend {
  public:
-  CudaBackend(Toolchain toolchain, std::optional<Device> device, std::optional<bool> tune)
+  CudaBackend(Toolchain toolchain, std::optional<Device> device, std::optional<bool> tune,
+              Effort effort)
       : toolchain_(std::move(toolchain)),
         device_(std::move(device)),
-        tuner_(toolchain_, tune.value_or(true) ? device_ : std::nullopt) {
+        tuner_(toolchain_, tune.value_or(true) ? device_ : std::nullopt, effort),
+        effort_(effort) {
     if (device_ && tune.value_or(false)) tuner_.ignore_estimates();
   }
 
@@ -54,7 +56,8 @@ class CudaBackend final : public plan::Backend {
         fail("layer '{}' cannot run on {}: {}", plan.layers[&choice - choices.data()].name,
              device_name(), choice.note);
     plan::KernelArchive records = prices_;
-    if (device_ && std::ranges::none_of(plan.layers, &plan::Layer::as<plan::Custom>))
+    if (device_ && effort_ > Effort::quick &&
+        std::ranges::none_of(plan.layers, &plan::Layer::as<plan::Custom>))
       records.merge(retime_in_network(toolchain_, *device_, plan, choices));
     return make_program(toolchain_, std::move(plan), std::move(choices), std::move(records));
   }
@@ -93,6 +96,7 @@ class CudaBackend final : public plan::Backend {
   Toolchain toolchain_;
   std::optional<Device> device_;  ///< Absent when building for a target.
   Tuner tuner_;
+  Effort effort_;
   plan::KernelArchive prices_;
 };
 
@@ -127,7 +131,7 @@ std::shared_ptr<plan::Backend> make_backend(Options options) {
   return std::make_shared<CudaBackend>(
       Toolchain{options.device, target, std::move(cache), std::move(options.on_progress),
                 std::move(options.on_warning)},
-      std::move(device), options.tune);
+      std::move(device), options.tune, options.effort);
 }
 
 }  // namespace qfuse::cuda

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "plan/backend.h"
+#include "qfuse/options.h"
 
 namespace qfuse::cuda {
 
@@ -25,6 +26,7 @@ struct Options {
   /// If false, the cost model picks the tactics, also on a device. If unset, the archive keeps
   /// those that the cost model picked for it, as it has their cubins.
   std::optional<bool> tune;
+  Effort effort = Effort::normal;  ///< Of a timing; never none.
 
   /// Where cubins and timings are kept; empty for nowhere.
   std::filesystem::path cache_folder;

@@ -42,6 +42,7 @@ Settings overridden(Settings settings, const Options& options) {
   }
   if (options.max_dynamic_size) settings.bounds.max_dynamic_size = options.max_dynamic_size;
   if (options.max_iterations) settings.bounds.max_iterations = options.max_iterations;
+  if (options.effort > Effort::none) settings.effort = *options.effort;
   if (!options.caveat.empty()) settings.caveat = options.caveat;
   const std::vector<std::string> known = pass_names();
   for (const std::string& name : options.disabled_passes) {
@@ -184,9 +185,9 @@ Built build(const Source& source, const Options& options, const graph::Tensors& 
   TimingCache timings(options);
   plan::KernelArchive archive = source.archive;
   archive.insert(timings.entries().begin(), timings.entries().end());
-  OpenDevice device =
-      open_device(options, {lowered.settings.tensor_cores, std::move(archive),
-                            !source.archive.empty() && !source.settings.is_for_cpu});
+  OpenDevice device = open_device(
+      options, {lowered.settings.tensor_cores, std::move(archive),
+                !source.archive.empty() && !source.settings.is_for_cpu, lowered.settings.effort});
   if (!lowered.settings.caveat.empty() && options.on_message)
     options.on_message(Severity::warning, lowered.settings.caveat);
   if (source.graph.metadata().has_narrowed_doubles && options.on_message)

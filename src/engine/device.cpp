@@ -1,5 +1,9 @@
 #include "engine/device.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "core/error.h"
@@ -11,6 +15,14 @@
 namespace qfuse {
 
 Device current_cuda_device() { return Device::cuda(cuda::current_device()); }
+
+Effort parse_effort(std::string_view name) {
+  constexpr std::array<std::string_view, 4> kNames{"none", "quick", "normal", "exhaustive"};
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == kNames.end())
+    fail("the effort is '{}'; expected one of: {}", name, fmt::to_string(fmt::join(kNames, ", ")));
+  return static_cast<Effort>(found - kNames.begin());
+}
 
 }  // namespace qfuse
 
@@ -38,6 +50,11 @@ std::optional<Device> asked_device(const Options& options) {
   if (name == "cpu") return Device::cpu();
   if (name == "cuda") return current_cuda_device();
   fail("QFUSE_DEVICE is '{}'; expected cpu or cuda", name);
+}
+
+std::optional<bool> wants_timing(const Options& options) {
+  if (!options.effort) return options.tune;
+  return options.effort != Effort::none && options.tune.value_or(true);
 }
 
 /// A GPU's work would take many times longer on the CPU, which nobody should find out in service.
@@ -82,7 +99,8 @@ OpenDevice open_device(const Options& options, Needs needs) {
                           .target_sm = options.target_sm,
                           .restrict_to_sm = options.restrict_to_sm,
                           .tensor_cores = needs.tensor_cores,
-                          .tune = options.tune,
+                          .tune = wants_timing(options),
+                          .effort = needs.effort,
                           .cache_folder = options.cache_folder.value_or(default_cache_folder()),
                           .archive = std::move(needs.archive),
                           .on_progress = options.on_progress,

@@ -18,6 +18,7 @@ struct Needs {
   bool tensor_cores = true;
   plan::KernelArchive archive;
   bool was_built_for_gpu = false;
+  Effort effort = Effort::normal;
 };
 
 /// Opens the device that `options` asks for, or the default, and tells options.on_message which.

@@ -78,7 +78,8 @@ std::string encode_description(std::string_view model, const Settings& settings,
       builder.CreateVectorOfStrings(settings.plan.disabled), add_archive(builder, archive),
       settings.plan.bf16, add_formats(builder, settings), add_precisions(builder, settings),
       builder.CreateString(settings.caveat), settings.is_for_cpu,
-      stored(settings.bounds.max_dynamic_size), stored(settings.bounds.max_iterations)));
+      stored(settings.bounds.max_dynamic_size), stored(settings.bounds.max_iterations),
+      static_cast<std::uint8_t>(settings.effort)));
   return std::string(view_of(builder));
 }
 
@@ -148,6 +149,8 @@ Settings decode_settings(const schema::Description& description) {
   settings.is_for_cpu = description.is_for_cpu();
   if (const auto bound = description.max_dynamic_size()) settings.bounds.max_dynamic_size = *bound;
   if (const auto bound = description.max_iterations()) settings.bounds.max_iterations = *bound;
+  settings.effort =
+      std::clamp(static_cast<Effort>(description.effort()), Effort::quick, Effort::exhaustive);
   return settings;
 }
 

@@ -23,6 +23,7 @@ struct Settings {
   std::string caveat;
   bool is_for_cpu = false;  ///< It was built there, whatever kernels it has inherited.
   expand::Bounds bounds;
+  Effort effort = Effort::normal;  ///< Never none: the archive holds what the cost model picked.
 };
 
 /// What a build starts from, and what an engine file holds. An ONNX file gives the graph alone.

@@ -101,7 +101,8 @@ std::shared_ptr<Specializations> Specializations::refitted(const Built& built,
                         .on_progress = options_.on_progress,
                         .restrict_to_sm = options_.restrict_to_sm,
                         .cached_sizes = options_.cached_sizes,
-                        .tune = options_.tune};
+                        .tune = options_.tune,
+                        .effort = options_.effort};
   return std::make_shared<Specializations>(engine::refitted(source_of(built), weights), options,
                                            graph::Tensors{});
 }

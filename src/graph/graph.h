@@ -29,7 +29,7 @@ struct Value {
   DType type = DType::f32;
   Shape shape;  ///< Known for constants, and for all values once the graph has shapes.
   std::optional<Tensor> constant;
-  std::optional<Origin> origin;  ///< Of a value that a rewrite made by transposing.
+  std::optional<Origin> origin;  ///< Of a value that a rewrite made by reordering.
   bool is_sequence = false;      ///< Of tensors of that type. Only a Composite reads its elements.
 };
 

@@ -13,7 +13,8 @@ namespace qfuse::graph {
 struct Origin {
   std::string source;
   Shape shape;                            ///< `source` is reshaped to this,
-  std::vector<std::int64_t> permutation;  ///< and then transposed.
+  std::vector<std::int64_t> permutation;  ///< then transposed,
+  std::vector<std::int64_t> rows;         ///< and if these are given, gathered along axis 1.
 };
 
 }  // namespace qfuse::graph

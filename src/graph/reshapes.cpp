@@ -1,13 +1,25 @@
 #include "graph/reshapes.h"
 
+#include <algorithm>
+
 namespace qfuse::graph {
 
-bool is_model_input(const Graph& graph, ValueId value) {
-  while (const std::optional<NodeId> node = graph.producer(value)) {
-    if (!is_reshape(graph.node(*node).op)) return false;
+ValueId before_reshapes(const Graph& graph, ValueId value) {
+  for (std::optional<NodeId> node;
+       (node = graph.producer(value)) && is_reshape(graph.node(*node).op);)
     value = graph.input(*node, 0);
-  }
-  return graph.is_run_time(value);
+  return value;
+}
+
+bool is_model_output(const Graph& graph, ValueId value) {
+  return std::ranges::any_of(graph.outputs(), [&](const Port& output) {
+    return before_reshapes(graph, output.value) == before_reshapes(graph, value);
+  });
+}
+
+bool is_model_input(const Graph& graph, ValueId value) {
+  const ValueId source = before_reshapes(graph, value);
+  return !graph.producer(source) && graph.is_run_time(source);
 }
 
 std::vector<NodeId> readers_past_reshapes(const Graph& graph, ValueId value) {

@@ -8,6 +8,12 @@
 
 namespace qfuse::graph {
 
+/// What it is a reshape of, or itself.
+ValueId before_reshapes(const Graph& graph, ValueId value);
+
+/// Whether it is an output of the model, or a reshape makes one of it.
+bool is_model_output(const Graph& graph, ValueId value);
+
 /// Whether it is an input of the model, or a reshape of one.
 bool is_model_input(const Graph& graph, ValueId value);
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/shapes.h"
 #include "graph/interpreter.h"
 #include "graph/patch.h"
 #include "graph/permutation.h"
@@ -31,12 +32,6 @@ std::size_t data_inputs(const Node& node) { return is_binary(node.op) ? 2 : 1; }
 
 std::size_t rank_of(const Graph& graph, NodeId node) {
   return graph.shape(graph.output(node)).size();
-}
-
-/// As broadcasting sees it.
-Shape with_rank(Shape shape, std::size_t rank) {
-  shape.insert(shape.begin(), rank - shape.size(), 1);
-  return shape;
 }
 
 /// Each set of connected run-time elementwise nodes of one rank, in the graph's order.
@@ -80,6 +75,7 @@ struct Border {
 
   std::size_t rank = 0;
   std::vector<ValueId> entries;  ///< With constants, but without what has one element.
+  std::unordered_set<ValueId> needed_outside;  ///< Those entries that other nodes read too.
   std::vector<Exit> exits;
 };
 
@@ -104,6 +100,9 @@ Border border_of(const Graph& graph, const std::vector<NodeId>& region) {
     if (!exit.transposes.empty() || exit.has_other_readers || graph.is_output(exit.value))
       border.exits.push_back(std::move(exit));
   }
+  const auto is_outside = [&](Use use) { return !inside.contains(use.node); };
+  for (const ValueId entry : border.entries)
+    if (std::ranges::any_of(graph.uses(entry), is_outside)) border.needed_outside.insert(entry);
   return border;
 }
 
@@ -148,6 +147,8 @@ double cost(const Graph& graph, const Border& border, const Permutation& axes) {
     const std::optional<NodeId> transpose = entry_transpose(graph, border, entry);
     const ValueId source = transpose ? graph.input(*transpose, 0) : entry;
     if (!graph.is_run_time(source) || is_model_input(graph, source)) continue;
+    // That Transpose stays in any case.
+    if (axes == identity(border.rank) && border.needed_outside.contains(entry)) continue;
     total += kEntryCost *
              moved(source, transpose ? permuted(permutation_of(graph, *transpose), axes) : axes);
   }

@@ -110,7 +110,10 @@ void merge(Graph& graph, const RowMoves& moves) {
 
   Patch patch(graph, "merge_row_moves");
   const ValueId table = add_reshape(patch, last, moves.source, {samples, each, shape.back()});
-  const ValueId picked = patch.add(last, Gather{1}, {table, add_integers(patch, rows)});
+  // One window that covers the whole image moves nothing.
+  const bool stays = std::ranges::adjacent_find(rows, std::greater_equal{}) == rows.end();
+  const ValueId picked =
+      stays ? table : patch.add(last, Gather{1}, {table, add_integers(patch, rows)});
   patch.replace(graph.output(last), add_reshape(patch, last, picked, shape));
   for (const NodeId node : moves.nodes) {
     if (node != last) patch.absorb(node, picked);

@@ -15,6 +15,7 @@
 #include "passes/fold_padding.h"
 #include "passes/fold_parameters.h"
 #include "passes/halve_wide_weights.h"
+#include "passes/keep_rows_reordered.h"
 #include "passes/merge_activations.h"
 #include "passes/merge_attention.h"
 #include "passes/merge_casts.h"
@@ -22,6 +23,7 @@
 #include "passes/merge_row_moves.h"
 #include "passes/merge_transposes.h"
 #include "passes/move_dequantize_down.h"
+#include "passes/move_elementwise_into_parts.h"
 #include "passes/move_quantize_up.h"
 #include "passes/rearrange_weight_codes.h"
 #include "passes/rejoin_slices.h"
@@ -58,12 +60,14 @@ constexpr std::array kPipeline{
     Pass{"split_before_transposes", split_before_transposes},
     Pass{"merge_attention", merge_attention},
     Pass{"merge_row_moves", merge_row_moves},
+    Pass{"keep_rows_reordered", keep_rows_reordered},
     Pass{"transpose_means", transpose_means, false},
     Pass{"merge_transposes", merge_transposes},
     Pass{"cancel_transposes", cancel_transposes},
     Pass{"merge_activations", merge_activations},
     Pass{"merge_duplicate_qdq", merge_duplicate_qdq},
     Pass{"rejoin_slices", rejoin_slices},
+    Pass{"move_elementwise_into_parts", move_elementwise_into_parts},
     Pass{"move_dequantize_down", move_dequantize_down},
     Pass{"cancel_requantize", cancel_requantize},
     Pass{"move_quantize_up", move_quantize_up},

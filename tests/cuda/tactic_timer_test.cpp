@@ -68,8 +68,9 @@ class TacticTimerOnTheGpu : public testing::TestWithParam<DType> {
     const Device device(0);
     const TacticTimer timer(toolchain_, layer_, tactics);
     Stopwatch stopwatch(device, Stopwatch::Setting::in_network);
+    const std::vector<std::string> sources = timer.sources();
     const auto messages =
-        compile_missing(timer.sources(), toolchain_.target, *toolchain_.cache, nullptr);
+        Compilation(sources, toolchain_.target, *toolchain_.cache).await(sources.size(), nullptr);
     return timer.run(device, stopwatch, messages).at(0).tactic->name();
   }
 

@@ -68,7 +68,53 @@ def test_shifted_windows_take_one_move_each_way(device):
     model = exported(block, torch.zeros(1, 8, 12, 32))
     runs = [{"x0": floats(batch, 8, 12, 32)} for batch in (1, 3)]
     assert agrees(model, device, *runs, fp16=True, bound=HALVES).batch_is_dynamic
-    assert kinds_of(model)[:6] == ["normalization", "gather", "gemm", "attention", "gemm", "gather"]
+    assert kinds_of(model) == ["gather", "chain", "attention", "gemm", "gather", "chain"]
+
+
+def window_blocks():
+    torch.manual_seed(0)
+    block = timm.models.swin_transformer.SwinTransformerBlock
+    blocks = [block(32, (8, 12), 2, window_size=4, shift_size=shift) for shift in (0, 2, 0)]
+    for norm in torch.nn.Sequential(*blocks).modules():
+        if isinstance(norm, torch.nn.LayerNorm):
+            torch.nn.init.normal_(norm.weight, 1, 0.3)
+    return exported(torch.nn.Sequential(*blocks), torch.zeros(1, 8, 12, 32))
+
+
+@on_each_device
+def test_tokens_stay_in_their_windows_until_the_next_block(device):
+    model = window_blocks()
+    runs = [{"x0": floats(batch, 8, 12, 32)} for batch in (2, 3)]
+    assert agrees(model, device, *runs, bound=1e-5).batch_is_dynamic
+    assert kinds_of(model).count("gather") == 4
+    assert kinds_of(model, disabled_passes=["keep_rows_reordered"]).count("gather") == 6
+
+
+def test_check_follows_quantized_tokens_into_their_windows():
+    quantized = qfuse.quantize(window_blocks(), floats(16, 8, 12, 32), device="cpu")
+    assert kinds_of(quantized).count("gather") == 4
+    check = engine_of(quantized).check(floats(1, 8, 12, 32))
+    assert check, str(check)
+    assert str(check).count("fc1") >= 3
+
+
+@on_each_device
+def test_images_become_tokens_and_images_again_without_a_copy(device):
+    g = Graph()
+    image = g.float_conv(g.input(2, 16, 6, 10), 32, 16, 3, 3)
+    tokens = g.op("Transpose", g.op("Reshape", image, [0, 32, 60]), perm=[0, 2, 1])
+    tokens = g.op(
+        "Add",
+        tokens,
+        g.op("MatMul", g.op("Tanh", g.op("MatMul", tokens, g.weights(32, 48))), g.weights(48, 32)),
+    )
+    image = g.op("Reshape", g.op("Transpose", tokens, perm=[0, 2, 1]), [0, 32, 6, 10])
+    model = g.model(
+        g.float_conv(g.op("Concat", image, g.float_conv(image, 16, 32, 3, 3), axis=1), 8, 48, 3, 3)
+    )
+    agrees(model, device, g.feeds)
+    kinds = kinds_of(model, disabled_passes=["fuse_chain"])
+    assert kinds[1:] == ["convolution", "gemm", "gemm", "convolution", "convolution"]
 
 
 @on_each_device
@@ -185,6 +231,27 @@ def narrow_block():
 def test_a_norm_and_a_narrow_mlp_are_one_launch(target):
     engine = qfuse.build(narrow_block()[0], target=target, fp16=True)
     assert engine.explain_json()["layers"][-1]["name"].startswith("LayerNormalization")
+
+
+def wide_layers(rows):
+    g = Graph(opset=20)
+    x = g.op("MatMul", g.input(2, rows, 16), g.weights(16, 256))
+    normal = g.op("LayerNormalization", x, g.random(256), g.random(256))
+    hidden = g.op("Gelu", g.op("MatMul", normal, g.weights(256, 768)))
+    return g.model(g.op("MatMul", hidden, g.weights(768, 256))), g.feeds
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_blocks_share_the_filters_of_a_wide_layer_after_a_norm(target):
+    layers = qfuse.build(wide_layers(400)[0], target=target, fp16=True).explain_json()["layers"]
+    (layer,) = [layer for layer in layers if layer["name"].startswith("LayerNormalization")]
+    assert "slices=" in layer["kernel"]
+
+
+@on_each_device
+def test_a_norm_and_a_wide_layer_keep_their_results(device):
+    model, feeds = wide_layers(50)
+    agrees(model, device, feeds, bound=2e-3, fp16=True)
 
 
 @on_each_device

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.graphs.graph import Graph
-from tests.graphs.judge import engine_of, on_each_device
+from tests.graphs.judge import agrees, engine_of, on_each_device
 
 SIDE = 20
 STRIDE = np.full((1, 1, SIDE * SIDE), 32, np.float32)
@@ -51,3 +51,31 @@ def test_boxes_stay_within_a_tenth_of_a_pixel(device, decode):
     assert halves.explain_json()["layers"][1]["precision"] == "fp16"
     np.testing.assert_allclose(halves(*g.feeds.values()), exact(*g.feeds.values()), 0, atol=0.1)
     assert halves.check(*g.feeds.values())
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("weights", "layers"),
+    [
+        (np.arange(16), 1),
+        (np.arange(16) * -0.25, 1),
+        (np.arange(16) + 1, 2),
+        (np.arange(16) ** 2, 2),
+    ],
+)
+def test_bins_with_even_steps_from_zero_need_no_softmax_in_memory(device, weights, layers):
+    g = Graph()
+    shares = g.op("Softmax", g.input(value=g.random(2, 16, 4, 30, scale=20)), axis=1)
+    model = g.model(g.op("Conv", shares, weights.astype("f").reshape(1, 16, 1, 1), [0.5]))
+    assert len(agrees(model, device, g.feeds).explain_json()["layers"]) == layers
+
+
+@on_each_device
+def test_the_scores_of_each_level_leave_their_convolution_finished(device):
+    g = Graph()
+    levels = [g.float_conv(g.input(2, 16, side, side), 24, 16, 1, 1) for side in (8, 4)]
+    scores = g.op("Concat", *(g.op("Reshape", x, [0, 24, -1]) for x in levels), axis=2)
+    model = g.model(g.op("Mul", g.op("Sigmoid", scores), g.random(24, 1)))
+    layers = agrees(model, device, g.feeds).explain_json()["layers"]
+    finishing = [layer["kind"] for layer in layers if "Sigmoid_5" in layer["nodes"]]
+    assert finishing == ["convolution"] * 2

@@ -3,7 +3,7 @@
 import pytest
 
 from bench.program import Qfuse
-from tests.dialects.judge import checked_outputs, relative_l2
+from tests.dialects.judge import DEVICES, checked_outputs, relative_l2
 from tests.dialects.sketch import Sketch
 
 CHANNELS = 32
@@ -36,13 +36,37 @@ def test_saves_the_pass_over_the_tensor(inputs, tmp_path):
     [
         (False, ["--target", "sm_90"], "the tensor between them is float32"),
         (False, ["--target", "sm_80", "--fp16"], "sm_90"),
-        (True, HALVES, "also needed elsewhere"),
+        (True, HALVES, "also stored in another form"),
     ],
 )
 def test_says_why_it_is_declined(shows_convolution, flags, reason, tmp_path):
     model = block(tmp_path / "model.onnx", shows_convolution)
     (missed,) = explain(model, flags)["missed"]
     assert reason in missed["reason"]
+
+
+def group_norm_block(file):
+    """As PyTorch exports GroupNorm, in a residual block."""
+    g, shape = Sketch(), [1, CHANNELS, 70, 60, 68]
+    x = g.conv(g.pair(g.input(1, 16, *shape[2:])), CHANNELS, 16, 3, 3, 3)
+    groups = g.node("Reshape", x, [0, 8, -1])
+    normal = g.node("InstanceNormalization", groups, *g.random.uniform(0.5, 1, (2, 8)))
+    gamma = g.random.uniform(0.5, 1, (CHANNELS, 1, 1, 1))
+    y = g.node("Relu", g.node("Mul", g.node("Reshape", normal, shape), gamma))
+    return g.save(file, g.node("Add", g.conv(g.pair(y), CHANNELS, CHANNELS, 3, 1, 1), x))
+
+
+def test_an_exported_group_norm_takes_one_pass_beside_a_residual(tmp_path):
+    layers = explain(group_norm_block(tmp_path / "model.onnx"), HALVES)["layers"]
+    kinds = [layer["kind"] for layer in layers[1:]]
+    assert kinds == ["convolution", "statistics", "pointwise", "convolution"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_exported_group_norm_agrees_with_onnx_runtime(device, tmp_path):
+    model = group_norm_block(tmp_path / "model.onnx")
+    ((actual, expected),) = checked_outputs(model, device, tmp_path, ["--fp16"])
+    assert relative_l2(actual, expected) < 0.01
 
 
 @pytest.mark.gpu

@@ -4,9 +4,7 @@
 #include <omp.h>
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <map>
+#include <set>
 
 #include "core/interrupt.h"
 #include "cuda/jit/includes.h"
@@ -21,57 +19,50 @@ std::string cubin_key(const std::string& source, const Target& target) {
                     "cubin");
 }
 
-std::map<std::string, std::string> compile_missing(std::span<const std::string> sources,
-                                                   const Target& target, Cache& cache,
-                                                   const Progress& progress) {
-  std::vector<std::string> keys;
-  std::map<std::string, std::size_t> first_with_key;
-  std::vector<std::size_t> missing;
+Compilation::Compilation(std::span<const std::string> sources, const Target& target, Cache& cache)
+    : sources_(sources), target_(target), cache_(cache) {
+  std::set<std::string> seen;
   for (std::size_t i = 0; i < sources.size(); ++i) {
     poll_interrupt();
-    keys.push_back(cubin_key(sources[i], target));
-    if (first_with_key.emplace(keys[i], i).second && !cache.find(keys[i])) missing.push_back(i);
+    std::string key = cubin_key(sources[i], target);
+    if (seen.insert(key).second && !cache.find(key)) jobs_.push_back({i, std::move(key)});
   }
-
   // The calling thread only watches, so that an interrupt need not wait for a long kernel.
-  const int total = static_cast<int>(missing.size());
-  std::atomic<int> taken = 0;
-  std::atomic<int> done = 0;
-  std::atomic<bool> cancelled = false;
-  std::vector<std::string> logs(total);
-  const auto work = [&] {
-    for (int i = taken++; i < total && !cancelled; i = taken++, ++done) try {
-        cache.store(keys[missing[i]], compile_cubin(sources[missing[i]], target, &cancelled));
-      } catch (const CompileError& error) {
-        logs[i] = error.what();
-      }
-  };
-  std::vector<std::future<void>> workers;
-  try {
-    for (int i = 0; i < std::min(total, omp_get_max_threads()); ++i)
-      workers.push_back(std::async(std::launch::async, work));
-    int told = 0;
-    for (std::future<void>& worker : workers) {
-      for (bool is_ready = false; !is_ready; poll_interrupt()) {
-        is_ready = worker.wait_for(std::chrono::milliseconds(20)) == std::future_status::ready;
-        while (progress && told < done) progress("compiling kernels", ++told, total);
-      }
-      worker.get();
-    }
-  } catch (...) {
-    cancelled = true;
-    throw;
-  }
+  for (int i = 0; i < std::min<std::int64_t>(std::ssize(jobs_), omp_get_max_threads()); ++i)
+    workers_.emplace_back(&Compilation::work, this);
+}
 
-  std::map<std::string, std::string> messages;
-  for (int i = 0; i < total; ++i)
-    if (!logs[i].empty()) messages[keys[missing[i]]] = logs[i];
-  return messages;
+void Compilation::work() {
+  for (std::size_t i = taken_++; i < jobs_.size() && !cancelled_; i = taken_++) {
+    Job& job = jobs_[i];
+    try {
+      cache_.store(job.key, compile_cubin(sources_[job.source], target_, &cancelled_));
+      job.done.set_value();
+    } catch (...) {
+      job.done.set_exception(std::current_exception());
+    }
+  }
+}
+
+Compilation::Messages Compilation::await(std::size_t count, const Progress& progress) {
+  while (awaited_ < jobs_.size() && jobs_[awaited_].source < count) {
+    Job& job = jobs_[awaited_++];
+    do poll_interrupt();
+    while (job.outcome.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready);
+    try {
+      job.outcome.get();
+    } catch (const CompileError& error) {
+      messages_[job.key] = error.what();
+    }
+    if (progress)
+      progress("compiling kernels", static_cast<int>(awaited_), static_cast<int>(jobs_.size()));
+  }
+  return messages_;
 }
 
 std::vector<std::string> compile_all(std::span<const std::string> sources, const Target& target,
                                      Cache& cache, const Progress& progress) {
-  const auto messages = compile_missing(sources, target, cache, progress);
+  const auto messages = Compilation(sources, target, cache).await(sources.size(), progress);
   if (!messages.empty()) throw CompileError(messages.begin()->second);
   std::vector<std::string> cubins;
   for (const std::string& source : sources)

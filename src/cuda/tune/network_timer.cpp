@@ -114,7 +114,8 @@ void compile_alternatives(const Toolchain& toolchain, const plan::Plan& plan,
   for (const Group& group : groups)
     for (const TimedTactic& alternative : group.alternatives)
       sources.push_back(source_of(group, alternative));
-  const auto faults = compile_missing(sources, toolchain.target, *toolchain.cache, nullptr);
+  const auto faults =
+      Compilation(sources, toolchain.target, *toolchain.cache).await(sources.size(), nullptr);
   for (Group& group : groups)
     std::erase_if(group.alternatives, [&](const TimedTactic& alternative) {
       return faults.contains(cubin_key(source_of(group, alternative), toolchain.target));

@@ -21,7 +21,7 @@ class TacticTimer {
   /// `toolchain` and `layer` must outlive this.
   TacticTimer(const Toolchain& toolchain, const plan::Layer& layer, Tactics tactics);
 
-  /// What must have been through compile_missing() before run().
+  /// What must have been through a Compilation before run().
   std::vector<std::string> sources() const;
 
   /// The tactics from the winner on, or if none is left, the plain one if there is any. A tactic

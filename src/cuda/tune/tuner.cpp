@@ -1,6 +1,7 @@
 #include "cuda/tune/tuner.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <map>
 #include <set>
@@ -12,18 +13,6 @@
 
 namespace qfuse::cuda {
 namespace {
-
-constexpr int kPlacesPerFamily = 3;
-constexpr double kPlacesPerMicrosecond = 2;
-constexpr double kFewestPlaces = 10;
-constexpr double kMostPlaces = 24;
-constexpr double kReach = 1.5;  // Times the best estimate.
-
-/// Compiling costs the same for every layer, while a short one has less to gain.
-std::size_t places_for(double estimate_us) {
-  return static_cast<std::size_t>(
-      std::clamp(kPlacesPerMicrosecond * estimate_us, kFewestPlaces, kMostPlaces));
-}
 
 /// A timing holds until one of the kernels that competed changes.
 std::string kernels_of(const Candidates& candidates) {
@@ -55,35 +44,26 @@ std::vector<TimedTactic> read_record(const std::string& record, const Tactics& t
 
 }  // namespace
 
-Tactics shortlist(const Candidates& candidates) {
-  // The cost model compares families, and kinds of cores, less well than the tactics of one. So
-  // each that it puts within reach has some places of its own.
-  Tactics found;
-  std::map<std::pair<std::string_view, bool>, int> places;
-  for (const auto& tactic : candidates.tactics) {
-    const double best_us = candidates.tactics.front()->estimate_us();
-    const bool within_reach = tactic->estimate_us() < kReach * best_us;
-    const int taken = places[{tactic->family(), tactic->changes_cores()}]++;
-    if (found.size() < places_for(best_us) || (within_reach && taken < kPlacesPerFamily))
-      found.push_back(tactic);
-  }
-  return found;
-}
-
 struct Tuner::Search {
   const plan::Layer* layer = nullptr;
+  int repeats = 0;
   Candidates candidates;
   Choice choice;
 };
 
-Tuner::Tuner(Toolchain toolchain, std::optional<Device> device, Stopwatch::Setting setting)
-    : toolchain_(std::move(toolchain)), device_(std::move(device)), setting_(setting) {}
+Tuner::Tuner(Toolchain toolchain, std::optional<Device> device, Effort effort,
+             Stopwatch::Setting setting)
+    : toolchain_(std::move(toolchain)),
+      device_(std::move(device)),
+      effort_(effort),
+      setting_(setting) {}
 
-std::string Tuner::key_for(const std::string& problem, bool timed) const {
+std::string Tuner::key_for(const std::string& problem, Effort effort) const {
   const Target& target = toolchain_.target;
-  const std::string judge = timed ? formatted("{} {} {}", device_->name(), target.multiprocessors,
-                                              static_cast<int>(setting_))
-                                  : "cost model";
+  const std::string judge = effort == Effort::none
+                                ? "cost model"
+                                : formatted("{} {} {} {}", device_->name(), target.multiprocessors,
+                                            static_cast<int>(setting_), static_cast<int>(effort));
   return Cache::key(formatted("{} {} {} {}\n{}", judge, target.hardware_sm, target.sm,
                               target.tensor_cores, problem),
                     "tactic");
@@ -106,22 +86,37 @@ bool Tuner::recall(Search& search, const std::string& key) const {
   return true;
 }
 
+/// What was found with more effort serves too.
+bool Tuner::recall_timing(Search& search, const std::string& problem) const {
+  return device_ &&
+         std::ranges::any_of(std::array{Effort::quick, Effort::normal, Effort::exhaustive},
+                             [&](Effort effort) {
+                               return effort >= effort_ && recall(search, key_for(problem, effort));
+                             });
+}
+
 void Tuner::time_all(const std::vector<Search*>& searches) const {
   Cache& cache = *toolchain_.cache;
   std::vector<TacticTimer> timers;
   std::vector<std::string> sources;
+  std::vector<std::size_t> sources_needed;
   for (const Search* search : searches) {
-    timers.emplace_back(toolchain_, *search->layer, shortlist(search->candidates));
+    timers.emplace_back(toolchain_, *search->layer,
+                        shortlist(search->candidates, effort_, search->repeats));
     std::ranges::move(timers.back().sources(), std::back_inserter(sources));
+    sources_needed.push_back(sources.size());
   }
-  const auto messages = compile_missing(sources, toolchain_.target, cache, toolchain_.progress);
 
-  // Builds that timed side by side would store each other's noise.
-  const FolderLock turn = cache.lock();
+  // The GPU times one layer while the cores compile for the next.
+  Compilation compilation(sources, toolchain_.target, cache);
   Stopwatch stopwatch(*device_, setting_);
   const int total = static_cast<int>(searches.size());
   for (int i = 0; i < total; ++i) {
     Search& search = *searches[i];
+    const Compilation::Messages messages =
+        compilation.await(sources_needed[i], toolchain_.progress);
+    // Builds that timed side by side would store each other's noise.
+    const FolderLock turn = cache.lock();
     // Another build may have had its turn first.
     if (!recall(search, search.choice.key)) {
       std::string record;
@@ -131,7 +126,8 @@ void Tuner::time_all(const std::vector<Search*>& searches) const {
       if (!recall(search, search.choice.key))
         search.choice.note = "all its kernels are faulty or beyond this GPU";
     }
-    if (toolchain_.progress) toolchain_.progress("timing layers", i + 1, total);
+    if (toolchain_.progress && compilation.is_done())
+      toolchain_.progress("timing layers", i + 1, total);
   }
 }
 
@@ -144,6 +140,7 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
     const auto [entry, is_new] = searches.try_emplace(shape);
     Search& search = entry->second;
     search_of_layer.push_back(&search);
+    ++search.repeats;
     if (!is_new) continue;
 
     search.layer = layer;
@@ -153,11 +150,12 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
     choice.remedy = search.candidates.remedy;
     if (search.candidates.tactics.empty()) continue;
     const std::string problem = kernels_of(search.candidates) + shape;
-    choice.timed = device_ && recall(search, key_for(problem, true));
-    if (choice.timed || (recalls_estimates_ && recall(search, key_for(problem, false)))) continue;
+    choice.timed = recall_timing(search, problem);
+    if (choice.timed || (recalls_estimates_ && recall(search, key_for(problem, Effort::none))))
+      continue;
     // A user's code need not survive the random inputs of a timing.
     choice.timed = device_ && !layer->as<plan::Custom>();
-    choice.key = key_for(problem, choice.timed);
+    choice.key = key_for(problem, choice.timed ? effort_ : Effort::none);
     if (choice.timed) {
       to_time.push_back(&search);
     } else {

@@ -8,6 +8,7 @@
 
 #include "cuda/families/families.h"
 #include "cuda/toolchain.h"
+#include "cuda/tune/shortlist.h"
 #include "cuda/tune/stopwatch.h"
 #include "cuda/tune/tactic_timer.h"
 
@@ -31,7 +32,7 @@ struct Choice {
 /// Chooses tactics: by timing the cost model's favourites, or without a device by the model alone.
 class Tuner {
  public:
-  Tuner(Toolchain toolchain, std::optional<Device> device,
+  Tuner(Toolchain toolchain, std::optional<Device> device, Effort effort = Effort::normal,
         Stopwatch::Setting setting = Stopwatch::Setting::in_network);
 
   /// It then also times the layers for which the cache holds the cost model's choice.
@@ -43,17 +44,16 @@ class Tuner {
  private:
   struct Search;
 
-  std::string key_for(const std::string& problem, bool timed) const;
+  std::string key_for(const std::string& problem, Effort effort) const;
   bool recall(Search& search, const std::string& key) const;
+  bool recall_timing(Search& search, const std::string& problem) const;
   void time_all(const std::vector<Search*>& searches) const;
 
   Toolchain toolchain_;
   std::optional<Device> device_;
+  Effort effort_;
   Stopwatch::Setting setting_;
   bool recalls_estimates_ = true;
 };
-
-/// The tactics that the tuner times, of all that `candidates` holds.
-Tactics shortlist(const Candidates& candidates);
 
 }  // namespace qfuse::cuda

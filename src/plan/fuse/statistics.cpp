@@ -27,9 +27,9 @@ std::optional<Match> statistics_match(const Survey& survey, std::size_t position
                               formatted("'{}' is fused into '{}'", moments.name, producer.name)};
   if (!survey.options.allows(fusion::kStatistics))
     return survey.decline_disabled(fusion, fusion::kStatistics);
-  if (producer.outputs().size() > 1 || survey.traffic[moments.input().buffer].readers.size() > 2)
-    return survey.decline(fusion, "the convolution's result is also needed elsewhere",
-                          "let only the normalization read it");
+  if (producer.outputs().size() > 1)
+    return survey.decline(fusion, "the convolution's result is also stored in another form",
+                          "give no Q/DQ, activation or output of the model the same result");
   // One pass subtracts the squared mean from the mean square. The digits that this loses are
   // fewer than those that halves lack.
   if (!is_half(moments.input().type))

@@ -34,7 +34,8 @@ struct Reduction {
     sum_of_squares,
     product,
     log_sum_exp,
-    maximum,  ///< Skips NaNs, as all extremes do.
+    expected_index,  ///< The sum of softmax(x)[i] * i, along the only axis.
+    maximum,         ///< Skips NaNs, as all extremes do.
     minimum,
     first_maximum,  ///< These four give an index along the only axis.
     last_maximum,

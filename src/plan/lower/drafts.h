@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/remarks.h"
 #include "plan/ir/plan.h"
 #include "plan/lower/epilogue_builder.h"
 
@@ -36,6 +37,7 @@ struct Draft {
   /// A standby asks for its input only when it gains its first output.
   FindInput find_input;
   std::optional<graph::NodeId> stands_for;
+  std::optional<graph::Remark> remark;  ///< Holds only if it becomes a layer.
 
   /// False if it has that output already.
   bool add_output(View destination, Register result);

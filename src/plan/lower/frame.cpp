@@ -105,9 +105,4 @@ std::optional<Axes> broadcast_strides(const Shape& operand, const Shape& result,
   return strides_under(result, strides, frame);
 }
 
-Shape with_rank(Shape shape, std::size_t rank) {
-  shape.insert(shape.begin(), rank - shape.size(), 1);
-  return shape;
-}
-
 }  // namespace qfuse::plan

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/shapes.h"
 #include "plan/ir/view.h"
 
 // A frame is the extent under which a layer sees a value: the same elements in the same order,
@@ -59,8 +60,5 @@ std::optional<Axes> strides_under(const Shape& shape, const Strides& strides, co
 /// The strides that show a dense `operand`, broadcast to `result`, under a frame of `result`.
 /// There are none if one axis of the frame is only partly broadcast.
 std::optional<Axes> broadcast_strides(const Shape& operand, const Shape& result, const Axes& frame);
-
-/// `shape` after as many leading ones as it takes to have `rank`.
-Shape with_rank(Shape shape, std::size_t rank);
 
 }  // namespace qfuse::plan

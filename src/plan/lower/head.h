@@ -23,6 +23,10 @@ struct Head {
 Head convolution_head(const graph::Graph& graph, graph::NodeId node, DType float_type, bool tf32,
                       graph::Remarks& why_float);
 
+/// A product that weighs the bins of a Softmax by multiples of their index, as in a detector's
+/// boxes, becomes one reduction of the Softmax's input. Any other head is returned as it is.
+Head with_softmax_inside(const graph::Graph& graph, Head product);
+
 /// Any pool, or a ReduceMean.
 Head pooling_head(const graph::Graph& graph, graph::NodeId node);
 

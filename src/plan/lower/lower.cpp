@@ -33,6 +33,8 @@ View read_transposed(Placer& placer, ValueId matrix, const Axes& frame) {
 
 void open_stage(const graph::Graph& graph, NodeId node, Head head, Drafts& drafts, Placer& placer) {
   const auto* gemm = std::get_if<graph::Gemm>(&graph.node(node).op);
+  if (std::holds_alternative<Convolution>(head.operation) && !(gemm && gemm->transpose_a))
+    head = with_softmax_inside(graph, std::move(head));
   Stage stage{.name = graph.node(node).name, .operation = std::move(head.operation)};
   if (gemm && gemm->transpose_a)
     stage.input = read_transposed(placer, head.input, head.input_frame);

@@ -57,6 +57,11 @@ Stored stored_form(const graph::Graph& graph, graph::ValueId value) {
   return {graph.input(*node, 0), std::move(parameters)};
 }
 
+Decoding decoding_of(const Stored& stored) {
+  if (!stored.quantization) return {};
+  return {stored.quantization->scales.front(), stored.quantization->zero_points.front()};
+}
+
 ScaleAndBias batch_norm_of(const graph::Graph& graph, graph::NodeId node) {
   const auto numbers = [&](std::size_t input) {
     return constant_numbers(graph, graph.input(node, input));

@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 #include "graph/quantization.h"
-#include "plan/ir/view.h"
+#include "plan/ir/tensor_operations.h"
 #include "plan/lower/epilogue_builder.h"
 
 // What lowering reads from the constant inputs of nodes.
@@ -31,6 +31,7 @@ struct Stored {
   std::optional<graph::Quantization> quantization;
 };
 Stored stored_form(const graph::Graph& graph, graph::ValueId value);
+Decoding decoding_of(const Stored& stored);
 
 struct ScaleAndBias {
   Channelwise scale{1};

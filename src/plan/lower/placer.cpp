@@ -45,8 +45,7 @@ Placer::Placer(const graph::Graph& graph, const graph::Graph& imported, Drafts& 
 
 View Placer::read(ValueId value, const Axes& frame) {
   Slot& place = slot(value);
-  if (place.in_place && place.in_place->extent == frame)
-    return named(*place.in_place, names_.of(value));
+  if (std::optional<View> view = read_in_place(value, frame)) return *view;
   if (std::optional<View> part = read_slice(value, frame)) return *part;
   if (home(value) && !place.prefers_dense && same_channels(home(value)->frame, frame))
     return read_from_home(value, frame);
@@ -60,7 +59,8 @@ View Placer::read_pitched(ValueId value, const Axes& frame) {
            view.pixel_pitch() % granule == 0 && view.offset % granule == 0;
   };
   Slot& place = slot(value);
-  if (place.in_place && suits(*place.in_place)) return read(value, frame);
+  if (const std::optional<View> view = read_in_place(value, frame); view && suits(*view))
+    return *view;
   if (const std::optional<View> part = read_slice(value, frame); part && suits(*part))
     return named(reframed(*part, frame), part->value);
   if (home(value) && same_channels(home(value)->frame, frame)) return read_from_home(value, frame);
@@ -100,6 +100,7 @@ Plan Placer::finish() {
     draft.stage.epilogue = draft.epilogue.finish(draft.results);
     draft.stage.nodes = drafts_.covered_nodes(draft, values_read(draft));
     if (draft.stands_for) remark_on_standby(draft);
+    if (draft.remark) remarks_.missed(*draft.remark);
     if (draft.is_transposed)
       std::ranges::move(phases_of(draft.stage), std::back_inserter(plan_.layers));
     else
@@ -111,15 +112,12 @@ Plan Placer::finish() {
 std::unordered_set<ValueId> Placer::values_read(const Draft& draft) const {
   std::unordered_set<ValueId> seen;
   for (ValueId value : draft.reads) {
-    // Whoever reads a Slice in place does its work.
-    while (arranged_by<graph::Slice>(value) &&
-           (home(value) == &draft || home(value)->results.empty()))
-      value = root(graph_.input(*slot(value).arranged_by, 0));
+    // Whoever reads a Slice or a Transpose in place does its work.
+    while ((arranged_by<graph::Slice>(value) || slot(value).in_place) &&
+           (home(value)->results.empty() || (home(value) == &draft && !slot(value).in_place)))
+      value = root(graph_.input(*graph_.producer(root(value)), 0));
     seen.insert(value);
   }
-  // Whoever reads a model input in place does the Transpose's work.
-  std::erase_if(
-      seen, [&](ValueId value) { return slot(value).in_place && home(value)->results.empty(); });
   return seen;
 }
 
@@ -164,6 +162,19 @@ View Placer::pitched_place(ValueId value, const Axes& frame) {
   return *place.pitched;
 }
 
+std::optional<View> Placer::read_in_place(ValueId value, const Axes& frame) const {
+  std::optional<View> view = slot(value).in_place;
+  if (!view) return std::nullopt;
+  const bool is_own_frame = view->extent == frame;
+  if (!is_own_frame) view = Layout::of(*view).under(frame);
+  if (!view) return std::nullopt;
+  // A copy of a model input would read it with the same strides, but several readers share one.
+  const bool is_good = plan_.buffers[view->buffer].role == Buffer::Role::input
+                           ? is_own_frame
+                           : view->stride.channels == 1 && view->extent.channels > 1;
+  return is_good ? std::optional(named(*view, names_.of(value))) : std::nullopt;
+}
+
 View Placer::read_in_shape(ValueId value) {
   const Shape& shape = graph_.shape(value);
   const Axes frame = frame_of(shape);
@@ -171,7 +182,7 @@ View Placer::read_in_shape(ValueId value) {
     return view.extent.batch == frame.batch && Layout::of(view).reshaped(shape);
   };
   const Slot& place = slot(value);
-  if (place.in_place && suits(*place.in_place)) return read(value, place.in_place->extent);
+  if (place.in_place && suits(*place.in_place)) return named(*place.in_place, names_.of(value));
   if (!home(value)) return read_dense(value, frame);
   const Axes& own = home(value)->frame;
   if (const std::optional<View> part = read_slice(value, own); part && suits(*part)) return *part;
@@ -232,7 +243,8 @@ bool Placer::write(ValueId value, const Layout& to, Route route) {
   for (ValueId alias = value; alias != root(value); alias = graph_.input(route.back(), 0))
     route.push_back(*graph_.producer(alias));
   Slot& place = slot(value);
-  const std::optional<NodeId> transpose = pending_transpose(value);
+  const std::optional<NodeId> transpose =
+      can_store_past_transpose(value, to) ? graph_.producer(root(value)) : pending_transpose(value);
   const std::optional<NodeId> node = transpose ? transpose : place.arranged_by;
   if (const auto own = node ? to.reshaped(graph_.shape(root(value))) : std::nullopt) {
     route.push_back(*node);

@@ -32,8 +32,8 @@ class Placer {
 
   DType arena_type(graph::ValueId value) const { return working_types_(value); }
 
-  /// A Transpose costs no layer if its input's home can store in the new order, or if it reads a
-  /// model input and its readers take strides. Otherwise it starts a layer that copies.
+  /// A Transpose costs no layer if its input's home can store in the new order, or if its readers
+  /// can take its input where that lies. Otherwise it starts a layer that copies.
   void transpose(graph::NodeId node);
 
   /// After a Cast is lowered: if it only widens a model input that is seen through a Transpose, and
@@ -86,8 +86,8 @@ class Placer {
     std::optional<View> dense;
     std::optional<View> pitched;  ///< Under the home's frame, and perhaps a part of a Concat.
     bool pitched_is_written = false;
-    std::vector<View> copies;      ///< Pitched under other frames.
-    std::optional<View> in_place;  ///< A model input, seen through a Transpose.
+    std::vector<View> copies;                             ///< Pitched under other frames.
+    std::optional<View> in_place;                         ///< A Transpose's input, seen through it.
     std::set<std::pair<BufferId, std::int64_t>> written;  ///< Where, by its first element.
 
     std::optional<graph::NodeId> arranged_by;  ///< Its Concat, Slice or upsampling.
@@ -109,6 +109,9 @@ class Placer {
 
   View pitched_place(graph::ValueId value, const Axes& frame);
 
+  /// Nothing unless `value` is a Transpose's input as it lies, and is good to read so under
+  /// `frame`.
+  std::optional<View> read_in_place(graph::ValueId value, const Axes& frame) const;
   /// A view that can be reshaped to the shape of `value`.
   View read_in_shape(graph::ValueId value);
   View read_from_home(graph::ValueId value, const Axes& frame);
@@ -123,6 +126,9 @@ class Placer {
 
   /// The Transpose that `value` comes from, if transpose() left it to a store.
   std::optional<graph::NodeId> pending_transpose(graph::ValueId value) const;
+  /// Whether `value` is a Transpose that has a layer, but whose input's home would store it at `to`
+  /// in the way that it stores anyway: channels last.
+  bool can_store_past_transpose(graph::ValueId value, const Layout& to) const;
   Stage transposing_layer(graph::NodeId node, Axes& frame);
   View move_axes(graph::NodeId node);
   View move_axis(graph::NodeId node, const View& source, const Shape& shape, std::size_t from,

@@ -179,6 +179,7 @@ class RowLowering {
   void operator()(const graph::Normalize& op) {
     const bool is_layer = op.kind == graph::Normalize::Kind::layer;
     const std::int64_t run = graph::normalized_run(op, shape_);
+    if (op.kind == graph::Normalize::Kind::instance && run > kLongestRow) see_channels_of_groups();
     const std::optional<RowFrame> rows = normalized_rows(op, run);
     const Axes frame = rows ? rows->frame : frame_of(shape_);
     const Factor gamma = read_factor(1, is_layer, frame);
@@ -214,10 +215,7 @@ class RowLowering {
 
   bool is_long() const { return is_long_integer(graph_.type(stored_.value)); }
 
-  Decoding decoding() const {
-    if (partial_ || !stored_.quantization) return {};
-    return {stored_.quantization->scales.front(), stored_.quantization->zero_points.front()};
-  }
+  Decoding decoding() const { return partial_ ? Decoding{} : decoding_of(stored_); }
 
   Reduction reduction(RowKind kind, const AxisSet& axes, float epsilon = 0) const {
     return {kind, axes, decoding(), epsilon};
@@ -283,6 +281,14 @@ class RowLowering {
     return kind == Kind::mean ? epilogue.affine(x, {1 / length}, {0}) : x;
   }
 
+  /// Exporters spell a GroupNormalization as an InstanceNormalization between reshapes. It then
+  /// works on the channels that the input was computed with, so that its neighbours can join it.
+  void see_channels_of_groups() {
+    const Draft* home = drafts_.home(stored_.value);
+    if (home && home->frame.batch == shape_[0] && home->frame.channels % shape_[1] == 0)
+      shape_ = listed(home->frame);
+  }
+
   /// Nothing if the rows are whole channels that are better served by gather_statistics().
   std::optional<RowFrame> normalized_rows(const graph::Normalize& op, std::int64_t run) const {
     const Axes frame = frame_of(shape_);
@@ -310,7 +316,13 @@ class RowLowering {
   Factor read_factor(std::size_t input, bool broadcasts, const Axes& frame) {
     const std::optional<graph::ValueId> value = graph_.optional_input(id_, input);
     if (!value) return {};
-    if (!broadcasts) return {constant_numbers(graph_, *value)};
+    if (!broadcasts) {
+      const Channelwise given = constant_numbers(graph_, *value);
+      Channelwise numbers;
+      for (const double number : given)
+        numbers.insert(numbers.end(), frame.channels / std::ssize(given), number);
+      return {numbers};
+    }
     if (const auto numbers = as_channelwise(graph_, *value, shape_, frame)) return {*numbers};
     return {.view = placer_.read_broadcast(*value, shape_, frame)};
   }

@@ -30,16 +30,6 @@ std::optional<Axes> frame_after_reshape(const graph::Graph& graph, ValueId resul
   return frame_of(to);
 }
 
-bool is_output_past_reshapes(const graph::Graph& graph, ValueId value) {
-  return std::ranges::any_of(graph.outputs(), [&](const graph::Port& output) {
-    ValueId alias = output.value;
-    for (std::optional<NodeId> node; alias != value && (node = graph.producer(alias)) &&
-                                     graph::is_reshape(graph.node(*node).op);)
-      alias = graph.input(*node, 0);
-    return alias == value;
-  });
-}
-
 /// How its readers will ask for a Transpose's result.
 Layout layout_wanted(const graph::Graph& graph, ValueId result) {
   const Shape& shape = graph.shape(result);
@@ -48,7 +38,7 @@ Layout layout_wanted(const graph::Graph& graph, ValueId result) {
     return graph::is<graph::Conv>(graph.node(reader).op) &&
            same_channels(frame_of(image), frame_of(shape));
   };
-  if (is_output_past_reshapes(graph, result) || shape.size() < 3 ||
+  if (graph::is_model_output(graph, result) || shape.size() < 3 ||
       !std::ranges::all_of(graph::readers_past_reshapes(graph, result), is_conv_of_its_channels))
     return Layout::dense(0, graph.type(result), shape);
   // What suits this pitch suits any.
@@ -66,12 +56,16 @@ bool has_rows_outermost(const View& view) {
 
 void Placer::transpose(NodeId node) {
   const ValueId result = graph_.output(node);
-  if (const Draft* writer = home(graph_.input(node, 0))) {
+  std::optional<graph::Remark> remark;
+  const Draft* writer = home(graph_.input(node, 0));
+  // Left to its store, the Transpose before this one would have to run after all.
+  const std::optional<View>& earlier = slot(graph_.input(node, 0)).in_place;
+  if (writer && !(earlier && plan_.buffers[earlier->buffer].role == Buffer::Role::arena)) {
     const auto decline = [&](std::string_view reason, std::string_view remedy) {
-      remarks_.missed({{graph_.node(node).name},
-                       formatted("{} is not fused into '{}': {}", graph_.describe(node),
-                                 writer->stage.name, reason),
-                       std::string(remedy)});
+      remark = {{graph_.node(node).name},
+                formatted("{} is not fused into '{}': {}", graph_.describe(node),
+                          writer->stage.name, reason),
+                std::string(remedy)};
     };
     const Layout stored = layout_wanted(graph_, result);
     // A layer that such an operator joins may well run before the one that would do the store.
@@ -93,10 +87,11 @@ void Placer::transpose(NodeId node) {
   names_.derive_origin(node, result);
   Axes frame = frame_of(graph_.shape(result));
   Stage stage = transposing_layer(node, frame);
-  if (std::holds_alternative<Pointwise>(stage.operation) &&
-      plan_.buffers[stage.input.buffer].role == Buffer::Role::input)
+  if (stage.as<Pointwise>() && (plan_.buffers[stage.input.buffer].role == Buffer::Role::input ||
+                                stage.input.type == arena_type(result)))
     slot(result).in_place = stage.input;
   Draft& draft = drafts_.open(std::move(stage), graph_.input(node, 0), frame);
+  draft.remark = std::move(remark);
   drafts_.define(result, draft, draft.epilogue.source());
 }
 
@@ -113,6 +108,17 @@ void Placer::see_through_cast(NodeId node) {
 std::optional<NodeId> Placer::pending_transpose(ValueId value) const {
   if (home(value) || !graph_.is_run_time(value)) return std::nullopt;
   return graph_.producer<graph::Transpose>(root(value));
+}
+
+bool Placer::can_store_past_transpose(ValueId value, const Layout& to) const {
+  const std::optional<NodeId> node = graph_.producer<graph::Transpose>(root(value));
+  if (!node || !slot(value).in_place) return false;
+  const ValueId input = graph_.input(*node, 0);
+  const std::optional<Layout> own = to.reshaped(graph_.shape(root(value)));
+  if (!own || !home(input) || slot(input).arranged_by || !has_room(input, 1)) return false;
+  const std::optional<View> view =
+      own->permuted(graph::inverse(graph::permutation_of(graph_, *node))).under(home(input)->frame);
+  return view && view->has_pixel_pitch() && view->extent.channels > 1;
 }
 
 /// `frame` is that of the Transpose's result, unless the layer takes a better one.

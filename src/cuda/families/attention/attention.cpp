@@ -153,11 +153,12 @@ struct AttentionTile {
     const double products = real(query_tiles * keys * both_heads) / 128;
     const double product_cycles = products * (on_wgmma ? 4 : 6);  // Each is 16 x 8 x 16.
     const double instructions = scores * kInstructionsOfAScore * (sizes.has_bias ? 2 : 1) +
-                                (on_wgmma ? 0.25 : 1.5) * products + real(query_tiles * sizes.value_head) / 2 +
-                                kInstructionsOfAStep + real(stage) / real(2 * block.threads);
-    const double scheduler =
-        std::max({product_cycles, instructions, scores * kCyclesOfAnExponent});
-    const double shared = real(2 * keys * both_heads) * (on_wgmma ? real(query_tiles) / 4 : 1) / cost::kSharedBytesPerCycle;
+                                (on_wgmma ? 0.25 : 1.5) * products +
+                                real(query_tiles * sizes.value_head) / 2 + kInstructionsOfAStep +
+                                real(stage) / real(2 * block.threads);
+    const double scheduler = std::max({product_cycles, instructions, scores * kCyclesOfAnExponent});
+    const double shared = real(2 * keys * both_heads) * (on_wgmma ? real(query_tiles) / 4 : 1) /
+                          cost::kSharedBytesPerCycle;
     const double warp_steps = real(ceil_div(sizes.queries, 16 * query_tiles)) /
                               real(ceil_div(sizes.queries, block.queries)) *
                               real(ceil_div(sizes.keys, keys));
@@ -248,7 +249,8 @@ void add_attention_tactics(const plan::Layer& layer, const Target& target, bool 
   constexpr std::int64_t kMostWarps = 16;
   const AttentionSizes sizes(layer);
   for (const std::int64_t query_tiles : {1, 2})
-    for (const std::int64_t warps : warp_counts(ceil_div(sizes.queries, 16 * query_tiles), on_wgmma))
+    for (const std::int64_t warps :
+         warp_counts(ceil_div(sizes.queries, 16 * query_tiles), on_wgmma))
       for (const std::int64_t splits : {1, 2, 4})
         for (const std::int64_t groups : even_parts(ceil_div(sizes.keys, 16 * splits), {2, 4, 8})) {
           const AttentionTile tile{warps, query_tiles, splits, 16 * groups, on_wgmma};

@@ -101,7 +101,8 @@ struct GroupProducts {
   template <int kCount>
   static INLINE void pin_all(float (&sums)[kQueryTiles][kCount][4]) {
 #pragma unroll
-    for (int i = 0; i < kQueryTiles * kCount * 4; ++i) pin(sums[i / 4 / kCount][i / 4 % kCount][i % 4]);
+    for (int i = 0; i < kQueryTiles * kCount * 4; ++i)
+      pin(sums[i / 4 / kCount][i / 4 % kCount][i % 4]);
   }
 
   /// The compiler must not compute an operand between the fence and its product.

@@ -19,7 +19,8 @@ INLINE int channel_in_span(int span) {
 /// The first of this block's channels in the outputs of a stage.
 template <int kPart>
 INLINE int first_of_slice() {
-  if constexpr (kSlices > 1 && kPart > 0) return blockIdx.y * (Epilogue<kPart>::kChannels / kSlices);
+  if constexpr (kSlices > 1 && kPart > 0)
+    return blockIdx.y * (Epilogue<kPart>::kChannels / kSlices);
   return 0;
 }
 

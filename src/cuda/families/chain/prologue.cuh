@@ -38,8 +38,8 @@ struct PrologueRow<true> {
 #pragma unroll
     for (int span = 0; span < kInputSpans; ++span) runs_[span] = load_input_run(rows, row, span);
     mean_ = mean_of([](float sum, float x) { return sum + x; });
-    gain_ = rsqrtf(
-        mean_of([&](float sum, float x) { return fmaf(x - mean_, x - mean_, sum); }) + kEpsilon);
+    gain_ = rsqrtf(mean_of([&](float sum, float x) { return fmaf(x - mean_, x - mean_, sum); }) +
+                   kEpsilon);
   }
 
   INLINE Run<kInputRun> run(int span) const { return runs_[span]; }
@@ -66,7 +66,7 @@ struct PrologueRow<true> {
         if (4 * (span + 1) * kInputRun <= kInput.channels ||
             channel_in_span<kInputRun>(span) + i < kInput.channels)
           sums[i % 2] = add(sums[i % 2], runs_[span].value<kInput.type>(i));
-      // The next pass must widen the halves again, as their floats would not fit the registers.
+          // The next pass must widen the halves again, as their floats would not fit the registers.
 #pragma unroll
       for (int i = 0; i < kInputRun * size_of(kInput.type) / 4; ++i)
         asm("" : "+r"(runs_[span].words[i]));

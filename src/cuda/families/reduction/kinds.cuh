@@ -7,6 +7,7 @@ enum class Kind {
   sum_of_squares,
   product,
   log_sum_exp,
+  expected_index,
   maximum,
   minimum,
   first_maximum,

@@ -257,14 +257,19 @@ INLINE void exponentiate(const Team& team) {
   } else {
     sums = team.fold<Sum>(power);
 #pragma unroll
-    for (float& sum : sums.of) sum = kWanted == Kind::softmax ? __frcp_rn(sum) : logf(sum);
+    for (float& sum : sums.of) sum = kWanted == Kind::log_sum_exp ? logf(sum) : __frcp_rn(sum);
   }
-  if constexpr (kWanted == Kind::softmax)
+  if constexpr (kWanted == Kind::softmax) {
     team.finish_elements([&](const Term& term) { return power(term) * sums[term.i]; });
-  else if constexpr (kWanted == Kind::log_softmax)
+  } else if constexpr (kWanted == Kind::log_softmax) {
     team.finish_elements([&](const Term& term) { return term.x - shift(term.i) - sums[term.i]; });
-  else
+  } else if constexpr (kWanted == Kind::expected_index) {
+    const Totals moments =
+        team.fold<Sum>([&](const Term& term) { return power(term) * term.index; });
+    team.finish_rows([&](int i) { return moments[i] * sums[i]; });
+  } else {
     team.finish_rows([&](int i) { return shift(i) + sums[i]; });
+  }
 }
 
 template <Kind kWanted>
