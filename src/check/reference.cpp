@@ -22,7 +22,7 @@ using plan::View;
 bool is_reassociated(const graph::Op& op) {
   if (graph::is<graph::Reduce, graph::Softmax, graph::Normalize, graph::MatrixProduct, graph::Math,
                 graph::Combine, graph::CumSum, graph::GridSample, graph::PoolRegions, graph::Custom,
-                graph::Attention, graph::FitFrame>(op))
+                graph::Attention, graph::FitFrame, graph::WeightedSamples>(op))
     return true;
   return (graph::is_unary(op) || graph::is_binary(op)) &&
          !graph::is<graph::Relu, graph::Clip, graph::Add, graph::Sub>(op);

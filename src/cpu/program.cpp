@@ -23,30 +23,32 @@ RoutinePointer make_routine(const plan::Stage& stage, const Kernels& kernels) {
   const bool is_long = plan::is_long_integer(stage.input.type);
   const auto rows = is_long ? make_integer_rows : make_rows;
   return std::visit(
-      Overloaded{[&](const plan::Convolution& conv) {
-                   return runs_as_depthwise(conv) ? make_depthwise(stage, conv, kernels)
-                                                  : make_convolution(stage, conv, kernels);
-                 },
-                 [&](const plan::Pooling& pool) { return make_pooling(stage, pool, kernels); },
-                 [&](const plan::Pointwise&) { return make_pointwise(stage, kernels); },
-                 [&](const plan::Reduction&) { return rows(stage, kernels); },
-                 [&](const plan::Ranking&) { return rows(stage, kernels); },
-                 [&](const plan::Gather&) { return make_elements(stage, kernels); },
-                 [&](const plan::MatrixProduct&) { return make_matrix_product(stage, kernels); },
-                 [&](const plan::Attention&) { return make_attention(stage, kernels); },
-                 [&](const plan::Integers&) { return make_elements(stage, kernels); },
-                 [&](const plan::Scatter&) { return make_lines(stage); },
-                 [&](const plan::CumSum&) { return make_lines(stage); },
-                 [&](const plan::Positions&) { return make_lines(stage); },
-                 [&](const plan::Suppress&) { return make_lines(stage); },
-                 [&](const plan::Custom&) { return make_custom(stage); },
-                 [&](const plan::GridSample&) { return make_sampling(stage, kernels); },
-                 [&](const plan::PoolRegions&) { return make_sampling(stage, kernels); },
-                 [&](const plan::FitFrame&) { return make_fit_frame(stage, kernels); },
-                 [&](const plan::Resampling&) {
-                   return is_long ? make_elements(stage, kernels) : make_resampling(stage, kernels);
-                 },
-                 [](const plan::PartialSums&) -> RoutinePointer { bug("the CPU sums no parts"); }},
+      Overloaded{
+          [&](const plan::Convolution& conv) {
+            return runs_as_depthwise(conv) ? make_depthwise(stage, conv, kernels)
+                                           : make_convolution(stage, conv, kernels);
+          },
+          [&](const plan::Pooling& pool) { return make_pooling(stage, pool, kernels); },
+          [&](const plan::Pointwise&) { return make_pointwise(stage, kernels); },
+          [&](const plan::Reduction&) { return rows(stage, kernels); },
+          [&](const plan::Ranking&) { return rows(stage, kernels); },
+          [&](const plan::Gather&) { return make_elements(stage, kernels); },
+          [&](const plan::MatrixProduct&) { return make_matrix_product(stage, kernels); },
+          [&](const plan::Attention&) { return make_attention(stage, kernels); },
+          [&](const plan::Integers&) { return make_elements(stage, kernels); },
+          [&](const plan::Scatter&) { return make_lines(stage); },
+          [&](const plan::CumSum&) { return make_lines(stage); },
+          [&](const plan::Positions&) { return make_lines(stage); },
+          [&](const plan::Suppress&) { return make_lines(stage); },
+          [&](const plan::Custom&) { return make_custom(stage); },
+          [&](const plan::GridSample&) { return make_sampling(stage, kernels); },
+          [&](const plan::PoolRegions&) { return make_sampling(stage, kernels); },
+          [&](const plan::WeightedSamples&) { return make_weighted_samples(stage, kernels); },
+          [&](const plan::FitFrame&) { return make_fit_frame(stage, kernels); },
+          [&](const plan::Resampling&) {
+            return is_long ? make_elements(stage, kernels) : make_resampling(stage, kernels);
+          },
+          [](const plan::PartialSums&) -> RoutinePointer { bug("the CPU sums no parts"); }},
       stage.operation);
 }
 

@@ -75,6 +75,9 @@ std::unique_ptr<const Routine> make_custom(const plan::Stage& stage);
 /// A GridSample or PoolRegions.
 std::unique_ptr<const Routine> make_sampling(const plan::Stage& stage, const Kernels& kernels);
 
+std::unique_ptr<const Routine> make_weighted_samples(const plan::Stage& stage,
+                                                     const Kernels& kernels);
+
 std::unique_ptr<const Routine> make_fit_frame(const plan::Stage& stage, const Kernels& kernels);
 
 }  // namespace qfuse::cpu

@@ -1,5 +1,5 @@
-// Layers that read their input between its pixels: plan::GridSample and plan::PoolRegions. The taps
-// of an output pixel are found once for a tile's channels.
+// Layers that read their input between its pixels: plan::GridSample, plan::PoolRegions and
+// plan::WeightedSamples. The taps of an output pixel are found once for a tile's channels.
 
 #include <algorithm>
 #include <array>
@@ -196,7 +196,81 @@ class Sampling final : public Routine {
   TileEpilogue epilogue_;
 };
 
+/// A unit of work is a tile of one head's queries and channels.
+class SampleSums final : public Routine {
+ public:
+  SampleSums(const plan::Stage& stage, const Kernels& kernels)
+      : stage_(stage), op_(*stage.as<plan::WeightedSamples>()), epilogue_(stage, kernels) {}
+
+  std::string_view family() const override { return "sampling"; }
+  std::int64_t scratch_bytes() const override { return epilogue_.scratch_bytes(); }
+
+  void run(const Frame& frame) const override {
+    const plan::Axes& extent = stage_.outputs.front().extent;
+    const std::int64_t channels = extent.spatial[1];
+    const std::int64_t queries = extent.spatial[2];
+    const std::int64_t down = ceil_div(queries, kTileRows);
+    const std::int64_t across = ceil_div(channels, kTileChannels);
+    const std::int64_t units = frame.samples * extent.channels * down * across;
+    frame.work->share(units, frame.threads, [&](std::int64_t unit) {
+      const std::int64_t matrix = unit / across / down;
+      const plan::Axes first{matrix / extent.channels,
+                             matrix % extent.channels,
+                             {0, unit % across * kTileChannels, unit / across % down * kTileRows}};
+      const Tile tile{std::min(kTileRows, queries - first.spatial[2]),
+                      std::min(kTileChannels, channels - first.spatial[1])};
+      std::array<float, kTileSize> sums{};
+      for (std::int64_t row = 0; row < tile.rows; ++row)
+        add_points(frame, first, first.spatial[2] + row,
+                   std::span(sums).subspan(row * kTileChannels, tile.channels));
+
+      // The epilogue's tiles have a row for each query, and one head.
+      for (std::int64_t i = 0; i < tile.channels; ++i) {
+        for (std::int64_t row = 0; row < tile.rows; ++row)
+          TileEpilogue::source(frame)[row * kTileChannels] = sums[row * kTileChannels + i];
+        const std::int64_t line = first.batch * channels + first.spatial[1] + i;
+        epilogue_.run(frame, {line * queries + first.spatial[2], first.channels}, {tile.rows, 1});
+      }
+    });
+  }
+
+ private:
+  /// `first` names the sample, the head and the first channel.
+  void add_points(const Frame& frame, const plan::Axes& first, std::int64_t query,
+                  std::span<float> sums) const {
+    const auto read = [&](const plan::View& view, const plan::Spatial& at) {
+      return read_float(frame, view, {first.batch, first.channels, at});
+    };
+    std::int64_t term = 0;
+    for (std::size_t level = 0; level < op_.levels; ++level) {
+      const plan::View& images = level == 0 ? stage_.input : stage_.operands[2 * level - 1];
+      const plan::View& grid = stage_.operands[2 * level];
+      for (std::int64_t point = 0; point < grid.extent.spatial[1]; ++point) {
+        const auto taps = [&](std::int64_t axis) {
+          return taps_at(op_.sampling, read(grid, {query, point, axis}),
+                         images.extent.spatial[2 - axis]);
+        };
+        const float weight = read(stage_.operands[2 * op_.levels - 1], {0, query, term++});
+        const AxisTaps columns = taps(0);
+        for (const auto& y : taps(1))
+          for (const auto& x : columns)
+            for (std::int64_t channel = first.spatial[1]; float& sum : sums)
+              sum += weight * y.weight * x.weight * read(images, {channel++, y.index, x.index});
+      }
+    }
+  }
+
+  const plan::Stage& stage_;
+  const plan::WeightedSamples& op_;
+  TileEpilogue epilogue_;
+};
+
 }  // namespace
+
+std::unique_ptr<const Routine> make_weighted_samples(const plan::Stage& stage,
+                                                     const Kernels& kernels) {
+  return std::make_unique<SampleSums>(stage, kernels);
+}
 
 std::unique_ptr<const Routine> make_sampling(const plan::Stage& stage, const Kernels& kernels) {
   return std::make_unique<Sampling>(stage, kernels);

@@ -34,7 +34,7 @@ using Op =
                  Dequantize, Concat, Slice, Pad, Resize, Gather, Expand, Tile, Split, MoveBlocks,
                  MaxPoolIndices, IntegerProduct, ShapeOf, Range, Bitwise, Composite, Part,
                  GatherElements, Scatter, CumSum, Positions, Check, CastPort, GridSample,
-                 PoolRegions, Suppress, Custom, Attention, FitFrame>;
+                 PoolRegions, Suppress, Custom, Attention, FitFrame, WeightedSamples>;
 
 const Signature& signature(const Op& op);
 
@@ -58,8 +58,9 @@ concept Binary = OneOf<Kind, Add, Sub, Mul, Div, PRelu>;
 
 /// No ONNX node has just its meaning.
 template <class Kind>
-concept Internal = OneOf<Kind, Composite, Part, GatherElements, Scatter, CumSum, Positions, Check,
-                         CastPort, GridSample, PoolRegions, Suppress, Custom, Attention, FitFrame>;
+concept Internal =
+    OneOf<Kind, Composite, Part, GatherElements, Scatter, CumSum, Positions, Check, CastPort,
+          GridSample, PoolRegions, Suppress, Custom, Attention, FitFrame, WeightedSamples>;
 
 bool is_unary(const Op& op);
 bool is_binary(const Op& op);

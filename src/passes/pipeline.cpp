@@ -19,7 +19,9 @@
 #include "passes/merge_activations.h"
 #include "passes/merge_attention.h"
 #include "passes/merge_casts.h"
+#include "passes/merge_deformable_attention.h"
 #include "passes/merge_duplicate_qdq.h"
+#include "passes/merge_pixel_moves.h"
 #include "passes/merge_row_moves.h"
 #include "passes/merge_transposes.h"
 #include "passes/move_dequantize_down.h"
@@ -59,7 +61,9 @@ constexpr std::array kPipeline{
     Pass{"remove_dead_nodes", remove_dead_nodes},
     Pass{"split_before_transposes", split_before_transposes},
     Pass{"merge_attention", merge_attention},
+    Pass{"merge_deformable_attention", merge_deformable_attention},
     Pass{"merge_row_moves", merge_row_moves},
+    Pass{"merge_pixel_moves", merge_pixel_moves},
     Pass{"keep_rows_reordered", keep_rows_reordered},
     Pass{"transpose_means", transpose_means, false},
     Pass{"merge_transposes", merge_transposes},

@@ -65,6 +65,7 @@ std::string_view kind_of(const plan::Stage& stage) {
   if (stage.as<plan::Suppress>()) return "nms";
   if (stage.as<plan::Custom>()) return "custom";
   if (stage.as<plan::GridSample>()) return "grid_sample";
+  if (stage.as<plan::WeightedSamples>()) return "deformable_attention";
   if (stage.as<plan::PoolRegions>()) return "roi_align";
   if (stage.as<plan::FitFrame>()) return "fit_frame";
   if (stage.as<plan::Integers>()) return "integers";

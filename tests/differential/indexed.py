@@ -52,6 +52,24 @@ def grid_sample(s, x):
     return s.node("GridSample", x, grid, mode=mode, padding_mode=padding)
 
 
+def deformable_attention(s, x):
+    samples, channels, *_ = s.shape(x)
+    heads, queries = s.pick(1, 2) if channels % 2 == 0 else 1, s.between(1, 70)
+    padding, levels = s.pick("zeros", "border"), []
+    for _ in range(s.between(1, 3)):
+        images = s.node("Reshape", x, [-1, channels // heads, *s.shape(x)[2:]])
+        grid = s.floats([samples, queries, heads, s.between(1, 4), 2])
+        grid = s.node("Transpose", grid, perm=[0, 2, 1, 3, 4])
+        grid = s.node("Reshape", grid, [-1, *s.shape(grid)[2:]])
+        levels.append(s.node("GridSample", images, grid, padding_mode=padding))
+        x = s.node("Relu", x)
+    points = s.node("Concat", *levels, axis=3) if len(levels) > 1 else levels[0]
+    count = s.shape(points)[3]
+    weights = s.node("Softmax", s.floats([samples, heads, queries, count]))
+    terms = s.node("Mul", points, s.node("Reshape", weights, [-1, 1, queries, count]))
+    return s.node("Reshape", s.node("ReduceSum", terms, [3]), [-1, channels, queries, 1])
+
+
 def roi_align(s, x):
     """One region for each sample, so that the inputs have one batch size."""
     count = s.shape(x)[0]
@@ -83,5 +101,5 @@ def suppression(s):
 
 
 STEPS = [gather_elements, scatter_elements, scatter_rows, rolled_windows]
-STEPS += [cumulative_sum, grid_sample, roi_align]
+STEPS += [cumulative_sum, grid_sample, roi_align, deformable_attention]
 SEARCHES = [non_zero, suppression]

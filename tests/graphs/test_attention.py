@@ -219,6 +219,59 @@ def test_the_quantizer_leaves_the_queries_and_keys_in_float():
     ]
 
 
+@on_each_device
+def test_pixels_are_sorted_into_patches_and_back_by_one_gather_each(device):
+    torch.manual_seed(0)
+    block = timm.models.mobilevit.MobileVitBlock(
+        16, transformer_dim=32, transformer_depth=1, patch_size=2
+    )
+    model = exported(block, torch.zeros(1, 16, 6, 8))
+    runs = [{"x0": floats(batch, 16, 6, 8)} for batch in (2, 3)]
+    assert agrees(model, device, *runs, bound=1e-5).batch_is_dynamic
+    kinds = kinds_of(model, shapes=(2, 16, 6, 8))
+    assert (kinds.count("gather"), kinds.count("pointwise")) == (2, 2)  # Those copy the input.
+
+
+class DeformableAttention(torch.nn.Module):
+    """As the DETRs spell it: 2 heads of 24 numbers, and 3 points on each of two levels."""
+
+    SIZES = (6, 8), (3, 4)
+
+    def __init__(self):
+        super().__init__()
+        self.values, self.output = torch.nn.Linear(16, 48), torch.nn.Linear(48, 16)
+        self.places, self.weights = torch.nn.Linear(16, 24), torch.nn.Linear(16, 12)
+
+    def forward(self, queries, memory):
+        count = queries.shape[1]
+        levels = self.values(memory).unflatten(2, (2, 24)).split([48, 12], 1)
+        grids = 2.4 * self.places(queries).sigmoid().reshape(-1, count, 2, 2, 3, 2) - 1.2
+        weights = self.weights(queries).reshape(-1, count, 2, 6).softmax(-1)
+        samples = [
+            torch.nn.functional.grid_sample(
+                level.flatten(2).transpose(1, 2).reshape(-1, 24, *size),
+                grids[:, :, :, i].transpose(1, 2).flatten(0, 1),
+                align_corners=False,
+            )
+            for i, (level, size) in enumerate(zip(levels, self.SIZES, strict=True))
+        ]
+        weights = weights.transpose(1, 2).reshape(-1, 1, count, 6)
+        sums = (torch.stack(samples, -2).flatten(-2) * weights).sum(-1)
+        return self.output(sums.reshape(-1, 48, count).transpose(1, 2))
+
+
+@on_each_device
+@pytest.mark.parametrize("fp16", [False, True])
+def test_deformable_attention_is_one_layer_between_its_projections(device, fp16):
+    torch.manual_seed(0)
+    model = exported(DeformableAttention(), torch.zeros(2, 10, 16), torch.zeros(2, 60, 16))
+    runs = [{"x0": floats(batch, 10, 16), "x1": floats(batch, 60, 16, seed=1)} for batch in (2, 3)]
+    assert agrees(model, device, *runs, fp16=fp16, bound=HALVES if fp16 else 1e-5).batch_is_dynamic
+    kinds = kinds_of(model, disabled_passes=["fuse_chain", "fuse_parallel"])
+    conversions = ["pointwise"] * 2
+    assert sorted(kinds) == ["deformable_attention", *["gemm"] * 4, *conversions, "softmax"]
+
+
 def narrow_block():
     g = Graph(opset=20)
     x = g.op("MatMul", g.input(2, 700, 16), g.weights(16, 40))

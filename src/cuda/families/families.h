@@ -46,17 +46,18 @@ extern const Family kCumSum;
 extern const Family kPositions;
 extern const Family kSuppress;
 extern const Family kGridSample;
+extern const Family kWeightedSamples;
 extern const Family kPoolRegions;
 extern const Family kFitFrame;
 
 /// Every one that applies to a layer offers its tactics.
 inline constexpr std::array kFastFamilies{
-    &kCudaCores,     &kImplicitGemm, &kWindow,    &kMma,         &kStem,       &kDepthwise,
-    &kPlanar,        &kChain,        &kSeparable, &kExcitation,  &kGlobalPool, &kPooling,
-    &kPyramid,       &kResampling,   &kReduction, &kIntegerRows, &kRanking,    &kGather,
-    &kMatrixProduct, &kIntegers,     &kScatter,   &kCumSum,      &kPositions,  &kSuppress,
-    &kGridSample,    &kPoolRegions,  &kCustom,    &kAttention,   &kOverwrite,  &kFitFrame,
-    &kMmaProduct};
+    &kCudaCores,     &kImplicitGemm,   &kWindow,    &kMma,         &kStem,       &kDepthwise,
+    &kPlanar,        &kChain,          &kSeparable, &kExcitation,  &kGlobalPool, &kPooling,
+    &kPyramid,       &kResampling,     &kReduction, &kIntegerRows, &kRanking,    &kGather,
+    &kMatrixProduct, &kIntegers,       &kScatter,   &kCumSum,      &kPositions,  &kSuppress,
+    &kGridSample,    &kPoolRegions,    &kCustom,    &kAttention,   &kOverwrite,  &kFitFrame,
+    &kMmaProduct,    &kWeightedSamples};
 
 /// For what none of those takes, and to verify them.
 inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention,

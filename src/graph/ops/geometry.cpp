@@ -1,6 +1,7 @@
 #include "graph/ops/geometry.h"
 
 #include "core/error.h"
+#include "graph/interpreter.h"
 #include "graph/ops/rules.h"
 
 namespace qfuse::graph {
@@ -25,6 +26,32 @@ Shape GridSample::infer_shape(const Operands& in) {
 
 Tensor GridSample::evaluate(const Call& call) const {
   return sample_grid(*this, call.floats(0), call.floats(1), call.shape);
+}
+
+DType WeightedSamples::infer_type(const Operands& in) {
+  for (const Operand& input : in) expect(input, kFloats);
+  return in[0].type;
+}
+
+Shape WeightedSamples::infer_shape(const Operands& in) {
+  for (const Operand& input : in) expect_rank(input, 5);
+  return {in[0].shape[0], in[0].shape[1], 1, in[0].shape[2], in[1].shape[2]};
+}
+
+Tensor WeightedSamples::evaluate(const Call& call) const {
+  const auto of_each_head = [&](std::size_t input) {
+    const Shape& shape = call.in[input].shape;
+    return call.floats(input).reshaped({shape[0] * shape[1], shape[2], shape[3], shape[4]});
+  };
+  const std::size_t weights = call.in.size() - 1;
+  std::vector<Tensor> levels;
+  for (std::size_t i = 0; i < weights; i += 2)
+    levels.push_back(graph::evaluate(sampling, {of_each_head(i), of_each_head(i + 1)}));
+  const Tensor terms =
+      graph::evaluate(Mul{}, {graph::evaluate(Concat{3}, levels), of_each_head(weights)});
+  Tensor last_axis(DType::i64, {1});
+  last_axis.values<std::int64_t>().front() = 3;
+  return graph::evaluate(Reduce{}, {terms, last_axis}).reshaped(call.shape);
 }
 
 DType PoolRegions::infer_type(const Operands& in) { return GridSample::infer_type(in); }

@@ -5,7 +5,8 @@
 #include "core/frames.h"
 #include "graph/ops/definition.h"
 
-// Operators on points, boxes and frames, which only src/expand makes. No file holds one.
+// Operators on points, boxes and frames, which only src/expand and the passes make. No file holds
+// one.
 
 namespace qfuse::graph {
 
@@ -19,6 +20,23 @@ struct GridSample {
   Padding padding = Padding::zeros;
   bool align_corners = false;
   bool in_pixels = false;  ///< The grid counts pixels, and does not run from -1 to 1.
+
+  bool operator==(const GridSample&) const = default;
+
+  static DType infer_type(const Operands& in);
+  static Shape infer_shape(const Operands& in);
+  Tensor evaluate(const Call& call) const;
+  static bool mixes_samples(const Operands& /*in*/) { return false; }
+};
+
+/// Deformable attention. For each level, images [N, heads, C, H, W] and a grid [N, heads, queries,
+/// points, 2]; then weights [N, heads, 1, queries, the points of all levels]. Gives the weighted
+/// sum of the samples as [N, heads, 1, C, queries]. Only a pass makes it.
+struct WeightedSamples {
+  static constexpr std::size_t kMostLevels = 5;
+  static constexpr Signature kSignature{"WeightedSamples", 3, 2 * kMostLevels + 1,
+                                        2 * kMostLevels + 1};
+  GridSample sampling;
 
   static DType infer_type(const Operands& in);
   static Shape infer_shape(const Operands& in);

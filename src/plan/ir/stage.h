@@ -104,9 +104,10 @@ struct Pointwise {};
 /// this as a layer of its own.
 struct PartialSums {};
 
-using Operation = std::variant<Convolution, Pooling, PartialSums, Pointwise, Resampling, Reduction,
-                               Ranking, Gather, MatrixProduct, Integers, Scatter, CumSum, Positions,
-                               Suppress, GridSample, PoolRegions, Custom, Attention, FitFrame>;
+using Operation =
+    std::variant<Convolution, Pooling, PartialSums, Pointwise, Resampling, Reduction, Ranking,
+                 Gather, MatrixProduct, Integers, Scatter, CumSum, Positions, Suppress, GridSample,
+                 PoolRegions, Custom, Attention, FitFrame, WeightedSamples>;
 
 /// Whether it only stores its results, so that no node can join its epilogue.
 inline bool has_no_epilogue(const Operation& operation) {

@@ -113,6 +113,12 @@ struct Suppress {};
 /// Source is the sample. operands[0] has a row for each pixel of the outputs, with its coordinates.
 using GridSample = graph::GridSample;
 
+/// Source is the sum. The input and the first operands are the operator's inputs, in their shapes.
+struct WeightedSamples {
+  GridSample sampling;
+  std::size_t levels = 1;
+};
+
 /// Source is the bin's value. operands[0] has a row for each region.
 using PoolRegions = graph::PoolRegions;
 

@@ -1,4 +1,5 @@
-// The members of Placer that lower an Attention.
+// The members of Placer for operators that read through the Transposes and Slices before them:
+// Attention and WeightedSamples.
 
 #include "plan/lower/attention.h"
 
@@ -35,12 +36,30 @@ Shape full_shape(const graph::Graph& graph, NodeId node, std::size_t input) {
 
 bool is_read_by_strides(const graph::Graph& graph, NodeId node, std::size_t input) {
   const ValueId value = graph.input(node, input);
-  return input != kBiasInput && graph.is_run_time(value) &&
+  const graph::Op& op = graph.node(node).op;
+  if (graph::is<graph::WeightedSamples>(op)) return true;
+  return graph::is<graph::Attention>(op) && input != kBiasInput && graph.is_run_time(value) &&
          graph.shape(value) == full_shape(graph, node, input);
 }
 
-std::vector<graph::SliceAxis> slice_axes(const graph::Graph& graph, NodeId slice) {
-  return graph::slice_of(graph::Slice{}, graph::operands_of(graph, graph.node(slice).inputs));
+/// Nothing unless the node is a Slice that runs forwards, or a Gather of one known index.
+std::optional<std::vector<graph::SliceAxis>> slice_axes(const graph::Graph& graph, NodeId id) {
+  const graph::Node& node = graph.node(id);
+  std::vector<graph::SliceAxis> cuts;
+  if (graph::is<graph::Slice>(node.op)) {
+    cuts = graph::slice_of(graph::Slice{}, graph::operands_of(graph, node.inputs));
+    const auto runs_forwards = [](const graph::SliceAxis& cut) { return cut.step > 0; };
+    return std::ranges::all_of(cuts, runs_forwards) ? std::optional(cuts) : std::nullopt;
+  }
+  const auto* gather = std::get_if<graph::Gather>(&node.op);
+  const Tensor* index = gather ? graph.known(node.inputs[1]) : nullptr;
+  if (!index || index->size() != 1) return std::nullopt;
+  for (const std::int64_t extent : graph.shape(node.inputs[0]))
+    cuts.push_back({.start = 0, .step = 1, .output = extent});
+  graph::SliceAxis& cut = cuts[graph::resolve_axis(gather->axis, cuts.size())];
+  cut.start = (graph::integers_of(*index).front() + cut.output) % cut.output;
+  cut.output = 1;
+  return cuts;
 }
 
 /// The Transposes and Slices that make a value of an earlier one.
@@ -67,7 +86,8 @@ class HeadSplit {
         layout = layout.permuted(graph::permutation_of(*graph_, node));
         continue;
       }
-      for (std::size_t axis = 0; const graph::SliceAxis& cut : slice_axes(*graph_, node))
+      const std::vector<graph::SliceAxis> cuts = slice_axes(*graph_, node).value();
+      for (std::size_t axis = 0; const graph::SliceAxis& cut : cuts)
         layout = layout.sliced(axis++, cut.start, cut.output, cut.step);
     }
     return layout.under(frame_);
@@ -78,10 +98,7 @@ class HeadSplit {
     const std::optional<NodeId> node = graph_->producer(source_);
     if (!node) return false;
     const graph::Op& op = graph_->node(*node).op;
-    const auto runs_forwards = [](const graph::SliceAxis& cut) { return cut.step > 0; };
-    if (graph::is<graph::Transpose>(op) ||
-        (graph::is<graph::Slice>(op) &&
-         std::ranges::all_of(slice_axes(*graph_, *node), runs_forwards)))
+    if (graph::is<graph::Transpose>(op) || slice_axes(*graph_, *node))
       nodes_.insert(nodes_.begin(), *node);
     else if (!graph::is_reshape(op))
       return false;
@@ -110,9 +127,9 @@ std::vector<NodeId> without_head_splits(const graph::Graph& graph, std::vector<N
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     const graph::Node& node = graph.node(*id);
     for (std::size_t i = 0; i < node.inputs.size() && !is_spare(*id); ++i) {
-      const bool looks_back =
-          graph::is<graph::Attention>(node.op) && is_read_by_strides(graph, *id, i);
-      const ValueId read = looks_back ? HeadSplit(graph, node.inputs[i]).source() : node.inputs[i];
+      const ValueId read = is_read_by_strides(graph, *id, i)
+                               ? HeadSplit(graph, node.inputs[i]).source()
+                               : node.inputs[i];
       is_needed[graph::index_of(read)] = true;
     }
   }
@@ -120,7 +137,7 @@ std::vector<NodeId> without_head_splits(const graph::Graph& graph, std::vector<N
   return order;
 }
 
-std::pair<ValueId, View> Placer::read_heads(ValueId value) {
+std::pair<ValueId, View> Placer::read_heads(ValueId value, bool needs_rows) {
   const HeadSplit split(graph_, value);
   const ValueId source = split.source();
   std::optional<View> view;
@@ -128,7 +145,8 @@ std::pair<ValueId, View> Placer::read_heads(ValueId value) {
     // What suits this pitch suits any.
     const View pitched =
         View::channels_last(0, DType::f32, writer->frame, writer->frame.channels + 1);
-    if (has_adjacent_columns(split.view_in(Layout::of(pitched))))
+    if (const auto trial = split.view_in(Layout::of(pitched));
+        needs_rows ? has_adjacent_columns(trial) : trial.has_value())
       view = split.view_in(Layout::of(read(source, writer->frame)));
   }
   if (!view) view = split.view_in(Layout::of(read_dense(source, frame_of(graph_.shape(source)))));
@@ -137,7 +155,8 @@ std::pair<ValueId, View> Placer::read_heads(ValueId value) {
 
   // The tensor cores take rows of halves.
   const DType type = arena_type(value);
-  if (!is_half(type) || (view->type == type && has_adjacent_columns(view))) return {source, *view};
+  if (!needs_rows || !is_half(type) || (view->type == type && has_adjacent_columns(view)))
+    return {source, *view};
   View rows = new_dense(type, view->extent);
   rows.value = view->value;
   drafts_.copy(formatted("{} to rows", graph_.name(value)), source, *view, rows);
@@ -150,19 +169,31 @@ void Placer::attention(NodeId node) {
   for (const ValueId value : graph_.node(node).inputs) {
     const Shape shape = full_shape(graph_, node, inputs.size());
     if (is_read_by_strides(graph_, node, inputs.size()))
-      inputs.push_back(read_heads(value));
+      inputs.push_back(read_heads(value, true));
     else
       inputs.emplace_back(value, read_broadcast(value, shape, frame_of_tokens(shape)));
   }
+  open_on_heads(node, Attention{op.scale, inputs.size() > kBiasInput, op.zeroes_nan_rows}, inputs);
+}
+
+void Placer::open_on_heads(NodeId node, Operation operation,
+                           const std::vector<std::pair<ValueId, View>>& inputs) {
   const ValueId result = graph_.output(node);
-  Draft& draft = drafts_.open(
-      {.name = graph_.node(node).name,
-       .operation = Attention{op.scale, inputs.size() > kBiasInput, op.zeroes_nan_rows},
-       .input = inputs.front().second},
-      inputs.front().first, frame_of_tokens(graph_.shape(result)));
+  Draft& draft = drafts_.open({.name = graph_.node(node).name,
+                               .operation = std::move(operation),
+                               .input = inputs.front().second},
+                              inputs.front().first, frame_of_tokens(graph_.shape(result)));
   for (const auto& [value, view] : std::span(inputs).subspan(1)) drafts_.load(draft, value, view);
   drafts_.define(result, draft, draft.epilogue.source());
   prefer_dense(result);
+}
+
+void Placer::weighted_samples(NodeId node) {
+  std::vector<std::pair<ValueId, View>> inputs;
+  for (const ValueId value : graph_.node(node).inputs) inputs.push_back(read_heads(value, false));
+  open_on_heads(
+      node, WeightedSamples{graph_.op<graph::WeightedSamples>(node).sampling, inputs.size() / 2},
+      inputs);
 }
 
 }  // namespace qfuse::plan

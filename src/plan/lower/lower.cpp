@@ -98,6 +98,8 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
       lower_matrix_product(optimized, node, drafts, placer);
     else if (graph::is<graph::Attention>(op))
       placer.attention(node);
+    else if (graph::is<graph::WeightedSamples>(op))
+      placer.weighted_samples(node);
     else if (works_by_index(op))
       lower_indexing(optimized, node, drafts, placer);
     else if (reads_coordinates(op))

@@ -67,6 +67,8 @@ class Placer {
 
   /// It reads its queries, keys and values where they were written, without splitting the heads.
   void attention(graph::NodeId node);
+  /// Likewise.
+  void weighted_samples(graph::NodeId node);
 
   /// Channels first, in the arena.
   View new_dense(DType type, const Axes& frame);
@@ -116,8 +118,10 @@ class Placer {
   View read_in_shape(graph::ValueId value);
   View read_from_home(graph::ValueId value, const Axes& frame);
   View read_dense(graph::ValueId value, const Axes& frame);
-  /// With the earlier value that the view lies in.
-  std::pair<graph::ValueId, View> read_heads(graph::ValueId value);
+  /// With the earlier value that the view lies in. Rows have their elements adjacent.
+  std::pair<graph::ValueId, View> read_heads(graph::ValueId value, bool needs_rows);
+  void open_on_heads(graph::NodeId node, Operation operation,
+                     const std::vector<std::pair<graph::ValueId, View>>& inputs);
   View expand(graph::ValueId value, const Shape& shape, const Axes& frame);
   /// Has `value` stored at `to`, without a new layer. False, with nothing done, if that fails.
   bool write(graph::ValueId value, const Layout& to, Route route = {});

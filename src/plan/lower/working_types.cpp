@@ -44,7 +44,7 @@ class WideValues {
   bool is_product(NodeId node) const {
     const graph::Op& op = graph_.node(node).op;
     return (graph::has_weights(op) && !takes_expectation(graph_, node)) ||
-           graph::is<graph::MatrixProduct, graph::Attention>(op);
+           graph::is<graph::MatrixProduct, graph::Attention, graph::WeightedSamples>(op);
   }
 
   /// Whether it adds a grid of positions, or scales to pixels, by the size of its constant.
@@ -89,12 +89,24 @@ class WideValues {
     if (graph::is<graph::Cast>(op) && is_long_integer(graph_.type(result))) marks_[root(x)] = true;
     if (graph::has_weights(op) && is_beyond_halves(graph_.input(node, 1))) marks_[root(x)] = true;
     if (reads_coordinates(op)) marks_[root(graph_.input(node, 1))] = true;
+    if (graph::is<graph::WeightedSamples>(op))
+      for (std::size_t grid = 1; grid < graph_.node(node).inputs.size(); grid += 2)
+        mark_with_moves(graph_.input(node, grid));
     if (graph::is<graph::Custom>(op)) {
       for (const ValueId input : graph_.node(node).inputs) marks_[root(input)] = true;
       marks_[root(result)] = true;
     }
     // A product is worth its halves, and a run reports it if they overflow.
     if (gives_wide_numbers(node) && !multiplied_[root(result)]) marks_[root(result)] = true;
+  }
+
+  /// For a value that is read where it lay before those.
+  void mark_with_moves(ValueId value) {
+    marks_[root(value)] = true;
+    if (const std::optional<NodeId> node = graph_.producer(value))
+      if (const graph::Op& op = graph_.node(*node).op;
+          graph::is_reshape(op) || graph::is<graph::Transpose, graph::Slice, graph::Gather>(op))
+        mark_with_moves(graph_.input(*node, 0));
   }
 
   bool gives_wide_numbers(NodeId node) const {
@@ -107,7 +119,7 @@ class WideValues {
       return holds_plain_codes(inputs[0]) || holds_plain_codes(inputs[1]);
     if (is<Softmax, Sigmoid, Tanh, Erf, HardSigmoid, Normalize, Dequantize>(op)) return false;
     if (is<graph::Attention>(op)) return contains(inputs[2]);
-    if (is<Clip>(op) || reads_coordinates(op)) return contains(inputs[0]);
+    if (is<Clip, graph::WeightedSamples>(op) || reads_coordinates(op)) return contains(inputs[0]);
     return std::ranges::any_of(
         inputs, [&](ValueId input) { return contains(input) || is_beyond_halves(input); });
   }

@@ -6,6 +6,14 @@
 namespace qfuse::cuda {
 namespace {
 
+/// For taps.cuh.
+KernelSource& define_taps(const plan::GridSample& op, KernelSource& source) {
+  return source.integer("kMode", static_cast<int>(op.mode))
+      .integer("kPadding", static_cast<int>(op.padding))
+      .flag("kAlignCorners", op.align_corners)
+      .flag("kInPixels", op.in_pixels);
+}
+
 class GridSampleTactic final : public ElementTactic {
  public:
   GridSampleTactic(const plan::Layer& layer, const Target& target)
@@ -20,14 +28,46 @@ class GridSampleTactic final : public ElementTactic {
   }
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
-    const plan::GridSample& op = *layer.as<plan::GridSample>();
-    source.integer("kMode", static_cast<int>(op.mode))
-        .integer("kPadding", static_cast<int>(op.padding))
-        .flag("kAlignCorners", op.align_corners)
-        .flag("kInPixels", op.in_pixels)
-        .integer("kEach", kChannelsOfAThread);
+    define_taps(*layer.as<plan::GridSample>(), source).integer("kEach", kChannelsOfAThread);
   }
 };
+
+class WeightedSamplesTactic final : public ElementTactic {
+ public:
+  /// A thread takes `each` channels.
+  WeightedSamplesTactic(const plan::Layer& layer, const Target& target, std::int64_t each)
+      : ElementTactic(kWeightedSamples, layer, target, work(layer, each),
+                      formatted("channels={}", each)),
+        each_(each) {}
+
+ private:
+  static Work work(const plan::Layer& layer, std::int64_t each) {
+    constexpr std::int64_t kInstructionsOfAPoint = 40;
+    constexpr std::int64_t kInstructionsOfASample = 16;
+    const plan::Axes& result = layer.first_output().extent;
+    const plan::View& weights =
+        layer.head().operands[2 * layer.as<plan::WeightedSamples>()->levels - 1];
+    return {result.channels * ceil_div(result.spatial[1], each) * result.spatial[2],
+            weights.extent.spatial[2] * (kInstructionsOfAPoint + each * kInstructionsOfASample),
+            128};
+  }
+
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    const plan::WeightedSamples& op = *layer.as<plan::WeightedSamples>();
+    define_taps(op.sampling, source)
+        .integer("kLevels", static_cast<int>(op.levels))
+        .integer("kEach", each_);
+  }
+
+  std::int64_t each_;
+};
+
+Tactics weighted_samples_tactics(const plan::Layer& layer, const Target& target) {
+  Tactics tactics;
+  for (const std::int64_t each : {1, 2, 4})
+    tactics.push_back(std::make_shared<WeightedSamplesTactic>(layer, target, each));
+  return tactics;
+}
 
 class PoolRegionsTactic final : public ElementTactic {
  public:
@@ -88,6 +128,8 @@ class FitFrameTactic final : public ElementTactic {
 
 const Family kGridSample{"grid_sample", takes_only<plan::GridSample>, always_applies,
                          only_tactic<GridSampleTactic>};
+const Family kWeightedSamples{"weighted_samples", takes_only<plan::WeightedSamples>, always_applies,
+                              weighted_samples_tactics};
 const Family kPoolRegions{"pool_regions", takes_only<plan::PoolRegions>, always_applies,
                           only_tactic<PoolRegionsTactic>};
 const Family kFitFrame{"fit_frame", takes_only<plan::FitFrame>, always_applies,

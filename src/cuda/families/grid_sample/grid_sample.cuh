@@ -1,76 +1,8 @@
 // plan::GridSample. A thread finds the taps of one pixel, and reads kEach channels through them.
-#include "device/common/elements.cuh"
-
-/// In the order of plan::GridSample's.
-enum class Mode { linear, nearest, cubic };
-enum class Padding { zeros, border, reflection };
+#include "families/grid_sample/taps.cuh"
 
 constexpr View kGrid = kOperands[0], kResult = kOutputs[0];
 constexpr int kRank = kGrid.size.w;
-constexpr int kTaps = Mode(kMode) == Mode::nearest ? 1 : Mode(kMode) == Mode::linear ? 2 : 4;
-
-/// Along one axis. An index of -1 stands for a zero.
-struct Taps {
-  int index[kTaps];
-  float weight[kTaps];
-};
-
-template <int kExtent>
-INLINE int padded(int index) {
-  if constexpr (Padding(kPadding) == Padding::zeros) {
-    return unsigned(index) < kExtent ? index : -1;
-  } else if constexpr (Padding(kPadding) == Padding::border || kExtent == 1) {
-    return min(max(index, 0), kExtent - 1);
-  } else {
-    // Without aligned corners, a reflection repeats the outermost pixel.
-    constexpr int kRepeat = kAlignCorners ? 0 : 1;
-    constexpr unsigned kPeriod = 2u * (kExtent - 1 + kRepeat);
-    const unsigned phase = unsigned(index < 0 ? -index - kRepeat : index) % kPeriod;
-    return phase < kExtent ? phase : kPeriod - kRepeat - phase;
-  }
-}
-
-INLINE float weight_of(int tap, float t) {
-  if constexpr (kTaps == 1) return 1;
-  if constexpr (kTaps == 2) return tap == 0 ? 1 - t : t;
-  const float d = tap < 2 ? t : 1 - t;
-  return tap == 1 || tap == 2 ? (1.25f * d - 2.25f) * d * d + 1 : -0.75f * d * (1 - d) * (1 - d);
-}
-
-template <int kExtent>
-INLINE Taps taps_at(float coordinate) {
-  constexpr float kFar = 1e9f;
-  const float place = kInPixels       ? coordinate
-                      : kAlignCorners ? __fmul_rn((coordinate + 1) * 0.5f, kExtent - 1)
-                                      : (__fmul_rn(coordinate + 1, kExtent) - 1) * 0.5f;
-  const float x = fminf(fmaxf(place, -kFar), kFar);
-  const float below = kTaps == 1 ? rintf(x) : floorf(x);
-  Taps taps;
-#pragma unroll
-  for (int tap = 0; tap < kTaps; ++tap) {
-    taps.index[tap] = padded<kExtent>(int(below) + tap - (kTaps - 1) / 2);
-    taps.weight[tap] = weight_of(tap, x - below);
-  }
-  return taps;
-}
-
-/// The sum over the taps of the innermost kLeft axes.
-template <int kLeft>
-INLINE float interpolate(const void* input, const Taps (&axes)[kRank], const Element& from) {
-  if constexpr (kLeft == 0) {
-    return load_float<kInput>(input, from);
-  } else {
-    const Taps& taps = axes[kLeft - 1];
-    float sum = 0;
-#pragma unroll
-    for (int tap = 0; tap < kTaps; ++tap) {
-      if (Padding(kPadding) == Padding::zeros && taps.index[tap] < 0) continue;
-      const Element next = with(from, kAxes - kLeft, taps.index[tap]);
-      sum = fmaf(taps.weight[tap], interpolate<kLeft - 1>(input, axes, next), sum);
-    }
-    return sum;
-  }
-}
 
 extern "C" __global__ __launch_bounds__(kThreads) void grid_sample(
     const __grid_constant__ Arguments arguments) {
@@ -93,7 +25,8 @@ extern "C" __global__ __launch_bounds__(kThreads) void grid_sample(
   for (int i = 0; i < kEach; ++i) {
     const int channel = at.along[kChannelAxis] + i * kGroups;
     if (channel >= kChannels) break;
-    finish_element<1>(arguments, with(at, kChannelAxis, channel),
-                      interpolate<kRank>(arguments.input, axes, {at.along[0], channel, 0, 0, 0}));
+    finish_element<1>(
+        arguments, with(at, kChannelAxis, channel),
+        interpolate<kInput, kRank>(arguments.input, axes, {at.along[0], channel, 0, 0, 0}));
   }
 }
