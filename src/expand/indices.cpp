@@ -1,5 +1,7 @@
 #include "expand/indices.h"
 
+#include <limits>
+
 #include "core/error.h"
 #include "core/math.h"
 #include "expand/padding.h"
@@ -46,8 +48,13 @@ bool are_positions_within(const Term& indices, std::int64_t extent) {
 
 Term checked_indices(const Term& indices, const Counts& extents, Check::Rule rule) {
   Builder& b = *indices.builder;
-  const Check check{rule, formatted("{}: an index in '{}' lies outside its axis",
-                                    b.place.description, b.graph().name(indices.id))};
+  // A scatter reads its places many times.
+  const bool narrows = rule == Check::Rule::place &&
+                       element_count(capacity_of(extents)) <= std::numeric_limits<int>::max();
+  const Check check{rule,
+                    formatted("{}: an index in '{}' lies outside its axis", b.place.description,
+                              b.graph().name(indices.id)),
+                    narrows};
   const Term limits = extents.size() == 1 ? scalar_of(b, extents.front())
                                           : tensor_of(b, extents, {std::ssize(extents)});
   const Term counts =

@@ -26,7 +26,8 @@ def scatter_rows(s, x):
     samples, channels, *row = s.shape(x)
     count = s.between(1, 2 * channels)
     places = np.stack([s.random.integers(0, n, (samples, count)) for n in (samples, channels)], -1)
-    return s.node("ScatterND", x, s.feed(places), s.floats([samples, count, *row]))
+    updates, reduction = s.floats([samples, count, *row]), s.pick("none", "add", "max")
+    return s.node("ScatterND", x, s.feed(places), updates, reduction=reduction)
 
 
 def rolled_windows(s, x):

@@ -107,6 +107,21 @@ def test_suppression_of_many_boxes(device, classes):
 
 
 @on_each_device
+@pytest.mark.parametrize("most", [45, 1000])
+def test_suppression_along_a_row_of_boxes_that_each_hide_only_the_next(device, most):
+    model = parse(f"""
+        nms (float[1, 600, 4] boxes, float[1, 1, 600] scores) => (int64[?, 3] kept)
+        <int64[1] most = {{{most}}}, float[1] overlap = {{0.5}}> {{
+            kept = NonMaxSuppression(boxes, scores, most, overlap)
+        }}""")
+    left = np.arange(600, dtype=np.float32)
+    feeds = {"boxes": np.stack([0 * left, left, 0 * left + 1, left + 4], -1)[None]}
+    feeds["scores"] = (1000 - left)[None, None]
+    kept = agrees(model, device, feeds).run(feeds)["kept"]
+    assert kept[:, 2].tolist() == list(range(0, 600, 2))[:most]
+
+
+@on_each_device
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize(
     "coordinates", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]

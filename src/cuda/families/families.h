@@ -42,6 +42,7 @@ extern const Family kIntegers;
 extern const Family kIntegerRows;
 extern const Family kOverwrite;
 extern const Family kScatter;
+extern const Family kScatterRows;
 extern const Family kCumSum;
 extern const Family kPositions;
 extern const Family kSuppress;
@@ -52,12 +53,12 @@ extern const Family kFitFrame;
 
 /// Every one that applies to a layer offers its tactics.
 inline constexpr std::array kFastFamilies{
-    &kCudaCores,     &kImplicitGemm,   &kWindow,    &kMma,         &kStem,       &kDepthwise,
-    &kPlanar,        &kChain,          &kSeparable, &kExcitation,  &kGlobalPool, &kPooling,
-    &kPyramid,       &kResampling,     &kReduction, &kIntegerRows, &kRanking,    &kGather,
-    &kMatrixProduct, &kIntegers,       &kScatter,   &kCumSum,      &kPositions,  &kSuppress,
-    &kGridSample,    &kPoolRegions,    &kCustom,    &kAttention,   &kOverwrite,  &kFitFrame,
-    &kMmaProduct,    &kWeightedSamples};
+    &kCudaCores,     &kImplicitGemm,    &kWindow,     &kMma,         &kStem,       &kDepthwise,
+    &kPlanar,        &kChain,           &kSeparable,  &kExcitation,  &kGlobalPool, &kPooling,
+    &kPyramid,       &kResampling,      &kReduction,  &kIntegerRows, &kRanking,    &kGather,
+    &kMatrixProduct, &kIntegers,        &kScatter,    &kCumSum,      &kPositions,  &kSuppress,
+    &kGridSample,    &kPoolRegions,     &kCustom,     &kAttention,   &kOverwrite,  &kFitFrame,
+    &kMmaProduct,    &kWeightedSamples, &kScatterRows};
 
 /// For what none of those takes, and to verify them.
 inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention,

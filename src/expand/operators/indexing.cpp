@@ -1,5 +1,6 @@
 // Gathers, scatters and masks.
 
+#include <limits>
 #include <numeric>
 
 #include "expand/apply.h"
@@ -47,12 +48,15 @@ Term flat_indices(const Term& indices, const Counts& axes, Check::Rule rule) {
   if (axes.empty()) fail("the indices {} have no coordinates", indices.shown());
   if (axes.size() == 1 && rule == Check::Rule::index)
     return flatten(indices_to_gather(indices, axes.front()).padded());
-  const Term places = cast(checked_indices(indices, axes, rule).padded(), DType::i64);
-  if (axes.size() == 1) return flatten(places);
+  const Term checked = checked_indices(indices, axes, rule).padded();
+  if (axes.size() == 1) return flatten(checked);
+  const bool fits = room_for(axes) <= std::numeric_limits<int>::max();
+  const Term places = fits ? checked : cast(checked, DType::i64);
   Integers strides;
   for (auto axis = axes.begin(); axis != axes.end(); ++axis)
     strides.push_back(room_for({axis + 1, axes.end()}));
-  return flatten(reduce(Reduce::Kind::sum, places * b.integers(strides), {-1}));
+  return flatten(
+      reduce(Reduce::Kind::sum, places * cast(b.integers(strides), places.type()), {-1}));
 }
 
 /// How many of the data's axes the indices name, after the first `batch_axes`.

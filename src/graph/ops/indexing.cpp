@@ -70,7 +70,11 @@ Tensor Positions::evaluate(const Call& call) {
   return from_integers(call.type, call.shape, places);
 }
 
-DType Check::infer_type(const Operands& in) { return expect(in[0], kIndices); }
+DType Check::infer_type(const Operands& in) const {
+  const DType type = expect(in[0], kIndices);
+  return gives_int32 ? DType::i32 : type;
+}
+
 Shape Check::infer_shape(const Operands& in) { return ArithmeticRules::infer_shape(in); }
 
 Tensor Check::evaluate(const Call& call) const {

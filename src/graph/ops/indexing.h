@@ -70,8 +70,9 @@ struct Check {
   };
   Rule rule = Rule::range;
   std::string message;
+  bool gives_int32 = false;  ///< Otherwise it keeps the type.
 
-  static DType infer_type(const Operands& in);
+  DType infer_type(const Operands& in) const;
   static Shape infer_shape(const Operands& in);
   Tensor evaluate(const Call& call) const;
   static bool mixes_samples(const Operands& /*in*/) { return false; }

@@ -57,59 +57,77 @@ class ScatterTactic final : public ElementTactic {
   std::int64_t segment_;
 };
 
-class OverwriteTactic final : public ElementTactic {
- public:
-  OverwriteTactic(const plan::Layer& layer, const Target& target)
-      : OverwriteTactic(layer, target, Tile(layer, target)) {}
+bool rows_share_indices(const plan::Layer& layer) {
+  return layer.head().operands[0].stride.spatial[2] == 0;
+}
 
- private:
-  struct Tile {
-    Tile(const plan::Layer& layer, const Target& target) {
-      constexpr std::int64_t kMostPlaces = 12 << 10;  // They fill 48 KiB.
-      constexpr std::int64_t kMostSharingColumns = 1024;
-      const plan::Axis axis = layer.as<plan::Scatter>()->axis;
-      const plan::Axes& extent = layer.input().extent;
-      const std::int64_t length = along(extent, axis);
-      const std::int64_t width = axis == plan::kWidthAxis ? 1 : extent.spatial[2];
-      const bool shares_indices = layer.head().operands[0].stride.spatial[2] == 0;
-      columns = shares_indices ? std::min(width, kMostSharingColumns)
-                               : std::min<std::int64_t>(power_of_two(width), 32);
-      run = shares_indices && width > 1 ? run_along_width(layer) : 1;
-      const std::int64_t lines = shares_indices ? 1 : columns;
-      const std::int64_t strips =
-          elements_per_sample(layer.input()) / length / width * ceil_div(width, columns);
-      // Each segment reads all indices again, so there are no more than fill the GPU.
-      const std::int64_t segments = ceil_div(2 * target.multiprocessors, strips * extent.batch);
-      segment = std::min(ceil_div(length, segments), kMostPlaces / lines);
-      const std::int64_t items = segment * columns / run;
-      const std::int64_t indices = along(layer.head().operands[1].extent, axis) * lines;
-      const std::int64_t block =
-          std::clamp<std::int64_t>(power_of_two(std::max(items, indices) / 4), 32, kLargestBlock);
-      work = {strips * ceil_div(length, segment) * block, 60 + (8 * indices + 24 * items) / block,
-              block};
-    }
-
-    std::int64_t segment, columns, run;
-    Work work{};
-  };
-
-  OverwriteTactic(const plan::Layer& layer, const Target& target, const Tile& tile)
-      : ElementTactic(kOverwrite, layer, target, tile.work), tile_(tile) {}
-
-  void define(const plan::Layer& layer, KernelSource& source) const override {
-    source.integer("kAxis", static_cast<int>(layer.as<plan::Scatter>()->axis))
-        .integer("kSegment", tile_.segment)
-        .integer("kColumns", tile_.columns)
-        .integer("kRun", tile_.run);
+/// A block's share of a scatter: see segments.cuh.
+struct Segments {
+  Segments(const plan::Layer& layer, const Target& target) {
+    constexpr std::int64_t kMostPlaces = 12 << 10;  // They fill 48 KiB.
+    const plan::Scatter& scatter = *layer.as<plan::Scatter>();
+    const plan::Axes& extent = layer.input().extent;
+    const std::int64_t length = along(extent, scatter.axis);
+    const std::int64_t width = scatter.axis == plan::kWidthAxis ? 1 : extent.spatial[2];
+    const bool shares_indices = rows_share_indices(layer);
+    const bool reduces_codes =
+        scatter.reduction != graph::Scatter::Reduction::none && is_integer_code(layer.input().type);
+    columns = shares_indices ? std::min(width, kLargestBlock)
+                             : std::min<std::int64_t>(power_of_two(width), 32);
+    run = shares_indices && width > 1 && !reduces_codes ? run_along_width(layer) : 1;
+    const std::int64_t lines = shares_indices ? 1 : columns;
+    const std::int64_t strips =
+        elements_per_sample(layer.input()) / length / width * ceil_div(width, columns);
+    // Each segment reads all indices again, so there are no more than fill the GPU.
+    const std::int64_t segments = ceil_div(2 * target.multiprocessors, strips * extent.batch);
+    places = std::min(ceil_div(length, segments), kMostPlaces / lines);
+    const std::int64_t items = places * columns / run;
+    const std::int64_t indices = along(layer.head().operands[1].extent, scatter.axis) * lines;
+    const std::int64_t block = std::clamp<std::int64_t>(
+        power_of_two(std::max(std::max(items, indices) / 4, columns / run)), 32, kLargestBlock);
+    work = {strips * ceil_div(length, places) * block, 60 + (8 * indices + 24 * items) / block,
+            block};
   }
 
-  Tile tile_;
+  std::int64_t places, columns, run;
+  ElementTactic::Work work{};
+};
+
+template <const Family& kFamily>
+class SegmentTactic final : public ElementTactic {
+ public:
+  SegmentTactic(const plan::Layer& layer, const Target& target)
+      : SegmentTactic(layer, target, Segments(layer, target)) {}
+
+ private:
+  SegmentTactic(const plan::Layer& layer, const Target& target, const Segments& segments)
+      : ElementTactic(kFamily, layer, target, segments.work), segments_(segments) {}
+
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    const plan::Scatter& scatter = *layer.as<plan::Scatter>();
+    source.integer("kAxis", static_cast<int>(scatter.axis))
+        .integer("kReduction", static_cast<int>(scatter.reduction))
+        .integer("kSegment", segments_.places)
+        .integer("kColumns", segments_.columns)
+        .integer("kRun", segments_.run);
+  }
+
+  Segments segments_;
 };
 
 template <bool kReduces>
 bool takes_scatter(const plan::Layer& layer, const Target& /*target*/) {
   const auto* scatter = layer.as<plan::Scatter>();
   return scatter && (scatter->reduction != graph::Scatter::Reduction::none) == kReduces;
+}
+
+/// Every warp goes through its block's list, which pays only if that is a small part of the line's.
+bool takes_scatter_of_rows(const plan::Layer& layer, const Target& target) {
+  if (!takes_scatter<true>(layer, target)) return false;
+  const plan::Axis axis = layer.as<plan::Scatter>()->axis;
+  if (axis != plan::kWidthAxis && layer.input().extent.spatial[2] > 1)
+    return rows_share_indices(layer);
+  return 32 * Segments(layer, target).places <= along(layer.input().extent, axis);
 }
 
 class CumSumTactic final : public ElementTactic {
@@ -169,7 +187,9 @@ class SuppressTactic final : public ElementTactic {
 }  // namespace
 
 const Family kOverwrite{"overwrite", takes_scatter<false>, always_applies,
-                        only_tactic<OverwriteTactic>};
+                        only_tactic<SegmentTactic<kOverwrite>>};
+const Family kScatterRows{"scatter_rows", takes_scatter_of_rows, always_applies,
+                          only_tactic<SegmentTactic<kScatterRows>>};
 const Family kScatter{"scatter", takes_scatter<true>, always_applies, only_tactic<ScatterTactic>};
 const Family kCumSum{"cumsum", takes_only<plan::CumSum>, always_applies, only_tactic<CumSumTactic>};
 const Family kPositions{"positions", takes_only<plan::Positions>, always_applies,

@@ -16,21 +16,34 @@ KernelSource& define_taps(const plan::GridSample& op, KernelSource& source) {
 
 class GridSampleTactic final : public ElementTactic {
  public:
-  GridSampleTactic(const plan::Layer& layer, const Target& target)
-      : ElementTactic(kGridSample, layer, target, work(layer.first_output().extent)) {}
+  /// `each` channels share the work of finding a pixel's taps.
+  GridSampleTactic(const plan::Layer& layer, const Target& target, std::int64_t each)
+      : ElementTactic(kGridSample, layer, target, work(layer.first_output().extent, each),
+                      formatted("channels={}", each)),
+        each_(each) {}
 
  private:
-  /// So many channels share the work of finding a pixel's taps.
-  static constexpr std::int64_t kChannelsOfAThread = 4;
-
-  static Work work(const plan::Axes& result) {
-    return {ceil_div(result.channels, kChannelsOfAThread) * plan::volume(result.spatial), 160};
+  static Work work(const plan::Axes& result, std::int64_t each) {
+    constexpr std::int64_t kInstructionsOfAPoint = 100;
+    constexpr std::int64_t kInstructionsOfASample = 15;
+    return {ceil_div(result.channels, each) * plan::volume(result.spatial),
+            kInstructionsOfAPoint + each * kInstructionsOfASample};
   }
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
-    define_taps(*layer.as<plan::GridSample>(), source).integer("kEach", kChannelsOfAThread);
+    define_taps(*layer.as<plan::GridSample>(), source).integer("kEach", each_);
   }
+
+  std::int64_t each_;
 };
+
+Tactics grid_sample_tactics(const plan::Layer& layer, const Target& target) {
+  Tactics tactics;
+  for (const std::int64_t each : {4, 8, 16})
+    if (tactics.empty() || each <= layer.first_output().extent.channels)
+      tactics.push_back(std::make_shared<GridSampleTactic>(layer, target, each));
+  return tactics;
+}
 
 class WeightedSamplesTactic final : public ElementTactic {
  public:
@@ -127,7 +140,7 @@ class FitFrameTactic final : public ElementTactic {
 }  // namespace
 
 const Family kGridSample{"grid_sample", takes_only<plan::GridSample>, always_applies,
-                         only_tactic<GridSampleTactic>};
+                         grid_sample_tactics};
 const Family kWeightedSamples{"weighted_samples", takes_only<plan::WeightedSamples>, always_applies,
                               weighted_samples_tactics};
 const Family kPoolRegions{"pool_regions", takes_only<plan::PoolRegions>, always_applies,

@@ -21,12 +21,16 @@ extern "C" __global__ __launch_bounds__(kThreads) void grid_sample(
         taps_at<kExtent>(load_float<kGrid>(arguments.operand(0), {at.along[0], 0, 0, row, kIndex}));
   });
   // Neighbouring threads have neighbouring channels.
+  const auto channel = [&](int i) { return at.along[kChannelAxis] + i * kGroups; };
+  const auto exists = [&](int i) { return kChannels % kEach == 0 || channel(i) < kChannels; };
+  // A store between the loads would keep them from overlapping.
+  float samples[kEach];
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    const int channel = at.along[kChannelAxis] + i * kGroups;
-    if (channel >= kChannels) break;
-    finish_element<1>(
-        arguments, with(at, kChannelAxis, channel),
-        interpolate<kInput, kRank>(arguments.input, axes, {at.along[0], channel, 0, 0, 0}));
-  }
+  for (int i = 0; i < kEach; ++i)
+    if (exists(i))
+      samples[i] =
+          interpolate<kInput, kRank>(arguments.input, axes, {at.along[0], channel(i), 0, 0, 0});
+#pragma unroll
+  for (int i = 0; i < kEach; ++i)
+    if (exists(i)) finish_element<1>(arguments, with(at, kChannelAxis, channel(i)), samples[i]);
 }

@@ -1,28 +1,14 @@
-// plan::Scatter without a reduction. A block owns kSegment places along the axis, in kColumns lines
-// side by side. It first finds the last update of each place, and then writes every element once.
-#include "device/common/elements.cuh"
+// plan::Scatter without a reduction. A block first finds the last update of each place in its
+// segment, and then writes every element once.
+#include "families/scatter/segments.cuh"
 
 constexpr View kIndices = kOperands[0], kUpdates = kOperands[1], kResult = kOutputs[0];
-constexpr int kLength = extents_of(kInput).along[kAxis], kWidth = kInput.size.w;
+constexpr int kLength = extents_of(kInput).along[kAxis];
 constexpr int kUpdateCount = extents_of(kUpdates).along[kAxis];
 /// Lines with indices of their own.
 constexpr int kLines = kIndices.width_stride == 0 ? 1 : kColumns;
 
 __shared__ int last_updates[kSegment * kLines];
-
-INLINE Element corner_of_block() {
-  constexpr Element kSegments = with(extents_of(kInput), kAxis, ceil_div(kLength, kSegment));
-  constexpr Element kBlocks =
-      with(kSegments, kWidthAxis, ceil_div(kSegments.along[kWidthAxis], kColumns));
-  Element corner = element_of<kBlocks, false>(blockIdx.x);
-  corner.along[kAxis] *= kSegment;
-  corner.along[kWidthAxis] *= kColumns;
-  return corner;
-}
-
-INLINE bool has_column(const Element& corner, int column) {
-  return kWidth % kColumns == 0 || corner.along[kWidthAxis] + column < kWidth;
-}
 
 INLINE void find_last_updates(const Arguments& arguments, const Element& corner) {
   constexpr int kAtOnce = 4, kUpdatesInRound = kThreads / kLines;

@@ -49,7 +49,7 @@ struct Row {
 
 __shared__ u64 keys[kThreads];
 __shared__ Box boxes[kThreads];
-__shared__ bool is_hidden[kThreads];
+__shared__ unsigned keeping_lanes[kThreads / 32];
 __shared__ int arrived;
 
 /// Counts the keys from `floor` to `ceiling`, and puts as many as fit into `keys`, in any order.
@@ -92,22 +92,47 @@ INLINE bool is_hidden_already(const Row& row, const Box& box, int kept, float mo
   return found;
 }
 
-/// Goes through the sorted keys, a thread for each. Returns how many boxes are kept by then.
+/// A bit for each of the 32 boxes from `first` on that would hide this one.
+INLINE unsigned hiders_of(const Box& box, int first, float most) {
+  unsigned found = 0;
+#pragma unroll 8
+  for (int i = 0; i < 32; ++i) found |= unsigned(boxes[first + i].overlap(box) > most) << i;
+  return found;
+}
+
+/// Which lanes of a warp keep their box. Each round settles at least one more, from the first on.
+INLINE unsigned settle(bool is_candidate, unsigned hiders) {
+  unsigned keeps = __ballot_sync(~0u, is_candidate);
+  for (unsigned before = 0; keeps != before;) {
+    before = keeps;
+    keeps = __ballot_sync(~0u, is_candidate && (hiders & before) == 0);
+  }
+  return keeps;
+}
+
+/// Goes through the sorted keys, a thread for each, and a warp at a time. Returns how many boxes
+/// are kept by then.
 INLINE int keep_best(const Row& row, int count, int kept, float most) {
-  const bool has_box = threadIdx.x < count;
-  const int index = has_box ? ~unsigned(keys[threadIdx.x]) : 0;
+  const int own = threadIdx.x / 32 * 32, lane = threadIdx.x % 32;
+  const unsigned earlier_lanes = (1u << lane) - 1;
+  const int index = threadIdx.x < count ? ~unsigned(keys[threadIdx.x]) : 0;
   const Box box = row.box(index);
-  is_hidden[threadIdx.x] = is_hidden_already(row, box, kept, most);
+  bool is_candidate = !is_hidden_already(row, box, kept, most) && threadIdx.x < count;
   boxes[threadIdx.x] = box;
   __syncthreads();
-  for (int best = 0; best < count && kept < kLimit; ++best) {
-    if (is_hidden[best]) continue;
-    if (threadIdx.x == best) row.keep(kept, index);
-    ++kept;
-    // Slower threads still read the flags up to `best`, which no longer change.
-    if (has_box && threadIdx.x > best && boxes[best].overlap(box) > most)
-      is_hidden[threadIdx.x] = true;
+  const unsigned hiders = is_candidate ? hiders_of(box, own, most) & earlier_lanes : 0;
+  for (int first = 0; first < count && kept < kLimit; first += 32) {
+    // Later warps compare their boxes while this one settles.
+    const unsigned all_hiders = own > first && is_candidate ? hiders_of(box, first, most) : 0;
+    if (own == first) {
+      const unsigned keeps = settle(is_candidate, hiders);
+      const int rank = kept + __popc(keeps & earlier_lanes);
+      if (keeps >> lane & 1 && rank < kLimit) row.keep(rank, index);
+      if (lane == 0) keeping_lanes[first / 32] = keeps;
+    }
     __syncthreads();
+    is_candidate &= (all_hiders & keeping_lanes[first / 32]) == 0;
+    kept = min(kept + __popc(keeping_lanes[first / 32]), kLimit);
   }
   return kept;
 }
