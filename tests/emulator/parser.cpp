@@ -113,7 +113,7 @@ class Parser {
 
   void declare(const std::string& text) {
     static const std::regex kForm(
-        R"(\.(shared|local|param|global|const)\s+\.align (\d+) \.(\w+) ([\w$]+)(\[(\d*)\])?)");
+        R"(\.(shared|local|param|global|const)\s+\.align (\d+) \.(\w+)\s+([\w$]+)(\[(\d*)\])?)");
     std::smatch found;
     if (!std::regex_search(text, found, kForm)) fail("the declaration '{}' is unknown", text);
     const Register address = kernel_.register_for(found[4]);

@@ -76,6 +76,11 @@ bool pipeline_takes(const plan::Layer& layer, const Target& target) {
 Verdict pipeline_applies(const plan::Layer& layer, const Target& target) {
   if (converts_or_pools(layer)) return Verdict::no("fuses no input conversion or max-pool");
   if (Verdict verdict = wgmma_applies(layer, target); !verdict) return verdict;
+  // Zero weights would spread a NaN to other channels, and the depthwise family is faster.
+  if (const plan::Convolution& conv = geometry_of(layer); branches_of(layer).size() == 1 &&
+                                                          plan::is_depthwise(conv) &&
+                                                          !is_integer_code(conv.operand_type))
+    return Verdict::no("needs more than one channel in a group of floats");
   if (!has_aligned_pixels(layer.input()))
     return Verdict::no("needs a channels-last input whose pixels are aligned to 16 bytes")
         .unless("make the channels before its part of the Concat, Split or Slice a multiple of 16");
