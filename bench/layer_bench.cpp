@@ -146,7 +146,8 @@ void compile_shortlists(const cuda::Toolchain& toolchain,
                         const std::vector<const plan::Layer*>& layers) {
   std::vector<std::string> sources;
   for (const plan::Layer* layer : layers) {
-    const cuda::Tactics tactics = cuda::shortlist(cuda::find_candidates(*layer, toolchain.target));
+    const cuda::Tactics tactics = cuda::shortlist(cuda::find_candidates(*layer, toolchain.target),
+                                                  toolchain.target, Effort::exhaustive);
     std::ranges::move(cuda::TacticTimer(toolchain, *layer, tactics).sources(),
                       std::back_inserter(sources));
   }

@@ -23,6 +23,8 @@ target_link_libraries(qfuse_graph_support PUBLIC qfuse_graph)
 qfuse_tests(plan USES qfuse_report qfuse_passes qfuse_cpu qfuse_graph_support qfuse_layer_support)
 qfuse_tests(report USES qfuse_report qfuse_cpu qfuse_layer_support nlohmann_json::nlohmann_json)
 qfuse_tests(cuda USES qfuse_cuda qfuse_cpu qfuse_layer_support)
+set_property(SOURCE cuda/fitted_order_test.cpp PROPERTY COMPILE_DEFINITIONS
+             QFUSE_REPOSITORY="${PROJECT_SOURCE_DIR}")
 qfuse_tests(graph USES qfuse_graph_support)
 qfuse_tests(onnx USES qfuse_onnx qfuse_onnx_proto qfuse_passes qfuse_graph_support)
 qfuse_tests(passes USES qfuse_passes qfuse_graph_support)

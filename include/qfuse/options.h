@@ -34,7 +34,7 @@ enum class Severity : std::uint8_t { info, warning };
 /// How many kernels a GPU compiles and times for each layer, to find the fastest.
 enum class Effort : std::uint8_t {
   none,        ///< The cost model picks.
-  quick,       ///< Two or three.
+  quick,       ///< Two.
   normal,      ///< More for the layers that take longer.
   exhaustive,  ///< All that have a chance.
 };

@@ -54,8 +54,8 @@ Tactics one_of_each_setting(const Tactics& all) {
   return found;
 }
 
-Tactics worth_testing(const Candidates& candidates) {
-  Tactics tactics = shortlist(candidates);
+Tactics worth_testing(const Candidates& candidates, const Target& target) {
+  Tactics tactics = shortlist(candidates, target, Effort::exhaustive);
   for (const auto& tactic : one_of_each_setting(candidates.tactics))
     if (std::ranges::count(tactics, tactic) == 0) tactics.push_back(tactic);
   return tactics;
@@ -151,7 +151,7 @@ TEST_P(EveryTactic, AgreesWithTheCpuOnTheGpu) {
   ASSERT_FALSE(candidates.tactics.empty()) << candidates.note;
   const Tactics tactics = layer_.is_side_by_side() && layer_.head().as<plan::Convolution>()
                               ? one_of_each_width(candidates.tactics)
-                              : worth_testing(candidates);
+                              : worth_testing(candidates, target);
   expect_agreement_with_the_cpu(with_compiled(tactics, layer_, target), tactics);
 }
 

@@ -107,9 +107,38 @@ TEST(Tuner, TimesDepthwiseLayersOnBothKindsOfCores) {
                                          .groups = 64,
                                          .size = {1, 56, 56},
                                          .window = k3x3});
-  const Tactics timed = shortlist(find_candidates(layer, Target::typical(90)));
+  const Target target = Target::typical(90);
+  const Tactics timed = shortlist(find_candidates(layer, target), target, Effort::exhaustive);
   for (const std::string_view family : {"depthwise", "window"})
     EXPECT_GT(std::ranges::count(timed, family, &Tactic::family), 0) << family;
+}
+
+TEST(Tuner, MultipliesNoDepthwiseFloatsByZeroWeightsOnHopper) {
+  const plan::Layer layer = convolution({.channels = 64,
+                                         .filters = 64,
+                                         .groups = 64,
+                                         .size = {1, 5, 7},
+                                         .window = k3x3,
+                                         .input = {.type = DType::f16}});
+  const Tactics tactics = find_candidates(layer, Target::typical(90)).tactics;
+  ASSERT_FALSE(tactics.empty());
+  for (const auto& tactic : tactics) EXPECT_EQ(tactic->family(), "depthwise");
+}
+
+TEST(Shortlist, GrowsWithTheEffortAndWithTheLayersShareOfTheNetwork) {
+  const Target target = Target::typical(90);
+  const Candidates candidates = find_candidates(
+      convolution({.channels = 64, .filters = 64, .size = {1, 20, 20}, .window = k3x3}), target);
+  const std::array lists{shortlist(candidates, target, Effort::none),
+                         shortlist(candidates, target, Effort::quick),
+                         shortlist(candidates, target, Effort::normal),
+                         shortlist(candidates, target, Effort::normal, 12),
+                         shortlist(candidates, target, Effort::exhaustive)};
+  EXPECT_EQ(lists.front().size(), 1);
+  for (std::size_t i = 1; i < lists.size(); ++i) {
+    EXPECT_GT(lists[i].size(), lists[i - 1].size());
+    EXPECT_THAT(lists[i - 1], testing::IsSubsetOf(lists[i]));
+  }
 }
 
 TEST(Tuner, SaysWhyALayerFallsToTheGeneralKernel) {

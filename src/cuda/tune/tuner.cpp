@@ -102,7 +102,7 @@ void Tuner::time_all(const std::vector<Search*>& searches) const {
   std::vector<std::size_t> sources_needed;
   for (const Search* search : searches) {
     timers.emplace_back(toolchain_, *search->layer,
-                        shortlist(search->candidates, effort_, search->repeats));
+                        shortlist(search->candidates, toolchain_.target, effort_, search->repeats));
     std::ranges::move(timers.back().sources(), std::back_inserter(sources));
     sources_needed.push_back(sources.size());
   }
@@ -159,8 +159,9 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
     if (choice.timed) {
       to_time.push_back(&search);
     } else {
-      choice.tactic = search.candidates.tactics.front();
-      choice.microseconds = choice.tactic->estimate_us();
+      choice.tactic = shortlist(search.candidates, toolchain_.target, Effort::none).front();
+      // The fit orders a layer's tactics, but does not compare layers.
+      choice.microseconds = search.candidates.tactics.front()->estimate_us();
       choice.record = record_line(*choice.tactic, choice.microseconds);
     }
   }

@@ -146,7 +146,13 @@ class FromMemory final : public Tactic {
         real(sm_tiles) * std::max(work.product_cycles, cost::kEpilogueStretch * epilogues);
     const double waiting = real(ceil_div(sm_tiles, blocks.groups * blocks.per_sm)) * latency;
     const double weights = real(blocks.per_sm * work.shared_bytes) / cost::kCopiedBytesPerCycle;
-    return cost::microseconds(chain, std::max(busy, waiting) + weights + cost::kStartCycles);
+    // The registers that hold a norm's rows leave few warps to hide each other's waits.
+    constexpr double kRowBytesThatDoubleTheTime = 1280;
+    const double row_bytes = real(chain.input().extent.channels * size_of(chain.input().type));
+    const double stretch =
+        chain.head().as<plan::Reduction>() ? 1 + row_bytes / kRowBytesThatDoubleTheTime : 1;
+    return cost::microseconds(chain,
+                              stretch * std::max(busy, waiting) + weights + cost::kStartCycles);
   }
 
   Links links_;
