@@ -10,6 +10,7 @@
 #include "engine/inputs.h"
 #include "engine/timing_cache.h"
 #include "passes/adapt_ports.h"
+#include "passes/interleave_batches.h"
 #include "passes/pipeline.h"
 #include "passes/set_precisions.h"
 #include "plan/fuse/select.h"
@@ -87,6 +88,7 @@ Lowered lower_for(const graph::Graph& imported, Settings settings,
   settings.shapes = complete_shapes(imported, shapes, settings.shapes);
   const expand::Expansion expansion = expand::expand(imported, settings.shapes, settings.bounds);
   graph::Graph optimized = expansion.graph;
+  passes::interleave_batches(optimized, settings.shapes);
   passes::Interface interface = passes::interface_of(optimized, settings.formats);
   graph::Graph literal =
       settings.formats.empty() ? optimized : passes::adapt_ports(optimized, interface);

@@ -10,16 +10,6 @@
 namespace qfuse::graph {
 namespace {
 
-/// Nothing if the model does not take that batch size.
-std::optional<Graph> at_batch(const Graph& graph, InputShapes shapes, std::int64_t batch) {
-  for (auto& [name, shape] : shapes) shape.front() = batch;
-  try {
-    return bind_shapes(graph, shapes);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
 /// Follows the samples through a graph, by comparing its shapes at two batch sizes.
 class SampleTracker {
  public:
@@ -149,11 +139,24 @@ class SampleTracker {
 
 }  // namespace
 
+bool share_first_extent(const InputShapes& shapes) {
+  return !shapes.empty() && std::ranges::all_of(shapes, [&](const auto& input) {
+    return !input.second.empty() && input.second.front() == shapes.begin()->second.front();
+  });
+}
+
+std::optional<Graph> at_batch(const Graph& graph, InputShapes shapes, std::int64_t batch) {
+  for (auto& [name, shape] : shapes) shape.front() = batch;
+  try {
+    return bind_shapes(graph, shapes);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 bool treats_samples_alike(const Graph& graph, const InputShapes& shapes) {
-  if (shapes.empty()) return false;
+  if (!share_first_extent(shapes)) return false;
   const Shape& first = shapes.begin()->second;
-  for (const auto& [name, shape] : shapes)
-    if (shape.empty() || first.empty() || shape.front() != first.front()) return false;
 
   // One is special, as it broadcasts and can be squeezed. A size above the given one matches no
   // constant that the given one does.

@@ -41,6 +41,28 @@ def tiled_grid(g, x):
     return g.op("GridSample", g.op("Unsqueeze", x, [1]), grid)
 
 
+def two_images(g, x, between=None, first=0):
+    """As RAFT encodes its two frames."""
+    both = g.op("MatMul", g.op("Concat", x, g.op("Exp", x), axis=0), g.random(8, 8))
+    both = between(g, both) if between else g.op("Softmax", both)
+    half = g.op("Div", extent(g, both, 0), [2])
+    start = g.op("Mul", half, [0]) if first == 0 else [first]
+    left = g.op("Slice", both, start, g.op("Add", half, start), [0])
+    return g.op("Sub", left, g.op("Slice", both, half, extent(g, both, 0), [0]))
+
+
+def two_images_summed_along_the_batch(g, x):
+    return two_images(g, x, lambda g, both: g.op("CumSum", both, 0))
+
+
+def two_images_numbered(g, x):
+    return two_images(g, x, numbered_samples)
+
+
+def two_images_cut_elsewhere(g, x):
+    return two_images(g, x, first=1)
+
+
 def divided_by_the_batch(g, x):
     return g.op("Div", x, g.op("Cast", extent(g, x, 0), to=1))
 
@@ -75,7 +97,7 @@ def engine_for(form, device, built_for):
 
 
 @pytest.mark.parametrize(
-    "form", [class_token, attention, half_of_the_tokens, transposed_product, tiled_grid]
+    "form", [class_token, attention, half_of_the_tokens, transposed_product, tiled_grid, two_images]
 )
 def test_one_plan_runs_every_batch(form, device, built_for):
     assert engine_for(form, device, built_for).batch_is_dynamic
@@ -90,6 +112,9 @@ def test_one_plan_runs_every_batch(form, device, built_for):
         softmax_over_moved_samples,
         reversed_moved_samples,
         reshaped_across_moved_samples,
+        two_images_summed_along_the_batch,
+        two_images_numbered,
+        two_images_cut_elsewhere,
     ],
 )
 def test_a_graph_that_tells_samples_apart_gets_a_plan_for_each_batch(form, device, built_for):
