@@ -12,6 +12,8 @@ from bench.machine import BUILD_FOLDER, gpu_name
 from bench.report import Report, progress
 from bench.suites import build, cpu, layers, networks, throughput
 from bench.suites.common import Settings
+from bench.workloads import split_name
+from bench.workloads.zoo import missing_package
 
 
 class Suite(NamedTuple):
@@ -23,6 +25,7 @@ class Suite(NamedTuple):
 SUITES = {
     "layers": Suite(lists.Layer.parse, layers.run, needs_gpu=True),
     "networks": Suite(lists.GpuNetwork.parse, networks.run, needs_gpu=True),
+    "zoo": Suite(lists.GpuNetwork.parse, networks.run, needs_gpu=True),
     "throughput": Suite(lists.Throughput.parse, throughput.run, needs_gpu=True),
     "cpu": Suite(lists.CpuNetwork.parse, cpu.run, needs_gpu=False),
     "build": Suite(lists.Build.parse, build.run, needs_gpu=False),
@@ -48,7 +51,7 @@ def _parse_arguments() -> argparse.Namespace:
         help="only the rows whose names hold this regular expression",
     )
     option("--list", type=Path, metavar="FILE", help="time this list in place of bench/SUITE.txt")
-    option("--no-peers", action="store_true", help="time qfuse alone")
+    option("--no-peers", action="store_true", help="time qfuse alone, at its default effort")
     option(
         "--precision",
         action="append",
@@ -105,6 +108,21 @@ def _select(arguments: argparse.Namespace) -> list[tuple[str, list[Any], Setting
     return selected
 
 
+def _with_packages(entries: list[Any], report: Report, *, may_skip: bool) -> list[Any]:
+    """The entries whose networks can be created here. The others are reported."""
+    kept = []
+    for entry in entries:
+        is_model = isinstance(entry, lists.Model)
+        message = missing_package(split_name(entry.workload)[0]) if is_model else None
+        if not message:
+            kept.append(entry)
+        elif may_skip:
+            print(f"skipped {entry.name}: {message}")
+        else:
+            report.error(entry.name, f"{entry.name}: {message}")
+    return kept
+
+
 def main() -> int:
     arguments = _parse_arguments()
     try:
@@ -117,7 +135,8 @@ def main() -> int:
     for name, entries, settings in selected:
         report.begin(name)
         if gpu_name() or not SUITES[name].needs_gpu:
-            SUITES[name].run(entries, settings, report)
+            if entries := _with_packages(entries, report, may_skip=arguments.suite == "all"):
+                SUITES[name].run(entries, settings, report)
         elif arguments.suite == "all":
             print("skipped: no GPU was found")
         else:

@@ -6,13 +6,14 @@ layers. `qfuse check` is the fine test.
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bench.peers.ort import Array, evaluate_literally
 from bench.processes import StepError
-from bench.workloads import model_file, split_name
+from bench.workloads import model_file, own_quantizer, split_name
 
 _REFERENCE_SEED = 100
 
@@ -54,10 +55,22 @@ _PATTERN_BOUNDS = {
 }
 
 # A detector's pixel coordinates would swamp its scores, so the worse of the two counts.
-_BOXES_AND_SCORES = (slice(4), slice(4, None))
-_COLUMN_GROUPS = {"yolov5s": _BOXES_AND_SCORES, "yolov5s_small": _BOXES_AND_SCORES}
+_BOXES_BESIDE_SCORES = (np.s_[..., :4], np.s_[..., 4:])
+_BOXES_ABOVE_SCORES = (np.s_[:, :4], np.s_[:, 4:])
+_PARTS: dict[str, tuple[Any, ...]] = {
+    "yolov5s": _BOXES_BESIDE_SCORES,
+    "yolov5s_small": _BOXES_BESIDE_SCORES,
+    "yolov8n": _BOXES_ABOVE_SCORES,
+    "yolo11n": _BOXES_ABOVE_SCORES,
+    "yolo26n": _BOXES_ABOVE_SCORES,
+}
 
-_NETWORKS_IN_3D = {"ir_csn50", "r2plus1d_18", "unet3d", "depsep3d", "dwconv3d"}
+# A TopK picks these networks' rows, so a near tie reorders or replaces some. In RT-DETR, rounding
+# each layer to FP16 moves the median row by 0.005, and the nearest other row is 0.24 away.
+_PICKED_ROWS_BOUNDS = {"rtdetr": 0.05}
+
+_LARGE_IN_3D = {"ir_csn50", "r2plus1d_18", "unet3d", "segresnet", "mednext"}
+_NETWORKS_IN_3D = {*_LARGE_IN_3D, "depsep3d", "dwconv3d"}
 
 
 @dataclass(frozen=True)
@@ -81,23 +94,34 @@ def relative_l2(actual: Array, expected: Array) -> float:
     return float(np.linalg.norm(actual - exact) / np.linalg.norm(exact))
 
 
+def _median_distance_of_rows(actual: Array, expected: Array) -> float:
+    """Matches each expected row with the nearest row of its sample. The worst sample counts."""
+    gaps = np.linalg.norm(expected[:, :, None] - actual[:, None], axis=-1).min(axis=-1)
+    return float(np.median(gaps / np.linalg.norm(expected, axis=-1), axis=-1).max())
+
+
 def reference_batch(workload: str) -> int:
     """The batch size at which the drift was measured."""
     return 1 if split_name(workload)[0].removesuffix("_small") in _NETWORKS_IN_3D else 2
 
 
 def is_too_large_to_interpret(workload: str) -> bool:
-    """The tests run `qfuse check` on these networks' `_small` twins."""
-    return split_name(workload)[0] in {"ir_csn50", "r2plus1d_18", "unet3d"}
+    """The tests run `qfuse check` on the `_small` twins that three of these networks have."""
+    return split_name(workload)[0] in _LARGE_IN_3D
 
 
 def _float_twin(workload: str) -> str:
     return f"{split_name(workload)[0]}_fp32"
 
 
+def _is_quantized_by_qfuse(workload: str) -> bool:
+    return split_name(workload)[1] == own_quantizer.DIALECT
+
+
 def references(workload: str) -> list[str]:
     """The workloads that ONNX Runtime runs to judge this one."""
-    return [workload, _float_twin(workload)] if workload in _DRIFT else [workload]
+    needs_twin = workload in _DRIFT or _is_quantized_by_qfuse(workload)
+    return [workload, _float_twin(workload)] if needs_twin else [workload]
 
 
 @cache
@@ -125,30 +149,35 @@ def reference_input(workload: str, batch: int) -> Array:
 def distances(workload: str, output: Array, float_bound: float) -> list[Distance]:
     """Judges an output for reference_input(), by the worst run of reference_batch() samples.
 
-    `float_bound` applies if the workload is not quantized.
+    `float_bound` applies to what is not quantized.
     """
     samples = _samples(workload, len(output))
     expected = reference(workload)[1][samples]
     length = reference_batch(workload)
     runs = [slice(at, at + length) for at in range(0, len(output), length)]
-    groups = _COLUMN_GROUPS.get(split_name(workload)[0], [slice(None)])
-    pieces = [(run, ..., columns) for run in runs for columns in groups]
+    network = split_name(workload)[0]
+    pieces = [(run, part) for run in runs for part in _PARTS.get(network, [...])]
+    measure = _median_distance_of_rows if network in _PICKED_ROWS_BOUNDS else relative_l2
+    float_bound = _PICKED_ROWS_BOUNDS.get(network, float_bound)
 
     def worst(actual: Array, wanted: Array) -> float:
-        return float(np.max([relative_l2(actual[piece], wanted[piece]) for piece in pieces]))
+        return float(np.max([measure(actual[run][at], wanted[run][at]) for run, at in pieces]))
 
     if workload in _PATTERN_BOUNDS:
         return [Distance("ONNX Runtime", worst(output, expected), _PATTERN_BOUNDS[workload])]
     if workload == _float_twin(workload):
         return [Distance("ONNX Runtime", worst(output, expected), float_bound)]
-    if workload not in _DRIFT:
+    if _float_twin(workload) not in references(workload):
         raise StepError(f"{workload} has no bound: add its drift to bench/agreement.py")
     unquantized = reference(_float_twin(workload))[1][samples]
+    loss = worst(expected, unquantized)
+    if workload in _DRIFT:
+        bounds = _DRIFT_MARGIN * _DRIFT[workload], _FLOAT_DISTANCE_MARGIN * loss
+    else:
+        # The model changes with the quantizer, so no drift is on record. Two evaluations that
+        # round independently are 1.41 times the loss apart, and some layers stay in float.
+        bounds = _DRIFT_MARGIN * loss + float_bound, _FLOAT_DISTANCE_MARGIN * loss + float_bound
     return [
-        Distance("ONNX Runtime", worst(output, expected), _DRIFT_MARGIN * _DRIFT[workload]),
-        Distance(
-            "the float network",
-            worst(output, unquantized),
-            _FLOAT_DISTANCE_MARGIN * worst(expected, unquantized),
-        ),
+        Distance("ONNX Runtime", worst(output, expected), bounds[0]),
+        Distance("the float network", worst(output, unquantized), bounds[1]),
     ]

@@ -54,7 +54,7 @@ def main() -> None:
     file = parser.parse_args().results
     try:
         results = json.loads(file.read_bytes())
-        suites = [suite for suite in results["suites"] if suite["suite"] == "networks"]
+        suites = [suite for suite in results["suites"] if suite["suite"] in ("networks", "zoo")]
         rows = [row for suite in suites for row in suite["rows"] if row["speedup"]]
     except (OSError, ValueError, LookupError, TypeError) as error:
         sys.exit(f"error: {file} is not a file of the benchmark's results: {error}")

@@ -16,6 +16,14 @@ def _positive(word: str) -> int:
     return int(word)
 
 
+def _figure(word: str) -> float | None:
+    return None if word == "-" else float(word)
+
+
+def _flags(word: str) -> tuple[str, ...]:
+    return () if word == "-" else tuple(word.split(","))
+
+
 def _columns(words: list[str], names: str) -> list[str]:
     if len(words) != len(names.split()):
         raise ValueError(f"found {len(words)} columns, expected {len(names.split())}: {names}")
@@ -76,21 +84,29 @@ class Model:
 
 
 @dataclass(frozen=True)
-class GpuNetwork(Model):
-    flags: tuple[str, ...]
-    floor_us: float
-    target_us: float | None
+class GpuModel(Model):
+    """A model with further flags for qfuse."""
 
-    @classmethod
-    def parse(cls, words: list[str]) -> Self:
-        workload, batch, flags, floor, target = _columns(words, "workload batch flags floor target")
-        flag_list = () if flags == "-" else tuple(flags.split(","))
-        target_us = None if target == "-" else float(target)
-        return cls(workload, _positive(batch), flag_list, float(floor), target_us)
+    flags: tuple[str, ...]
 
     @property
     def name(self) -> str:
         return " ".join([super().name, *self.flags])
+
+
+@dataclass(frozen=True)
+class GpuNetwork(GpuModel):
+    floor_us: float | None
+    target_us: float | None
+    target_speedup: float | None
+
+    @classmethod
+    def parse(cls, words: list[str]) -> Self:
+        workload, batch, flags, floor, target = _columns(words, "workload batch flags floor target")
+        us, speedup = (None, float(target[:-1])) if target[-1] == "x" else (_figure(target), None)
+        if speedup is not None and speedup <= 0:
+            raise ValueError(f"found '{target}', expected a positive speed-up")
+        return cls(workload, _positive(batch), _flags(flags), _figure(floor), us, speedup)
 
 
 @dataclass(frozen=True)
@@ -121,13 +137,16 @@ class CpuNetwork(Model):
 
 
 @dataclass(frozen=True)
-class Build(Model):
-    most_launches: int
+class Build(GpuModel):
+    most_seconds: float
+    most_launches: int | None
 
     @classmethod
     def parse(cls, words: list[str]) -> Self:
-        workload, batch, launches = _columns(words, "workload batch launches")
-        return cls(workload, _positive(batch), _positive(launches))
+        names = "workload batch flags seconds launches"
+        workload, batch, flags, seconds, launches = _columns(words, names)
+        most_launches = None if launches == "-" else _positive(launches)
+        return cls(workload, _positive(batch), _flags(flags), float(seconds), most_launches)
 
 
 class _Named(Protocol):

@@ -21,16 +21,21 @@ def progress(message: str) -> None:
 
 @dataclass(frozen=True)
 class Target:
-    """A figure beside the limit that it should keep. A figure of None was not measured."""
+    """A figure beside the limit that it should keep. A figure of None was not measured.
+
+    Without a limit, the figure is only shown.
+    """
 
     what: str
     figure: float | None
     relation: Literal["<=", ">="]
-    limit: float
+    limit: float | None
 
     def verdict(self) -> str:
         if self.figure is None:
             return "not measured"
+        if self.limit is None:
+            return ""
         is_met = self.figure <= self.limit if self.relation == "<=" else self.figure >= self.limit
         return "met" if is_met else "MISSED"
 
@@ -121,10 +126,9 @@ class Report:
         self._record("means", {"name": name, "speedup": speedup, "share_of_floor": share})
 
     def target(self, target: Target) -> None:
-        comparison = (
-            f"{_cell(target.figure, '.6g'):>8}  target {target.relation} {target.limit:<6g}"
-        )
-        print(f"{target.what:<58}{comparison}{target.verdict()}", flush=True)
+        limit = "" if target.limit is None else f"target {target.relation} {target.limit:<6g}"
+        line = f"{target.what:<57} {_cell(target.figure, '.6g'):>8}  {limit}{target.verdict()}"
+        print(line.rstrip(), flush=True)
         self._record("targets", asdict(target) | {"verdict": target.verdict()})
 
     def error(self, name: str, message: str) -> None:

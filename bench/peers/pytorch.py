@@ -10,10 +10,13 @@ import torch
 import torch._inductor.config
 from torch.fx.experimental.optimization import fuse as fold_batch_norms
 
+from bench.workloads import makers
 from bench.workloads.networks import NETWORKS
+from bench.workloads.zoo import ZOO
 
 _WARM_UPS = 3
 _REPLAYS = 7
+_AUTOCAST = {"raft_small"}  # it samples its FP16 correlations with FP32 grids
 
 
 def best_layout(model: torch.nn.Module) -> torch.memory_format:
@@ -24,27 +27,46 @@ def best_layout(model: torch.nn.Module) -> torch.memory_format:
     return torch.contiguous_format if max(groups) > 1 else torch.channels_last_3d
 
 
+def _network_and_input(name: str, batch: int) -> tuple[torch.nn.Module, torch.Tensor]:
+    if name in ZOO:  # torch.fx cannot trace them all, so torch.compile folds their BatchNorms
+        return makers.create(name), torch.randn(batch, *ZOO[name].sample_shape)
+    network = NETWORKS[name]
+    return fold_batch_norms(network.create().eval()), torch.randn(batch, *network.sample_shape)
+
+
+def in_half_precision(name: str, batch: int, device: str) -> tuple[torch.nn.Module, torch.Tensor]:
+    """The network and an input, both in the network's best layout."""
+    model, images = _network_and_input(name, batch)
+    layout = best_layout(model)
+    model.to(device, torch.half)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.modules.conv._ConvNd):  # other tensors have other ranks
+            layer.to(memory_format=layout)
+    return model, images.to(device, torch.half).contiguous(memory_format=layout)
+
+
 def _inference_on_cuda_cores(name: str, batch: int) -> Callable[[], object]:
     """Only in FP32 can cuDNN be kept off the tensor cores."""
     torch.backends.cudnn.allow_tf32 = False
-    network = NETWORKS[name]
-    model = fold_batch_norms(network.create().eval()).cuda()
-    images = torch.randn(batch, *network.sample_shape, device="cuda")
+    model, images = _network_and_input(name, batch)
+    model, images = model.cuda(), images.cuda()
     return lambda: model(images)
 
 
 def _compiled_inference(name: str, batch: int) -> Callable[[], object]:
-    network = NETWORKS[name]
-    model = fold_batch_norms(network.create().eval())
-    layout = best_layout(model)
-    model.to("cuda", torch.half, memory_format=layout)  # type: ignore[call-overload]
-    images = torch.randn(batch, *network.sample_shape, device="cuda", dtype=torch.half)
-    images = images.contiguous(memory_format=layout)
+    model, images = in_half_precision(name, batch, "cuda")
+
+    def infer(network: Callable[[torch.Tensor], object]) -> object:
+        with torch.autocast("cuda", enabled=name in _AUTOCAST):
+            return network(images)
+
+    if name in ZOO:
+        infer(model)  # a detector caches its anchors in its first run
     torch._inductor.config.freezing = True
     compiled = torch.compile(model, dynamic=False)
-    compiled(images)
+    infer(compiled)
     torch.cuda.synchronize()
-    return lambda: compiled(images)
+    return lambda: infer(compiled)
 
 
 def _median_us(inference: Callable[[], object]) -> float:
@@ -69,7 +91,7 @@ def _median_us(inference: Callable[[], object]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("network", choices=NETWORKS)
+    parser.add_argument("network", choices=[*NETWORKS, *ZOO])
     parser.add_argument("batch", type=int)
     parser.add_argument("--no-tensor-cores", action="store_true", help="FP32, not compiled FP16")
     arguments = parser.parse_args()

@@ -19,7 +19,7 @@ from bench.processes import StepError
 from bench.program import Qfuse
 from bench.report import Row, progress
 
-_GENERATION_SECONDS = 300
+_GENERATION_SECONDS = 1800  # MedNeXt is exported and then quantized
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,12 @@ def prepare(models: Sequence[Model]) -> None:
                 pool.submit(agreement.reference, file.workload)  # a failure recurs in its row
 
 
+def shape_flags(model: Model) -> list[str]:
+    """The flags that build the workload's symbolic file for the model's batch."""
+    sample = workloads.sample_shape(ModelFile(model.workload, None).path())
+    return ["--shape", f"input={'x'.join(map(str, (model.batch, *sample)))}"]
+
+
 def add_peer(row: Row, peer: PeerTime) -> None:
     row.peer_us = peer.us
     row.details["peer"] = peer.version
@@ -111,9 +117,7 @@ class Trial:
             return
         try:
             symbolic, *_ = (file.path() for file in files_to_time(self.model))
-            sample = agreement.reference(self.model.workload)[0].shape[1:]
-            shape = "x".join(map(str, (self.model.batch, *sample)))
-            flags = [*self.flags, "--shape", f"input={shape}"]
+            flags = [*self.flags, *shape_flags(self.model)]
             environment = {"OMP_NUM_THREADS": str(threads), "QFUSE_STRICT": "1"}
             work(Qfuse(symbolic, flags, self.settings.limit_seconds, environment=environment))
         except StepError as error:

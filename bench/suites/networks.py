@@ -5,20 +5,20 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from bench.lists import GpuNetwork
+from bench.lists import GpuModel, GpuNetwork
 from bench.machine import CORES
 from bench.peers.turns import PeerTime, time_peers
 from bench.report import Report, Row, progress
 from bench.suites.common import Settings, Trial, add_peer, prepare
 from bench.workloads import split_name
 
-_COMPILE_SECONDS = 300
+_COMPILE_SECONDS = 600
 
 
-def _peer_of(network: GpuNetwork) -> GpuNetwork:
+def _peer_of(network: GpuNetwork) -> GpuModel:
     """The float network, with the one flag of qfuse's that PyTorch can follow."""
     flags = tuple(flag for flag in network.flags if flag == "--no-tensor-cores")
-    return GpuNetwork(split_name(network.workload)[0], network.batch, flags, 0, None)
+    return GpuModel(split_name(network.workload)[0], network.batch, flags)
 
 
 def _time_pytorch(networks: list[GpuNetwork]) -> dict[str, PeerTime]:
@@ -65,5 +65,7 @@ def run(networks: list[GpuNetwork], settings: Settings, report: Report) -> None:
         trial.time()
         if peers:
             add_peer(trial.row, peers[_peer_of(network).name])
+        if network.target_speedup and trial.row.peer_us:
+            trial.row.target_us = trial.row.peer_us / network.target_speedup
         report.row(trial.row)
     report.mean("geometric mean", [trial.row for trial in trials])

@@ -2,6 +2,7 @@
 
 import argparse
 
+from bench.processes import StepError
 from bench.workloads import model_files
 
 
@@ -25,6 +26,8 @@ def main() -> None:
             print(*model_files(name, arguments.batch or [None]), sep="\n", flush=True)
     except ValueError as error:
         parser.error(str(error))
+    except StepError as error:
+        parser.exit(1, f"error: {error}\n")
 
 
 if __name__ == "__main__":

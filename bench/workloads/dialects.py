@@ -19,7 +19,10 @@ from bench.workloads.quantizers import FP8, with_quantizers
 from bench.workloads.yolo import YoloV5s
 
 
-def _export(network: nn.Module, data: Tensor, opset: int) -> onnx.ModelProto:
+def export(
+    network: nn.Module, data: Tensor, opset: int, batch_name: str | None = None
+) -> onnx.ModelProto:
+    """Without `batch_name`, a network that reshapes by its batch size gets that size fixed."""
     with tempfile.NamedTemporaryFile() as file, warnings.catch_warnings(action="ignore"):
         # The TorchScript exporter, which warns that it is deprecated, wrote most files in use.
         torch.onnx.export(
@@ -28,6 +31,7 @@ def _export(network: nn.Module, data: Tensor, opset: int) -> onnx.ModelProto:
             file.name,
             input_names=["input"],
             output_names=["output"],
+            dynamic_axes={"input": {0: batch_name}} if batch_name else None,
             opset_version=opset,
             dynamo=False,
         )
@@ -36,17 +40,17 @@ def _export(network: nn.Module, data: Tensor, opset: int) -> onnx.ModelProto:
 
 def _fp32(network: nn.Module, data: Tensor) -> onnx.ModelProto:
     """No Q/DQ. The exporter folds each BatchNorm."""
-    return _export(network, data, opset=17)
+    return export(network, data, opset=17)
 
 
 def _int8(network: nn.Module, data: Tensor) -> onnx.ModelProto:
     """Symmetric INT8, float weights behind per-channel Q/DQ, float biases, BatchNorm unfolded."""
-    return _export(with_quantizers(network, data), data, opset=13)
+    return export(with_quantizers(network, data), data, opset=13)
 
 
 def _fp8(network: nn.Module, data: Tensor) -> onnx.ModelProto:
     """E4M3 with one scale for each tensor, weights included. Skips stay float."""
-    return with_e4m3_codes(_export(with_quantizers(network, data, FP8), data, opset=19))
+    return with_e4m3_codes(export(with_quantizers(network, data, FP8), data, opset=19))
 
 
 class _OneSampleAtATime(quantization.CalibrationDataReader):

@@ -1,11 +1,19 @@
 """Random inputs that a network responds to as it does to pictures."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 _GRID_SIZES = (1, 2, 4, 8, 16)
+
+
+def sample_shape(model: Path) -> tuple[int, ...]:
+    """The shape of the model's input, without the batch."""
+    dimensions = onnx.load(model).graph.input[0].type.tensor_type.shape.dim
+    return tuple(dimension.dim_value for dimension in dimensions[1:])
 
 
 def sample_input(shape: Sequence[int], seed: int) -> NDArray[np.float32]:

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+import onnx
+
 from bench.machine import BUILD_FOLDER
+from bench.workloads import own_quantizer
+from bench.workloads.batches import with_batch
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -24,6 +28,8 @@ def _folder() -> Path:
 
 
 def _path(name: str, batch: int | None) -> Path:
+    if split_name(name)[1] == own_quantizer.DIALECT:
+        name += f"_{own_quantizer.version()}"
     return _folder() / (f"{name}.onnx" if batch is None else f"{name}_b{batch}.onnx")
 
 
@@ -45,12 +51,22 @@ def model_file(name: str, batch: int | None = None) -> Path:
     return model_files(name, [batch])[0]
 
 
-def _generate(name: str, batches: set[int | None]) -> None:
+def _symbolic_model(name: str) -> onnx.ModelProto:
+    if is_stored(name, None):
+        return onnx.load(_path(name, None))
+    network, dialect = split_name(name)
+    if dialect == own_quantizer.DIALECT:
+        return own_quantizer.quantize(model_file(f"{network}_fp32"))
+
     from bench.workloads import generate  # PyTorch takes seconds to load
 
-    model = generate.symbolic_model(*split_name(name))
+    return generate.symbolic_model(network, dialect)
+
+
+def _generate(name: str, batches: set[int | None]) -> None:
+    model = _symbolic_model(name)
     for batch in batches:
-        sized = model if batch is None else generate.with_batch(model, batch)
+        sized = model if batch is None else with_batch(model, batch)
         unfinished = _path(name, batch).with_suffix(".tmp")
         unfinished.write_bytes(sized.SerializeToString())
         unfinished.replace(_path(name, batch))
