@@ -85,6 +85,8 @@ class Partitioner {
       if (settings_.excluded.contains(vertex.node.GetName()) ||
           settings_.excluded.contains(vertex.node.GetOperatorType()))
         vertex.is_taken = false;
+      else if (!settings_.takes_subgraphs && !vertex.node.GetSubgraphs().empty())
+        leave(vertex, "branches and loops need ONNX Runtime 1.28 or later");
       else if (!imports_whole)
         if (const auto refusal = refusal_of([&] { model_of({vertex.node}, graph_); }))
           leave(vertex, *refusal);

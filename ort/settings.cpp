@@ -62,6 +62,8 @@ void set(Settings& settings, const std::string& name, const std::string& text) {
     options.max_dynamic_size = read_count(name, text);
   } else if (name == "max_iterations") {
     options.max_iterations = read_count(name, text);
+  } else if (name == "user_compute_stream") {
+    settings.stream = reinterpret_cast<void*>(read_count(name, text));
   } else if (name == "exclude") {
     std::istringstream list(text);
     for (std::string entry; std::getline(list, entry, ',');)
@@ -70,13 +72,13 @@ void set(Settings& settings, const std::string& name, const std::string& text) {
     throw Error(
         "qfuse has no option '" + name +
         "'; expected one of: device, fp16, bf16, tf32, tensor_cores, tune, effort, cache_dir, "
-        "timing_cache, max_dynamic_size, max_iterations, exclude");
+        "timing_cache, max_dynamic_size, max_iterations, user_compute_stream, exclude");
   }
 }
 
 }  // namespace
 
-Settings read_settings(const OrtSessionOptions& session) {
+Settings read_settings(const OrtSessionOptions& session, const std::string& device) {
   // ONNX Runtime keeps a provider's options among the session's.
   constexpr std::string_view kPrefix = "ep.qfuseexecutionprovider.";
   OrtKeyValuePairs* entries = nullptr;
@@ -84,6 +86,15 @@ Settings read_settings(const OrtSessionOptions& session) {
   Settings settings;
   for (const auto& [key, text] : Ort::KeyValuePairs(entries).GetKeyValuePairs())
     if (key.starts_with(kPrefix)) set(settings, key.substr(kPrefix.size()), text);
+
+  if (const Device memory = read_device(device); memory != Device::cpu()) {
+    if (settings.options.device.value_or(memory) != memory)
+      throw Error("qfuse's option 'device' differs from the provider's device " + device);
+    settings.options.device = memory;
+    settings.gpu = memory.index;
+  } else if (settings.stream != nullptr) {
+    throw Error("qfuse's option 'user_compute_stream' needs a GPU as the provider's device");
+  }
   return settings;
 }
 

@@ -10,6 +10,7 @@
 #include "qfuse/error.h"
 #include "qfuse/evaluate.h"
 #include "qfuse/files.h"
+#include "qfuse/gpu.h"
 #include "qfuse/images.h"
 #include "qfuse/interrupt.h"
 #include "qfuse/layout.h"

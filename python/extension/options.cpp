@@ -38,6 +38,7 @@ void add_layer_precision(Options& options, const std::string& nodes, const std::
 
 void bind_options(nb::module_& module) {
   module.def("pass_names", &pass_names);
+  module.def("current_gpu", [] { return current_cuda_device().index; });
 
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())

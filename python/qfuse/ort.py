@@ -29,11 +29,13 @@ def library_path() -> Path:
     return path.resolve()
 
 
-def _devices() -> list[onnxruntime.OrtEpDevice]:
+def _device_for(asked: str) -> onnxruntime.OrtEpDevice:
+    """Without that GPU it is the host's, whose engines then say why they cannot be built."""
     with _registering:
         if all(device.ep_name != NAME for device in onnxruntime.get_ep_devices()):
             onnxruntime.register_execution_provider_library(NAME, str(library_path()))
-    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == NAME]
+    own = {d.ep_metadata["device"]: d for d in onnxruntime.get_ep_devices() if d.ep_name == NAME}
+    return own.get(f"cuda:{_core.current_gpu()}" if asked == "cuda" else asked, own["cpu"])
 
 
 def session(
@@ -49,7 +51,8 @@ def session(
     if names := names_in(exclude):
         texts["exclude"] = ",".join(names)
     session_options = session_options or onnxruntime.SessionOptions()
-    session_options.add_provider_for_devices(_devices(), texts)
+    device = _device_for(texts.get("device") or os.environ.get("QFUSE_DEVICE") or "cuda")
+    session_options.add_provider_for_devices([device], texts)
     source = model.SerializeToString() if isinstance(model, OnnxModel) else model
     # Its fallback would answer an error by running everything on the CPU.
     return onnxruntime.InferenceSession(source, session_options, enable_fallback=False)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from onnx import parser
 
 import qfuse
@@ -37,6 +38,7 @@ def profiled(model, inputs, **options):
     outputs = session.run(None, inputs)
     events = json.loads(Path(session.end_profiling()).read_text())
     runs = [event["args"] for event in events if event["name"].endswith("_kernel_time")]
+    runs = [run for run in runs if not run["op_name"].startswith("Memcpy")]
     return outputs, ["qfuse" if r["provider"] == qfuse.ort.NAME else r["op_name"] for r in runs]
 
 
@@ -75,6 +77,45 @@ def test_threads_run_any_batch_and_bind_their_arrays(device):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(call, [1, 5, 2, 3] * 8))
+
+
+@pytest.mark.gpu
+def test_tensors_stay_on_the_gpu_from_one_session_to_the_next():
+    model = model_of("g (float[N, 5] x) => (float[N, 5] y) { y = Add(x, x) }")
+    first, second = (qfuse.ort.session(model, device="cuda") for _ in range(2))
+    x = normal(4, 5)
+    binding = first.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y", "cuda")
+    first.run_with_iobinding(binding)
+    [doubled] = binding.get_outputs()
+    assert doubled.device_name() == "cuda"
+
+    # The last rows start at an address that an engine cannot bind.
+    for row in (0, 1):
+        rest = second.io_binding()
+        address = doubled.data_ptr() + row * x[0].nbytes
+        rest.bind_input("x", "cuda", 0, np.float32, x[row:].shape, address)
+        rest.bind_output("y")
+        second.run_with_iobinding(rest)
+        np.testing.assert_array_equal(rest.copy_outputs_to_cpu()[0], 4 * x[row:])
+
+
+@pytest.mark.gpu
+def test_a_run_follows_the_work_on_the_users_stream():
+    model = model_of("g (float[64] x) => (float[64] y) { a = Abs(x)  y = Add(a, a) }")
+    stream = torch.cuda.Stream()
+    session = qfuse.ort.session(model, user_compute_stream=stream.cuda_stream)
+    x, y = torch.zeros(2, 64, device="cuda")
+    binding = session.io_binding()
+    binding.bind_input("x", "cuda", 0, np.float32, x.shape, x.data_ptr())
+    binding.bind_output("y", "cuda", 0, np.float32, y.shape, y.data_ptr())
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(100_000_000)
+        x.fill_(-3)
+    session.run_with_iobinding(binding)
+    assert y.tolist() == [6] * 64
 
 
 def test_an_unsupported_node_stays_and_is_reported(device, capfd):
