@@ -82,8 +82,8 @@ def _replayed_microseconds(call: Callable[[], object]) -> float:
 
 def measure(case: Case, engine: qfuse.Engine) -> tuple[float, float, str]:
     """qfuse's time, PyTorch's best, and the back end that gave it."""
-    inputs = [torch.randn(shape, device="cuda").half() for shape in case.shapes().values()]
-    expected = scaled_dot_product_attention(*(x.float() for x in inputs))
+    q, k, v = inputs = [torch.randn(s, device="cuda").half() for s in case.shapes().values()]
+    expected = scaled_dot_product_attention(q.float(), k.float(), v.float())
     torch.testing.assert_close(engine(*inputs).float(), expected, atol=5e-3, rtol=0)
     peers = {}
     for back_end in BACK_ENDS:
@@ -93,7 +93,7 @@ def measure(case: Case, engine: qfuse.Engine) -> tuple[float, float, str]:
             suppress(RuntimeError),
             warnings.catch_warnings(action="ignore"),
         ):
-            time = _replayed_microseconds(lambda: scaled_dot_product_attention(*inputs))
+            time = _replayed_microseconds(lambda: scaled_dot_product_attention(q, k, v))
             peers[time] = back_end.name
     own = engine.benchmark(*inputs, warm_up=0.02, duration=0.05).median_us
     return own, min(peers), peers[min(peers)]

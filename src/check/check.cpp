@@ -114,7 +114,7 @@ class Checker {
     result.value = reference_.imported_name(output.value);
     // Its readers get the reference's elements from here, so a wrong view of them shows too.
     runner.write(output, holds_sums ? sums_of(*expected, stored.shape()) : *expected);
-    check_port(runner, output, result);
+    check_port(runner, output, bounds, result);
     return result;
   }
 
@@ -171,13 +171,17 @@ class Checker {
   }
 
   /// A model's output has no reader to show that a view of it, or of a part of it, is wrong.
-  void check_port(const LayerRunner& runner, const View& output, OutputCheck& result) const {
+  void check_port(const LayerRunner& runner, const View& output, const Bounds& bounds,
+                  OutputCheck& result) const {
     const auto port = std::ranges::find(plan_.outputs, output.buffer, &plan::Port::buffer);
     if (port == plan_.outputs.end() || port->name == output.value ||
         last_offsets_.at(output.buffer) != output.offset || carried_.contains(output.buffer))
       return;
     result.value = port->name;
-    if (result.fault.empty() && !runner.holds(*port, reference_.output(*port)))
+    // Where a rewrite made the parts, their references round otherwise than that of the whole.
+    const Tensor& whole = reference_.output(*port);
+    if (result.fault.empty() &&
+        !judge(runner.read(*port, whole.shape()), whole, bounds, {}).fault.empty())
       result.fault = "its elements are stored in the wrong order";
   }
 

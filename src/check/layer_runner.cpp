@@ -46,14 +46,18 @@ Tensor LayerRunner::read(const View& view) const {
   return plan::gather(distinct_elements(view), download(view.buffer));
 }
 
-bool LayerRunner::holds(const plan::Port& port, const Tensor& elements) const {
+Tensor LayerRunner::read(const plan::Port& port, const Shape& shape) const {
   const std::vector<std::byte> bytes = download(port.buffer);
-  if (bytes.size() == elements.bytes().size()) return std::ranges::equal(bytes, elements.bytes());
+  Tensor elements(port.type, shape);
+  if (bytes.size() == elements.bytes().size()) {
+    std::ranges::copy(bytes, elements.bytes().begin());
+    return elements;
+  }
   // Its last axis is padded.
-  const std::int64_t run = elements.shape().back();
+  const std::int64_t run = shape.back();
   const View runs =
       View::channels_last(0, port.type, {elements.size() / run, run}, port.shape.back());
-  return std::ranges::equal(plan::gather(runs, bytes).bytes(), elements.bytes());
+  return plan::gather(runs, bytes).reshaped(shape);
 }
 
 void LayerRunner::write(const View& view, const Tensor& elements) {

@@ -19,7 +19,8 @@ class LayerRunner {
   void run(std::size_t layer);
 
   Tensor read(const plan::View& view) const;
-  bool holds(const plan::Port& port, const Tensor& elements) const;
+  /// `shape` is the port's, without padding.
+  Tensor read(const plan::Port& port, const Shape& shape) const;
   void write(const plan::View& view, const Tensor& elements);
 
   /// Takes over a buffer from a runner whose plan has the same ones.

@@ -252,10 +252,15 @@ class SampleSums final : public Routine {
         };
         const float weight = read(stage_.operands[2 * op_.levels - 1], {0, query, term++});
         const AxisTaps columns = taps(0);
-        for (const auto& y : taps(1))
-          for (const auto& x : columns)
-            for (std::int64_t channel = first.spatial[1]; float& sum : sums)
-              sum += weight * y.weight * x.weight * read(images, {channel++, y.index, x.index});
+        const AxisTaps rows = taps(1);
+        for (std::int64_t channel = first.spatial[1]; float& sum : sums) {
+          float sample = 0;
+          for (const auto& y : rows)
+            for (const auto& x : columns)
+              sample += y.weight * x.weight * read(images, {channel, y.index, x.index});
+          sum += weight * sample;
+          ++channel;
+        }
       }
     }
   }

@@ -149,6 +149,12 @@ class GraphWriter {
     return text;
   }
 
+  /// Whether it stands for an optional input that is left out.
+  bool is_gap(const graph::Op& op, std::size_t position, ValueId input) const {
+    const Tensor* constant = graph_.constant(input);
+    return may_be_gap(op, position) && constant && constant->size() == 0;
+  }
+
   void write_node(const graph::Node& node, proto::GraphProto& graph) {
     for (std::size_t i = 0; outer_ == nullptr && i < node.absorbed.size(); ++i)
       set_entry(*file_.model.add_metadata_props(), absorbed_key(graph.node_size(), i),
@@ -159,12 +165,8 @@ class GraphWriter {
     if (const auto* composite = std::get_if<graph::Composite>(&node.op))
       return write_whole(node, *composite, out);
 
-    for (const ValueId input : node.inputs) {
-      const Tensor* constant = graph_.constant(input);
-      const bool is_gap =
-          may_be_gap(node.op, out.input_size()) && constant && constant->size() == 0;
-      out.add_input(is_gap ? "" : name(input));
-    }
+    for (const ValueId input : node.inputs)
+      out.add_input(is_gap(node.op, out.input_size(), input) ? "" : name(input));
     write_outputs(node, out);
     write_operator(node.op, out);
     if (const auto* quantize = std::get_if<graph::Quantize>(&node.op);
@@ -212,7 +214,11 @@ class GraphWriter {
 
   void write_constant(ValueId value, proto::GraphProto& out) {
     const Tensor* tensor = graph_.constant(value);
-    if (!tensor || (graph_.use_count(value) == 0 && !graph_.is_output(value))) return;
+    const auto names_it = [&](graph::Use use) {
+      return !is_gap(graph_.node(use.node).op, use.input, value);
+    };
+    if (!tensor || (std::ranges::none_of(graph_.uses(value), names_it) && !graph_.is_output(value)))
+      return;
     proto::TensorProto& initializer = *out.add_initializer();
     initializer.set_name(name(value));
     initializer.set_data_type(type_code(tensor->type()));

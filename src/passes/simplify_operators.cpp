@@ -125,6 +125,15 @@ class Simpler {
     return patch_.add(id_, Clip{}, {x, patch_.add_constant(unbounded), number});
   }
 
+  Result operator()(const Scatter& op) const {
+    const DType type = graph_.type(inputs_[0]);
+    if (!op.accumulates() || !is_half(type)) return std::nullopt;
+    const auto widened = [&](ValueId x) { return patch_.add(id_, Cast{DType::f32}, {x}); };
+    const ValueId totals =
+        patch_.add(id_, op, {widened(inputs_[0]), inputs_[1], widened(inputs_[2])});
+    return patch_.add(id_, Cast{type}, {totals});
+  }
+
   Result operator()(const Reduce& op) const {
     if (inputs_.size() < 2 || !is_activation(inputs_[0])) return std::nullopt;
     const Operands operands = operands_of(graph_, inputs_);

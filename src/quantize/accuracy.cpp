@@ -118,6 +118,11 @@ void OutputMeter::compare(std::span<const double> output, std::span<const double
     difference.squares += square(got[i] - wanted[i] - shift);
     difference.spread += square(wanted[i] - difference.mean);
   }
+  // The spread of a constant output is only rounding.
+  constexpr double kLeastSpreadOverMean = 1e-5;
+  if (difference.spread > 0)
+    difference.spread = std::max(difference.spread,
+                                 difference.count * square(kLeastSpreadOverMean * difference.mean));
   if (shift != 0 && difference.spread > 0)
     difference.squares += square(shift) * difference.spread /
                           (difference.spread / difference.count + square(difference.mean));

@@ -29,7 +29,8 @@ def assert_same(actual, expected, bound=1e-4):
     for (name, got), wanted in zip(actual.items(), expected, strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
         if wanted.dtype.kind == "f":
-            assert np.linalg.norm(got - wanted) <= bound * np.linalg.norm(wanted), name
+            exact = wanted.astype(float)  # A norm of halves may overflow.
+            assert np.linalg.norm(got - exact) <= bound * np.linalg.norm(exact), name
         else:
             np.testing.assert_array_equal(got, wanted, name)
 

@@ -272,6 +272,33 @@ def test_deformable_attention_is_one_layer_between_its_projections(device, fp16)
     assert sorted(kinds) == ["deformable_attention", *["gemm"] * 4, *conversions, "softmax"]
 
 
+def two_levels_of_samples(g, scale=1.0):
+    """The inputs are each level's images and grid, and then the weights."""
+    samples = []
+    for gain in (1.0, scale):
+        images = g.op("Mul", g.input(1, 4, 3, 3), gain)
+        samples.append(g.op("GridSample", images, g.input(1, 5, 2, 2)))
+    terms = g.op("Mul", g.op("Concat", *samples, axis=3), g.input(1, 1, 5, 4))
+    model = g.model(g.op("Div", g.op("ReduceSum", terms, [3], keepdims=0), scale))
+    assert "deformable_attention" in kinds_of(model)
+    return model
+
+
+@on_each_device
+def test_a_nan_weight_of_a_point_outside_the_image_is_passed_on(device):
+    g = Graph()
+    model = two_levels_of_samples(g)
+    g.feeds["x1"][0, 2, 0], g.feeds["x4"][0, 0, 2, 0] = 9, np.nan
+    result = engine_of(model, device)(*g.feeds.values())
+    assert np.isnan(result).all(1).tolist() == [[False, False, True, False, False]]
+
+
+@on_each_device
+def test_samples_of_a_later_level_beyond_half_precision_stay_in_fp32(device):
+    g = Graph()
+    agrees(two_levels_of_samples(g, 1e6), device, g.feeds, fp16=True, bound=HALVES)
+
+
 def narrow_block():
     g = Graph(opset=20)
     x = g.op("MatMul", g.input(2, 700, 16), g.weights(16, 40))

@@ -299,3 +299,10 @@ def test_a_transposed_product_that_is_reshaped_to_an_output(device, is_also_conv
     if is_also_convolved:
         outputs.append(g.float_conv(points, 8, 24, 1))
     agrees(g.model(*outputs), device, g.feeds)
+
+
+def test_a_spelled_out_activation_of_a_concat_is_an_output(device):
+    g = Graph()
+    x = g.input(1, 16, 8, 8)
+    joined = g.op("Concat", g.float_conv(x, 16, 16, 1, 1), g.float_conv(x, 8, 16, 3, 3), axis=1)
+    agrees(g.model(g.silu(joined)), device, g.feeds)

@@ -36,3 +36,22 @@ def test_rows_with_repeated_and_negative_indices(device, shape, updates, dtype, 
     engine = agrees(model, device, {"x": x, "i": i, "u": u}, bound=0, expected=lambda _: [y])
     if device == "cuda":
         assert engine.explain_json()["layers"][-1]["kernel"].startswith("scatter_rows")
+
+
+@on_each_device
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [(np.float32, {"fp16": True}), (np.float32, {"bf16": True}), (np.float16, {})],
+)
+def test_a_count_goes_on_where_half_precision_would_stop(device, dtype, options):
+    kind = {np.float32: "float", np.float16: "float16"}[dtype]
+    model = parse(f"""
+        g ({kind}[1, 4] x, int64[4096, 1] i, {kind}[4096, 4] u) => ({kind}[1, 1] y)
+        <float[4, 1] ones = {{1, 1, 1, 1}}> {{
+            w = CastLike(ones, x)
+            counts = ScatterND<reduction = "add">(x, i, u)
+            y = MatMul(counts, w)
+        }}""")
+    feeds = {"x": np.zeros((1, 4), dtype), "i": np.zeros((4096, 1), int)}
+    feeds["u"] = np.ones((4096, 4), dtype)
+    agrees(model, device, feeds, bound=0, expected=lambda _: [dtype([[16384]])], **options)

@@ -29,6 +29,8 @@ struct Scatter {
   std::size_t axis = 0;
   Reduction reduction = Reduction::none;
 
+  /// Whether a type's roundings add up over the updates of one element.
+  bool accumulates() const { return reduction == Reduction::add || reduction == Reduction::mul; }
   static DType infer_type(const Operands& in);
   Shape infer_shape(const Operands& in) const;
   Tensor evaluate(const Call& call) const;

@@ -92,6 +92,9 @@ class WideValues {
     if (graph::is<graph::WeightedSamples>(op))
       for (std::size_t grid = 1; grid < graph_.node(node).inputs.size(); grid += 2)
         mark_with_moves(graph_.input(node, grid));
+    // Its result holds the running totals, and a half stops counting at 2,048.
+    if (const auto* scatter = std::get_if<graph::Scatter>(&op); scatter && scatter->accumulates())
+      marks_[root(result)] = true;
     if (graph::is<graph::Custom>(op)) {
       for (const ValueId input : graph_.node(node).inputs) marks_[root(input)] = true;
       marks_[root(result)] = true;
@@ -119,7 +122,13 @@ class WideValues {
       return holds_plain_codes(inputs[0]) || holds_plain_codes(inputs[1]);
     if (is<Softmax, Sigmoid, Tanh, Erf, HardSigmoid, Normalize, Dequantize>(op)) return false;
     if (is<graph::Attention>(op)) return contains(inputs[2]);
-    if (is<Clip, graph::WeightedSamples>(op) || reads_coordinates(op)) return contains(inputs[0]);
+    if (is<graph::WeightedSamples>(op)) {
+      // Every second input is a grid.
+      for (std::size_t i = 0; i < inputs.size(); i += 2)
+        if (contains(inputs[i])) return true;
+      return false;
+    }
+    if (is<Clip>(op) || reads_coordinates(op)) return contains(inputs[0]);
     return std::ranges::any_of(
         inputs, [&](ValueId input) { return contains(input) || is_beyond_halves(input); });
   }

@@ -18,6 +18,7 @@ from tests.cli.quantize.files import (
     parameters_of,
     saved,
 )
+from tests.graphs.graph import Graph
 
 FORMATS = ["int8", "fp8"]
 
@@ -258,3 +259,20 @@ def test_a_half_precision_model_keeps_its_types(quantize, qfuse, reference):
     for output in (np.load("y.npy"), reference("q.onnx", input0=halves)[0]):
         assert output.dtype == np.float16
         assert distance(output, exact) < 0.03
+
+
+def test_an_input_that_is_left_out_leaves_no_constant_behind(quantize):
+    g = Graph()
+    x = g.op("Resize", g.float_conv(g.input(1, 16, 10, 12), 16, 16, 3, 3), "", [1.0, 1.0, 2.0, 2.0])
+    onnx.save(g.model(g.float_conv(x, 16, 16, 3, 3)), "resize.onnx")
+    quantize(model="resize.onnx", data=saved("data.npy", noise(24, 16, 10, 12)))
+    graph = onnx.load("q.onnx").graph
+    assert {x.name for x in graph.initializer} <= {x for node in graph.node for x in node.input}
+
+
+def test_an_output_that_is_constant_but_for_rounding_meets_the_budget(quantize):
+    g = Graph()
+    shares = g.op("Softmax", g.float_conv(g.input(1, 16, 10, 12), 7, 16, 3, 3), axis=1)
+    onnx.save(g.model(g.op("ReduceMean", shares, axes=[1])), "constant.onnx")
+    report = quantize(model="constant.onnx", data=saved("data.npy", noise(24, 16, 10, 12))).report
+    assert not in_float(report)
