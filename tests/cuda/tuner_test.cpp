@@ -55,6 +55,20 @@ TEST_F(CacheFolder, ThatCannotBeWrittenWarnsOnceAndWorksFromMemory) {
   EXPECT_EQ(warnings, 1);
 }
 
+TEST(Cache, KeepsOnlyTheLatestKernelsInMemoryOnceNothingPinsThem) {
+  const std::string half(Cache::kMemoryBytes / 2, 'x');
+  Cache cache("", {{"given.cubin", half}}, nullptr);
+  {
+    const auto pin = cache.pin();
+    for (const char* key : {"old.tactic", "a.cubin", "b.cubin", "c.cubin"}) cache.store(key, half);
+    cache.pin().reset();
+    EXPECT_TRUE(cache.find("a.cubin"));
+  }
+  EXPECT_FALSE(cache.find("b.cubin"));
+  for (const char* key : {"given.cubin", "old.tactic", "a.cubin", "c.cubin"})
+    EXPECT_TRUE(cache.find(key)) << key;
+}
+
 TEST_F(CacheFolder, IsLockedByOneBuildAtATime) {
   std::filesystem::create_directories(folder_);
   const int other = open(folder_.c_str(), O_RDONLY);

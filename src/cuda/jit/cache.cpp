@@ -91,16 +91,19 @@ std::string Cache::key(std::string_view description, std::string_view extension)
 
 std::optional<std::string> Cache::find(const std::string& key) {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
+  if (const auto found = entries_.find(key); found != entries_.end()) {
+    if (last_uses_.contains(key)) last_uses_[key] = ++uses_;
+    return found->second;
+  }
   if (folder_.empty()) return std::nullopt;
   std::optional<std::string> value = read_entry(folder_ / key);
-  if (value) entries_[key] = *value;
+  if (value) remember(key, *value);
   return value;
 }
 
 void Cache::store(const std::string& key, const std::string& value) {
   const std::scoped_lock lock(mutex_);
-  entries_[key] = value;
+  remember(key, value);
   if (folder_.empty()) return;
   try {
     std::error_code reported_by_the_write;
@@ -113,6 +116,31 @@ void Cache::store(const std::string& key, const std::string& value) {
   } catch (const Error& error) {
     if (const Warn warn = std::exchange(warn_, nullptr))
       warn(formatted("kernels will not be cached: {}", error.what()));
+  }
+}
+
+void Cache::remember(const std::string& key, const std::string& value) {
+  entries_[key] = value;
+  if (key.ends_with(".cubin")) last_uses_[key] = ++uses_;
+}
+
+std::shared_ptr<void> Cache::pin() {
+  const std::scoped_lock lock(mutex_);
+  ++pins_;
+  return {nullptr, [this](void*) { unpin(); }};
+}
+
+void Cache::unpin() {
+  const std::scoped_lock lock(mutex_);
+  if (--pins_ > 0) return;
+  std::map<std::uint64_t, std::string, std::greater<>> latest_first;
+  for (const auto& [key, use] : last_uses_) latest_first[use] = key;
+  std::size_t bytes = 0;
+  for (const auto& [use, key] : latest_first) {
+    bytes += entries_[key].size();
+    if (bytes <= kMemoryBytes) continue;
+    entries_.erase(key);
+    last_uses_.erase(key);
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -28,15 +30,27 @@ class Cache {
   std::optional<std::string> find(const std::string& key);
   void store(const std::string& key, const std::string& value);
 
+  static constexpr std::size_t kMemoryBytes = 128 << 20;
+
+  /// No entry leaves memory while a pin lives. When the last one ends, the kernels that were used
+  /// longest ago do, down to kMemoryBytes. Preloaded ones stay, as there may be no compiler.
+  [[nodiscard]] std::shared_ptr<void> pin();
+
   /// Waits for the other builds that use the folder to release theirs.
   FolderLock lock() const { return FolderLock(folder_); }
 
  private:
+  void remember(const std::string& key, const std::string& value);
+  void unpin();
+
   std::filesystem::path folder_;
   std::uintmax_t limit_bytes_;
   std::uintmax_t room_bytes_ = 0;  ///< What may be written before the folder is measured again.
   std::mutex mutex_;
   plan::KernelArchive entries_;
+  std::map<std::string, std::uint64_t> last_uses_;  ///< Of the entries that may leave memory.
+  std::uint64_t uses_ = 0;
+  int pins_ = 0;
   Warn warn_;
 };
 

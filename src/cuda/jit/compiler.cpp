@@ -62,6 +62,7 @@ Compilation::Messages Compilation::await(std::size_t count, const Progress& prog
 
 std::vector<std::string> compile_all(std::span<const std::string> sources, const Target& target,
                                      Cache& cache, const Progress& progress) {
+  const auto pin = cache.pin();
   const auto messages = Compilation(sources, target, cache).await(sources.size(), progress);
   if (!messages.empty()) throw CompileError(messages.begin()->second);
   std::vector<std::string> cubins;

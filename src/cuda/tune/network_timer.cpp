@@ -127,6 +127,7 @@ std::string find_record(const Toolchain& toolchain, const Device& device, const 
                         const std::vector<Choice>& choices, const std::string& key) {
   Cache& cache = *toolchain.cache;
   if (auto record = cache.find(key)) return *std::move(record);
+  const auto pin = cache.pin();
   std::vector<Group> groups = find_groups(choices);
   if (groups.empty()) return "";
   compile_alternatives(toolchain, plan, groups);

@@ -97,6 +97,7 @@ bool Tuner::recall_timing(Search& search, const std::string& problem) const {
 
 void Tuner::time_all(const std::vector<Search*>& searches) const {
   Cache& cache = *toolchain_.cache;
+  const auto pin = cache.pin();
   std::vector<TacticTimer> timers;
   std::vector<std::string> sources;
   std::vector<std::size_t> sources_needed;
