@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "core/math.h"
@@ -33,7 +34,9 @@ struct StemTile {
     const plan::Window pool = pool_of(layer);
     const std::int64_t result_bytes = size_of(layer.first_output().type);
     // Pooling moves 16 bytes at a time, which a thread holds only in tiles of 64 bytes or more.
-    filters = conv.filters() > 32 || (max_pool && result_bytes == 1) ? 64 : 32;
+    const std::int64_t fewest_filters = !max_pool ? 16 : result_bytes == 1 ? 64 : 32;
+    const auto whole = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(conv.filters()));
+    filters = std::clamp<std::int64_t>(whole, fewest_filters, 64);
     for (const int axis : {1, 2})
       convolved[axis] = (output[axis] - 1) * pool.stride[axis] + pool.kernel[axis];
     per_sample =
