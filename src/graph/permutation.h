@@ -19,6 +19,12 @@ inline Permutation identity(std::size_t rank) {
   return axes;
 }
 
+inline Permutation swapping_last_axes(std::size_t rank) {
+  Permutation axes = identity(rank);
+  std::swap(axes.end()[-1], axes.end()[-2]);
+  return axes;
+}
+
 /// Makes the last axis the second.
 inline Permutation to_channels_first(std::size_t rank) {
   Permutation axes = identity(rank);

@@ -37,4 +37,8 @@ std::vector<NodeId> readers_past_reshapes(const Graph& graph, ValueId value) {
   return readers;
 }
 
+std::span<const ValueId> moved_inputs(const Node& node) {
+  return std::span(node.inputs).first(is<Concat>(node.op) ? node.inputs.size() : 1);
+}
+
 }  // namespace qfuse::graph

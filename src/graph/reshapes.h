@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "graph/graph.h"
@@ -19,5 +20,8 @@ bool is_model_input(const Graph& graph, ValueId value);
 
 /// The nodes other than reshapes that read it, or a reshape of it.
 std::vector<NodeId> readers_past_reshapes(const Graph& graph, ValueId value);
+
+/// The inputs whose elements a reshape, a Concat or another node that only moves them passes on.
+std::span<const ValueId> moved_inputs(const Node& node);
 
 }  // namespace qfuse::graph

@@ -47,12 +47,6 @@ bool keeps_numbers(const Graph& graph, NodeId id) {
                             is_half_or_single(graph.type(graph.output(id))));
 }
 
-Permutation swapping_last_axes(std::size_t rank) {
-  Permutation axes = identity(rank);
-  std::swap(axes.end()[-1], axes.end()[-2]);
-  return axes;
-}
-
 bool multiplies_matrices(const Graph& graph, NodeId id) {
   const auto is_matrix = [&](ValueId side) { return graph.shape(side).size() >= 2; };
   return is<MatrixProduct>(graph.node(id).op) &&

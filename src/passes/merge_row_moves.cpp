@@ -8,6 +8,7 @@
 #include "graph/interpreter.h"
 #include "graph/movement.h"
 #include "graph/permutation.h"
+#include "graph/reshapes.h"
 #include "passes/builders.h"
 
 namespace qfuse::passes {
@@ -20,10 +21,6 @@ namespace {
 constexpr std::int64_t kShortestRow = 16;
 /// A Transpose of this rank needs a launch anyway, as no view has that many axes.
 constexpr std::size_t kRankOfWindows = 6;
-
-std::span<const ValueId> moved_inputs(const Node& node) {
-  return std::span(node.inputs).first(is<Concat>(node.op) ? node.inputs.size() : 1);
-}
 
 bool moves_whole_rows(const Graph& graph, NodeId id) {
   const Node& node = graph.node(id);

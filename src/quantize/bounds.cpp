@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/elements.h"
+#include "graph/reshapes.h"
 #include "quantize/roles.h"
 
 namespace qfuse::quantizer {
@@ -31,7 +32,7 @@ class LowerBound {
     if (is_pool(graph_, node_) && !is<Resize>(node.op)) return std::min(of(0), 0.0);
     if (!selects(node.op)) return kUnbounded;
     double lowest = HUGE_VAL;
-    for (const ValueId input : selected_from(node)) lowest = std::min(lowest, of(input));
+    for (const ValueId input : moved_inputs(node)) lowest = std::min(lowest, of(input));
     return lowest;
   }
 

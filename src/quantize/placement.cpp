@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/reshapes.h"
 #include "quantize/roles.h"
 
 namespace qfuse::quantizer {
@@ -63,7 +64,7 @@ void Placement::find_groups(NodeId node) {
     const auto [first, second] = std::minmax({group_of(graph_.output(node)), group_of(other)});
     facts(second).parent = first;
   };
-  for (const ValueId input : selected_from(selector)) {
+  for (const ValueId input : moved_inputs(selector)) {
     const std::optional<NodeId> source = graph_.producer(input);
     if (source && selects(graph_.node(*source).op) && graph_.is_run_time(input)) join(input);
     // With scales of their own, each part would have the whole tensor stored for it.

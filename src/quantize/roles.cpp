@@ -32,10 +32,6 @@ bool selects(const Op& op) {
   return rearranges(op) || joins_or_cuts(op) || is<Pad, MaxPool, MoveBlocks>(op);
 }
 
-std::span<const ValueId> selected_from(const Node& node) {
-  return std::span(node.inputs).first(is<Concat>(node.op) ? node.inputs.size() : 1);
-}
-
 bool is_pool(const Graph& graph, NodeId node) {
   const Op& op = graph.node(node).op;
   if (const auto* reduce = std::get_if<Reduce>(&op)) {

@@ -23,9 +23,6 @@ bool joins_or_cuts(const graph::Op& op);
 /// Whether it only picks and arranges elements, so that the passes move a Q after it before it.
 bool selects(const graph::Op& op);
 
-/// The inputs from which such a node picks.
-std::span<const graph::ValueId> selected_from(const graph::Node& node);
-
 /// A pool or an interpolation: it takes a layer, which can read codes.
 bool is_pool(const graph::Graph& graph, graph::NodeId node);
 

@@ -163,8 +163,7 @@ Shape Attention::infer_shape(const Operands& in) {
 }
 
 Tensor Attention::evaluate(const Call& call) const {
-  Permutation axes = identity(call.shape.size());
-  std::swap(axes.end()[-1], axes.end()[-2]);
+  const Permutation axes = swapping_last_axes(call.shape.size());
   const Tensor columns = graph::evaluate(transpose_by(axes), {call.floats(1)});
   Tensor scores = graph::evaluate(MatrixProduct{}, {call.floats(0), columns});
   for (float& score : scores.values<float>()) score *= scale;
