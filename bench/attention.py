@@ -65,6 +65,12 @@ CASES = [
 ]
 
 
+def _attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    return scaled_dot_product_attention(q, k, v, attn_mask=bias)
+
+
 def _replayed_microseconds(call: Callable[[], object]) -> float:
     call()
     graph = torch.cuda.CUDAGraph()
@@ -82,8 +88,8 @@ def _replayed_microseconds(call: Callable[[], object]) -> float:
 
 def measure(case: Case, engine: qfuse.Engine) -> tuple[float, float, str]:
     """qfuse's time, PyTorch's best, and the back end that gave it."""
-    q, k, v = inputs = [torch.randn(s, device="cuda").half() for s in case.shapes().values()]
-    expected = scaled_dot_product_attention(q.float(), k.float(), v.float())
+    inputs = [torch.randn(shape, device="cuda").half() for shape in case.shapes().values()]
+    expected = _attention(*(x.float() for x in inputs))
     torch.testing.assert_close(engine(*inputs).float(), expected, atol=5e-3, rtol=0)
     peers = {}
     for back_end in BACK_ENDS:
@@ -93,7 +99,7 @@ def measure(case: Case, engine: qfuse.Engine) -> tuple[float, float, str]:
             suppress(RuntimeError),
             warnings.catch_warnings(action="ignore"),
         ):
-            time = _replayed_microseconds(lambda: scaled_dot_product_attention(q, k, v))
+            time = _replayed_microseconds(lambda: _attention(*inputs))
             peers[time] = back_end.name
     own = engine.benchmark(*inputs, warm_up=0.02, duration=0.05).median_us
     return own, min(peers), peers[min(peers)]
@@ -105,7 +111,9 @@ def main() -> None:
     pattern = parser.parse_args().pattern
     ratios = []
     for case in filter(lambda case: re.search(pattern, case.name), CASES):
-        engine = qfuse.build(case.model(), device="cuda", cache_dir=KERNEL_CACHE)
+        engine = qfuse.build(
+            case.model(), device="cuda", effort="exhaustive", cache_dir=KERNEL_CACHE
+        )
         own, peer, back_end = measure(case, engine)
         ratios.append(peer / own)
         print(
