@@ -8,6 +8,7 @@
 #include "core/elements.h"
 #include "core/float8.h"
 #include "graph/infer.h"
+#include "graph/reference/reference.h"
 #include "plan/ir/transfer.h"
 #include "plan/ir/walk.h"
 
@@ -39,8 +40,8 @@ Tensor rearranged(const Tensor& source, const graph::Origin& origin) {
   Tensor moved =
       graph::evaluate(graph::Transpose{origin.permutation}, {in_shape(source, origin.shape)});
   if (origin.rows.empty()) return moved;
-  Tensor rows(DType::i64, {std::ssize(origin.rows)});
-  std::ranges::copy(origin.rows, rows.values<std::int64_t>().begin());
+  const Tensor rows =
+      graph::reference::from_integers(DType::i64, {std::ssize(origin.rows)}, origin.rows);
   return graph::evaluate(graph::Gather{1}, {moved, rows});
 }
 

@@ -206,8 +206,9 @@ void merge_with_earlier(Graph& graph, NodeId node) {
 }  // namespace
 
 void keep_rows_reordered(Graph& graph, Remarks& remarks) {
-  if (find_reorderings(graph).empty()) return;
-  for (const Reordering& each : find_reorderings(graph)) move_above_norms(graph, each);
+  const std::vector<Reordering> initial = find_reorderings(graph);
+  if (initial.empty()) return;
+  for (const Reordering& each : initial) move_above_norms(graph, each);
   for (const NodeId add : graph.find_all<Add>())
     if (const auto [a, b] = std::pair(graph.input(add, 0), graph.input(add, 1));
         !add_before_reordering(graph, add, a, b))

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/shapes.h"
 #include "graph/interpreter.h"
 #include "graph/movement.h"
 #include "graph/patch.h"
@@ -174,9 +175,7 @@ class Rejoining {
   }
 
   Tensor widened(const Tensor& constant, std::int64_t before, std::int64_t after) const {
-    Shape shape = constant.shape();
-    shape.insert(shape.begin(), rank_ - shape.size(), 1);
-    Tensor compact = without_repeats(constant.reshaped(shape));
+    Tensor compact = without_repeats(constant.reshaped(with_rank(constant.shape(), rank_)));
     if (compact.shape()[axis_] == 1) return compact;
     std::vector<std::int64_t> pads(2 * rank_);
     pads[axis_] = before;

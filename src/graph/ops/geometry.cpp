@@ -49,8 +49,7 @@ Tensor WeightedSamples::evaluate(const Call& call) const {
     levels.push_back(graph::evaluate(sampling, {of_each_head(i), of_each_head(i + 1)}));
   const Tensor terms =
       graph::evaluate(Mul{}, {graph::evaluate(Concat{3}, levels), of_each_head(weights)});
-  Tensor last_axis(DType::i64, {1});
-  last_axis.values<std::int64_t>().front() = 3;
+  const Tensor last_axis = from_integers(DType::i64, {1}, {3});
   return graph::evaluate(Reduce{}, {terms, last_axis}).reshaped(call.shape);
 }
 
