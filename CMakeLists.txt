@@ -44,6 +44,8 @@ if(QFUSE_FUZZ)
 endif()
 
 include(cmake/cuda.cmake)
+add_subdirectory(src/nvrtc)
+add_subdirectory(src/compiler)
 add_subdirectory(src/cuda)
 
 add_subdirectory(src/check)

@@ -11,6 +11,7 @@ set_target_properties(qfuse_cli PROPERTIES BUILD_WITH_INSTALL_RPATH ON
 install(TARGETS qfuse_cli)
 
 install(TARGETS qfuse_library qfuse_c EXPORT qfuse INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS qfuse_compiler DESTINATION ${CMAKE_INSTALL_LIBDIR}) # The library looks beside itself.
 if(TARGET qfuse_ort)
   install(TARGETS qfuse_ort DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()

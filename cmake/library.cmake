@@ -3,6 +3,7 @@ get_property(objects GLOBAL PROPERTY QFUSE_COMPONENT_OBJECTS)
 add_library(qfuse_library SHARED ${objects})
 add_library(qfuse::qfuse ALIAS qfuse_library)
 target_link_libraries(qfuse_library PRIVATE qfuse_api)
+add_dependencies(qfuse_library qfuse_compiler)
 target_include_directories(qfuse_library INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(qfuse_library INTERFACE cxx_std_20)
 

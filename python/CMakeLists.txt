@@ -31,7 +31,7 @@ endif()
 if(SKBUILD)
   set_target_properties(qfuse_python qfuse_cli PROPERTIES INSTALL_RPATH $ORIGIN
                                                           BUILD_WITH_INSTALL_RPATH ON)
-  install(TARGETS qfuse_python qfuse_cli qfuse_library RUNTIME DESTINATION qfuse
+  install(TARGETS qfuse_python qfuse_cli qfuse_compiler qfuse_library RUNTIME DESTINATION qfuse
           LIBRARY DESTINATION qfuse NAMELINK_SKIP)
   qfuse_install_protobuf(qfuse ${SKBUILD_METADATA_DIR}/licenses)
 endif()

@@ -30,8 +30,7 @@ def _with_cold_cache(build: Build, settings: Settings, folder: Path) -> Qfuse:
         ["--fp16", *device, *build.flags, *shape_flags(build)],
         settings.limit_seconds,
         cache=folder / "default",
-        # NVRTC keeps a cache of its own.
-        environment={"CUDA_CACHE_DISABLE": "1", "QFUSE_STRICT": "1"},
+        environment={"QFUSE_STRICT": "1"},
     )
 
 

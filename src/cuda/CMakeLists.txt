@@ -1,6 +1,6 @@
 find_package(OpenMP REQUIRED)
 
-qfuse_component(cuda USES qfuse_plan qfuse_cuda_headers OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+qfuse_component(cuda USES qfuse_plan qfuse_nvrtc OpenMP::OpenMP_CXX)
 
 # The kernels are compiled at run time, so the library carries their text.
 set(kernel_folder ${CMAKE_CURRENT_SOURCE_DIR})

@@ -27,16 +27,21 @@ Compilation::Compilation(std::span<const std::string> sources, const Target& tar
     std::string key = cubin_key(sources[i], target);
     if (seen.insert(key).second && !cache.find(key)) jobs_.push_back({i, std::move(key)});
   }
+  // So few threads hardly wait for each other in NVRTC, and need not wait for a process to start.
+  constexpr int kThreadsInThisProcess = 2;
   // The calling thread only watches, so that an interrupt need not wait for a long kernel.
   for (int i = 0; i < std::min<std::int64_t>(std::ssize(jobs_), omp_get_max_threads()); ++i)
-    workers_.emplace_back(&Compilation::work, this);
+    workers_.emplace_back(&Compilation::work, this, i < kThreadsInThisProcess);
 }
 
-void Compilation::work() {
+void Compilation::work(bool is_in_this_process) {
+  CompilerProcess process;
   for (std::size_t i = taken_++; i < jobs_.size() && !cancelled_; i = taken_++) {
     Job& job = jobs_[i];
     try {
-      cache_.store(job.key, compile_cubin(sources_[job.source], target_, &cancelled_));
+      const std::string& source = sources_[job.source];
+      cache_.store(job.key, is_in_this_process ? compile_cubin(source, target_, &cancelled_)
+                                               : process.compile_cubin(source, target_, cancelled_));
       job.done.set_value();
     } catch (...) {
       job.done.set_exception(std::current_exception());

@@ -44,7 +44,7 @@ class Compilation {
     std::future<void> outcome = done.get_future();
   };
 
-  void work();
+  void work(bool is_in_this_process);
 
   std::span<const std::string> sources_;
   Target target_;

@@ -2,9 +2,11 @@
 
 #include <array>
 #include <atomic>
+#include <optional>
 #include <string>
 
 #include "cuda/target.h"
+#include "nvrtc/worker.h"
 #include "qfuse/error.h"
 
 namespace qfuse::cuda {
@@ -25,5 +27,16 @@ class CompileError : public Error {
 /// Setting `cancelled` ends it early, with a CompileError.
 std::string compile_cubin(const std::string& source, const Target& target,
                           const std::atomic<bool>* cancelled = nullptr);
+
+/// Does the same in a process of its own, for one thread and one target. Where an installation
+/// lacks the program, or may not start it, the calling thread compiles.
+class CompilerProcess {
+ public:
+  std::string compile_cubin(const std::string& source, const Target& target,
+                            const std::atomic<bool>& cancelled);
+
+ private:
+  std::optional<nvrtc::Worker> worker_;
+};
 
 }  // namespace qfuse::cuda

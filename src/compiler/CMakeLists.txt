@@ -1,0 +1,3 @@
+add_executable(qfuse_compiler main.cpp)
+target_link_libraries(qfuse_compiler PRIVATE qfuse_nvrtc)
+set_target_properties(qfuse_compiler PROPERTIES OUTPUT_NAME qfuse-compiler)
