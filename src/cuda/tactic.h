@@ -41,6 +41,7 @@ struct Grid {
   std::int64_t threads = 1;
   std::int64_t shared_bytes = 0;
   std::int64_t cluster = 1;  ///< Blocks in a cluster, along the first dimension.
+  std::int64_t filter_cluster = 1;  ///< And along the second.
 };
 
 /// How the copy engine sees the layer's input. Axes run from the innermost, the channels.

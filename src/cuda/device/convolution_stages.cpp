@@ -46,7 +46,8 @@ std::optional<ConvolutionStages> as_convolution(const plan::Layer& layer) {
 }
 
 bool gathers_moments(const plan::Layer& layer) {
-  return layer.stages.size() > 1 && layer.stages.back().as<plan::Reduction>();
+  const plan::Stage& last = layer.stages.back();
+  return layer.stages.size() > 1 && last.as<plan::Reduction>() && plan::gives_parts(last);
 }
 
 bool converts_or_pools(const plan::Layer& layer) {

@@ -46,6 +46,17 @@ std::optional<ConvolutionStages> as_convolution(const plan::Layer& layer);
 /// Of any layer.
 bool gathers_moments(const plan::Layer& layer);
 
+/// Each block writes one, so no more blocks can share a tile of filters.
+inline std::int64_t parts_of_moments(const plan::Layer& layer) {
+  return layer.last_output().extent.spatial[1];
+}
+
+/// The shared memory of fragments/moments.cuh.
+inline std::int64_t bytes_for_moments(const plan::Layer& layer, std::int64_t warps,
+                                      std::int64_t tile_filters) {
+  return gathers_moments(layer) ? 8 * warps * tile_filters : 0;
+}
+
 /// Whether the layer changes the type of its first convolution's input, or pools the result.
 bool converts_or_pools(const plan::Layer& layer);
 

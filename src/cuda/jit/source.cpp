@@ -108,6 +108,7 @@ KernelSource::KernelSource(const plan::Layer& layer)
 void KernelSource::define_epilogues(const plan::Layer& layer) {
   text_ += "template <int> struct Epilogue;\n";
   std::int64_t operands = 0;
+  std::int64_t most_operands = 0;
   std::int64_t outputs = 0;
   std::int64_t scalars = 0;
   std::int64_t most_tables = 0;
@@ -117,6 +118,12 @@ void KernelSource::define_epilogues(const plan::Layer& layer) {
     std::vector<std::int64_t> stored_as;
     for (const plan::View& output : stage.outputs)
       stored_as.push_back(output.is_stored ? outputs++ : -1);
+    // In the order of Layer::operands().
+    if (!plan::same_elements(stage.input, layer.input()) && !layer.source_of(stage)) ++operands;
+    std::vector<std::int64_t> loaded_as;
+    for (const plan::View& operand : stage.operands)
+      loaded_as.push_back(layer.producer_of(operand, stage) ? -1 : operands++);
+    if (loaded_as.empty()) loaded_as = {-1};  // C++ has no empty arrays.
     begin(formatted("template <> struct Epilogue<{}>", index))
         .integer("kStage", index)
         .define("View", "kOutputs[]", literal(stage.outputs))
@@ -124,7 +131,8 @@ void KernelSource::define_epilogues(const plan::Layer& layer) {
         .integer("kOutputCount", std::ssize(stage.outputs))
         .integer("kChannels", stage.outputs.front().extent.channels)
         .type("kType", stage.outputs.front().type)
-        .integer("kFirstOperand", operands)
+        .define("View", "kOperands[]", literal(stage.operands))
+        .integers("kLoadedAs", loaded_as)
         .integer("kOperandCount", std::ssize(stage.operands))
         .integer("kTableCount", std::ssize(code.tables))
         .integer("kFirstScalar", scalars)
@@ -132,12 +140,13 @@ void KernelSource::define_epilogues(const plan::Layer& layer) {
         .flag("kChecksSigned", code.checks_signed)
         .function(code.function)
         .end();
-    operands += std::ssize(stage.operands);
+    most_operands = std::max(most_operands, std::ssize(stage.operands));
     scalars += std::ssize(code.scalars);
     most_tables = std::max(most_tables, std::ssize(code.tables));
   }
   integer("kScalarCount", scalars);
   integer("kMostTables", most_tables);
+  integer("kMostOperands", most_operands);
 }
 
 KernelSource& KernelSource::define(std::string_view type, std::string_view name,

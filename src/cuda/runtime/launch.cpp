@@ -18,6 +18,12 @@ Description describe(const Grid& grid) {
   return description;
 }
 
+bool has_clusters(const Grid& grid) { return grid.cluster * grid.filter_cluster > 1; }
+
+decltype(CUlaunchAttributeValue::clusterDim) cluster_of(const Grid& grid) {
+  return {static_cast<unsigned>(grid.cluster), static_cast<unsigned>(grid.filter_cluster), 1};
+}
+
 void launch_one(const KernelCall& call, Overlap overlap, CUstream stream) {
   if (call.launch) return call.launch(stream);
   auto config = describe<CUlaunchConfig>(call.grid);
@@ -29,10 +35,10 @@ void launch_one(const KernelCall& call, Overlap overlap, CUstream stream) {
     attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attribute.value.programmaticStreamSerializationAllowed = 1;
   }
-  if (call.grid.cluster > 1) {
+  if (has_clusters(call.grid)) {
     CUlaunchAttribute& attribute = attributes.at(config.numAttrs++);
     attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    attribute.value.clusterDim = {static_cast<unsigned>(call.grid.cluster), 1, 1};
+    attribute.value.clusterDim = cluster_of(call.grid);
   }
   void* arguments = const_cast<std::byte*>(call.arguments.data());
   check_launch(driver().cuLaunchKernelEx(&config, call.function, &arguments, nullptr),
@@ -54,9 +60,9 @@ CUgraphNode add_node(CUgraph graph, const KernelCall& call, const CUgraphNode* a
   CUgraphNode node = nullptr;
   check_launch(driver().cuGraphAddKernelNode(&node, graph, after, after ? 1 : 0, &parameters),
                "building a graph");
-  if (call.grid.cluster > 1) {
+  if (has_clusters(call.grid)) {
     CUkernelNodeAttrValue value{};
-    value.clusterDim = {static_cast<unsigned>(call.grid.cluster), 1, 1};
+    value.clusterDim = cluster_of(call.grid);
     check_launch(
         driver().cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &value),
         "building a graph");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -36,15 +37,33 @@ std::int64_t elements_of_a_sample(const plan::View& view) {
   return view.extent.channels * plan::volume(view.extent.spatial);
 }
 
+/// The part of a layer's batch that is run. Its stages may see a sample as different numbers of rows.
+struct BatchShare {
+  explicit BatchShare(const plan::Layer& layer) {
+    std::int64_t largest = 1;
+    for (const plan::Stage& stage : layer.stages) {
+      const plan::View& output = stage.outputs.front();
+      samples = std::gcd(samples, output.extent.batch);
+      largest = std::max(largest, output.extent.batch * elements_of_a_sample(output));
+    }
+    kept = std::clamp<std::int64_t>(kMostRunElements / (largest / samples), 1, samples);
+  }
+
+  std::int64_t rows(const plan::View& view) const { return view.extent.batch / samples * kept; }
+
+  std::int64_t samples = 0;
+  std::int64_t kept = 0;
+};
+
 /// The buffers under some layers' views, for a few samples. Outputs start out random too, so an
 /// element that is never written differs.
 class RandomBuffers {
  public:
-  RandomBuffers(const Device& device, const std::vector<plan::Layer>& layers, std::int64_t samples)
-      : device_(device), samples_(samples) {
+  RandomBuffers(const Device& device, const std::vector<plan::Layer>& layers, BatchShare share)
+      : device_(device), share_(share) {
     for (const plan::Layer& layer : layers)
       plan::for_each_view(layer, [&](plan::View view) {
-        view.extent.batch = samples;
+        view.extent.batch = share.rows(view);
         Buffer& buffer = buffers_[view.buffer];
         buffer.type = view.type;
         buffer.bytes = std::max(buffer.bytes, round_up(plan::bytes_reached(view), 1024));
@@ -57,10 +76,10 @@ class RandomBuffers {
       device_.fill(buffer.memory.get(), buffer.bytes, random_pattern(buffer.type).bytes());
   }
 
-  void run(const LoadedLayer& kernel, Direction direction = Direction::forwards) const {
+  void run(const plan::Layer& layer, const LoadedLayer& kernel, Direction direction = Direction::forwards) const {
     const Device::Scope scope = device_.use();
     const KernelCall call = kernel.call(
-        samples_, [&](plan::BufferId id) { return buffers_.at(id).memory.get(); }, direction);
+        share_.rows(layer.input()), [&](plan::BufferId id) { return buffers_.at(id).memory.get(); }, direction);
     launch_all({&call, 1}, Overlap::none, device_.stream());
     check(driver().cuStreamSynchronize(device_.stream()), "running a kernel");
   }
@@ -70,9 +89,10 @@ class RandomBuffers {
     const std::vector<std::byte> bytes = download(view.buffer);
     const plan::Spatial& size = view.extent.spatial;
     const std::int64_t plane = size[1] * size[2];
-    const std::int64_t step = samples_ * elements_of_a_sample(view) / kMostComparedElements | 1;
+    const std::int64_t rows = share_.rows(view);
+    const std::int64_t step = rows * elements_of_a_sample(view) / kMostComparedElements | 1;
     std::vector<double> values;
-    for (std::int64_t pixel = 0; pixel < samples_ * size[0] * plane; pixel += step) {
+    for (std::int64_t pixel = 0; pixel < rows * size[0] * plane; pixel += step) {
       const plan::Spatial at{pixel / plane % size[0], pixel % plane / size[2], pixel % size[2]};
       for (std::int64_t channel = 0; channel < view.extent.channels; ++channel)
         values.push_back(read_element(bytes.data(), view.type,
@@ -83,7 +103,7 @@ class RandomBuffers {
 
   /// Each sample's and channel's sum over all pixels.
   std::vector<double> totals(plan::View view) const {
-    view.extent.batch = samples_;
+    view.extent.batch = share_.rows(view);
     const std::vector<float> elements = to_floats(plan::gather(view, download(view.buffer)));
     const std::int64_t pixels = plan::volume(view.extent.spatial);
     std::vector<double> sums(elements.size() / pixels);
@@ -105,7 +125,7 @@ class RandomBuffers {
   };
 
   const Device& device_;
-  std::int64_t samples_;
+  BatchShare share_;
   std::map<plan::BufferId, Buffer> buffers_;
 };
 
@@ -115,10 +135,12 @@ TacticVerifier::TacticVerifier(const plan::Layer& layer, const Target& target) :
   for (const plan::Stage& stage : layer.stages)
     if (!plan::gives_parts(stage)) plain_layers_.emplace_back(stage);
   if (plain_tactic(layer, target)) plain_layers_ = {layer};
-  for (const plan::Layer& plain : plain_layers_)
-    plain_tactics_.push_back(layer.stages.size() > 1 && plan::standardizes_pixels(plain.head())
-                                 ? find_candidates(plain, target).tactics.at(0)
-                                 : plain_tactic(plain, target));
+  for (const plan::Layer& plain : plain_layers_) {
+    plain_tactics_.push_back(plain_tactic(plain, target));
+    // For such a stage, the kernel that runs it alone serves.
+    if (!plain_tactics_.back() && layer.stages.size() > 1)
+      plain_tactics_.back() = find_candidates(plain, target).tactics.at(0);
+  }
   if (std::ranges::count(plain_tactics_, nullptr) > 0) plain_tactics_.clear();
 }
 
@@ -135,18 +157,13 @@ std::optional<std::string> TacticVerifier::find_fault(const Toolchain& toolchain
   if (plain_tactics_.empty()) return std::nullopt;
   std::vector<plan::Layer> all = plain_layers_;
   all.push_back(layer_);
-  std::int64_t largest = 1;
-  for (const plan::Stage& stage : layer_.stages)
-    largest = std::max(largest, elements_of_a_sample(stage.outputs.front()));
-  const std::int64_t fitting = kMostRunElements / largest;
-  const RandomBuffers buffers(device, all,
-                              std::clamp<std::int64_t>(fitting, 1, layer_.input().extent.batch));
+  const RandomBuffers buffers(device, all, BatchShare(layer_));
 
   const std::vector<std::string> cubins =
       compile_all(sources(), toolchain.target, *toolchain.cache, nullptr);
   buffers.reset();
   for (std::size_t i = 0; i < cubins.size(); ++i)
-    buffers.run(LoadedLayer(device, plain_layers_[i], plain_tactics_[i], cubins[i]));
+    buffers.run(plain_layers_[i], LoadedLayer(device, plain_layers_[i], plain_tactics_[i], cubins[i]));
   std::vector<plan::View> outputs;
   std::vector<std::vector<double>> expected;
   for (const plan::Stage& stage : layer_.stages)
@@ -164,7 +181,7 @@ std::optional<std::string> TacticVerifier::find_fault(const Toolchain& toolchain
   for (const Direction direction :
        std::set{Direction::forwards, kernel.direction_after(Direction::forwards)}) {
     buffers.reset();
-    buffers.run(kernel, direction);
+    buffers.run(layer_, kernel, direction);
     for (std::size_t i = 0; i < outputs.size(); ++i)
       if (auto fault =
               find_difference(buffers.read(outputs[i]), expected[i], outputs[i].type, leeway))

@@ -69,14 +69,21 @@ Axes merged_frame(const Shape& shape, const Marks& marks) {
 }
 
 /// The same channels, with the pixels as equal parts along the height.
-Axes in_parts(Axes frame) {
-  constexpr std::int64_t kShortestPart = 256;
-  constexpr std::int64_t kMostParts = 2048;
+Axes in_parts(Axes frame, std::int64_t shortest = 256, std::int64_t most = 2048) {
   const std::int64_t pixels = volume(frame.spatial);
-  std::int64_t parts = std::clamp<std::int64_t>(pixels / kShortestPart, 1, kMostParts);
+  std::int64_t parts = std::clamp<std::int64_t>(pixels / shortest, 1, most);
   while (pixels % parts != 0) --parts;
   frame.spatial = {1, parts, pixels / parts};
   return frame;
+}
+
+/// A GPU's block writes one part of the moments, and another reads all of a sample's. So there are
+/// about as many parts as blocks, and fewer for more channels.
+Axes in_parts_for_moments(const Axes& frame) {
+  constexpr std::int64_t kShortestPart = 128;
+  constexpr std::int64_t kPartsOfAllChannels = 8192;
+  return in_parts(frame, kShortestPart,
+                  std::clamp<std::int64_t>(kPartsOfAllChannels / frame.channels, 128, 512));
 }
 
 RowKind kind_for(graph::Reduce::Kind kind) {
@@ -330,7 +337,7 @@ class RowLowering {
   /// The mean and the gain of each element's run of whole channels, as operands of frame_of().
   std::vector<View> gather_statistics(std::int64_t run, float epsilon) {
     const Axes frame = frame_of(shape_);
-    const RowFrame parts{in_parts(frame), only(kWidthAxis)};
+    const RowFrame parts{in_parts_for_moments(frame), only(kWidthAxis)};
     std::vector<View> moments =
         open_stage(reduction(RowKind::moments, parts.axes), read(parts.frame), parts.reduced(), 2)
             .stage.outputs;

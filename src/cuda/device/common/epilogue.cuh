@@ -6,7 +6,8 @@
 //   kChecksSigned                 whether that keeps its sign, since only positives can overflow
 //   kOutputs, kOutputCount        its outputs, of kChannels channels; the first has the type kType
 //   kStoredAs                     the index of each among the layer's outputs, or -1
-//   kFirstOperand, kOperandCount  its share of the layer's operands
+//   kOperands, kOperandCount      its operands
+//   kLoadedAs                     the index of each among the layer's operands, or -1
 //   kTableCount, kFirstScalar     its constants
 #pragma once
 
@@ -55,14 +56,17 @@ struct TableEntries {
 /// Every stage's operands start at of[0], so that the stages share registers.
 template <int kCount>
 struct OperandRuns {
-  Run<kCount> of[at_least_one(kOperandCount)];
+  Run<kCount> of[at_least_one(kMostOperands)];
 
+  /// Leaves those that an earlier stage computes to the caller.
   template <class Own = Epilogue<0>, class Pixel>
   INLINE void load(const Arguments& arguments, Pixel pixel, int channel) {
     for_each_index<Own::kOperandCount>([&]<int kIndex>() {
-      constexpr View kView = kOperands[Own::kFirstOperand + kIndex];
-      of[kIndex] = load_run<kView, kCount>(arguments.operand(Own::kFirstOperand + kIndex),
-                                           offset_of<kView>(pixel), channel);
+      constexpr View kView = Own::kOperands[kIndex];
+      constexpr int kLoadedAs = Own::kLoadedAs[kIndex];
+      if constexpr (kLoadedAs >= 0)
+        of[kIndex] =
+            load_run<kView, kCount>(arguments.operand(kLoadedAs), offset_of<kView>(pixel), channel);
     });
   }
 };
@@ -84,7 +88,7 @@ struct OutputRuns {
 #pragma unroll
       for (int t = 0; t < Own::kTableCount; ++t) table[t] = component(entries.of[t], i);
       for_each_index<Own::kOperandCount>([&]<int kIndex>() {
-        constexpr Type kType = kOperands[Own::kFirstOperand + kIndex].type;
+        constexpr Type kType = Own::kOperands[kIndex].type;
         operand[kIndex] = operands.of[kIndex].template value<kType>(first + i);
       });
       const float magnitude =

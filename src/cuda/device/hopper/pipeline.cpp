@@ -67,10 +67,8 @@ std::optional<InputMap> PipelineTactic::input_map(const plan::Layer& layer,
 
 bool pipeline_takes(const plan::Layer& layer, const Target& target) {
   const std::optional<ConvolutionStages> stages = as_convolution(layer);
-  if (!stages || stages->gathers_sums || !stages->conv().channel_zero_points.empty()) return false;
-  // Nothing else gathers moments, so a refusal is worth hearing.
-  return stages->gathers_moments ||
-         (target.sm == 90 && runs_on_tensor_cores(stages->conv(), target));
+  return stages && !stages->gathers_sums && stages->conv().channel_zero_points.empty() &&
+         target.sm == 90 && runs_on_tensor_cores(stages->conv(), target);
 }
 
 Verdict pipeline_applies(const plan::Layer& layer, const Target& target) {

@@ -14,7 +14,7 @@
 //   Tiling(tile).load(...) and .pixel(row, samples)
 #pragma once
 
-#include "device/hopper/moments.cuh"
+#include "device/fragments/moments.cuh"
 #include "device/hopper/wgmma.cuh"
 
 /// Output pixels of a tile.
@@ -58,6 +58,7 @@ struct Pipeline {
   using Sum = SumOf<Config::kOperandType>;
   using Tables = TileTables<Config>;
   using Accumulators = GroupFragments<Config, kFragments>;
+  using BlockMoments = Moments<Config, kConsumerWarps, 1, true>;
 
   /// With split-K, each block of a cluster makes its share of a tile's loads.
   static constexpr int kLoads = Tiling::kLoads / kSplit;
@@ -86,6 +87,7 @@ struct Pipeline {
     Ring<kInputStages> input_ring;
     Ring<kWeightStages> weight_ring;
     Barrier tables_arrived, turns[kTeams], sums_arrived[kOwnedWarps];
+    typename BlockMoments::Shared moments;
   };
   static_assert(sizeof(Shared) <= Config::kSharedBytes);
 
@@ -273,7 +275,7 @@ struct Pipeline {
   INLINE void consume(int warp) {
     const int team = warp / kTeamWarps, group = warp / 4 % kTeamGroups;
     const bool finishes = warp % kSplit == part;
-    Moments<Config> moments(blockIdx.x * kConsumerWarps + warp, gridDim.x * kConsumerWarps);
+    BlockMoments moments(shared.moments, blockIdx.x, gridDim.x);
     await_previous_kernel();
     for (unsigned round = team; first_tile + round * tile_step < tiles; round += kTeams) {
       const unsigned index = first_tile + round * tile_step;
@@ -293,11 +295,10 @@ struct Pipeline {
       fragments.finish(arguments, shared.tables, filter_tile,
                        [&](int row, int span, int channel, const auto& outputs) {
                          outputs.store(arguments, fragments.pixels[row], channel);
-                         if constexpr (Config::kGathersMoments) moments.add(span, outputs);
+                         moments.add(span, outputs);
                        });
     }
-    if constexpr (Config::kGathersMoments)
-      moments.close_before(arguments.samples, arguments, filter_tile);
+    moments.close_before(arguments.samples, arguments, filter_tile);
   }
 };
 

@@ -143,12 +143,8 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
       schedule.multicast = sharing.multicast;
       schedule.blocks_per_sm = sharing.blocks_per_sm;
       if (gathers_moments(layer)) {
-        // Each consumer warp writes one part.
-        schedule.most_workers =
-            layer.last_output().extent.spatial[1] / (4 * layout.teams * layout.groups);
-        if (schedule.most_workers == 0 || sharing.split * sharing.multicast > 1 ||
-            !tiling.keeps_samples_apart)
-          continue;
+        schedule.most_workers = parts_of_moments(layer);
+        if (sharing.split * sharing.multicast > 1 || !tiling.keeps_samples_apart) continue;
       }
       const std::int64_t all_tiles = tiles * schedule.filter_tiles;
       const std::int64_t rounds = ceil_div(tiles, schedule.workers(tiles, target));
@@ -165,8 +161,10 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
 
       // Within a tile, a stage is released only once the next is in use, so one alone would
       // deadlock. A tile's only stage can be refilled during the links.
-      const StagePlanner planner(tiling, rounds,
-                                 fixed_bytes(schedule, table_bytes) + links_cost.shared_bytes,
+      const std::int64_t other_bytes =
+          fixed_bytes(schedule, table_bytes) + links_cost.shared_bytes +
+          bytes_for_moments(layer, 4 * layout.teams * layout.groups, schedule.tile_filters);
+      const StagePlanner planner(tiling, rounds, other_bytes,
                                  target.shared_bytes_per_block(sharing.share_of_sm),
                                  links_cost.shared_bytes > 0 && schedule.loads == 1 ? 1 : 2);
       if (!planner.keep_weights(schedule) && !planner.stream_weights(schedule)) continue;

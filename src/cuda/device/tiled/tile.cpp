@@ -122,18 +122,23 @@ class TileSearch {
     const std::int64_t held =
         target_.sm < 80 ? 4 * (row_passes + passes(tile, tile.weight_bytes(multiplier_))) : 0;
     const std::int64_t read_rows = tile.fragments * (multiplier_.on_tensor_cores() ? 1 : 2);
-    return tile.fragments * tile.tile_filters / 2 +
+    return (tile.fragments + (gathers_moments(layer_) ? 1 : 0)) * tile.tile_filters / 2 +
            multiplier_.cost(tile.fragments, tile.tile_filters).registers + 2 * row_passes + held +
            read_rows * (tile.window.halo_rows > 0 ? 2 : 1) + 36;
   }
 
   std::optional<BlockTile> price(BlockTile tile) const {
+    if (gathers_moments(layer_) && plan::volume(conv_.window.output) % tile.rows() != 0)
+      return std::nullopt;
+    const std::int64_t after_stages =
+        tile.block_tiles * tile.tile_filters * table_bytes_ +
+        bytes_for_moments(layer_, tile.threads() / 32, tile.tile_filters);
     tile.shared_bytes = 128 + tile.stages * (tile.row_bytes() + tile.weight_bytes(multiplier_)) +
-                        round_up(tile.block_tiles * tile.tile_filters * table_bytes_, 128);
+                        round_up(after_stages, 128);
     const std::int64_t fragment_operands = tile.tile_filters * operand_bytes_ / 8;
     const std::int64_t needed = registers(tile) + fragment_operands;
-    const std::int64_t sm_blocks =
-        ceil_div(tile.blocks(layer_.input().extent.batch), target_.multiprocessors);
+    const std::int64_t batch = layer_.input().extent.batch;
+    std::int64_t sm_blocks = ceil_div(tile.blocks(batch), target_.multiprocessors);
     // One more block than the launch needs lets the next kernel start beside it.
     tile.blocks_per_sm = std::min(sm_blocks + 1, 768 / tile.threads());
     while (tile.blocks_per_sm > 0 &&
@@ -141,6 +146,13 @@ class TileSearch {
             needed > register_limit(tile.threads() * tile.blocks_per_sm)))
       --tile.blocks_per_sm;
     if (tile.blocks_per_sm == 0) return std::nullopt;
+    if (gathers_moments(layer_)) {
+      tile.most_workers = std::clamp<std::int64_t>(
+          target_.multiprocessors * tile.blocks_per_sm / tile.filter_blocks(), 1,
+          parts_of_moments(layer_));
+      sm_blocks = ceil_div(tile.blocks(batch), target_.multiprocessors) *
+                  ceil_div(tile.pixel_tiles(batch), tile.most_workers);
+    }
 
     const std::int64_t spare = register_limit(tile.threads() * tile.blocks_per_sm) - needed;
     tile.early_fragments = std::min(tile.fragments, 1 + spare / (fragment_operands + 4));

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -37,13 +39,18 @@ struct BlockTile {
   std::int64_t early_fragments = 0;
   std::int64_t blocks_per_sm = 0;
   std::int64_t shared_bytes = 0;
+  /// Blocks that may share a block of filters. Only moments limit them.
+  std::int64_t most_workers = std::numeric_limits<std::int64_t>::max();
   double estimate_us = 0;
 
   std::int64_t rows() const { return 16 * fragments * warp_rows; }
   std::int64_t threads() const { return 32 * warp_rows * block_tiles; }
   std::int64_t filter_blocks() const { return ceil_div(filter_tiles, block_tiles); }
+  std::int64_t pixel_tiles(std::int64_t samples) const {
+    return ceil_div(samples * plan::volume(window.gathered.output), rows());
+  }
   std::int64_t blocks(std::int64_t samples) const {
-    return ceil_div(samples * plan::volume(window.gathered.output), rows()) * filter_blocks();
+    return std::min(pixel_tiles(samples), most_workers) * filter_blocks();
   }
   std::int64_t loads() const {
     return ceil_div(window.gathered_taps() * tap_pieces * piece_bytes, chunk_bytes);

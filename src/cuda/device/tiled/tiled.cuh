@@ -6,15 +6,22 @@
 // fetched from memory, each into its own part of the rows. Along the inner axes that keep their
 // size, a pixel's next tap is its neighbour's input, so the taps of kShifted read the same stage
 // some rows further on, or zeros where they lie in the padding.
+//
+// A block has one tile, unless it gathers moments: then it walks over several.
 #pragma once
 
+#include "device/fragments/moments.cuh"
 #include "device/tiled/stages.cuh"
+
+template <class Config>
+using TileMoments = Moments<Config, Config::kWarpRows * Config::kBlockTiles, Config::kBlockTiles>;
 
 template <class Config>
 struct TileMemory {
   char zeros[128];  ///< As wide as all banks, so that a lane can stay in its own.
   SharedStage<Config> stages[Config::kStages];
   TileTables<Config> tables[Config::kBlockTiles];
+  [[no_unique_address]] typename TileMoments<Config>::Shared moments;
 };
 
 /// A warp's share of the block's tile.
@@ -73,13 +80,18 @@ class WarpTile {
     }
   }
 
-  INLINE void finish(const Arguments& arguments, const Shared& shared) {
+  INLINE void finish(const Arguments& arguments, const Shared& shared,
+ TileMoments<Config>& moments) {
     if (Config::kFilterTiles % kBlockTiles != 0 && filter_tile_ >= Config::kFilterTiles) return;
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {
       if (f + Config::kEarlyFragments < kFragments)
         fragments_[f + Config::kEarlyFragments].load_operands(arguments, filter_tile_);
-      fragments_[f].finish(arguments, shared.tables[block_tile_], filter_tile_);
+      fragments_[f].finish(arguments, shared.tables[block_tile_], filter_tile_,
+                           [&](int row, int span, int channel, const auto& outputs) {
+                             outputs.store(arguments, fragments_[f].pixels[row], channel);
+                             moments.add(span, outputs);
+                           });
     }
   }
 
@@ -95,26 +107,10 @@ class WarpTile {
 };
 
 template <class Config>
-INLINE void convolve_tile(const Arguments& arguments) {
-  using Shared = TileMemory<Config>;
+INLINE void convolve_tile(const Arguments& arguments, TileMemory<Config>& shared, int first_pixel,
+                          int filter_block, TileMoments<Config>& moments) {
   using Loader = StageLoader<Config>;
-  constexpr int kBlockTiles = Config::kBlockTiles, kTableBytes = TileTables<Config>::kBytes;
-  constexpr int kFilterBlocks = ceil_div(Config::kFilterTiles, kBlockTiles);
-  static_assert(sizeof(Shared) <= Config::kSharedBytes);
-  extern __shared__ __align__(128) char memory[];
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
-  // The blocks that read the same pixels are neighbours, and find them in L2.
-  const int filter_block = blockIdx.x % kFilterBlocks;
-  const int first_pixel = blockIdx.x / kFilterBlocks * SharedStage<Config>::kTileRows;
   const int pixels = arguments.samples * volume(Config::kSumsSize);
-
-  // Both are complete with the first stage.
-  if (volume(Config::kShifted.kernel) > 1 && threadIdx.x < 32)
-    reinterpret_cast<int*>(shared.zeros)[threadIdx.x] = 0;
-  copy_together<Loader::kThreads>(shared.tables,
-                                  arguments.tables + filter_block * kBlockTiles * (kTableBytes / 4),
-                                  kBlockTiles * kTableBytes);
-
   Loader loader(arguments, shared.stages, first_pixel, pixels, filter_block);
   await_previous_kernel();
 #pragma unroll 1
@@ -127,5 +123,42 @@ INLINE void convolve_tile(const Arguments& arguments) {
     loader.start(load + Loader::kAhead);
     mine.multiply(shared, load % Config::kStages);
   }
-  mine.finish(arguments, shared);
+  mine.finish(arguments, shared, moments);
+}
+
+template <class Config>
+INLINE void convolve_tiles(const Arguments& arguments) {
+  using Shared = TileMemory<Config>;
+  using Loader = StageLoader<Config>;
+  constexpr int kBlockTiles = Config::kBlockTiles, kTableBytes = TileTables<Config>::kBytes;
+  constexpr int kFilterBlocks = ceil_div(Config::kFilterTiles, kBlockTiles);
+  constexpr int kTileRows = SharedStage<Config>::kTileRows;
+  static_assert(sizeof(Shared) <= Config::kSharedBytes);
+  extern __shared__ __align__(128) char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  // The blocks that read the same pixels are neighbours, and find them in L2.
+  const int filter_block = blockIdx.x % kFilterBlocks;
+  const int block = blockIdx.x / kFilterBlocks, blocks = gridDim.x / kFilterBlocks;
+
+  // Both are complete with the first stage.
+  if (volume(Config::kShifted.kernel) > 1 && threadIdx.x < 32)
+    reinterpret_cast<int*>(shared.zeros)[threadIdx.x] = 0;
+  copy_together<Loader::kThreads>(shared.tables,
+                                  arguments.tables + filter_block * kBlockTiles * (kTableBytes / 4),
+                                  kBlockTiles * kTableBytes);
+
+  TileMoments<Config> moments(shared.moments, block, blocks);
+  if constexpr (Config::kGathersMoments) {
+    constexpr int kTilesOfSample = volume(Config::kSumsSize) / kTileRows;
+    await_previous_kernel();
+#pragma unroll 1
+    for (int tile = block; tile < arguments.samples * kTilesOfSample; tile += blocks) {
+      moments.close_before(tile / kTilesOfSample, arguments, filter_block);
+      convolve_tile(arguments, shared, tile * kTileRows, filter_block, moments);
+      __syncthreads();
+    }
+    moments.close_before(arguments.samples, arguments, filter_block);
+  } else {
+    convolve_tile(arguments, shared, block * kTileRows, filter_block, moments);
+  }
 }

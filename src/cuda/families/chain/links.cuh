@@ -39,10 +39,11 @@ INLINE void prefetch_pixel(const void* tensor, int pixel) {
 /// Of the operands that are not all loaded at the start of a tile.
 INLINE void prefetch_operands(const Arguments& arguments, int pixel) {
   for_each_index<kParts - kFirstLink>([&]<int kIndex>() {
-    constexpr int kPart = kFirstLink + kIndex, kFirst = Epilogue<kPart>::kFirstOperand;
+    constexpr int kPart = kFirstLink + kIndex;
     if (Link<kPart>::kAhead >= Link<kPart>::kTiles) return;
     for_each_index<Epilogue<kPart>::kOperandCount>([&]<int kOperand>() {
-      prefetch_pixel<kOperands[kFirst + kOperand]>(arguments.operand(kFirst + kOperand), pixel);
+      constexpr int kLoadedAs = Epilogue<kPart>::kLoadedAs[kOperand];
+      prefetch_pixel<kOperands[kLoadedAs]>(arguments.operand(kLoadedAs), pixel);
     });
   });
 }

@@ -4,5 +4,5 @@
 extern "C" __global__ __launch_bounds__(
     StageLoader<Product>::kThreads,
     Product::kBlocksPerSm) void cuda_cores(const __grid_constant__ Arguments arguments) {
-  convolve_tile<Product>(arguments);
+  convolve_tiles<Product>(arguments);
 }

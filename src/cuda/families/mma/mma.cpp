@@ -106,8 +106,7 @@ class TiledTactic final : public Tactic {
 
 bool is_one_product(const plan::Layer& layer) {
   const std::optional<ConvolutionStages> stages = as_convolution(layer);
-  return stages && !stages->gathers_moments && !stages->gathers_sums &&
-         stages->conv().channel_zero_points.empty();
+  return stages && !stages->gathers_sums && stages->conv().channel_zero_points.empty();
 }
 
 bool tensor_cores_take(const plan::Layer& layer, const Target& target) {

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "device/common/runs.cuh"
-#include "device/hopper/ptx.cuh"
 
 constexpr Type kOperandType = Product::kOperandType;
 constexpr int kCellWidth = kWindow.stride.w;
@@ -18,7 +17,11 @@ constexpr int kPerPlane = 16 / size_of(kOperandType);
 INLINE float divide_by_scale(float x) {
   constexpr float kReciprocal = 1.0f / kInputScale;
   constexpr float kBeyondCodes = kOperandType == Type::e5m2 ? 65536 : 1024;
-  asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(kBeyondCodes * kInputScale));
+  constexpr float kLimit = kBeyondCodes * kInputScale;
+  if constexpr (QFUSE_SM >= 86)
+    asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(kLimit));
+  else
+    x = fabsf(x) > kLimit ? copysignf(kLimit, x) : x;
   const float estimate = __fmul_rn(x, kReciprocal);
   return fmaf(fmaf(-estimate, kInputScale, x), kReciprocal, estimate);
 }

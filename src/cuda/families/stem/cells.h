@@ -16,7 +16,7 @@ struct Cells {
   std::int64_t elements = 0;      ///< In one cell.
   std::int64_t planes = 0;        ///< Its pieces of 16 bytes.
 
-  /// wgmma instructions per fragment; each takes two planes of a tap.
+  /// For each fragment; each takes two planes of a tap.
   std::int64_t products() const { return (planes * plan::volume(taps) + 1) / 2; }
 };
 

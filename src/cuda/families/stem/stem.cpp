@@ -4,6 +4,7 @@
 
 #include "core/math.h"
 #include "cuda/device/cost.h"
+#include "cuda/device/fragments/multiplier.h"
 #include "cuda/families/families.h"
 #include "cuda/families/stem/cells.h"
 
@@ -27,7 +28,7 @@ plan::Window pool_of(const plan::Layer& layer) {
 struct StemTile {
   StemTile(const plan::Layer& layer, const Target& target, const plan::Spatial& output_tile,
            std::int64_t warpgroups)
-      : output(output_tile), groups(warpgroups) {
+      : output(output_tile), groups(warpgroups), on_wgmma(target.has_wgmma()) {
     const auto& conv = geometry_of(layer);
     const Cells cells(conv);
     const std::optional<plan::Window> max_pool = stages_of(layer).max_pool;
@@ -50,16 +51,14 @@ struct StemTile {
         std::clamp<std::int64_t>(48 / cells.elements, 1, ceil_div(loaded_cells, 128 * groups));
     const std::int64_t results = max_pool ? convolved[1] * pitch * filters * result_bytes : 0;
     shared_bytes = (cells.products() * 32 + table_bytes_per_filter(branches_of(layer))) * filters +
-                   cells.planes * plane_cells * 16 + results + 512;
+                   cells.planes * plane_cells * 16 + results + bytes_for_moments(layer, 4 * groups, filters) + 512;
     blocks_per_sm = kWarpgroupsPerSm / groups;
     while (blocks_per_sm > 0 && shared_bytes > target.shared_bytes_per_block(blocks_per_sm))
       --blocks_per_sm;
     most_blocks = std::max<std::int64_t>(
         target.multiprocessors * blocks_per_sm / FilterTiles(branches_of(layer), filters).count(),
         1);
-    // Each warp writes one part of the moments.
-    if (gathers_moments(layer))
-      most_blocks = std::min(most_blocks, layer.last_output().extent.spatial[1] / (4 * groups));
+    if (gathers_moments(layer)) most_blocks = std::min(most_blocks, parts_of_moments(layer));
   }
 
   static constexpr std::int64_t kWarpgroupsPerSm = 4;  // What the registers allow.
@@ -67,6 +66,7 @@ struct StemTile {
   plan::Spatial output;
   plan::Spatial convolved{1, 1, 1};
   std::int64_t groups, filters, per_sample, fragments, loaded_cells, plane_cells, cells_in_flight;
+  bool on_wgmma;
   std::int64_t shared_bytes, blocks_per_sm;
   std::int64_t most_blocks;  ///< For each tile of filters.
 };
@@ -86,7 +86,11 @@ double estimate(const plan::Layer& layer, const Target& target, const StemTile& 
   const std::int64_t side_by_side =
       std::min(tile.blocks_per_sm, ceil_div(blocks, target.multiprocessors));
 
-  const double products = real(cells.products()) * wgmma_cycles(tile.filters);
+  // With mma.sync, each of four warps reads 32 bytes of its 16 cells and of every filter.
+  const double product = tile.on_wgmma
+                             ? wgmma_cycles(tile.filters)
+                             : real(4 * 32 * (16 + tile.filters)) / cost::kSharedBytesPerCycle;
+  const double products = real(cells.products()) * product;
   const double epilogue = real(kEpilogueCyclesPerFilter * tile.filters);
   const double loading = real(tile.loaded_cells * cells.elements) / kLoadedElementsPerCycle;
   const std::optional<plan::Window> max_pool = stages_of(layer).max_pool;
@@ -117,9 +121,14 @@ class StemTactic final : public Tactic {
     const Cells cells(conv);
     const plan::Conversion conversion = stages_of(layer).conversion;
     KernelSource source(layer);
-    add_wgmma_constants(source.begin("struct Product"), layer,
-                        FilterTiles(branches_of(layer), tile_.filters));
+    const FilterTiles tiles(branches_of(layer), tile_.filters);
+    source.begin("struct Product");
+    if (tile_.on_wgmma)
+      add_wgmma_constants(source, layer, tiles);
+    else
+      tiles.add_constants(source, layer, branches_of(layer));
     return source.end()
+        .flag("kOnWgmma", tile_.on_wgmma)
         .flag("kChecksInput", narrows_its_input(layer))
         .window("kWindow", conv.window)
         .real("kInputScale", conversion.scale)
@@ -201,7 +210,10 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
   if (max_pool)
     if (Verdict verdict = pool_fuses(*max_pool); !verdict) return verdict;
   // Last, so that the GPU is the reason only where the layer is not.
-  return wgmma_applies(layer, target);
+  if (target.sm == 90) return wgmma_applies(layer, target);
+  if (!runs_on_tensor_cores(conv, target))
+    return Verdict::no("needs tensor cores for {}", to_string(conv.operand_type));
+  return weights_apply(conv);
 }
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
@@ -217,7 +229,7 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
   for (const plan::Spatial& shape : shapes)
     for (const std::int64_t groups : {1, 2, 4})
       if (const StemTile tile(layer, target, shape, groups);
-          tile.blocks_per_sm > 0 && tile.most_blocks > 0 && groups <= tile.fragments)
+          tile.blocks_per_sm > 0 && groups <= tile.fragments)
         found.push_back(std::make_shared<StemTactic>(layer, target, tile));
   return found;
 }

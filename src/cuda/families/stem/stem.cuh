@@ -3,20 +3,14 @@
 // For each tile, a block turns the input into cells (cells.cuh), multiplies them as one long line
 // of rows of kPitch cells, and either stores the results or keeps them in shared memory to pool
 // them. Several blocks share a multiprocessor, so that these phases overlap.
-#include "device/hopper/moments.cuh"
-#include "device/hopper/wgmma.cuh"
-#include "families/stem/cells.cuh"
+#include "device/fragments/moments.cuh"
+#include "families/stem/cell_products.cuh"
 
 using Own = Epilogue<Product::kFirstStage>;
-using Tables = TileTables<Product>;
+using StemMoments = Moments<Product, 4 * kGroups>;
 
-constexpr int kTileFilters = Product::kTileFilters, kRun = Product::kRun;
-constexpr int kThreads = 128 * kGroups;
-constexpr int kPitch = kTile.w + kCellTaps.w - 1, kCells = (kTile.h + kCellTaps.h - 1) * kPitch;
+constexpr int kRun = Product::kRun, kCells = (kTile.h + kCellTaps.h - 1) * kPitch;
 constexpr int kTileFragments = ceil_div(kTile.h * kPitch, 64);
-
-/// A slice is 16 bytes of the reduction: one plane of one cell tap. A product takes two.
-constexpr int kSlices = kPlanes * volume(kCellTaps), kProducts = ceil_div(kSlices, 2);
 
 constexpr View kOutput = kOutputs[0];
 constexpr int kResultBytes = kTileFilters * size_of(kOutput.type);
@@ -25,10 +19,9 @@ struct Shared {
   char results[kPooled ? kTile.h * kPitch * kResultBytes + 128 : 16];
   // Not last: compute-sanitizer takes a product to read 2,048 adjacent bytes, though the two halves
   // of these operands overlap.
-  uint4 planes[kPlanes][kPlaneCells];
-  alignas(128) char weights[2 * kProducts][kTileFilters * 16];
-  Tables tables;
-  Barrier constants_arrived;
+  Planes planes;
+  CellProducts::Constants constants;
+  StemMoments::Shared moments;
 
   /// Odd lines of 128 bytes swap their halves, so that pixels two apart use different banks.
   INLINE char* result(int cell, int channel) {
@@ -49,11 +42,6 @@ struct TablesInRegisters {
   }
   INLINE TableEntries entries(int span, int first) const { return of[span][first / 4]; }
 };
-
-constexpr int slice_byte(int slice) {
-  const int plane = slice / volume(kCellTaps), tap = slice % volume(kCellTaps);
-  return 16 * (plane * kPlaneCells + tap / kCellTaps.w * kPitch + tap % kCellTaps.w);
-}
 
 INLINE void load_cells(const Arguments& arguments, Shared& shared, Position origin) {
   const int depth = origin.d * kWindow.stride.d - kWindow.pad_before.d;
@@ -77,29 +65,16 @@ INLINE void load_cells(const Arguments& arguments, Shared& shared, Position orig
         shared.planes[plane][first + i * kThreads] = cells[i].plane(plane);
     }
   }
-  fence_for_async_units();
+  if constexpr (kOnWgmma) fence_for_async_units();
 }
 
 INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin,
-                     Moments<Product>& moments) {
-  const TablesInRegisters tables(shared.tables);
-  const Descriptor weights =
-      Descriptor::unswizzled(shared.weights).with_halves_apart(sizeof(shared.weights[0]));
+                     StemMoments& moments) {
+  const TablesInRegisters tables(shared.constants.tables);
 #pragma unroll 1
   for (int fragment = warp_index() / 4; fragment < kTileFragments; fragment += kGroups) {
-    GroupFragments<Product, 1> mine;
-    const Descriptor cells = Descriptor::unswizzled(shared.planes) + fragment * 64 * 16;
-    begin_products();
-#pragma unroll
-    for (int product = 0; product < kProducts; ++product) {
-      // An odd slice is paired with itself, against zero weights.
-      const int low = slice_byte(2 * product),
-                high = slice_byte(smaller(2 * product + 1, kSlices - 1));
-      Product::wgmma(mine.sums[0], (cells + low).with_halves_apart(high - low).bits(),
-                     (weights + 2 * product * sizeof(shared.weights[0])).bits(), product > 0);
-    }
-    commit_products();
-
+    CellFragments mine;
+    CellProducts::start(mine, shared.planes, 64 * fragment, shared.constants);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const unsigned cell = fragment * 64 + mine.place_of(row), h = cell / kPitch,
@@ -110,7 +85,7 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
                              : -1;
     }
     mine.load_operands(arguments, blockIdx.y);
-    mine.await_sums();
+    if constexpr (kOnWgmma) mine.await_sums();
     if constexpr (kPooled) {
       mine.finish(arguments, tables, blockIdx.y,
                   [&](int row, int, int channel, const OutputRuns<kRun, Own>& outputs) {
@@ -122,7 +97,7 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
       mine.finish(arguments, tables, blockIdx.y,
                   [&](int row, int span, int channel, const OutputRuns<kRun, Own>& outputs) {
                     outputs.store(arguments, mine.pixels[row], channel);
-                    if constexpr (Product::kGathersMoments) moments.add(span, outputs);
+                    moments.add(span, outputs);
                   });
     }
   }
@@ -133,17 +108,24 @@ struct PackedMaximum {
   // A maximum of 16-bit integers gets the high byte right whatever the low one holds, so the low
   // bytes are shifted up into a second word.
   unsigned high, low;
+  static constexpr bool kIsSigned = kOutput.type != Type::u8;
 
   INLINE explicit PackedMaximum(unsigned word = 0) : high(word), low(word << 8) {}
 
   static INLINE unsigned larger(unsigned a, unsigned b) {
     if constexpr (kOutput.type == Type::f32)
       return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
+    else if constexpr (kOutput.type == Type::f16 && QFUSE_SM < 80)
+      return pack_halves<Type::f16>(
+          fmaxf(half_to_float<Type::f16>(a & 0xffff), half_to_float<Type::f16>(b & 0xffff)),
+          fmaxf(half_to_float<Type::f16>(a >> 16), half_to_float<Type::f16>(b >> 16)));
     else if constexpr (kOutput.type == Type::f16)
       asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     else if constexpr (kOutput.type == Type::bf16)
       asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else if constexpr (kOutput.type == Type::i8 || is_float8(kOutput.type))
+    else if constexpr (QFUSE_SM < 90)
+      return kIsSigned ? __vmaxs2(a, b) : __vmaxu2(a, b);
+    else if constexpr (kIsSigned)
       asm("max.s16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     else
       asm("max.u16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -194,15 +176,8 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
     const __grid_constant__ Arguments arguments) {
   extern __shared__ __align__(128) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  if (threadIdx.x == 0) {
-    shared.constants_arrived.init(1);
-    fence_for_async_units();
-    shared.constants_arrived.expect(sizeof(shared.weights) + Tables::kBytes);
-    copy_bytes(shared.weights, arguments.weights + blockIdx.y * sizeof(shared.weights),
-               sizeof(shared.weights), shared.constants_arrived);
-    copy_tables(shared.tables, arguments, blockIdx.y, shared.constants_arrived);
-  }
-  Moments<Product> moments(blockIdx.x * kThreads / 32 + warp_index(), gridDim.x * kThreads / 32);
+  shared.constants.load(arguments);
+  StemMoments moments(shared.moments, blockIdx.x, gridDim.x);
   await_previous_kernel();
 
   // Without a pool, kPool is a window of one tap.
@@ -213,15 +188,13 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
     first.h *= kOutputTile.h;
     first.w *= kOutputTile.w;
     const Position origin = tap_position(kPool, first, 0);
-    if constexpr (Product::kGathersMoments)
-      moments.close_before(first.sample, arguments, blockIdx.y);
+    moments.close_before(first.sample, arguments, blockIdx.y);
     load_cells(arguments, shared, origin);
     __syncthreads();
-    shared.constants_arrived.wait(0);
+    shared.constants.await();
     convolve(arguments, shared, origin, moments);
     __syncthreads();
     if constexpr (kPooled) pool(arguments, shared, first, origin);
   }
-  if constexpr (Product::kGathersMoments)
-    moments.close_before(arguments.samples, arguments, blockIdx.y);
+  moments.close_before(arguments.samples, arguments, blockIdx.y);
 }
