@@ -31,8 +31,11 @@ void Placement::trace_readers() {
     const ValueId result = graph_.output(node);
     if (!graph_.is_run_time(result)) continue;
     const bool layer = is_layer(graph_, node);
-    for (const ValueId input : graph_.node(node).inputs)
+    for (const ValueId input : graph_.node(node).inputs) {
       facts(input).reaches_layer |= layer || facts(result).reaches_layer;
+      facts(input).feeds_grid |= !layer && facts(result).feeds_grid;
+    }
+    if (samples_at_grid(graph_.node(node).op)) facts(graph_.input(node, 1)).feeds_grid = true;
     facts(graph_.input(node, 0)).feeds_layer |=
         layer || (rearranges(graph_.node(node).op) && facts(result).feeds_layer);
   }
@@ -52,6 +55,9 @@ void Placement::trace_origin(NodeId node) {
     result.depth = std::max(result.depth, facts(input).depth + (has_weights(op) ? 1 : 0));
     if (is_computed(input) && (!host || rank(input) > rank(*host))) host = input;
   }
+  result.is_in_attention =
+      samples_at_grid(op) || is<MatrixProduct>(op) ||
+      ((selects(op) || is<Part>(op)) && facts(graph_.input(node, 0)).is_in_attention);
   if (rearranges(op)) result.origin = facts(graph_.input(node, 0)).origin;
   if (is_elementwise(op) && host) result.origin = facts(*host).origin;
 }
@@ -104,7 +110,10 @@ bool Placement::could_read_codes(NodeId node, ValueId input) const {
     return std::ranges::any_of(graph_.uses(result),
                                [&](Use use) { return joins_layer_of(use.node, result); });
   if (!is_elementwise(op) || is<Quantize, Cast>(op) || joins_layer_of(node, input)) return false;
-  if (scales_attention(graph_, node)) return false;
+  // Coordinates need more than 8 bits, and a Q would split the one layer of an attention.
+  if (facts(result).feeds_grid || (read.is_in_attention && !is_computed(input)) ||
+      prepares_attention(graph_, node))
+    return false;
   const std::optional<NodeId> host = graph_.producer(facts(result).origin);
   return read.feeds_layer || !is_computed(input) || (host && is_layer(graph_, *host));
 }

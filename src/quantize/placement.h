@@ -35,7 +35,10 @@ class Placement {
     int depth = 0;               ///< The most layers on a path to it.
     bool feeds_layer = false;    ///< With only reshapes in between.
     bool reaches_layer = false;  ///< By any path.
+    bool feeds_grid = false;     ///< Of a GridSample, with no layer in between.
     graph::ValueId parent{};     ///< Towards the value that stands for its group.
+    /// A GridSample or a MatrixProduct gave it, and it was only moved since.
+    bool is_in_attention = false;
   };
 
   Facts& facts(graph::ValueId value) { return facts_[index_of(value)]; }

@@ -43,14 +43,20 @@ bool is_pool(const Graph& graph, NodeId node) {
   return is<AveragePool, GlobalAveragePool, GlobalMaxPool>(op) || (is<Resize>(op) && !selects(op));
 }
 
-bool scales_attention(const Graph& graph, NodeId node) {
+bool samples_at_grid(const Op& op) {
+  const auto* composite = std::get_if<Composite>(&op);
+  return composite && composite->signature.name == "GridSample";
+}
+
+bool prepares_attention(const Graph& graph, NodeId node) {
   const auto is_fixed = [&](ValueId input) { return !graph.is_run_time(input); };
-  if (!is<Mul, Div>(graph.node(node).op) || std::ranges::none_of(graph.node(node).inputs, is_fixed))
-    return false;
+  const bool scales =
+      is<Mul, Div>(graph.node(node).op) && std::ranges::any_of(graph.node(node).inputs, is_fixed);
+  if (!scales && !is<Relu>(graph.node(node).op)) return false;
   do {
     if (graph.use_count(graph.output(node)) != 1) return false;
     node = graph.uses(graph.output(node)).front().node;
-  } while (rearranges(graph.node(node).op));
+  } while (rearranges(graph.node(node).op) || is<Cast>(graph.node(node).op));
   return is<MatrixProduct>(graph.node(node).op);
 }
 

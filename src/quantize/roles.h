@@ -26,8 +26,12 @@ bool selects(const graph::Op& op);
 /// A pool or an interpolation: it takes a layer, which can read codes.
 bool is_pool(const graph::Graph& graph, graph::NodeId node);
 
-/// Whether it is a constant factor on the way to a product of two tensors, whose kernel applies it.
-bool scales_attention(const graph::Graph& graph, graph::NodeId node);
+/// GridSample, as it is imported.
+bool samples_at_grid(const graph::Op& op);
+
+/// Whether it is a constant factor or a Relu on the way to a product of two tensors. The kernel of
+/// an attention applies those.
+bool prepares_attention(const graph::Graph& graph, graph::NodeId node);
 
 /// A float tensor that depends on the model's inputs. None comes after a size that depends on data:
 /// codes would change which rows it has, so its error could not be measured.
