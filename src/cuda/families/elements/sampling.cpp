@@ -23,15 +23,25 @@ class GridSampleTactic final : public ElementTactic {
         each_(each) {}
 
  private:
+  /// The columns of a strip.
+  static std::int64_t strip(const plan::Axes& result) {
+    constexpr std::int64_t kWarp = 32;
+    const std::int64_t width = result.spatial[2];
+    return width % kWarp == 0 || width > 4 * kWarp ? kWarp : width;
+  }
+
   static Work work(const plan::Axes& result, std::int64_t each) {
     constexpr std::int64_t kInstructionsOfAPoint = 100;
     constexpr std::int64_t kInstructionsOfASample = 15;
-    return {ceil_div(result.channels, each) * plan::volume(result.spatial),
+    const std::int64_t columns = round_up(result.spatial[2], strip(result));
+    return {ceil_div(result.channels, each) * result.spatial[0] * result.spatial[1] * columns,
             kInstructionsOfAPoint + each * kInstructionsOfASample};
   }
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
-    define_taps(*layer.as<plan::GridSample>(), source).integer("kEach", each_);
+    define_taps(*layer.as<plan::GridSample>(), source)
+        .integer("kEach", each_)
+        .integer("kStrip", strip(layer.first_output().extent));
   }
 
   std::int64_t each_;

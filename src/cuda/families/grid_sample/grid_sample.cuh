@@ -4,15 +4,25 @@
 constexpr View kGrid = kOperands[0], kResult = kOutputs[0];
 constexpr int kRank = kGrid.size.w;
 
-extern "C" __global__ __launch_bounds__(kThreads) void grid_sample(
-    const __grid_constant__ Arguments arguments) {
-  constexpr int kChannels = kResult.channels, kGroups = ceil_div(kChannels, kEach);
-  constexpr Element kPlaces = with(extents_of(kResult), kChannelAxis, kGroups);
+constexpr int kChannels = kResult.channels, kGroups = ceil_div(kChannels, kEach);
+
+/// The first of this thread's results. Blocks go down strips of kStrip columns, so that the rows
+/// that neighbouring pixels share stay in the L1 cache.
+INLINE Element first_of_thread() {
+  constexpr Element kPlaces =
+      with(with(extents_of(kResult), kChannelAxis, kGroups), kWidthAxis, kStrip);
+  constexpr unsigned kStrips = ceil_div(kResult.size.w, kStrip);
   const Element at =
       element_of<kPlaces, kInput.channel_stride == 1>(u64(blockIdx.x) * kThreads + threadIdx.x);
+  return beside(with(at, 0, at.along[0] / kStrips), at.along[0] % kStrips * kStrip);
+}
+
+extern "C" __global__ __launch_bounds__(kThreads) void grid_sample(
+    const __grid_constant__ Arguments arguments) {
+  const Element at = first_of_thread();
   const int row = pixel_at({0, at.along[2], at.along[3], at.along[4]}, kResult.size);
   await_previous_kernel();
-  if (at.along[0] >= arguments.samples) return;
+  if (at.along[0] >= arguments.samples || at.along[kWidthAxis] >= kResult.size.w) return;
 
   Taps axes[kRank];
   for_each_index<kRank>([&]<int kIndex>() {

@@ -26,6 +26,7 @@ struct Team {
   /// Combines term(element, its index) over the row. All members get the result.
   template <class T>
   INLINE T fold(T total, auto combine, auto term) const {
+#pragma unroll 8
     for (i64 index = threadIdx.x % kTeam; index < kLength; index += kTeam) {
       Element at = element_of<kRow, kInput.channel_stride == 1>(index);
 #pragma unroll
@@ -34,7 +35,10 @@ struct Team {
     }
     T* totals = reinterpret_cast<T*>(exchange);
 #pragma unroll
-    for (int distance = 1; distance < kTeam; distance *= 2) {
+    for (int distance = 1; distance < smaller(kTeam, 32); distance *= 2)
+      total = combine(total, __shfl_xor_sync(~0u, total, distance));
+#pragma unroll
+    for (int distance = 32; distance < kTeam; distance *= 2) {
       totals[threadIdx.x] = total;
       __syncthreads();
       total = combine(total, totals[threadIdx.x ^ distance]);

@@ -49,7 +49,7 @@ struct Row {
 
 __shared__ u64 keys[kThreads];
 __shared__ Box boxes[kThreads];
-__shared__ unsigned keeping_lanes[kThreads / 32];
+__shared__ unsigned hiders_of[kThreads], keeping_lanes[kThreads / 32];
 __shared__ int arrived;
 
 /// Counts the keys from `floor` to `ceiling`, and puts as many as fit into `keys`, in any order.
@@ -57,12 +57,19 @@ INLINE int collect(const Row& row, u64 floor, u64 ceiling) {
   __syncthreads();
   if (threadIdx.x == 0) arrived = 0;
   __syncthreads();
-#pragma unroll 4
-  for (int index = threadIdx.x; index < kLength; index += kThreads) {
-    const u64 key = row.key(index);
-    if (key < floor || key > ceiling) continue;
-    const int slot = atomicAdd(&arrived, 1);
-    if (slot < kThreads) keys[slot] = key;
+  // An atomic between the loads would keep them from overlapping.
+  constexpr int kBatch = smaller(ceil_div(kLength, kThreads), 10);
+  for (int first = threadIdx.x; first < kLength; first += kBatch * kThreads) {
+    u64 batch[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i)
+      batch[i] = first + i * kThreads < kLength ? row.key(first + i * kThreads) : 0;
+#pragma unroll
+    for (const u64 key : batch) {
+      if (key < floor || key > ceiling) continue;
+      const int slot = atomicAdd(&arrived, 1);
+      if (slot < kThreads) keys[slot] = key;
+    }
   }
   __syncthreads();
   return arrived;
@@ -92,12 +99,17 @@ INLINE bool is_hidden_already(const Row& row, const Box& box, int kept, float mo
   return found;
 }
 
-/// A bit for each of the 32 boxes from `first` on that would hide this one.
-INLINE unsigned hiders_of(const Box& box, int first, float most) {
-  unsigned found = 0;
-#pragma unroll 8
-  for (int i = 0; i < 32; ++i) found |= unsigned(boxes[first + i].overlap(box) > most) << i;
-  return found;
+/// For each box from `first` on, sets a bit for each of the 32 boxes from there on that would hide
+/// it. The warps share that work, since few candidates leave most of them idle.
+INLINE void find_hiders(int first, int count, float most) {
+  const int lane = threadIdx.x % 32;
+  const Box hider = boxes[first + lane];
+#pragma unroll 2
+  for (int other = first + threadIdx.x / 32; other < count; other += kThreads / 32) {
+    const unsigned found =
+        __ballot_sync(~0u, first + lane < other && hider.overlap(boxes[other]) > most);
+    if (lane == 0) hiders_of[other] = found;
+  }
 }
 
 /// Which lanes of a warp keep their box. Each round settles at least one more, from the first on.
@@ -120,10 +132,10 @@ INLINE int keep_best(const Row& row, int count, int kept, float most) {
   bool is_candidate = !is_hidden_already(row, box, kept, most) && threadIdx.x < count;
   boxes[threadIdx.x] = box;
   __syncthreads();
-  const unsigned hiders = is_candidate ? hiders_of(box, own, most) & earlier_lanes : 0;
   for (int first = 0; first < count && kept < kLimit; first += 32) {
-    // Later warps compare their boxes while this one settles.
-    const unsigned all_hiders = own > first && is_candidate ? hiders_of(box, first, most) : 0;
+    find_hiders(first, count, most);
+    __syncthreads();
+    const unsigned hiders = is_candidate ? hiders_of[threadIdx.x] : 0;
     if (own == first) {
       const unsigned keeps = settle(is_candidate, hiders);
       const int rank = kept + __popc(keeps & earlier_lanes);
@@ -131,7 +143,7 @@ INLINE int keep_best(const Row& row, int count, int kept, float most) {
       if (lane == 0) keeping_lanes[first / 32] = keeps;
     }
     __syncthreads();
-    is_candidate &= (all_hiders & keeping_lanes[first / 32]) == 0;
+    is_candidate &= (hiders & keeping_lanes[first / 32]) == 0;
     kept = min(kept + __popc(keeping_lanes[first / 32]), kLimit);
   }
   return kept;
