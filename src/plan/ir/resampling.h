@@ -12,7 +12,7 @@ namespace qfuse::plan {
 /// A choice of one tap from each axis names an element of the same sample of the input: their
 /// offsets add up. If all axes have one tap, Source is that element. Otherwise it is the sum of
 /// weight * (x - zero_point) in FP32, without fma, with the width's taps innermost and the weights
-/// multiplied from the channels' on.
+/// multiplied from the channels' on. Only halves may use fma.
 struct Resampling {
   struct alignas(16) Tap {
     std::int64_t offset = 0;  ///< In elements.

@@ -136,8 +136,12 @@ struct OutputRuns {
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
       constexpr View kView = Own::kOutputs[kIndex];
       constexpr int kStoredAs = Own::kStoredAs[kIndex];
-      if constexpr (kStoredAs >= 0)
-        store_run<kView>(arguments.output(kStoredAs), offset_of<kView>(pixel), channel, of[kIndex]);
+      if constexpr (kStoredAs >= 0) {
+        i64 offset = offset_of<kView>(pixel);
+        // Where it sees how such offsets relate, the compiler splits wide stores into words.
+        if constexpr (Own::kOutputCount > 1 && kView.pitch == 0) asm("" : "+l"(offset));
+        store_run<kView>(arguments.output(kStoredAs), offset, channel, of[kIndex]);
+      }
     });
   }
 };

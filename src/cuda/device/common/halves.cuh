@@ -41,6 +41,19 @@ INLINE unsigned pack_halves(float low, float high) {
   return bits;
 }
 
+/// Of two pairs of 16-bit floats, half by half.
+template <Type kType>
+INLINE unsigned larger_halves(unsigned a, unsigned b) {
+  if constexpr (QFUSE_SM < 80)
+    return pack_halves<kType>(fmaxf(half_to_float<kType>(a), half_to_float<kType>(b)),
+                              fmaxf(half_to_float<kType>(a >> 16), half_to_float<kType>(b >> 16)));
+  else if constexpr (kType == Type::f16)
+    asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else
+    asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
 /// Other types than the 16-bit floats leave `value` as it is.
 template <Type kType>
 INLINE float round_to_half(float value) {

@@ -24,9 +24,7 @@ INLINE unsigned larger(unsigned a, unsigned b) {
   if constexpr (is_float8(kType))
     return in_integer_order<kType>(
         __vmaxs4(in_integer_order<kType>(a), in_integer_order<kType>(b)));
-  if constexpr (is_half(kType))
-    return pack_halves<kType>(fmaxf(half_to_float<kType>(a), half_to_float<kType>(b)),
-                              fmaxf(half_to_float<kType>(a >> 16), half_to_float<kType>(b >> 16)));
+  if constexpr (is_half(kType)) return larger_halves<kType>(a, b);
   return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
 }
 

@@ -69,7 +69,10 @@ extern "C" __global__ __launch_bounds__(kThreads) void resampling(
   float sources[kRun];
   const auto add = [&](float& sum, int choice, float weight, float x) {
     if (choice == 0) sum = weight == 0 ? fill : 0;
-    if (weight != 0) sum = kChoices == 1 ? x : __fadd_rn(sum, __fmul_rn(weight, x - zero_point));
+    if (weight == 0) return;
+    sum = kChoices == 1          ? x
+          : is_half(kInput.type) ? fmaf(weight, x, sum)
+                                 : __fadd_rn(sum, __fmul_rn(weight, x - zero_point));
   };
 #pragma unroll 4
   for (int choice = 0; choice < kChoices; ++choice) {

@@ -84,7 +84,8 @@ struct WarpCellProducts {
                            const Constants& constants) {
     // A lane names one row of a matrix: a cell of one slice, and a filter of one slice.
     const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
-    const auto* cell = reinterpret_cast<const char*>(&planes[0][first_cell + 16 * warp + lane % 16]);
+    const auto* cell =
+        reinterpret_cast<const char*>(&planes[0][first_cell + 16 * warp + lane % 16]);
     const char* filter = &constants.weights[lane / 8 % 2][16 * (lane / 16 * 8 + lane % 8)];
 #pragma unroll
     for (auto& sum : mine.sums[0]) sum = 0;

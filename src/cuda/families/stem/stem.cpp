@@ -51,7 +51,8 @@ struct StemTile {
         std::clamp<std::int64_t>(48 / cells.elements, 1, ceil_div(loaded_cells, 128 * groups));
     const std::int64_t results = max_pool ? convolved[1] * pitch * filters * result_bytes : 0;
     shared_bytes = (cells.products() * 32 + table_bytes_per_filter(branches_of(layer))) * filters +
-                   cells.planes * plane_cells * 16 + results + bytes_for_moments(layer, 4 * groups, filters) + 512;
+                   cells.planes * plane_cells * 16 + results +
+                   bytes_for_moments(layer, 4 * groups, filters) + 512;
     blocks_per_sm = kWarpgroupsPerSm / groups;
     while (blocks_per_sm > 0 && shared_bytes > target.shared_bytes_per_block(blocks_per_sm))
       --blocks_per_sm;

@@ -115,14 +115,8 @@ struct PackedMaximum {
   static INLINE unsigned larger(unsigned a, unsigned b) {
     if constexpr (kOutput.type == Type::f32)
       return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
-    else if constexpr (kOutput.type == Type::f16 && QFUSE_SM < 80)
-      return pack_halves<Type::f16>(
-          fmaxf(half_to_float<Type::f16>(a & 0xffff), half_to_float<Type::f16>(b & 0xffff)),
-          fmaxf(half_to_float<Type::f16>(a >> 16), half_to_float<Type::f16>(b >> 16)));
-    else if constexpr (kOutput.type == Type::f16)
-      asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else if constexpr (kOutput.type == Type::bf16)
-      asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else if constexpr (is_half(kOutput.type))
+      return larger_halves<kOutput.type>(a, b);
     else if constexpr (QFUSE_SM < 90)
       return kIsSigned ? __vmaxs2(a, b) : __vmaxu2(a, b);
     else if constexpr (kIsSigned)
