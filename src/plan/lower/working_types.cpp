@@ -32,6 +32,7 @@ class WideValues {
         multiplied_[root(graph.input(node, 0))] = true;
     }
     mark_box_decoding(order);
+    mark_sampling_positions(order);
     for (const NodeId node : order)
       if (graph.is_run_time(graph.output(node))) visit(node);
   }
@@ -82,6 +83,37 @@ class WideValues {
     }
   }
 
+  /// Marks what leads from the last products to a grid, such as the sum of an optical flow's steps.
+  /// Those steps are small, and their halves hold them.
+  void mark_sampling_positions(const std::vector<NodeId>& order) {
+    std::vector<bool> feeds_grid(graph_.value_limit());
+    for (auto node = order.rbegin(); node != order.rend(); ++node) {
+      const graph::Node& own = graph_.node(*node);
+      const ValueId result = graph_.output(*node);
+      const bool is_position = feeds_grid[index_of(result)] && graph_.is_run_time(result) &&
+                               graph_.type(result) == DType::f32 && !comes_from_product(result);
+      if (is_position && !multiplied_[root(result)]) marks_[root(result)] = true;
+      for (std::size_t i = 0; i < own.inputs.size(); ++i)
+        if (is_position || is_grid(own.op, i)) feeds_grid[index_of(own.inputs[i])] = true;
+    }
+  }
+
+  static bool is_grid(const graph::Op& op, std::size_t input) {
+    return graph::is<graph::WeightedSamples>(op) ? input % 2 == 1
+                                                 : input == 1 && reads_coordinates(op);
+  }
+
+  static bool is_move(const graph::Op& op) {
+    return graph::is_reshape(op) || graph::is<graph::Transpose, graph::Slice, graph::Gather>(op);
+  }
+
+  /// Directly or through moves.
+  bool comes_from_product(ValueId value) const {
+    std::optional<NodeId> node = graph_.producer(value);
+    while (node && is_move(graph_.node(*node).op)) node = graph_.producer(graph_.input(*node, 0));
+    return node && is_product(*node);
+  }
+
   void visit(NodeId node) {
     const graph::Op& op = graph_.node(node).op;
     const ValueId x = graph_.input(node, 0);
@@ -106,10 +138,9 @@ class WideValues {
   /// For a value that is read where it lay before those.
   void mark_with_moves(ValueId value) {
     marks_[root(value)] = true;
-    if (const std::optional<NodeId> node = graph_.producer(value))
-      if (const graph::Op& op = graph_.node(*node).op;
-          graph::is_reshape(op) || graph::is<graph::Transpose, graph::Slice, graph::Gather>(op))
-        mark_with_moves(graph_.input(*node, 0));
+    if (const std::optional<NodeId> node = graph_.producer(value);
+        node && is_move(graph_.node(*node).op))
+      mark_with_moves(graph_.input(*node, 0));
   }
 
   bool gives_wide_numbers(NodeId node) const {
