@@ -41,11 +41,15 @@ Message receive(std::FILE* socket) {
   return Message::from_msgpack(socket, /*strict=*/false, /*allow_exceptions=*/false);
 }
 
-std::string worker_program() {
+std::string find_worker_program() noexcept {
   Dl_info place{};
   dladdr(reinterpret_cast<void*>(&serve_jobs), &place);
-  return std::filesystem::path(place.dli_fname).replace_filename("qfuse-compiler");
+  std::error_code ignored;
+  return std::filesystem::absolute(place.dli_fname, ignored).replace_filename("qfuse-compiler");
 }
+
+/// Found as the library loads, before the application can change its folder. It is never destroyed.
+const std::string& worker_program = *new (std::nothrow) std::string(find_worker_program());
 
 /// 0 if it did not start. It gets none of the application's files, and none of the terminal's
 /// signals: Ctrl-C is for the application to handle.
@@ -60,7 +64,7 @@ pid_t start_worker(int socket) {
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
 
-  std::string program = worker_program();
+  std::string program = worker_program;
   const std::array<char*, 2> words{program.data(), nullptr};
   pid_t process = 0;
   const int error =

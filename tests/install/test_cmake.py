@@ -30,6 +30,11 @@ def test_the_library_is_under_15_megabytes(prefix):
     assert library.stat().st_size < 15_000_000
 
 
+def test_the_compiler_lies_beside_the_library(prefix):
+    [library] = prefix.glob("lib*/libqfuse.so")
+    assert library.with_name("qfuse-compiler").is_file()
+
+
 def test_the_installed_program_uses_the_installed_library(prefix):
     assert f"=> {prefix}/" in output_of("ldd", prefix / "bin/qfuse")
     model = EXAMPLES / "tiny_resnet.onnx"

@@ -67,6 +67,7 @@ def test_a_wheel(venv):
     [wheel] = Path().glob("qfuse-*manylinux*.whl")
     files = {Path(file.filename): file.file_size for file in zipfile.ZipFile(wheel).infolist()}
     assert {Path("qfuse/py.typed"), Path("qfuse/_core.pyi")} <= files.keys()
+    assert Path("qfuse/qfuse-compiler") in files
     [points] = (str(file) for file in files if file.name == "entry_points.txt")
     assert "qfuse = qfuse.torch:backend" in zipfile.ZipFile(wheel).read(points).decode()
     assert sum(files.values()) < 15_000_000
