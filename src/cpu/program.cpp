@@ -35,6 +35,7 @@ RoutinePointer make_routine(const plan::Stage& stage, const Kernels& kernels) {
           [&](const plan::Gather&) { return make_elements(stage, kernels); },
           [&](const plan::MatrixProduct&) { return make_matrix_product(stage, kernels); },
           [&](const plan::Attention&) { return make_attention(stage, kernels); },
+          [&](const plan::LinearAttention&) { return make_linear_attention(stage, kernels); },
           [&](const plan::Integers&) { return make_elements(stage, kernels); },
           [&](const plan::Scatter&) { return make_lines(stage); },
           [&](const plan::CumSum&) { return make_lines(stage); },

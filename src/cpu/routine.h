@@ -60,6 +60,8 @@ std::unique_ptr<const Routine> make_matrix_product(const plan::Stage& stage,
                                                    const Kernels& kernels);
 
 std::unique_ptr<const Routine> make_attention(const plan::Stage& stage, const Kernels& kernels);
+std::unique_ptr<const Routine> make_linear_attention(const plan::Stage& stage,
+                                                     const Kernels& kernels);
 
 /// A Reduction or a Ranking of long integers.
 std::unique_ptr<const Routine> make_integer_rows(const plan::Stage& stage, const Kernels& kernels);

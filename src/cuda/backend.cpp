@@ -5,6 +5,7 @@
 
 #include "cuda/program.h"
 #include "cuda/runtime/limits.h"
+#include "cuda/tune/branch_timer.h"
 #include "cuda/tune/network_timer.h"
 #include "cuda/tune/tuner.h"
 
@@ -56,9 +57,12 @@ class CudaBackend final : public plan::Backend {
         fail("layer '{}' cannot run on {}: {}", plan.layers[&choice - choices.data()].name,
              device_name(), choice.note);
     plan::KernelArchive records = prices_;
+    plan.prerequisites.clear();
     if (device_ && effort_ > Effort::quick &&
-        std::ranges::none_of(plan.layers, &plan::Layer::as<plan::Custom>))
+        std::ranges::none_of(plan.layers, &plan::Layer::as<plan::Custom>)) {
       records.merge(retime_in_network(toolchain_, *device_, plan, choices));
+      records.merge(time_branches(toolchain_, *device_, plan, choices));
+    }
     return make_program(toolchain_, std::move(plan), std::move(choices), std::move(records));
   }
 

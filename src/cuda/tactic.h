@@ -40,7 +40,7 @@ struct Grid {
   std::int64_t filter_tiles = 1;  ///< The grid's second dimension.
   std::int64_t threads = 1;
   std::int64_t shared_bytes = 0;
-  std::int64_t cluster = 1;  ///< Blocks in a cluster, along the first dimension.
+  std::int64_t cluster = 1;         ///< Blocks in a cluster, along the first dimension.
   std::int64_t filter_cluster = 1;  ///< And along the second.
 };
 

@@ -165,6 +165,7 @@ std::int64_t batch_to_tune(const Built& base, const graph::InputShapes& shapes) 
 Built compile(Lowered lowered, OpenDevice on) {
   lowered.settings.is_for_cpu = on.device == Device::cpu();
   plan::fuse(lowered.plan, *on.backend, lowered.settings.plan, lowered.remarks);
+  lowered.plan.allows_branches = lowered.settings.plan.allows(plan::fusion::kBranches);
   std::shared_ptr<const plan::Program> program = on.backend->compile(std::move(lowered.plan));
   return {std::move(lowered.settings),  std::move(lowered.remarks), on.device,
           std::move(on.backend),        std::move(program),         std::move(lowered.literal),

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "core/elements.h"
 #include "graph/patch.h"
 
 // Nodes and constants that several rewrites add, and what they ask first.
@@ -12,6 +14,14 @@ namespace qfuse::passes {
 
 inline bool has_one_reader(const graph::Graph& graph, graph::ValueId value) {
   return graph.use_count(value) == 1 && !graph.is_output(value);
+}
+
+/// Nothing unless the value is a constant of one float.
+inline std::optional<double> single_number(const graph::Graph& graph, graph::ValueId value) {
+  const Tensor* constant = graph.constant(value);
+  if (!constant || constant->size() != 1 || !is_half_or_single(constant->type()))
+    return std::nullopt;
+  return to_floats(*constant).front();
 }
 
 inline Tensor integers(const std::vector<std::int64_t>& values) {

@@ -23,13 +23,6 @@ struct Scaling {
   double factor;
 };
 
-std::optional<double> single_number(const Graph& graph, ValueId value) {
-  const Tensor* constant = graph.constant(value);
-  if (!constant || constant->size() != 1 || !is_half_or_single(constant->type()))
-    return std::nullopt;
-  return to_floats(*constant).front();
-}
-
 std::optional<Scaling> as_scaling(const Graph& graph, NodeId id) {
   const Node& node = graph.node(id);
   if (!is<Mul, Div>(node.op)) return std::nullopt;

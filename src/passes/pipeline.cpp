@@ -21,6 +21,7 @@
 #include "passes/merge_casts.h"
 #include "passes/merge_deformable_attention.h"
 #include "passes/merge_duplicate_qdq.h"
+#include "passes/merge_linear_attention.h"
 #include "passes/merge_pixel_moves.h"
 #include "passes/merge_row_moves.h"
 #include "passes/merge_transposes.h"
@@ -61,6 +62,7 @@ constexpr std::array kPipeline{
     Pass{"remove_dead_nodes", remove_dead_nodes},
     Pass{"split_before_transposes", split_before_transposes},
     Pass{"merge_attention", merge_attention},
+    Pass{"merge_linear_attention", merge_linear_attention},
     Pass{"merge_deformable_attention", merge_deformable_attention},
     Pass{"merge_row_moves", merge_row_moves},
     Pass{"merge_pixel_moves", merge_pixel_moves},

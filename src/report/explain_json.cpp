@@ -101,6 +101,7 @@ std::string explain_json(const plan::Program& program, const graph::Remarks& rem
                          {"batch_is_dynamic", plan.batch_is_dynamic},
                          {"arena_bytes", memory.arena_bytes},
                          {"peak_live_bytes", memory.peak_live_bytes},
+                         {"overlaps_branches", !plan.prerequisites.empty()},
                          {"layers", layers},
                          {"chosen", chosen},
                          {"missed", missed}};

@@ -45,6 +45,8 @@ class Explanation {
     if (has_times())
       run += formatted(", which add up to {:.1f} us {}", total_us_,
                        kernels_.front().timed ? "when each is timed alone" : "by the cost model");
+    if (!plan_.prerequisites.empty())
+      run += "\n        Independent layers run side by side, which may enlarge the arena.";
     return formatted("Device: {}\n", device) + describe_ports("Input:  ", plan_.inputs) +
            describe_ports("Output: ", plan_.outputs) +
            formatted("Batch:  {}, {}\n", plan_.batch,

@@ -58,7 +58,7 @@ std::string_view kind_of(const plan::Stage& stage) {
   if (stage.as<plan::Ranking>()) return "top_k";
   if (stage.as<plan::Gather>()) return "gather";
   if (stage.as<plan::MatrixProduct>()) return "matmul";
-  if (stage.as<plan::Attention>()) return "attention";
+  if (stage.as<plan::Attention>() || stage.as<plan::LinearAttention>()) return "attention";
   if (stage.as<plan::Scatter>()) return "scatter";
   if (stage.as<plan::CumSum>()) return "cumsum";
   if (stage.as<plan::Positions>()) return "positions";

@@ -45,15 +45,17 @@ def instructions(qfuse, model, *flags):
     ],
 )
 def test_every_convolution_gets_the_family_of_its_cores(qfuse, flags, family):
-    assert {words[0] for words in kernels(qfuse, "model.onnx", *flags)} == {family}
+    first, *others = (words[0] for words in kernels(qfuse, "model.onnx", *flags))
+    assert first == ("stem" if family == "mma" else family)
+    assert set(others) == {family}
 
 
 @pytest.mark.parametrize(
     ("flags", "family"),
     [
         (["--target", "sm_75"], "cuda_cores"),
-        (["--target", "sm_75", "--fp16"], "mma"),
-        (["--target", "sm_80"], "mma"),
+        (["--target", "sm_75", "--fp16"], "stem"),
+        (["--target", "sm_80"], "stem"),
         ([*HOPPER, "--no-tf32"], "cuda_cores"),
     ],
 )

@@ -150,7 +150,7 @@ def test_another_gpu_is_no_remedy(explain, channels):
     model = Model(channels)
     y = model.conv("conv", "x", (16, channels, 3, 3))
     model.conv("next", model.node("MaxPool", "pool", y, kernel_shape=[2, 2], strides=[2, 2]))
-    assert remedy_for(explain(model, "--target", "sm_80"), "max-pool 'pool'").startswith("none")
+    assert remedy_for(explain(model, "--target", "sm_70"), "max-pool 'pool'").startswith("none")
     names = [layer["name"] for layer in explain(model, *HOPPER)["layers"]]
     assert ("conv + pool" in names) == (channels == 3)
 

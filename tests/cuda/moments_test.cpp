@@ -2,9 +2,11 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <tuple>
 
 #include "core/elements.h"
 #include "cpu/backend.h"
@@ -24,7 +26,7 @@ plan::Plan plain_convolution(std::int64_t channels) {
   return test::random_convolution({.batch = 3,
                                    .channels = channels,
                                    .filters = 88,
-                                   .size = {4, 13, 23},
+                                   .size = {4, 12, 28},
                                    .window = {.kernel = {3, 3, 3}, .padding = {1, 1, 1}},
                                    .epilogue = {.outputs = {{DType::f16}}},
                                    .dynamic_batch = true});
@@ -53,11 +55,12 @@ Tactics gathering_tactics(const plan::Layer& layer, Target target) {
   std::set<std::string> seen;
   for (const auto& tactic : find_candidates(layer, target).tactics) {
     const std::string name = tactic->name();
-    const std::size_t layout = name.find(tactic->family() == "stem" ? " groups=" : " warpgroups=");
+    const std::size_t layout = std::min(name.find(" groups="), name.find(" warp"));
     const std::size_t width = name.rfind('x', layout);
     const std::string family(tactic->family());
     const bool is_new_width = seen.insert(family + name.substr(width, layout - width)).second;
-    if (seen.insert(name.substr(layout, 17)).second || is_new_width) found.push_back(tactic);
+    const std::string warps = name.substr(layout, name.find(' ', layout + 1) - layout);
+    if (seen.insert(warps).second || is_new_width) found.push_back(tactic);
   }
   return found;
 }
@@ -71,25 +74,30 @@ double mean_square_of(std::span<const float> values) {
          static_cast<double>(values.size());
 }
 
-/// The parameter is the number of input channels.
-using Moments = testing::TestWithParam<std::int64_t>;
-INSTANTIATE_TEST_SUITE_P(Channels, Moments, testing::Values(kStemChannels, 32));
+/// The number of input channels, and the GPU whose kernels run.
+class Moments : public testing::TestWithParam<std::tuple<std::int64_t, int>> {
+ protected:
+  const std::int64_t channels_ = std::get<0>(GetParam());
+  const int sm_ = std::get<1>(GetParam());
+};
+INSTANTIATE_TEST_SUITE_P(Channels, Moments,
+                         testing::Combine(testing::Values(kStemChannels, 32),
+                                          testing::Values(75, 80, 90)));
 
-TEST_P(Moments, AreGatheredOnlyOnHopper) {
-  const plan::Layer layer = with_moments(plain_convolution(GetParam())).layers.front();
-  const Target hopper = Target::typical(90);
-  const auto best = gathering_tactics(layer, hopper).at(0);
-  EXPECT_EQ(best->family() == "stem", GetParam() == kStemChannels);
-  EXPECT_THAT(compile_cubin(best->source(layer), hopper), testing::StartsWith("\177ELF"));
-  EXPECT_THAT(find_candidates(layer, Target::typical(80)).note, testing::HasSubstr("needs sm_90"));
+TEST_P(Moments, AreGatheredOnEachKindOfTensorCores) {
+  const plan::Layer layer = with_moments(plain_convolution(channels_)).layers.front();
+  const Target target = Target::typical(sm_);
+  const Tactics tactics = gathering_tactics(layer, target);
+  EXPECT_EQ(std::ranges::count(tactics, "stem", &Tactic::family) > 0, channels_ == kStemChannels);
+  EXPECT_THAT(compile_cubin(tactics.at(0)->source(layer), target), testing::StartsWith("\177ELF"));
 }
 
 TEST_P(Moments, AreThoseOfTheStoredResultOnTheGpu) {
   if (const auto reason = why_unavailable(0)) GTEST_SKIP() << *reason;
-  const Toolchain toolchain{.target = Device(0).target(),
+  if (Device(0).target().sm < sm_) GTEST_SKIP() << "the GPU is older";
+  const Toolchain toolchain{.target = Device(0).target().restricted(sm_, true),
                             .cache = std::make_shared<Cache>("", plan::KernelArchive{}, nullptr)};
-  if (toolchain.target.sm != 90) GTEST_SKIP() << "needs sm_90";
-  const plan::Plan plain = plain_convolution(GetParam());
+  const plan::Plan plain = plain_convolution(channels_);
   const plan::Plan plan = with_moments(plain);
   const Tactics tactics = gathering_tactics(plan.layers.front(), toolchain.target);
   ASSERT_FALSE(tactics.empty());

@@ -126,3 +126,44 @@ def normalized_layers(s):
     if s.one_in(3):
         return [s.node("Add", s.floats(list(s.shape(hidden))), hidden), *others]
     return [s.node("Add", x, linear(s, s.node("Relu", hidden), width)), *others]
+
+
+def reordered_layers(s):
+    """A linear layer and its residual, whose rows are then shuffled, normalized, or both."""
+    width = s.pick(s.between(3, 300), 96, 384, 768, 8 * s.between(1, 130))
+    batch, count = s.between(1, 3), s.pick(s.between(2, 90), s.between(91, 400))
+    x = s.node("Add", linear(s, tokens(s, batch, count), width), s.pick(0.0, 3.0))
+    if s.one_in(2):
+        x = s.node("Add", s.floats([batch, count, width]), x)
+    is_shuffled = s.one_in(2)
+    if is_shuffled:
+        x = s.node("Gather", x, s.random.permutation(count), axis=1)
+    if is_shuffled and s.one_in(3):
+        return [linear(s, x, s.between(1, 40))]
+    gamma, beta = s.random.uniform(0.5, 1.5, (2, width))
+    normal = s.node("LayerNormalization", x, gamma, beta - 1, epsilon=s.pick(0.1, 1e-3))
+    if s.one_in(4):
+        normal = s.node("Add", normal, s.random.normal(size=(count, width)))
+    return [s.pick(normal, linear(s, normal, s.between(1, 40))), *([x] if s.one_in(2) else [])]
+
+
+def linear_attention(s):
+    """As in EfficientViT, with the tokens as rows or as columns."""
+    size = s.pick(16, 32, 64, s.between(4, 40))
+    sizes = s.between(1, 2), s.between(1, 4), *[s.between(9, 200)] * 2, size, s.pick(size, 24, 7)
+    q, k, v = s.pick(projected, packed, convolved)(s, *sizes)
+    columns, head = s.one_in(2), s.shape(v)[-1]
+    axis = 2 if columns else 3
+
+    def turned(x, is_wanted=True):
+        return s.node("Transpose", x, perm=[0, 1, 3, 2]) if is_wanted else x
+
+    def product(*sides):
+        return s.node("MatMul", *(sides[::-1] if columns else sides))
+
+    q, k, v = (turned(x, columns) for x in (q, k, v))
+    feature = s.pick("Relu", "Relu", "Sigmoid")
+    padded = s.node("Pad", v, [0] * 4 + [int(each == axis) for each in range(4)], 1.0)
+    sums = product(s.node(feature, q), product(turned(s.node(feature, k)), padded))
+    most, last = (s.node("Slice", sums, [a], [b], [axis]) for a, b in ((0, head), (head, head + 1)))
+    return turned(s.node("Div", most, s.node("Add", last, 0.01)), columns)

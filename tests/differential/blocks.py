@@ -103,6 +103,33 @@ def normalized_convolution(s, x):
     return s.node("InstanceNormalization", x, gamma, beta)
 
 
+def group_normalized_convolution(s, x):
+    """As PyTorch exports it, perhaps with a residual."""
+    groups, members = s.pick(1, 2, 3, 8, 33), s.pick(1, 2, 4, 5)
+    x = convolve(s, x, groups * members, same_size(s, x))
+    shape = s.shape(x)
+    rows = s.node("Reshape", x, [0, groups, int(np.prod(shape[1:])) // groups])
+    rows = s.node("InstanceNormalization", rows, *s.random.uniform(0.5, 1.5, (2, groups)))
+    normal = s.node("Reshape", rows, [0, *shape[1:]])
+    normal = s.node("Mul", normal, s.random.uniform(0.5, 1.5, (shape[1], 1, 1)))
+    return s.node("Add", normal, x) if s.one_in(3) else normal
+
+
+def box_decode(s, x):
+    """As in YOLOv8, or without its bins."""
+    bins, places = s.pick(1, 16, 16, s.between(2, 20)), int(np.prod(s.shape(x)[2:]))
+    x = s.node("Reshape", s.maybe_quantized(convolve(s, x, 4 * bins)), [0, 4, bins, places])
+    if bins > 1:
+        shares = s.node("Softmax", s.node("Transpose", x, perm=[0, 2, 1, 3]), axis=1)
+        x = s.node("Conv", shares, np.arange(bins, dtype=float).reshape(1, bins, 1, 1))
+    x, grid = s.node("Reshape", x, [0, 4, places]), s.random.uniform(0, 80, (1, 2, places))
+    low = s.node("Sub", grid, s.node("Slice", x, [0], [2], [1]))
+    high = s.node("Add", grid, s.node("Slice", x, [2], [4], [1]))
+    centred = [s.node("Div", s.node("Add", low, high), 2.0), s.node("Sub", high, low)]
+    box = s.node("Concat", *s.pick(centred, [low, high]), axis=1)
+    return s.node("Mul", box, s.random.uniform(8, 32, (1, places)))
+
+
 # Each needs a spatial axis.
 BLOCKS = [
     residual,

@@ -90,7 +90,7 @@ def planar_layer(s):
 def stem_layer(s):
     x = entrance(s, any_shape(s, s.between(1, 4)))
     x = blocks.pooled_convolution(s, x)
-    return finish(s, [steps.convolve(s, x, s.between(1, 16))], needs_hopper=True)
+    return finish(s, [steps.convolve(s, x, s.between(1, 16))])
 
 
 def pyramid_layer(s):
@@ -105,9 +105,11 @@ def global_pool_layer(s):
 
 def statistics_layer(s):
     s.codes = None
-    x = entrance(s, [s.between(1, 2), s.between(1, 9), s.between(65, 70), s.between(64, 70)])
+    # Most kernels need whole tiles in each sample.
+    sides = s.pick([s.between(65, 70), s.between(64, 70)], [s.between(65, 70), 64], [72, 64])
+    x = entrance(s, [s.between(1, 2), s.between(1, 9), *sides])
     x = steps.activation(s, blocks.normalized_convolution(s, x))
-    return finish(s, [way_out(s, x)], needs_hopper=True, precision=s.pick("fp16", "bf16"))
+    return finish(s, [way_out(s, x)], precision=s.pick("fp16", "bf16"))
 
 
 def integer_layer(s):
@@ -269,6 +271,24 @@ def heads(seed):
     return finish(s, [x], precision=s.pick("fp32", "fp16", "fp16", "bf16"))
 
 
+def token_layers(seed):
+    """A product with the norm and the move of rows after it, a large GroupNormalization, linear
+    attention, or the decoding of boxes."""
+    s = RandomSketch(f"tokens {seed}")
+    precision = s.pick("fp32", "tf32", "fp16", "fp16", "fp16", "bf16")
+    if s.one_in(2):
+        return finish(s, attention.reordered_layers(s), needs_hopper=True, precision=precision)
+    if s.one_in(3):
+        x = attention.linear_attention(s)
+        return finish(s, [s.pick(attention.joined_heads, way_out)(s, x)], precision=precision)
+    if s.one_in(2):
+        x = entrance(s, [s.between(1, 3), 16, s.between(1, 20), s.between(1, 20)])
+        return finish(s, [blocks.box_decode(s, x)], precision=precision)
+    x = entrance(s, [s.between(1, 3), s.between(1, 9), s.between(33, 72), s.pick(64, 50)])
+    x = steps.activation(s, blocks.group_normalized_convolution(s, x))
+    return finish(s, [way_out(s, x)], precision=precision)
+
+
 KINDS = {
     "layers": layer,
     "graphs": graph,
@@ -276,4 +296,5 @@ KINDS = {
     "gates": gate,
     "lookups": lookup,
     "heads": heads,
+    "tokens": token_layers,
 }

@@ -10,6 +10,7 @@
 #include "cuda/backend.h"
 #include "cuda/program.h"
 #include "plan/memory/arena.h"
+#include "plan/memory/branches.h"
 
 namespace qfuse::test {
 namespace {
@@ -70,6 +71,9 @@ std::vector<plan::Price> SeededBackend::price(
 }
 
 std::shared_ptr<const plan::Program> SeededBackend::compile(plan::Plan plan) {
+  const std::vector<double> times(plan.layers.size(), 1);
+  plan.prerequisites = draw_.seed % 2 == 0 ? plan::find_branches(plan, times, 1).prerequisites
+                                           : plan::Prerequisites{};
   if (!target_) return real_->compile(std::move(plan));
   std::mt19937 random(draw_.seed);
   std::vector<cuda::Choice> choices;

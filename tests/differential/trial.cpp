@@ -77,7 +77,8 @@ Json describe(const plan::Program& program) {
                       {"precision", report::precision_of(layer)},
                       {"parallel", layer.is_side_by_side() && layer.head().as<plan::Convolution>()},
                       {"phase", plan::is_phase(layer.head())},
-                      {"moments", layer.stages.size() > 1 && last.as<plan::Reduction>()},
+                      {"moments", layer.stages.size() > 1 && last.as<plan::Reduction>() &&
+                                      plan::gives_parts(last)},
                       {"sums", last.as<plan::PartialSums>() != nullptr},
                       {"prologue", starts_pointwise && layer.kind == "chain"},
                       {"norm", layer.kind == "chain" && plan::standardizes_pixels(layer.head())},
@@ -87,6 +88,20 @@ Json describe(const plan::Program& program) {
 }
 
 enum class Pace : std::uint8_t { at_once, layer_by_layer };
+
+/// As far from the plan's own order as its prerequisites allow.
+std::vector<std::size_t> latest_first(const plan::Plan& plan, std::int64_t batch) {
+  const plan::Prerequisites& prerequisites = plan.prerequisites_at(batch);
+  std::vector<std::size_t> order;
+  const auto is_done = [&](std::size_t layer) { return std::ranges::count(order, layer) > 0; };
+  while (order.size() < plan.layers.size()) {
+    std::size_t next = order.size();
+    for (std::size_t layer = 0; layer < prerequisites.size(); ++layer)
+      if (!is_done(layer) && std::ranges::all_of(prerequisites[layer], is_done)) next = layer;
+    order.push_back(next);
+  }
+  return order;
+}
 
 /// Each pace has its own poison, so an element that nothing writes differs between the two.
 graph::Tensors run(const engine::Built& built, const graph::Tensors& inputs, Pace pace) {
@@ -117,7 +132,7 @@ graph::Tensors run(const engine::Built& built, const graph::Tensors& inputs, Pac
     executor->enqueue(bindings, built.backend->stream());
     wait_for_outputs();
   } else {
-    for (std::size_t layer = 0; layer < plan.layers.size(); ++layer) {
+    for (const std::size_t layer : latest_first(plan, bindings.batch)) {
       executor->enqueue_layer(layer, bindings, built.backend->stream());
       wait_for_outputs();
     }

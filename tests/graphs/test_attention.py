@@ -1,7 +1,5 @@
 """Attention as one layer, and the moves of tokens around it."""
 
-import io
-
 import numpy as np
 import onnx
 import pytest
@@ -12,29 +10,16 @@ from torch.nn.functional import scaled_dot_product_attention
 import qfuse
 from tests.graphs.graph import Graph
 from tests.graphs.judge import agrees, engine_of, floats, on_each_device
+from tests.graphs.transformers import HALVES, exported, kinds_of, layers_of
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
 )
 
-HALVES = 4e-3
 
-
-def layers_of(model, **options):
-    return qfuse.build(model, target="sm_90", fp16=True, **options).explain_json()["layers"]
-
-
-def kinds_of(model, **options):
-    return [layer["kind"] for layer in layers_of(model, **options)]
-
-
-def exported(module, *example):
-    file, names = io.BytesIO(), [f"x{i}" for i in range(len(example))]
-    axes = {name: {0: "N"} for name in names}
-    torch.onnx.export(
-        module.eval(), example, file, input_names=names, dynamic_axes=axes, dynamo=False
-    )
-    return onnx.load_from_string(file.getvalue())
+def moves_of(model, *disabled):
+    """Of whole tokens, with those that would join a linear layer."""
+    return kinds_of(model, disabled_passes=["fuse_tokens", *disabled]).count("gather")
 
 
 def spelled_out(g, q, k, v, between=lambda scores: scores, axis=-1):
@@ -68,7 +53,8 @@ def test_shifted_windows_take_one_move_each_way(device):
     model = exported(block, torch.zeros(1, 8, 12, 32))
     runs = [{"x0": floats(batch, 8, 12, 32)} for batch in (1, 3)]
     assert agrees(model, device, *runs, fp16=True, bound=HALVES).batch_is_dynamic
-    assert kinds_of(model) == ["gather", "chain", "attention", "gemm", "gather", "chain"]
+    assert kinds_of(model) == ["gather", "chain", "attention", "gemm", "chain"]
+    assert moves_of(model) == 2
 
 
 def window_blocks():
@@ -86,13 +72,13 @@ def test_tokens_stay_in_their_windows_until_the_next_block(device):
     model = window_blocks()
     runs = [{"x0": floats(batch, 8, 12, 32)} for batch in (2, 3)]
     assert agrees(model, device, *runs, bound=1e-5).batch_is_dynamic
-    assert kinds_of(model).count("gather") == 4
-    assert kinds_of(model, disabled_passes=["keep_rows_reordered"]).count("gather") == 6
+    assert moves_of(model) == 4
+    assert moves_of(model, "keep_rows_reordered") == 6
 
 
 def test_check_follows_quantized_tokens_into_their_windows():
     quantized = qfuse.quantize(window_blocks(), floats(16, 8, 12, 32), device="cpu")
-    assert kinds_of(quantized).count("gather") == 4
+    assert moves_of(quantized) == 4
     check = engine_of(quantized).check(floats(1, 8, 12, 32))
     assert check, str(check)
     assert str(check).count("fc1") >= 3
@@ -228,113 +214,5 @@ def test_pixels_are_sorted_into_patches_and_back_by_one_gather_each(device):
     model = exported(block, torch.zeros(1, 16, 6, 8))
     runs = [{"x0": floats(batch, 16, 6, 8)} for batch in (2, 3)]
     assert agrees(model, device, *runs, bound=1e-5).batch_is_dynamic
-    kinds = kinds_of(model, shapes=(2, 16, 6, 8))
+    kinds = kinds_of(model, shapes=(2, 16, 6, 8), disabled_passes=["fuse_tokens"])
     assert (kinds.count("gather"), kinds.count("pointwise")) == (2, 2)  # Those copy the input.
-
-
-class DeformableAttention(torch.nn.Module):
-    """As the DETRs spell it: 2 heads of 24 numbers, and 3 points on each of two levels."""
-
-    SIZES = (6, 8), (3, 4)
-
-    def __init__(self):
-        super().__init__()
-        self.values, self.output = torch.nn.Linear(16, 48), torch.nn.Linear(48, 16)
-        self.places, self.weights = torch.nn.Linear(16, 24), torch.nn.Linear(16, 12)
-
-    def forward(self, queries, memory):
-        count = queries.shape[1]
-        levels = self.values(memory).unflatten(2, (2, 24)).split([48, 12], 1)
-        grids = 2.4 * self.places(queries).sigmoid().reshape(-1, count, 2, 2, 3, 2) - 1.2
-        weights = self.weights(queries).reshape(-1, count, 2, 6).softmax(-1)
-        samples = [
-            torch.nn.functional.grid_sample(
-                level.flatten(2).transpose(1, 2).reshape(-1, 24, *size),
-                grids[:, :, :, i].transpose(1, 2).flatten(0, 1),
-                align_corners=False,
-            )
-            for i, (level, size) in enumerate(zip(levels, self.SIZES, strict=True))
-        ]
-        weights = weights.transpose(1, 2).reshape(-1, 1, count, 6)
-        sums = (torch.stack(samples, -2).flatten(-2) * weights).sum(-1)
-        return self.output(sums.reshape(-1, 48, count).transpose(1, 2))
-
-
-@on_each_device
-@pytest.mark.parametrize("fp16", [False, True])
-def test_deformable_attention_is_one_layer_between_its_projections(device, fp16):
-    torch.manual_seed(0)
-    model = exported(DeformableAttention(), torch.zeros(2, 10, 16), torch.zeros(2, 60, 16))
-    runs = [{"x0": floats(batch, 10, 16), "x1": floats(batch, 60, 16, seed=1)} for batch in (2, 3)]
-    assert agrees(model, device, *runs, fp16=fp16, bound=HALVES if fp16 else 1e-5).batch_is_dynamic
-    kinds = kinds_of(model, disabled_passes=["fuse_chain", "fuse_parallel"])
-    conversions = ["pointwise"] * 2
-    assert sorted(kinds) == ["deformable_attention", *["gemm"] * 4, *conversions, "softmax"]
-
-
-def two_levels_of_samples(g, scale=1.0):
-    """The inputs are each level's images and grid, and then the weights."""
-    samples = []
-    for gain in (1.0, scale):
-        images = g.op("Mul", g.input(1, 4, 3, 3), gain)
-        samples.append(g.op("GridSample", images, g.input(1, 5, 2, 2)))
-    terms = g.op("Mul", g.op("Concat", *samples, axis=3), g.input(1, 1, 5, 4))
-    model = g.model(g.op("Div", g.op("ReduceSum", terms, [3], keepdims=0), scale))
-    assert "deformable_attention" in kinds_of(model)
-    return model
-
-
-@on_each_device
-def test_a_nan_weight_of_a_point_outside_the_image_is_passed_on(device):
-    g = Graph()
-    model = two_levels_of_samples(g)
-    g.feeds["x1"][0, 2, 0], g.feeds["x4"][0, 0, 2, 0] = 9, np.nan
-    result = engine_of(model, device)(*g.feeds.values())
-    assert np.isnan(result).all(1).tolist() == [[False, False, True, False, False]]
-
-
-@on_each_device
-def test_samples_of_a_later_level_beyond_half_precision_stay_in_fp32(device):
-    g = Graph()
-    agrees(two_levels_of_samples(g, 1e6), device, g.feeds, fp16=True, bound=HALVES)
-
-
-def narrow_block():
-    g = Graph(opset=20)
-    x = g.op("MatMul", g.input(2, 700, 16), g.weights(16, 40))
-    normal = g.op("LayerNormalization", x, g.random(40), g.random(40))
-    hidden = g.op("Gelu", g.op("MatMul", normal, g.weights(40, 96)))
-    return g.model(g.op("Add", x, g.op("MatMul", hidden, g.weights(96, 40)))), g.feeds
-
-
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90"])
-def test_a_norm_and_a_narrow_mlp_are_one_launch(target):
-    engine = qfuse.build(narrow_block()[0], target=target, fp16=True)
-    assert engine.explain_json()["layers"][-1]["name"].startswith("LayerNormalization")
-
-
-def wide_layers(rows):
-    g = Graph(opset=20)
-    x = g.op("MatMul", g.input(2, rows, 16), g.weights(16, 256))
-    normal = g.op("LayerNormalization", x, g.random(256), g.random(256))
-    hidden = g.op("Gelu", g.op("MatMul", normal, g.weights(256, 768)))
-    return g.model(g.op("MatMul", hidden, g.weights(768, 256))), g.feeds
-
-
-@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-def test_blocks_share_the_filters_of_a_wide_layer_after_a_norm(target):
-    layers = qfuse.build(wide_layers(400)[0], target=target, fp16=True).explain_json()["layers"]
-    (layer,) = [layer for layer in layers if layer["name"].startswith("LayerNormalization")]
-    assert "slices=" in layer["kernel"]
-
-
-@on_each_device
-def test_a_norm_and_a_wide_layer_keep_their_results(device):
-    model, feeds = wide_layers(50)
-    agrees(model, device, feeds, bound=2e-3, fp16=True)
-
-
-@on_each_device
-def test_a_norm_and_a_narrow_mlp_keep_their_results(device):
-    model, feeds = narrow_block()
-    agrees(model, device, feeds, bound=2e-3, fp16=True)

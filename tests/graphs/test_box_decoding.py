@@ -1,8 +1,9 @@
-"""Under fp16, a detector's boxes are as exact as the halves that its last layer gives."""
+"""Under fp16, boxes and sampling positions are as exact as the halves that they come from."""
 
 import numpy as np
 import pytest
 
+import qfuse
 from tests.graphs.graph import Graph
 from tests.graphs.judge import agrees, engine_of, on_each_device
 
@@ -79,3 +80,28 @@ def test_the_scores_of_each_level_leave_their_convolution_finished(device):
     layers = agrees(model, device, g.feeds).explain_json()["layers"]
     finishing = [layer["kind"] for layer in layers if "Sigmoid_5" in layer["nodes"]]
     assert finishing == ["convolution"] * 2
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_90"])
+def test_bins_become_boxes_in_one_launch(target):
+    g = Graph()
+    model = g.model(distances_from_bins(g))
+
+    def kinds(**options):
+        engine = qfuse.build(model, target=target, fp16=True, **options)
+        return [layer["kind"] for layer in engine.explain_json()["layers"]]
+
+    assert kinds()[1:] == ["convolution", "box_decode"]
+    assert len(kinds(disabled_passes=["fuse_box_decode"])) > len(kinds())
+
+
+@on_each_device
+def test_the_steps_of_an_optical_flow_are_added_to_positions_in_fp32(device):
+    """As in RAFT. At 1,500, a half's step is a whole pixel."""
+    g = Graph()
+    positions = g.op("Add", head(g, 2), GRID + 1500)
+    flow = g.op("Conv", g.op("Sub", positions, GRID + 1500), g.weights(4, 2, 1))
+    points = g.op("Reshape", g.op("Transpose", positions, perm=[0, 2, 1]), [1, 1, -1, 2])
+    grid = g.op("Sub", g.op("Div", points, np.float32([1000, 1500])), 1.0)
+    samples = g.op("GridSample", g.input(1, 1, 3, 2000), grid)
+    agrees(g.model(samples, flow), device, g.feeds, fp16=True, bound=2e-3)

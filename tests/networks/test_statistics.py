@@ -35,7 +35,7 @@ def test_saves_the_pass_over_the_tensor(inputs, tmp_path):
     ("shows_convolution", "flags", "reason"),
     [
         (False, ["--target", "sm_90"], "the tensor between them is float32"),
-        (False, ["--target", "sm_80", "--fp16"], "sm_90"),
+        (False, ["--target", "sm_80", "--fp16"], "fused takes"),
         (True, HALVES, "also stored in another form"),
     ],
 )
@@ -59,7 +59,7 @@ def group_norm_block(file):
 def test_an_exported_group_norm_takes_one_pass_beside_a_residual(tmp_path):
     layers = explain(group_norm_block(tmp_path / "model.onnx"), HALVES)["layers"]
     kinds = [layer["kind"] for layer in layers[1:]]
-    assert kinds == ["convolution", "statistics", "pointwise", "convolution"]
+    assert kinds == ["convolution", "normalization", "convolution"]
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -11,6 +11,7 @@ namespace qfuse::cuda {
 extern const Family kWindow;
 extern const Family kImplicitGemm;
 extern const Family kChain;
+extern const Family kTokenGemm;
 extern const Family kStem;
 extern const Family kDepthwise;
 extern const Family kSeparable;
@@ -23,6 +24,9 @@ extern const Family kPyramid;
 extern const Family kResampling;
 extern const Family kPointwise;
 extern const Family kReduction;
+extern const Family kLinearAttention;
+extern const Family kBoxDecode;
+extern const Family kNormalization;
 extern const Family kCustom;
 
 // These share a host side, mma/mma.cpp.
@@ -53,12 +57,13 @@ extern const Family kFitFrame;
 
 /// Every one that applies to a layer offers its tactics.
 inline constexpr std::array kFastFamilies{
-    &kCudaCores,     &kImplicitGemm,    &kWindow,     &kMma,         &kStem,       &kDepthwise,
-    &kPlanar,        &kChain,           &kSeparable,  &kExcitation,  &kGlobalPool, &kPooling,
-    &kPyramid,       &kResampling,      &kReduction,  &kIntegerRows, &kRanking,    &kGather,
-    &kMatrixProduct, &kIntegers,        &kScatter,    &kCumSum,      &kPositions,  &kSuppress,
-    &kGridSample,    &kPoolRegions,     &kCustom,     &kAttention,   &kOverwrite,  &kFitFrame,
-    &kMmaProduct,    &kWeightedSamples, &kScatterRows};
+    &kCudaCores,      &kImplicitGemm,    &kWindow,      &kMma,           &kStem,       &kDepthwise,
+    &kPlanar,         &kChain,           &kSeparable,   &kExcitation,    &kGlobalPool, &kPooling,
+    &kPyramid,        &kResampling,      &kReduction,   &kIntegerRows,   &kRanking,    &kGather,
+    &kMatrixProduct,  &kIntegers,        &kScatter,     &kCumSum,        &kPositions,  &kSuppress,
+    &kGridSample,     &kPoolRegions,     &kCustom,      &kAttention,     &kOverwrite,  &kFitFrame,
+    &kMmaProduct,     &kWeightedSamples, &kScatterRows, &kNormalization, &kTokenGemm,  &kBoxDecode,
+    &kLinearAttention};
 
 /// For what none of those takes, and to verify them.
 inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention,

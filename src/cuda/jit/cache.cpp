@@ -52,7 +52,8 @@ bool is_entry(const fs::path& path) {
   const fs::path extension = path.extension();
   return stem.size() == fingerprint("").size() &&
          stem.find_first_not_of("0123456789abcdef") == std::string::npos &&
-         (extension == ".cubin" || extension == ".tactic" || extension == ".network");
+         (extension == ".cubin" || extension == ".tactic" || extension == ".network" ||
+          extension == ".branches");
 }
 
 /// Deletes the entries that were used longest ago, until at most `most` bytes are left. Returns

@@ -84,7 +84,9 @@ class GraphExecutor final : public plan::Executor {
     std::vector<double> added;
     double so_far = 0;
     for (std::size_t count = 1; count <= calls.size(); ++count) {
-      const double total = Graph(device, {calls.data(), count}, overlap_).median_us(device, runs);
+      const double total =
+          Graph(device, {calls.data(), count}, overlap_, plan_.prerequisites_at(largest_batch_))
+              .median_us(device, runs);
       added.push_back(std::max(total - so_far, 0.0));
       so_far += added.back();
     }
@@ -98,7 +100,8 @@ class GraphExecutor final : public plan::Executor {
  private:
   void launch_graph(const plan::Bindings& bindings, CUstream stream) {
     if (!graph_)
-      graph_.emplace(loaded_->device, all_calls(bindings), overlap_);
+      graph_.emplace(loaded_->device, all_calls(bindings), overlap_,
+                     plan_.prerequisites_at(largest_batch_));
     else if (bindings != bound_)
       rebind(bindings);
     bound_ = bindings;

@@ -54,11 +54,11 @@ CUDA_KERNEL_NODE_PARAMS describe_node(const KernelCall& call, void*& arguments) 
   return parameters;
 }
 
-CUgraphNode add_node(CUgraph graph, const KernelCall& call, const CUgraphNode* after) {
+CUgraphNode add_node(CUgraph graph, const KernelCall& call, std::span<const CUgraphNode> after) {
   void* arguments = nullptr;
   const CUDA_KERNEL_NODE_PARAMS parameters = describe_node(call, arguments);
   CUgraphNode node = nullptr;
-  check_launch(driver().cuGraphAddKernelNode(&node, graph, after, after ? 1 : 0, &parameters),
+  check_launch(driver().cuGraphAddKernelNode(&node, graph, after.data(), after.size(), &parameters),
                "building a graph");
   if (has_clusters(call.grid)) {
     CUkernelNodeAttrValue value{};
@@ -81,7 +81,8 @@ void launch_all(std::span<const KernelCall> calls, Overlap overlap, CUstream str
 }
 
 // Not by capturing a stream, which would make the application's cudaDeviceSynchronize() fail.
-Graph::Graph(const Device& device, std::span<const KernelCall> calls, Overlap overlap) {
+Graph::Graph(const Device& device, std::span<const KernelCall> calls, Overlap overlap,
+             const plan::Prerequisites& prerequisites) {
   const Driver& api = driver();
   CUgraph graph = nullptr;
   check(api.cuGraphCreate(&graph, 0), "building a graph");
@@ -89,11 +90,25 @@ Graph::Graph(const Device& device, std::span<const KernelCall> calls, Overlap ov
   const bool overlaps = overlap == Overlap::with_previous && api.cuGraphAddDependencies != nullptr;
   const CUgraphEdgeData edge{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                              .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  // At most one successor of a kernel starts early: more would crowd out those that have work.
+  std::vector<bool> has_early_successor(calls.size());
   for (std::size_t i = 0; i < calls.size(); ++i) {
-    nodes_.push_back(add_node(graph, calls[i], i > 0 && !overlaps ? &nodes_[i - 1] : nullptr));
-    if (i > 0 && overlaps)
-      check(api.cuGraphAddDependencies(graph, &nodes_[i - 1], &nodes_[i], &edge, 1),
+    std::vector<std::size_t> awaited;
+    if (!prerequisites.empty())
+      awaited = prerequisites[i];
+    else if (i > 0)
+      awaited = {i - 1};
+    if (overlaps && awaited.size() == 1 && !has_early_successor[awaited[0]]) {
+      has_early_successor[awaited[0]] = true;
+      nodes_.push_back(add_node(graph, calls[i], {}));
+      check(api.cuGraphAddDependencies(graph, &nodes_[awaited[0]], &nodes_[i], &edge, 1),
             "building a graph");
+      continue;
+    }
+    std::vector<CUgraphNode> after;
+    after.reserve(awaited.size());
+    for (const std::size_t each : awaited) after.push_back(nodes_[each]);
+    nodes_.push_back(add_node(graph, calls[i], after));
   }
   CUgraphExec executable = nullptr;
   check_launch(api.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiating a graph");

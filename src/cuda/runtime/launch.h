@@ -9,6 +9,7 @@
 
 #include "cuda/runtime/device.h"
 #include "cuda/tactic.h"
+#include "plan/ir/plan.h"
 
 namespace qfuse::cuda {
 
@@ -31,7 +32,9 @@ void launch_all(std::span<const KernelCall> calls, Overlap overlap, CUstream str
 /// functions.
 class Graph {
  public:
-  Graph(const Device& device, std::span<const KernelCall> calls, Overlap overlap);
+  /// Without `prerequisites`, each call follows the one before it.
+  Graph(const Device& device, std::span<const KernelCall> calls, Overlap overlap,
+        const plan::Prerequisites& prerequisites = {});
 
   /// Gives call `index` other arguments or another grid, for later launches.
   void update(std::size_t index, const KernelCall& call);

@@ -20,7 +20,9 @@ void for_each_term(const Tactic& tactic, const auto& add) {
   std::istringstream words(tactic.name());
   std::string family;
   words >> family;
-  const std::string group = family == "window" || family == "implicit_gemm" ? "pipeline" : family;
+  const bool is_pipeline =
+      family == "window" || family == "implicit_gemm" || family == "token_gemm";
+  const std::string group = is_pipeline ? "pipeline" : family;
   add(family, 1);
   add(group + " estimate", std::log(tactic.estimate_us()));
   for (std::string setting; words >> setting;) {

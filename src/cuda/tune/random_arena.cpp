@@ -33,7 +33,8 @@ double RandomArena::time(const Kernels& kernels, std::size_t first, std::size_t 
         direction));
   }
   const bool overlaps = device_.target().overlaps_launches();
-  return Graph(device_, calls, overlaps ? Overlap::with_previous : Overlap::none)
+  return Graph(device_, calls, overlaps ? Overlap::with_previous : Overlap::none,
+               plan_.prerequisites)
       .median_us(device_, replays);
 }
 

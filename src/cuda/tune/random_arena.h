@@ -19,6 +19,7 @@ class RandomArena {
   RandomArena(const Device& device, const plan::Plan& plan);
 
   /// The median microseconds of layers `first` to `last`. `kernels` has one for each of the plan's.
+  /// A plan with prerequisites must run from its start.
   double time(const Kernels& kernels, std::size_t first, std::size_t last, int replays) const;
 
  private:

@@ -37,7 +37,8 @@ std::int64_t elements_of_a_sample(const plan::View& view) {
   return view.extent.channels * plan::volume(view.extent.spatial);
 }
 
-/// The part of a layer's batch that is run. Its stages may see a sample as different numbers of rows.
+/// The part of a layer's batch that is run. Its stages may see a sample as different numbers of
+/// rows.
 struct BatchShare {
   explicit BatchShare(const plan::Layer& layer) {
     std::int64_t largest = 1;
@@ -76,10 +77,12 @@ class RandomBuffers {
       device_.fill(buffer.memory.get(), buffer.bytes, random_pattern(buffer.type).bytes());
   }
 
-  void run(const plan::Layer& layer, const LoadedLayer& kernel, Direction direction = Direction::forwards) const {
+  void run(const plan::Layer& layer, const LoadedLayer& kernel,
+           Direction direction = Direction::forwards) const {
     const Device::Scope scope = device_.use();
     const KernelCall call = kernel.call(
-        share_.rows(layer.input()), [&](plan::BufferId id) { return buffers_.at(id).memory.get(); }, direction);
+        share_.rows(layer.input()), [&](plan::BufferId id) { return buffers_.at(id).memory.get(); },
+        direction);
     launch_all({&call, 1}, Overlap::none, device_.stream());
     check(driver().cuStreamSynchronize(device_.stream()), "running a kernel");
   }
@@ -163,7 +166,8 @@ std::optional<std::string> TacticVerifier::find_fault(const Toolchain& toolchain
       compile_all(sources(), toolchain.target, *toolchain.cache, nullptr);
   buffers.reset();
   for (std::size_t i = 0; i < cubins.size(); ++i)
-    buffers.run(plain_layers_[i], LoadedLayer(device, plain_layers_[i], plain_tactics_[i], cubins[i]));
+    buffers.run(plain_layers_[i],
+                LoadedLayer(device, plain_layers_[i], plain_tactics_[i], cubins[i]));
   std::vector<plan::View> outputs;
   std::vector<std::vector<double>> expected;
   for (const plan::Stage& stage : layer_.stages)

@@ -1,6 +1,7 @@
 #include "graph/ops/products.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/error.h"
 #include "graph/interpreter.h"
@@ -163,9 +164,21 @@ Shape Attention::infer_shape(const Operands& in) {
 }
 
 Tensor Attention::evaluate(const Call& call) const {
+  const auto side = [&](std::size_t input) {
+    return linear && linear->rectifies ? graph::evaluate(Relu{}, {call.floats(input)})
+                                       : call.floats(input);
+  };
   const Permutation axes = swapping_last_axes(call.shape.size());
-  const Tensor columns = graph::evaluate(transpose_by(axes), {call.floats(1)});
-  Tensor scores = graph::evaluate(MatrixProduct{}, {call.floats(0), columns});
+  const Tensor columns = graph::evaluate(transpose_by(axes), {side(1)});
+  Tensor scores = graph::evaluate(MatrixProduct{}, {side(0), columns});
+  if (linear) {
+    const std::int64_t keys = scores.shape().back();
+    for (auto rest = scores.values<float>(); !rest.empty(); rest = rest.subspan(keys)) {
+      const double sum = std::accumulate(rest.begin(), rest.begin() + keys, 0.0) + linear->epsilon;
+      for (float& score : rest.first(keys)) score = static_cast<float>(score / sum);
+    }
+    return multiply_batches(scores, call.floats(2), DType::f32).reshaped(call.shape);
+  }
   for (float& score : scores.values<float>()) score *= scale;
   if (call.in.size() > 3) scores = graph::evaluate(Add{}, {scores, call.floats(3)});
   Tensor weights = softmax({.axis = -1}, scores);

@@ -102,6 +102,14 @@ struct Attention {
   /// Whether a row whose Softmax is NaN, as when a mask hides all its keys, gives zeros.
   bool zeroes_nan_rows = false;
 
+  /// Linear attention weighs the values by q k' over its row's sum, with no scale, bias or Softmax.
+  struct Linear {
+    static constexpr std::int64_t kLargestHead = 64;
+    float epsilon = 0;       ///< Is added to that sum.
+    bool rectifies = false;  ///< Whether q and k first pass through a Relu.
+  };
+  std::optional<Linear> linear;
+
   DType infer_type(const Operands& in) const;
   static Shape infer_shape(const Operands& in);
   Tensor evaluate(const Call& call) const;

@@ -2,14 +2,17 @@
 
 #include <array>
 
+#include "plan/fuse/box_decode.h"
 #include "plan/fuse/chain.h"
 #include "plan/fuse/excitation.h"
 #include "plan/fuse/merged_phases.h"
+#include "plan/fuse/normalization.h"
 #include "plan/fuse/pool_sums.h"
 #include "plan/fuse/pyramid.h"
 #include "plan/fuse/separable.h"
 #include "plan/fuse/statistics.h"
 #include "plan/fuse/stem.h"
+#include "plan/fuse/tokens.h"
 
 // The matches of all patterns in a list compete on price, so their order means nothing.
 
@@ -19,7 +22,8 @@ namespace qfuse::plan {
 inline constexpr std::array<Pattern, 4> kEarlyPatterns{stem_matches, pyramid_matches,
                                                        pool_sum_matches, phase_matches};
 
-inline constexpr std::array<Pattern, 4> kPatterns{excitation_matches, separable_matches,
-                                                  statistics_matches, chain_matches};
+inline constexpr std::array<Pattern, 7> kPatterns{
+    excitation_matches,    separable_matches, statistics_matches, chain_matches,
+    normalization_matches, token_matches,     box_decode_matches};
 
 }  // namespace qfuse::plan

@@ -47,12 +47,19 @@ struct Derivation {
   std::vector<Input> inputs;
 };
 
-/// Layers in the order in which they run, over buffers that have no addresses yet.
+/// For each layer, the earlier ones that must have finished before it.
+using Prerequisites = std::vector<std::vector<std::size_t>>;
+
+/// Layers in an order in which they can run, over buffers that have no addresses yet.
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Layer> layers;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+
+  bool allows_branches = true;
+  /// Empty unless the back end runs branches side by side. The arena then keeps them apart.
+  Prerequisites prerequisites;
 
   /// By View::value, for values that the imported graph has only with their axes in another order.
   std::map<std::string, graph::Origin> origins;
@@ -65,6 +72,12 @@ struct Plan {
   /// every view's batch extent is a multiple of it, as where each token is a row. Those extents,
   /// and buffers that are not constant, grow in step with it.
   bool batch_is_dynamic = false;
+
+  /// A larger batch than was timed runs in one row: its layers fill the GPU, and need much memory.
+  const Prerequisites& prerequisites_at(std::int64_t run_batch) const {
+    static const Prerequisites kNone;
+    return run_batch <= batch ? prerequisites : kNone;
+  }
 
   /// A view's batch extent when the plan runs at `run_batch`.
   std::int64_t rows(const View& view, std::int64_t run_batch) const {

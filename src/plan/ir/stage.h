@@ -107,7 +107,7 @@ struct PartialSums {};
 using Operation =
     std::variant<Convolution, Pooling, PartialSums, Pointwise, Resampling, Reduction, Ranking,
                  Gather, MatrixProduct, Integers, Scatter, CumSum, Positions, Suppress, GridSample,
-                 PoolRegions, Custom, Attention, FitFrame, WeightedSamples>;
+                 PoolRegions, Custom, Attention, FitFrame, WeightedSamples, LinearAttention>;
 
 /// Whether it only stores its results, so that no node can join its epilogue.
 inline bool has_no_epilogue(const Operation& operation) {

@@ -152,6 +152,12 @@ struct Attention {
   bool zeroes_nan_rows = false;
 };
 
+/// See graph::Attention::Linear. Its views are those of Attention. It sums k' v in FP32 first.
+struct LinearAttention {
+  float epsilon = 0;
+  bool rectifies = false;
+};
+
 /// Arithmetic on integers that FP32 cannot hold. It skips the epilogue and computes in 64 bits on
 /// a, b and c: the input and the operands. Results wrap around, also into each output's type.
 struct Integers {

@@ -173,6 +173,8 @@ void Placer::attention(NodeId node) {
     else
       inputs.emplace_back(value, read_broadcast(value, shape, frame_of_tokens(shape)));
   }
+  if (op.linear)
+    return open_on_heads(node, LinearAttention{op.linear->epsilon, op.linear->rectifies}, inputs);
   open_on_heads(node, Attention{op.scale, inputs.size() > kBiasInput, op.zeroes_nan_rows}, inputs);
 }
 

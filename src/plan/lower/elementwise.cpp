@@ -74,7 +74,8 @@ class Elementwise {
     // A Dequantize costs nothing here: most of its readers take the codes instead.
     const std::size_t loads =
         std::ranges::count_if(sides_, [&](ValueId side) { return drafts_.home(side) != &draft; });
-    const std::size_t keys_and_values = draft.stage.as<Attention>() ? 2 : 0;
+    const std::size_t keys_and_values =
+        draft.stage.as<Attention>() || draft.stage.as<LinearAttention>() ? 2 : 0;
     const bool is_full =
         draft.fused_nodes >= kMostFusedNodes ||
         (loads > 0 && draft.stage.operands.size() + loads > kMostOperands + keys_and_values);

@@ -6,6 +6,7 @@
 
 #include "core/math.h"
 #include "plan/ir/walk.h"
+#include "plan/memory/branches.h"
 #include "plan/memory/in_place.h"
 
 namespace qfuse::plan {
@@ -17,6 +18,7 @@ struct Block {
   std::int64_t bytes = 0;
   std::size_t first = 0;
   std::size_t last = 0;
+  std::vector<std::size_t> users;   ///< Layers.
   std::vector<std::size_t> rivals;  ///< The blocks that are alive at some time when this one is.
 };
 
@@ -39,6 +41,7 @@ std::vector<Block> find_blocks(const Plan& plan, std::int64_t batch) {
         blocks[block].buffers.push_back(view.buffer);
       }
       blocks[block].last = layer;
+      blocks[block].users.push_back(layer);
     });
   }
   return blocks;
@@ -63,6 +66,24 @@ std::int64_t find_rivals(std::vector<Block>& blocks) {
   return peak;
 }
 
+/// Blocks that follow each other in the plan are rivals too, unless their layers wait in that
+/// order.
+void add_rivals_in_branches(std::vector<Block>& blocks, const Precedence& precedence) {
+  for (std::size_t later = 0; later < blocks.size(); ++later)
+    for (std::size_t earlier = 0; earlier < later; ++earlier) {
+      const auto waits = [&](std::size_t user) {
+        return std::ranges::all_of(blocks[earlier].users, [&](std::size_t other) {
+          return precedence.follows(user, other);
+        });
+      };
+      if (blocks[earlier].last >= blocks[later].first ||
+          std::ranges::all_of(blocks[later].users, waits))
+        continue;
+      blocks[earlier].rivals.push_back(later);
+      blocks[later].rivals.push_back(earlier);
+    }
+}
+
 struct Range {
   std::int64_t begin;
   std::int64_t end;
@@ -84,6 +105,8 @@ MemoryPlan plan_memory(const Plan& plan, std::int64_t batch) {
   std::vector<Block> blocks = find_blocks(plan, batch);
   MemoryPlan memory{.offsets = std::vector<std::int64_t>(plan.buffers.size()),
                     .peak_live_bytes = find_rivals(blocks)};
+  if (const Prerequisites& prerequisites = plan.prerequisites_at(batch); !prerequisites.empty())
+    add_rivals_in_branches(blocks, Precedence(prerequisites));
 
   // Largest first: small blocks then fill the gaps that the large ones leave.
   std::vector<std::size_t> order(blocks.size());

@@ -15,8 +15,8 @@ struct MemoryPlan {
   std::int64_t peak_live_bytes = 0;  ///< The largest set of arena buffers alive at once.
 };
 
-/// Places the arena's buffers, for batches up to `batch`. Buffers that are alive during the same
-/// layer never overlap, but for those of plan/memory/in_place.h.
+/// Places the arena's buffers, for batches up to `batch`. Buffers that may be alive at the same
+/// time never overlap, but for those of plan/memory/in_place.h.
 MemoryPlan plan_memory(const Plan& plan, std::int64_t batch);
 
 }  // namespace qfuse::plan

@@ -1,8 +1,8 @@
 // The statistics of a normalization, gathered by the convolution before it.
 //
-// Each block sums its outputs and their squares over all its tiles of a sample, and writes one part.
-// Parts cover unequal numbers of pixels, so the sums are scaled as if they were equal: the parts
-// then merge to the right mean and variance, though a part's own may be negative.
+// Each block sums its outputs and their squares over all its tiles of a sample, and writes one
+// part. Parts cover unequal numbers of pixels, so the sums are scaled as if they were equal: the
+// parts then merge to the right mean and variance, though a part's own may be negative.
 #pragma once
 
 #include "device/fragments/fragments.cuh"

@@ -51,6 +51,7 @@ struct Pipeline {
   static constexpr int kTeamWarps = 4 * kTeamGroups, kConsumerWarps = kTeams * kTeamWarps;
   static constexpr int kThreads = 32 * (kConsumerWarps + 2);
   static constexpr int kSplit = Config::kSplit, kMulticast = Config::kMulticast;
+  static constexpr bool kIsCluster = kSplit * kMulticast > 1;
   static constexpr int kFragments = Config::kFragments, kTileFilters = Config::kTileFilters;
   static constexpr int kInputStages = Config::kInputStages, kWeightStages = Config::kWeightStages;
   static constexpr int kChunkBytes = Config::kChunkBytes;
@@ -309,7 +310,7 @@ INLINE void run_roles(Block& pipeline) {
   const int warp = warp_index();
   if (warp == kConsumerWarps) prefetch_map(pipeline.arguments.input_map);
   pipeline.init_barriers(warp);
-  if constexpr (Block::kSplit * Block::kMulticast > 1) sync_cluster_barriers();
+  if constexpr (Block::kIsCluster) sync_cluster_barriers();
   __syncthreads();
 
   if (warp < kConsumerWarps) {

@@ -81,7 +81,7 @@ class WarpTile {
   }
 
   INLINE void finish(const Arguments& arguments, const Shared& shared,
- TileMoments<Config>& moments) {
+                     TileMoments<Config>& moments) {
     if (Config::kFilterTiles % kBlockTiles != 0 && filter_tile_ >= Config::kFilterTiles) return;
 #pragma unroll
     for (int f = 0; f < kFragments; ++f) {

@@ -3,6 +3,7 @@
 //   MOCK_SM       its kind, 90 by default
 //   MOCK_BYTES    the most that one allocation may take
 //   MOCK_SPEED_UP by how many hundredths of a percent each timing is shorter than the one before
+//   MOCK_BRANCHED the time of a graph whose branches join, in percent of any other's
 //   MOCK_START    what cuInit returns
 //   MOCK_REFUSES  kernels with this in their source cannot be launched
 //   MOCK_GPUS     how many there are; the last is the current one
@@ -24,6 +25,8 @@ long setting(const char* variable, long otherwise) {
 int sm() { return static_cast<int>(setting("MOCK_SM", 90)); }
 
 int version() { return static_cast<int>(setting("MOCK_VERSION", 13000)); }
+
+bool last_graph_has_branches = false;
 
 }  // namespace
 
@@ -93,8 +96,14 @@ CUresult cuModuleGetFunction(CUfunction* hfunc, CUmodule hmod, const char*) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuGraphAddKernelNode(CUgraphNode*, CUgraph, const CUgraphNode*, size_t,
+CUresult cuGraphCreate(CUgraph*, unsigned int) {
+  last_graph_has_branches = false;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode*, CUgraph, const CUgraphNode*, size_t numDependencies,
                               const CUDA_KERNEL_NODE_PARAMS* nodeParams) {
+  if (numDependencies > 1) last_graph_has_branches = true;
   return nodeParams->func == nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CLUSTER_SIZE;
 }
 
@@ -103,6 +112,8 @@ CUresult elapsed_time(float* pMilliseconds, CUevent, CUevent) {
   static float milliseconds = 0.1F;
   milliseconds *= 1 - static_cast<float>(setting("MOCK_SPEED_UP", 0)) / 10000;
   *pMilliseconds = milliseconds;
+  if (last_graph_has_branches)
+    *pMilliseconds *= static_cast<float>(setting("MOCK_BRANCHED", 100)) / 100;
   return CUDA_SUCCESS;
 }
 
@@ -147,7 +158,6 @@ SUCCEEDS(cuStreamWaitEvent)
 SUCCEEDS(cuStreamIsCapturing)
 SUCCEEDS(cuGraphInstantiateWithFlags)
 SUCCEEDS(cuGraphExecKernelNodeSetParams)
-SUCCEEDS(cuGraphCreate)
 SUCCEEDS(cuGraphKernelNodeSetAttribute)
 SUCCEEDS(cuGraphLaunch)
 SUCCEEDS(cuGraphDestroy)

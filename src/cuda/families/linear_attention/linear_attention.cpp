@@ -1,0 +1,56 @@
+#include "cuda/families/elements/element_tactic.h"
+#include "cuda/families/families.h"
+
+namespace qfuse::cuda {
+namespace {
+
+/// The state's tiles of 4 x 4, each of which needs a thread.
+std::int64_t tiles_of_state(const plan::Layer& layer) {
+  return ceil_div(layer.input().extent.spatial[2], 4) *
+         ceil_div(layer.first_output().extent.spatial[2], 4);
+}
+
+class LinearAttentionTactic final : public ElementTactic {
+ public:
+  LinearAttentionTactic(const plan::Layer& layer, const Target& target, std::int64_t threads)
+      : ElementTactic(kLinearAttention, layer, target, work(layer, threads)) {}
+
+ private:
+  static Work work(const plan::Layer& layer, std::int64_t threads) {
+    constexpr std::int64_t kInstructionsOfATile = 34;  // For one token.
+    constexpr std::int64_t kFixedInstructions = 250;
+    const plan::Axes& queries = layer.input().extent;
+    const std::int64_t tokens = queries.spatial[1] + layer.head().operands[0].extent.spatial[1];
+    return {queries.channels * queries.spatial[0] * threads,
+            kFixedInstructions +
+                kInstructionsOfATile * ceil_div(tokens * tiles_of_state(layer), threads),
+            threads};
+  }
+
+  void define(const plan::Layer& layer, KernelSource& source) const override {
+    source.flag("kRectifies", layer.as<plan::LinearAttention>()->rectifies);
+  }
+
+  std::vector<float> parameters(const plan::Layer& layer) const override {
+    return {layer.as<plan::LinearAttention>()->epsilon};
+  }
+};
+
+Tactics tactics(const plan::Layer& layer, const Target& target) {
+  constexpr std::int64_t kMostStaticBytes = 48 << 10;
+  const std::int64_t value_quads = ceil_div(layer.first_output().extent.spatial[2], 4);
+  Tactics found;
+  for (const std::int64_t threads : {64, 128, 256, 512}) {
+    const std::int64_t bytes = threads * 64 * (value_quads + 1) / value_quads;
+    if (threads >= tiles_of_state(layer) && bytes <= kMostStaticBytes)
+      found.push_back(std::make_shared<LinearAttentionTactic>(layer, target, threads));
+  }
+  return found;
+}
+
+}  // namespace
+
+const Family kLinearAttention{"linear_attention", takes_only<plan::LinearAttention>, always_applies,
+                              tactics};
+
+}  // namespace qfuse::cuda
