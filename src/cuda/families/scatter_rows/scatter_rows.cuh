@@ -68,8 +68,18 @@ extern "C" __global__ __launch_bounds__(kThreads) void scatter_rows(
     return beside(with(corner, kAxis, corner.along[kAxis] + place), column);
   };
   await_previous_kernel();
-  for (int place = team; place < places; place += kTeams)
-    copy_input<kRun>(arguments, run_at(place));
+  // A store between the loads would keep them from overlapping.
+  constexpr int kBatch = smaller(4, ceil_div(kSegment, kTeams));
+  for (int first = team; first < places; first += kBatch * kTeams) {
+    Number values[kBatch][kRun];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i)
+      if (first + i * kTeams < places)
+        load<kInput>(arguments.input, run_at(first + i * kTeams), values[i]);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i)
+      if (first + i * kTeams < places) store(arguments, run_at(first + i * kTeams), values[i]);
+  }
 
   for (int round = 0; round < kUpdateCount; round += kUpdatesOfARound) {
     const int length = list_updates(arguments, corner, round);
