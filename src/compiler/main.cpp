@@ -4,8 +4,6 @@
 
 #include "nvrtc/worker.h"
 
-int main() try {
-  qfuse::nvrtc::serve_jobs();
-} catch (const std::exception&) {
+int main() try { qfuse::nvrtc::serve_jobs(); } catch (const std::exception&) {
   return 1;  // The library then compiles the job itself, and reports what fails.
 }

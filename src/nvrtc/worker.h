@@ -9,8 +9,8 @@
 
 #include "nvrtc/library.h"
 
-// NVRTC parses one source at a time in each process, which keeps at most five cores busy. So further
-// cores compile in processes of the program qfuse-compiler, which lies beside the library.
+// NVRTC parses one source at a time in each process, which keeps at most five cores busy. So
+// further cores compile in processes of the program qfuse-compiler, which lies beside the library.
 
 namespace qfuse::nvrtc {
 

@@ -40,8 +40,9 @@ void Compilation::work(bool is_in_this_process) {
     Job& job = jobs_[i];
     try {
       const std::string& source = sources_[job.source];
-      cache_.store(job.key, is_in_this_process ? compile_cubin(source, target_, &cancelled_)
-                                               : process.compile_cubin(source, target_, cancelled_));
+      cache_.store(job.key, is_in_this_process
+                                ? compile_cubin(source, target_, &cancelled_)
+                                : process.compile_cubin(source, target_, cancelled_));
       job.done.set_value();
     } catch (...) {
       job.done.set_exception(std::current_exception());
