@@ -1,15 +1,18 @@
 """Times one network in PyTorch. It takes turns as turns.py describes."""
 
 import argparse
+import fcntl
 import json
 import statistics
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch._inductor.config
 from torch.fx.experimental.optimization import fuse as fold_batch_norms
 
+from bench.machine import BUILD_FOLDER
 from bench.workloads import makers
 from bench.workloads.networks import NETWORKS
 from bench.workloads.zoo import ZOO
@@ -17,6 +20,7 @@ from bench.workloads.zoo import ZOO
 _WARM_UPS = 3
 _REPLAYS = 7
 _AUTOCAST = {"raft_small"}  # it samples its FP16 correlations with FP32 grids
+_LOCK = BUILD_FOLDER / "pytorch-peers.lock"
 
 
 def best_layout(model: torch.nn.Module) -> torch.memory_format:
@@ -53,6 +57,27 @@ def _inference_on_cuda_cores(name: str, batch: int) -> Callable[[], object]:
     return lambda: model(images)
 
 
+def _with_first_call_alone(function: Callable[..., object]) -> Callable[..., object]:
+    """cuDNN and Triton time their kernels in a first call, and other peers would disturb that."""
+    is_first = True
+
+    def call(*arguments: object) -> object:
+        nonlocal is_first
+        if not is_first:
+            return function(*arguments)
+        is_first = False
+        with _LOCK.open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return function(*arguments)
+
+    return call
+
+
+def _inductor(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., object]:
+    """PyTorch's default back end."""
+    return _with_first_call_alone(torch._dynamo.lookup_backend("inductor")(graph, inputs))
+
+
 def _compiled_inference(name: str, batch: int) -> Callable[[], object]:
     model, images = in_half_precision(name, batch, "cuda")
 
@@ -61,9 +86,9 @@ def _compiled_inference(name: str, batch: int) -> Callable[[], object]:
             return network(images)
 
     if name in ZOO:
-        infer(model)  # a detector caches its anchors in its first run
+        infer(_with_first_call_alone(model))  # a detector caches its anchors in its first run
     torch._inductor.config.freezing = True
-    compiled = torch.compile(model, dynamic=False)
+    compiled = torch.compile(model, dynamic=False, backend=_inductor)
     infer(compiled)
     torch.cuda.synchronize()
     return lambda: infer(compiled)
