@@ -13,6 +13,11 @@
 namespace qfuse::cuda {
 namespace {
 
+bool is_relu(const plan::Step& step) {
+  const auto* activation = std::get_if<plan::Activate>(&step);
+  return activation != nullptr && activation->function == plan::Activation::relu;
+}
+
 /// Gives the expression of each step, in which register N is the variable rN.
 class Translator {
  public:
@@ -38,12 +43,12 @@ class Translator {
 
   std::string operator()(const plan::Activate& step) {
     // The GPU merges these two into its neighbours' instructions, but they turn a NaN into 0.
-    const bool is_relu = step.function == plan::Activation::relu;
+    const bool is_unbounded = step.function == plan::Activation::relu;
     if (ranges_[step.x].is_finite)
-      return is_relu ? formatted("fmaxf(r{}, 0.0f)", step.x)
-                     : formatted("__saturatef(r{})", step.x);
+      return is_unbounded ? formatted("fmaxf(r{}, 0.0f)", step.x)
+                          : formatted("__saturatef(r{})", step.x);
     const std::string raised = formatted("at_least(r{}, 0.0f)", step.x);
-    return is_relu ? raised : formatted("at_most({}, 1.0f)", raised);
+    return is_unbounded ? raised : formatted("at_most({}, 1.0f)", raised);
   }
 
   std::string operator()(const plan::Multiply& step) {
@@ -160,9 +165,15 @@ class Translator {
   /// But a store of E5M2 keeps infinities.
   std::string result(const plan::Epilogue& epilogue, plan::Register stored, DType type) {
     const auto* round = std::get_if<plan::Round>(&epilogue.steps[stored]);
-    if (round == nullptr || round->type != type || type == DType::f8e5m2)
-      return formatted("r{}", stored);
-    return round->zero_point == 0 ? formatted("r{}", round->x) : shifted(*round);
+    if (round != nullptr && round->type == type && type != DType::f8e5m2) {
+      if (round->zero_point != 0) return shifted(*round);
+      stored = round->x;
+    }
+    // Unsigned codes saturate at 0 anyway. The assembler would merge the Relu into their
+    // conversion, and the GPU refuses that instruction.
+    while (type == DType::u8 && is_relu(epilogue.steps[stored]))
+      stored = std::get<plan::Activate>(epilogue.steps[stored]).x;
+    return formatted("r{}", stored);
   }
 
  private:
@@ -188,9 +199,8 @@ class Translator {
 std::optional<plan::Register> input_of_relu(const plan::Epilogue& epilogue, plan::Register stored) {
   const auto* round = std::get_if<plan::Round>(&epilogue.steps[stored]);
   if (round != nullptr && round->type == DType::f16) stored = round->x;
-  const auto* step = std::get_if<plan::Activate>(&epilogue.steps[stored]);
-  if (step == nullptr || step->function != plan::Activation::relu) return std::nullopt;
-  return step->x;
+  if (!is_relu(epilogue.steps[stored])) return std::nullopt;
+  return std::get<plan::Activate>(epilogue.steps[stored]).x;
 }
 
 }  // namespace
