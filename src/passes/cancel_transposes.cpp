@@ -20,9 +20,9 @@ using namespace graph;
 namespace {
 
 /// A Transpose before a region keeps its nodes out of the layer that feeds them. One after it only
-/// changes how that layer stores.
+/// changes how that layer stores, which is often free, so two of those cost less than one before.
 constexpr double kEntryCost = 2;
-constexpr double kExitCost = 1;
+constexpr double kExitCost = 0.99;
 
 bool is_elementwise(const Op& op) {
   return is_unary(op) || is_binary(op) || is<Quantize, Dequantize, Cast, Identity>(op);
