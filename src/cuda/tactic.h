@@ -81,8 +81,9 @@ class Tactic {
   /// Unique among a layer's tactics.
   std::string name() const { return formatted("{} {}", family_, settings_); }
 
-  /// Whether it multiplies on other cores than its family's usual ones.
-  virtual bool changes_cores() const { return false; }
+  /// Whether it multiplies in another way than its family's other tactics, such as on other cores.
+  /// The cost model compares such tactics less well.
+  virtual bool is_variant() const { return false; }
 
   /// Whether it goes through its pixels in order, and can also do so from the last to the first.
   virtual bool can_run_backwards(const plan::Layer&) const { return false; }

@@ -21,6 +21,7 @@ constexpr std::string_view kQuantize = "fuse_quantize";
 constexpr std::string_view kInputConversion = "fuse_input_conversion";
 constexpr std::string_view kMaxPool = "fuse_max_pool";
 constexpr std::string_view kSeparable = "fuse_separable";
+constexpr std::string_view kInvertedResidual = "fuse_inverted_residual";
 constexpr std::string_view kExcitation = "fuse_excitation";
 constexpr std::string_view kPyramid = "fuse_pyramid";
 constexpr std::string_view kParallel = "fuse_parallel";
@@ -32,10 +33,10 @@ constexpr std::string_view kTokens = "fuse_tokens";
 constexpr std::string_view kBoxDecode = "fuse_box_decode";
 constexpr std::string_view kBranches = "overlap_branches";
 
-inline constexpr std::array kAll{kBatchNorm,  kAdd,       kActivation, kQuantize, kInputConversion,
-                                 kMaxPool,    kSeparable, kExcitation, kPyramid,  kParallel,
-                                 kStatistics, kChain,     kPoolSums,   kPrologue, kTokens,
-                                 kBoxDecode,  kBranches};
+inline constexpr std::array kAll{
+    kBatchNorm, kAdd,        kActivation, kQuantize,  kInputConversion,  kMaxPool,
+    kSeparable, kExcitation, kPyramid,    kParallel,  kStatistics,       kChain,
+    kPoolSums,  kPrologue,   kTokens,     kBoxDecode, kInvertedResidual, kBranches};
 }  // namespace fusion
 
 struct Options {

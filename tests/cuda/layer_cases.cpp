@@ -8,6 +8,7 @@ namespace {
 using enum DType;
 
 constexpr WindowCase k3x3{.kernel = {1, 3, 3}, .padding = {0, 1, 1}};
+constexpr WindowCase k5x5{.kernel = {1, 5, 5}, .padding = {0, 2, 2}};
 constexpr WindowCase k3x3Stride2{.kernel = {1, 3, 3}, .stride = {1, 2, 2}, .padding = {0, 1, 1}};
 constexpr WindowCase k7x7Stride2{.kernel = {1, 7, 7}, .stride = {1, 2, 2}, .padding = {0, 3, 3}};
 constexpr WindowCase k3x3x3{.kernel = {3, 3, 3}, .padding = {1, 1, 1}};
@@ -29,6 +30,11 @@ auto conv(ConvCase description) {
 auto separable(SeparableCase description) {
   description.depthwise.dynamic_batch = true;
   return [=] { return random_separable(description); };
+}
+
+auto inverted_residual(InvertedResidualCase description) {
+  description.widening.dynamic_batch = true;
+  return [=] { return random_inverted_residual(description); };
 }
 
 auto parallel(ConvCase shared, const std::vector<ParallelCase::Branch>& branches) {
@@ -117,6 +123,7 @@ std::vector<LayerCase> tiled_cases() {
     {"three_halves", "mma", conv({.batch = 2, .channels = 3, .filters = 24, .size = {3, 9, 14}, .window = k3x3x3, .input = {f16}, .epilogue = relu_to(f16)}), 2, 75},
     {"long_window", "mma", conv({.batch = 3, .channels = 20, .filters = 24, .groups = 2, .size = {1, 1, 150}, .window = {.kernel = {1, 1, 41}, .padding = {0, 0, 20}},
                                  .input = {i8, 9, kWordAligned}}), 2, 86},
+    {"two_teams", "mma", conv({.batch = 2, .channels = 150, .filters = 70, .size = {1, 9, 7}, .window = k3x3, .input = {u8, 30}, .epilogue = residual_of(i8)}), 8, 80},
     {"temporal", "cuda_cores", conv({.batch = 2, .channels = 144, .filters = 230, .size = {7, 5, 6}, .window = {.kernel = {3, 1, 1}, .padding = {1, 0, 0}},
                                      .extreme_weights = true, .epilogue = residual_of(i8)}), 4, std::nullopt, false},
     {"fp32", "cuda_cores", conv({.batch = 2, .channels = 130, .filters = 21, .size = {1, 6, 7}, .window = k3x3, .input = {f32}, .epilogue = residual_of(f32)})},
@@ -171,7 +178,6 @@ std::vector<LayerCase> parallel_cases() {
 }
 
 std::vector<LayerCase> depthwise_cases() {
-  constexpr WindowCase k5x5{.kernel = {1, 5, 5}, .padding = {0, 2, 2}};
   constexpr WindowCase k3x3x3Stride2{.kernel = {3, 3, 3}, .stride = {2, 2, 2}, .padding = {1, 1, 1}};
   return {
     {"plain", "depthwise", conv({.batch = 7, .channels = 144, .filters = 144, .groups = 144, .size = {1, 23, 30}, .window = k3x3, .epilogue = relu_to(i8)}), 4},
@@ -198,6 +204,33 @@ std::vector<LayerCase> depthwise_cases() {
     {"halves_3d", "separable", separable({{.batch = 2, .channels = 26, .filters = 26, .groups = 26, .size = {6, 9, 14}, .window = k3x3x3, .input = {f16}, .epilogue = relu_to(f16)}, 64, residual_of(f16)}), 2},
     {"diagonal_halves", "separable", separable({{.batch = 3, .channels = 48, .filters = 48, .groups = 48, .size = {1, 13, 21}, .window = {.kernel = {1, 5, 5}, .stride = {1, 2, 2}, .padding = {0, 2, 2}}, .input = {f16}, .epilogue = relu_to(f16)},
                                                 21, {.outputs = {{f16, 0, kPadded}}}}), 2},
+  };
+}
+
+std::vector<LayerCase> banded_cases() {
+  constexpr WindowCase k7x7{.kernel = {1, 7, 7}, .padding = {0, 3, 3}};
+  return {
+    {"halves", "banded", conv({.batch = 3, .channels = 40, .filters = 40, .groups = 40, .size = {1, 14, 13}, .window = k7x7, .input = {f16}, .epilogue = residual_of(f16)}), 4},
+    {"uneven", "banded", conv({.batch = 5, .channels = 16, .filters = 16, .groups = 16, .size = {1, 17, 37},
+                               .window = {.kernel = {1, 4, 5}, .dilation = {1, 2, 3}, .padding = {0, 1, 7}, .pad_after = {{0, 4, 2}}}, .input = {f16}, .epilogue = {.outputs = {{f16}, {f32}}}}), 4},
+    {"bf16", "banded", conv({.batch = 2, .channels = 24, .filters = 24, .groups = 24, .size = {1, 8, 8}, .window = k5x5, .input = {bf16}, .epilogue = {.outputs = {{f32, 0, kFirst}}}})},
+  };
+}
+
+std::vector<LayerCase> inverted_residual_cases() {
+  constexpr WindowCase k5x5Stride2{.kernel = {1, 5, 5}, .stride = {1, 2, 2}, .padding = {0, 2, 2}};
+  constexpr WindowCase kUneven{.kernel = {1, 4, 7}, .stride = {1, 2, 1}, .padding = {0, 3, 0}, .pad_after = {{0, 1, 5}}};
+  const char* const family = "inverted_residual";
+  return {
+    {"whole_block", family, inverted_residual({{.batch = 2, .channels = 24, .filters = 144, .size = {1, 19, 37}, .epilogue = relu_to(u8)}, k3x3, relu_to(u8), 24, residual_of(i8)}), 4},
+    {"zero_points", family, inverted_residual({{.batch = 2, .channels = 45, .filters = 75, .size = {1, 21, 70}, .input = {u8, 120}, .epilogue = {.outputs = {{i8, -17}}}},
+                                               k5x5Stride2, {.outputs = {{u8, 140}}}, 21, {.outputs = {{u8, 3}, {f16}}}}), 4},
+    {"small_samples", family, inverted_residual({{.batch = 3, .channels = 72, .filters = 200, .size = {1, 7, 7}, .epilogue = {.outputs = {{u8, 31}}}}, k5x5, relu_to(i8)}), 8},
+    {"uneven_window", family, inverted_residual({{.batch = 2, .channels = 16, .filters = 37, .size = {1, 13, 18}, .epilogue = {.outputs = {{i8, 5}}}}, kUneven, {.outputs = {{f16}}}}), 2},
+    {"halves", family, inverted_residual({{.batch = 3, .channels = 44, .filters = 136, .size = {1, 8, 8}, .input = {f16}, .epilogue = relu_to(f16)}, k5x5, relu_to(f16)}), 8},
+    {"block_of_halves", family, inverted_residual({{.batch = 2, .channels = 16, .filters = 96, .size = {1, 35, 40}, .input = {f16}, .epilogue = relu_to(f16)}, k3x3Stride2, relu_to(f16), 24, residual_of(f16)}), 4},
+    {"bf16", family, inverted_residual({{.batch = 2, .channels = 24, .filters = 64, .size = {1, 14, 14}, .input = {bf16}, .epilogue = relu_to(bf16)}, k3x3, {.outputs = {{bf16}}}}), 4},
+    {"fp8", family, inverted_residual({{.batch = 2, .channels = 24, .filters = 96, .size = {1, 13, 11}, .input = {f8e4m3}, .epilogue = relu_to(f8e4m3)}, k3x3, relu_to(f8e4m3), 24, relu_to(f8e4m3)}), 4},
   };
 }
 
@@ -336,10 +369,10 @@ std::vector<LayerCase> bfloat16_cases() {
 
 std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
-  for (const auto& cases :
-       {window_cases(), implicit_gemm_cases(), tiled_cases(), stem_cases(), grouped_cases(),
-        parallel_cases(), chain_cases(), depthwise_cases(), planar_cases(), resampling_cases(),
-        general_cases(), float8_cases(), bfloat16_cases()})
+  for (const auto& cases : {window_cases(), implicit_gemm_cases(), tiled_cases(), stem_cases(),
+                            grouped_cases(), parallel_cases(), chain_cases(), depthwise_cases(),
+                            banded_cases(), inverted_residual_cases(), planar_cases(),
+                            resampling_cases(), general_cases(), float8_cases(), bfloat16_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

@@ -160,6 +160,10 @@ Effect untyped_arithmetic(const Statement& s) {
           by = wraps ? by % 32 : std::min(by, 32U);
           return (Word{high} << 32 | low) >> (left ? 32 - by : by);
         });
+  if (name == "dp2a" && s.has("lo") && !s.has("s32"))
+    return lanewise<uint32_t, uint32_t, uint32_t>(s, [](uint32_t a, uint32_t b, uint32_t sum) {
+      return sum + (a & 0xffff) * (b & 0xff) + (a >> 16) * (b >> 8 & 0xff);
+    });
   if (name == "dp4a")
     return lanewise<uint32_t, uint32_t, int32_t>(
         s, [signs = std::array{s.type(1) == "s32", s.type() == "s32"}](uint32_t a, uint32_t b,

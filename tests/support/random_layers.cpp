@@ -303,6 +303,39 @@ plan::Plan random_separable(const SeparableCase& description) {
   return plan;
 }
 
+plan::Plan random_inverted_residual(const InvertedResidualCase& description) {
+  const ConvCase& first = description.widening;
+  const ConvCase second{.batch = first.batch,
+                        .channels = first.filters,
+                        .filters = first.filters,
+                        .groups = first.filters,
+                        .size = first.size,
+                        .window = description.window,
+                        .input = first.epilogue.outputs.front(),
+                        .epilogue = description.depthwise,
+                        .dynamic_batch = first.dynamic_batch,
+                        .seed = first.seed + 1};
+  plan::Plan plan = description.filters > 0
+                        ? random_separable({second, description.filters, description.epilogue})
+                        : random_convolution(second);
+  prepend_convolution(plan, first);
+  return plan;
+}
+
+void prepend_convolution(plan::Plan& plan, const ConvCase& description) {
+  plan::Stage first = random_convolution(description).layers.front().head();
+  plan::Layer& layer = plan.layers.front();
+  View& between = layer.stages.front().input;
+  // The new input takes the place of the old one, whose buffer now lies inside.
+  plan.buffers[between.buffer].role = Buffer::Role::arena;
+  first.input = add_buffer(plan, Buffer::Role::input, description.input.type,
+                           description.input.layout, first.input.extent);
+  plan.inputs.front() = plan.inputs.back();
+  plan.inputs.pop_back();
+  first.outputs = {between};
+  layer = plan::in_pipeline({first, layer});
+}
+
 plan::Plan random_parallel(const ParallelCase& description) {
   ConvCase each = description.shared;
   plan::Plan plan{.batch = each.batch, .batch_is_dynamic = each.dynamic_batch};

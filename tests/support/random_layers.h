@@ -75,6 +75,14 @@ struct SeparableCase {
   EpilogueCase epilogue;
 };
 
+struct InvertedResidualCase {
+  ConvCase widening;  ///< The only output of its epilogue is the depthwise convolution's input.
+  WindowCase window;
+  EpilogueCase depthwise;
+  std::int64_t filters = 0;  ///< Of the last convolution, if there is one.
+  EpilogueCase epilogue;
+};
+
 struct ParallelCase {
   struct Branch {
     std::int64_t filters = 1;
@@ -145,6 +153,7 @@ struct ExcitationCase {
 
 plan::Plan random_convolution(const ConvCase& description);
 plan::Plan random_separable(const SeparableCase& description);
+plan::Plan random_inverted_residual(const InvertedResidualCase& description);
 plan::Plan random_parallel(const ParallelCase& description);
 plan::Plan random_chain(const ChainCase& description);
 plan::Plan random_pooling(const PoolCase& description);
@@ -160,6 +169,9 @@ plan::Plan random_excitation(const ExcitationCase& description);
 /// Two layers: the convolution, and a global average of its first output, whose FP32 result is the
 /// last port. That first output is a port too only if `keeps_codes`.
 plan::Plan random_pooled_convolution(const ConvCase& description, bool keeps_codes);
+
+/// Starts the plan's first layer with a convolution, whose only output is that layer's input.
+void prepend_convolution(plan::Plan& plan, const ConvCase& description);
 
 /// One of the one-layer plans, with its layer split into those that every back end runs.
 plan::Plan without_optional_fusions(plan::Plan plan);

@@ -18,6 +18,8 @@ extern const Family kMlp;
 extern const Family kStem;
 extern const Family kDepthwise;
 extern const Family kSeparable;
+extern const Family kInvertedResidual;
+extern const Family kBanded;
 extern const Family kPlanar;
 extern const Family kGeneral;
 extern const Family kPooling;
@@ -60,14 +62,15 @@ extern const Family kFitFrame;
 
 /// Every one that applies to a layer offers its tactics.
 inline constexpr std::array kFastFamilies{
-    &kCudaCores,   &kImplicitGemm,    &kWindow,      &kMma,           &kStem,
-    &kDepthwise,   &kPlanar,          &kChain,       &kSeparable,     &kExcitation,
-    &kGlobalPool,  &kPooling,         &kPyramid,     &kResampling,    &kReduction,
-    &kIntegerRows, &kRanking,         &kGather,      &kMatrixProduct, &kIntegers,
-    &kScatter,     &kCumSum,          &kPositions,   &kSuppress,      &kGridSample,
-    &kPoolRegions, &kCustom,          &kAttention,   &kOverwrite,     &kFitFrame,
-    &kMmaProduct,  &kWeightedSamples, &kScatterRows, &kNormalization, &kTokenGemm,
-    &kBoxDecode,   &kLinearAttention, &kAnchorGemm,  &kDenseSweep,    &kMlp};
+    &kCudaCores,        &kImplicitGemm,    &kWindow,      &kMma,           &kStem,
+    &kDepthwise,        &kPlanar,          &kChain,       &kSeparable,     &kExcitation,
+    &kGlobalPool,       &kPooling,         &kPyramid,     &kResampling,    &kReduction,
+    &kIntegerRows,      &kRanking,         &kGather,      &kMatrixProduct, &kIntegers,
+    &kScatter,          &kCumSum,          &kPositions,   &kSuppress,      &kGridSample,
+    &kPoolRegions,      &kCustom,          &kAttention,   &kOverwrite,     &kFitFrame,
+    &kMmaProduct,       &kWeightedSamples, &kScatterRows, &kNormalization, &kTokenGemm,
+    &kBoxDecode,        &kLinearAttention, &kAnchorGemm,  &kDenseSweep,    &kMlp,
+    &kInvertedResidual, &kBanded};
 
 /// For what none of those takes, and to verify them.
 inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention,

@@ -19,7 +19,7 @@ std::size_t places_for(double estimate_us) {
       std::clamp(kPlacesPerMicrosecond * estimate_us, kFewestPlaces, kMostPlaces));
 }
 
-/// The cost model compares families, and kinds of cores, less well than the tactics of one. So each
+/// The cost model compares families, and their variants, less well than the tactics of one. So each
 /// that it puts within reach has some places of its own.
 Tactics all_with_a_chance(const Candidates& candidates) {
   constexpr int kPlacesPerFamily = 3;
@@ -29,7 +29,7 @@ Tactics all_with_a_chance(const Candidates& candidates) {
   for (const auto& tactic : candidates.tactics) {
     const double best_us = candidates.tactics.front()->estimate_us();
     const bool within_reach = tactic->estimate_us() < kReach * best_us;
-    const int taken = places[{tactic->family(), tactic->changes_cores()}]++;
+    const int taken = places[{tactic->family(), tactic->is_variant()}]++;
     if (found.size() < places_for(best_us) || (within_reach && taken < kPlacesPerFamily))
       found.push_back(tactic);
   }

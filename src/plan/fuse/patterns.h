@@ -6,6 +6,7 @@
 #include "plan/fuse/box_decode.h"
 #include "plan/fuse/chain.h"
 #include "plan/fuse/excitation.h"
+#include "plan/fuse/inverted_residual.h"
 #include "plan/fuse/merged_phases.h"
 #include "plan/fuse/normalization.h"
 #include "plan/fuse/pool_sums.h"
@@ -24,9 +25,10 @@ namespace qfuse::plan {
 inline constexpr std::array<Pattern, 4> kEarlyPatterns{stem_matches, pyramid_matches,
                                                        pool_sum_matches, phase_matches};
 
-inline constexpr std::array<Pattern, 8> kPatterns{
-    excitation_matches,    separable_matches, statistics_matches, chain_matches,
-    normalization_matches, token_matches,     box_decode_matches, anchor_matches};
+inline constexpr std::array<Pattern, 9> kPatterns{
+    excitation_matches, separable_matches,     statistics_matches,
+    chain_matches,      normalization_matches, token_matches,
+    box_decode_matches, anchor_matches,        inverted_residual_matches};
 
 /// These build on the layers that the others make.
 inline constexpr std::array<Pattern, 1> kLatePatterns{window_prologue_matches};

@@ -19,7 +19,9 @@ std::optional<std::size_t> one_tap_reader(const Survey& survey, const Layer& lay
   return std::nullopt;
 }
 
-std::optional<Match> match_at(const Survey& survey, std::size_t position) {
+}  // namespace
+
+std::optional<Match> separable_match(const Survey& survey, std::size_t position) {
   const Layer& first = survey.plan.layers[position];
   const Convolution* depthwise = first.stages.back().as<Convolution>();
   if (!depthwise || first.is_side_by_side() || is_phase(first.head()) || !is_depthwise(*depthwise))
@@ -58,10 +60,9 @@ std::optional<Match> match_at(const Survey& survey, std::size_t position) {
                .forms = {{{first, second}}, {{in_pipeline({first, second}, "separable")}, {0}}}};
 }
 
-}  // namespace
-
 std::vector<Match> separable_matches(const Survey& survey) {
-  return survey.at_each_layer([&](std::size_t position) { return match_at(survey, position); });
+  return survey.at_each_layer(
+      [&](std::size_t position) { return separable_match(survey, position); });
 }
 
 }  // namespace qfuse::plan

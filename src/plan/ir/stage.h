@@ -64,6 +64,22 @@ inline bool takes_channel_zero_points(const Convolution& conv) {
          volume(conv.window.kernel) <= kMostExactTaps;
 }
 
+inline std::int32_t zero_point_of(const Convolution& conv, std::int64_t channel) {
+  return conv.channel_zero_points.empty() ? conv.input_zero_point
+                                          : conv.channel_zero_points[channel];
+}
+
+/// Whether real zero is all zero bits in every channel of the input.
+inline bool pads_with_zeros(const Convolution& conv) {
+  return conv.input_zero_point == 0 && conv.channel_zero_points.empty();
+}
+
+/// Whether it has no depth, as in 1D and 2D.
+inline bool is_flat(const Window& window) {
+  return window.input[0] == 1 && window.output[0] == 1 && window.kernel[0] == 1 &&
+         window.pad_before[0] == 0;
+}
+
 inline bool is_depthwise(const Convolution& conv) {
   return conv.groups > 1 && conv.channels_per_group() == 1;
 }

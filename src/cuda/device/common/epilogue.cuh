@@ -53,6 +53,16 @@ struct TableEntries {
   float4 of[at_least_one(kMostTables)];
 };
 
+/// From tables in channel order, each `length` long. `first` is the first entry of the first.
+template <class Own>
+INLINE TableEntries table_entries(const float* first, int length) {
+  TableEntries entries;
+#pragma unroll
+  for (int t = 0; t < Own::kTableCount; ++t)
+    entries.of[t] = *reinterpret_cast<const float4*>(first + t * length);
+  return entries;
+}
+
 /// Every stage's operands start at of[0], so that the stages share registers.
 template <int kCount>
 struct OperandRuns {
@@ -182,10 +192,7 @@ INLINE void finish_run(const Arguments& arguments, unsigned pixel, int channel,
   OutputRuns<kCount, Own> outputs;
 #pragma unroll
   for (int first = 0; first < kCount; first += 4) {
-    TableEntries entries;
-#pragma unroll
-    for (int t = 0; t < Own::kTableCount; ++t)
-      entries.of[t] = *reinterpret_cast<const float4*>(tables + t * kTableLength + channel + first);
+    const TableEntries entries = table_entries<Own>(tables + channel + first, kTableLength);
     outputs.compute_four(
         arguments, first,
         {sources[first], sources[first + 1], sources[first + 2], sources[first + 3]}, entries,

@@ -14,7 +14,17 @@ INLINE uint4 load_matrices(const char* row) {
   return x;
 }
 
-/// The same for matrices of halves, each transposed.
+/// The first two of those, whose rows the first 16 lanes name.
+INLINE uint4 load_two_matrices(const char* row) {
+  uint4 x{};
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(x.x), "=r"(x.y)
+               : "r"(shared_address(row))
+               : "memory");
+  return x;
+}
+
+/// Four matrices of halves, each transposed.
 INLINE uint4 load_transposed_matrices(const char* row) {
   uint4 x;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -24,13 +34,26 @@ INLINE uint4 load_transposed_matrices(const char* row) {
   return x;
 }
 
-#define MMA(shape_and_types, kind)                                                  \
-  asm("mma.sync.aligned." shape_and_types                                           \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "                             \
-      "{%0, %1, %2, %3};"                                                           \
-      : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                  \
-      : "r"(pixels.x), "r"(pixels.y), "r"(pixels.z), "r"(pixels.w), "r"(filters.x), \
-        "r"(filters.y))
+/// Transposes a matrix of 8 by 8 pairs of bytes, whose rows the first eight lanes name. From sm_90
+/// on only.
+INLINE void store_transposed_matrix(char* row, unsigned pairs) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%0], {%1};" ::"r"(shared_address(row)),
+      "r"(pairs)
+      : "memory");
+}
+
+#define MMA(shape_and_types, kind, left, right)                    \
+  asm("mma.sync.aligned." shape_and_types                          \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "            \
+      "{%0, %1, %2, %3};"                                          \
+      : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3]) \
+      : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y))
+
+#define HALF_MMA(shape_and_types, kind)                                                          \
+  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+      : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                               \
+      : "r"(upper), "r"(lower), "r"(filters))
 
 /// As Target::has_float8_mma().
 constexpr bool kHasFloat8Mma = QFUSE_SM == 89 || QFUSE_SM == 120 || QFUSE_SM == 121;
@@ -51,16 +74,10 @@ INLINE void multiply_quarter(int* sums, unsigned pixels, unsigned filters) {
 /// Half a product of halves, and all that sm_75 has: 16 pixels by 16 bytes.
 template <Type kType = Type::f16>
 INLINE void multiply_half(float* sums, unsigned upper, unsigned lower, unsigned filters) {
-#define HALF_MMA(types)                                            \
-  asm("mma.sync.aligned.m16n8k8.row.col.f32." types                \
-      ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "                    \
-      "{%0, %1, %2, %3};"                                          \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
-      : "r"(upper), "r"(lower), "r"(filters))
   if constexpr (kType == Type::f16)
-    HALF_MMA("f16.f16");
+    HALF_MMA("m16n8k8.row.col.f32.f16.f16.f32", "+f");
   else
-    HALF_MMA("bf16.bf16");
+    HALF_MMA("m16n8k8.row.col.f32.bf16.bf16.f32", "+f");
 }
 
 template <Type kType>
@@ -71,9 +88,9 @@ INLINE void multiply_matrices(int* sums, uint4 pixels, uint2 filters) {
     multiply_quarter<kType>(sums, pixels.z, filters.y);
     multiply_quarter<kType>(sums + 2, pixels.w, filters.y);
   } else if constexpr (kType == Type::u8) {
-    MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
+    MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r", pixels, filters);
   } else {
-    MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+    MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r", pixels, filters);
   }
 }
 
@@ -94,16 +111,25 @@ INLINE void multiply_matrices(float* sums, uint4 pixels, uint2 filters) {
     multiply_half(sums, pixels.x, pixels.y, filters.x);
     multiply_half(sums, pixels.z, pixels.w, filters.y);
   } else if constexpr (kType == Type::e4m3) {
-    MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+    MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f", pixels, filters);
   } else if constexpr (kType == Type::e5m2) {
-    MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
+    MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f", pixels, filters);
   } else if constexpr (kType == Type::f16) {
-    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", pixels, filters);
   } else if constexpr (kType == Type::bf16) {
-    MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
+    MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", pixels, filters);
   } else {
     pixels = {round_to_tf32(pixels.x), round_to_tf32(pixels.y), round_to_tf32(pixels.z),
               round_to_tf32(pixels.w)};
-    MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+    MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f", pixels, filters);
   }
+}
+
+/// The same with the sides swapped: 16 filters against 8 pixels. From sm_80 on only.
+template <Type kType, class Sum>
+INLINE void multiply_filters_by_pixels(Sum* sums, uint4 left, uint2 right) {
+  if constexpr (kType == Type::u8)
+    MMA("m16n8k32.row.col.s32.s8.u8.s32", "+r", left, right);
+  else
+    multiply_matrices<kType>(sums, left, right);
 }

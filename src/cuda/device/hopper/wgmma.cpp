@@ -5,7 +5,7 @@
 namespace qfuse::cuda {
 
 std::string wgmma_function(DType type, std::int64_t width, Pixels pixels, Filters order) {
-  const bool in_registers = pixels == Pixels::in_registers;
+  const bool in_registers = pixels != Pixels::in_shared_memory;
   const bool codes = is_integer_code(type);
   const std::int64_t count = width / 2;
   std::string registers;
@@ -14,8 +14,10 @@ std::string wgmma_function(DType type, std::int64_t width, Pixels pixels, Filter
     registers += formatted("{}%{}", i > 0 ? "," : "", i);
     operands += formatted(R"({}"+{}"(sums[{}]))", i > 0 ? "," : "", codes ? 'r' : 'f', i);
   }
+  const std::string_view unsigned_types =
+      pixels == Pixels::as_columns ? "k32.s32.s8.u8" : "k32.s32.u8.s8";
   const std::string_view types = type == DType::i8       ? "k32.s32.s8.s8"
-                                 : type == DType::u8     ? "k32.s32.u8.s8"
+                                 : type == DType::u8     ? unsigned_types
                                  : type == DType::f8e4m3 ? "k32.f32.e4m3.e4m3"
                                  : type == DType::f8e5m2 ? "k32.f32.e5m2.e5m2"
                                  : type == DType::f16    ? "k16.f32.f16.f16"
@@ -29,14 +31,13 @@ std::string wgmma_function(DType type, std::int64_t width, Pixels pixels, Filter
       in_registers ? formatted("{{%{},%{},%{},%{}}}", count, count + 1, count + 2, count + 3)
                    : formatted("%{}", count);
   return formatted(
-      "INLINE void wgmma({}* sums, {} pixels, u64 filters, int accumulate) {{\n"
+      "INLINE void wgmma({}* sums, {} left, u64 right, int accumulate) {{\n"
       "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{}, 0;\"\n"
       "      \"wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, p{}{};}}\"\n"
-      "      : {} : {}, \"l\"(filters), \"r\"(accumulate));\n}}\n",
+      "      : {} : {}, \"l\"(right), \"r\"(accumulate));\n}}\n",
       codes ? "int" : "float", in_registers ? "const unsigned*" : "u64", filters + 1, width, types,
       registers, left, filters, codes ? "" : ", 1, 1", transposes, operands,
-      in_registers ? R"("r"(pixels[0]), "r"(pixels[1]), "r"(pixels[2]), "r"(pixels[3]))"
-                   : R"("l"(pixels))");
+      in_registers ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))" : R"("l"(left))");
 }
 
 Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {

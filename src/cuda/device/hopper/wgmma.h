@@ -9,7 +9,9 @@ namespace qfuse::cuda {
 /// Whether sm_90's tensor cores can multiply the layer's operands at all.
 Verdict wgmma_applies(const plan::Layer& layer, const Target& target);
 
-enum class Pixels : std::uint8_t { in_shared_memory, in_registers };
+/// With `as_columns`, they are the right side of the product, and its left are filters in
+/// registers.
+enum class Pixels : std::uint8_t { in_shared_memory, in_registers, as_columns };
 
 /// What is adjacent in shared memory: the terms of one filter, or for halves only, one term of all.
 enum class Filters : std::uint8_t { by_rows, by_columns };

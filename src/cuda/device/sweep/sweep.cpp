@@ -39,6 +39,37 @@ Verdict sweep_applies(const plan::Layer& layer) {
   return Verdict::yes();
 }
 
+std::set<std::int64_t> even_parts(std::int64_t extent, std::initializer_list<std::int64_t> limits) {
+  std::set<std::int64_t> sizes;
+  for (const std::int64_t most : limits) sizes.insert(ceil_div(extent, ceil_div(extent, most)));
+  return sizes;
+}
+
+std::int64_t resident_blocks(const Target& target, std::int64_t threads, std::int64_t registers,
+                             std::int64_t shared_bytes, std::int64_t blocks) {
+  // One more block than the launch needs lets the next kernel start beside it.
+  std::int64_t resident =
+      std::min({ceil_div(blocks, target.multiprocessors) + 1, 1024 / threads, std::int64_t{16}});
+  while (resident > 0 && (shared_bytes > target.shared_bytes_per_block(resident) ||
+                          registers > register_limit(threads * resident)))
+    --resident;
+  return resident;
+}
+
+std::vector<std::int32_t> initial_sums(const plan::Convolution& conv) {
+  if (plan::pads_with_zeros(conv)) return {};
+  const std::vector<float> weights = to_floats(conv.weights);
+  const std::int64_t terms = std::ssize(weights) / conv.filters();
+  std::vector<std::int32_t> sums(conv.filters());
+  for (std::int64_t i = 0; i < std::ssize(weights); ++i) {
+    const std::int64_t filter = i / terms;
+    const std::int32_t zero = conv.weight_zero_points.empty() ? 0 : conv.weight_zero_points[filter];
+    sums[filter] -=
+        plan::zero_point_of(conv, filter) * (static_cast<std::int32_t>(weights[i]) - zero);
+  }
+  return sums;
+}
+
 Product product_of(const plan::Convolution& conv) {
   if (conv.weights.type() != DType::i8 || !conv.weight_zero_points.empty()) return Product::floats;
   return conv.channels_per_group() == 1 ? Product::quads : Product::group_words;
@@ -140,6 +171,7 @@ Tensor PlaneSweep::pack(const plan::Convolution& conv,
   const std::int64_t group = conv.channels_per_group();
   const Product product = product_of(conv);
   const std::vector<float> weights = to_floats(conv.weights);
+  const std::vector<std::int32_t> initial = initial_sums(conv);
 
   const std::vector<std::int32_t>& zero_points = conv.channel_zero_points;
   const std::int64_t first_table_row = initial_row + (zero_points.empty() ? 1 : 2);
@@ -153,14 +185,12 @@ Tensor PlaneSweep::pack(const plan::Convolution& conv,
     };
     const auto zero =
         static_cast<float>(conv.weight_zero_points.empty() ? 0 : conv.weight_zero_points[filter]);
-    double total = 0;
     for (std::int64_t i = 0; i < taps * group; ++i) {
       const std::int64_t tap = i / group;
       const float weight = weights[filter * taps * group + i] - zero;
       const auto put_byte = [&](std::int64_t slot, std::int64_t byte) {
         word(slot) |= (static_cast<std::int32_t>(weight) & 0xff) << (8 * byte);
       };
-      total += weight;
       if (product == Product::floats) word(tap) = std::bit_cast<std::int32_t>(weight);
       if (product == Product::group_words) put_byte(tap, filter % 4 / group * group + i % group);
       for (std::int64_t phase = 0; product == Product::quads && phase < phases; ++phase) {
@@ -170,12 +200,10 @@ Tensor PlaneSweep::pack(const plan::Convolution& conv,
                  pixel % step);
       }
     }
-    // Padding holds the zero point, so one correction serves the borders too.
-    const double initial =
-        -(zero_points.empty() ? conv.input_zero_point : zero_points[filter]) * total;
-    word(initial_row) = product != Product::floats
-                            ? static_cast<std::int32_t>(initial)
-                            : std::bit_cast<std::int32_t>(static_cast<float>(initial));
+    if (!initial.empty())
+      word(initial_row) = product != Product::floats
+                              ? initial[filter]
+                              : std::bit_cast<std::int32_t>(static_cast<float>(initial[filter]));
     for (std::int64_t table = 0; table < std::ssize(tables); ++table)
       word(first_table_row + table) = std::bit_cast<std::int32_t>(tables[table][filter]);
   }

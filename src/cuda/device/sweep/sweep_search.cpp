@@ -46,13 +46,6 @@ constexpr double kExposedBesideTensorCores = 0.45;
 constexpr double kExposedOfSecondBound = 0.2;
 constexpr double kExposedOfThirdBound = 0.05;
 
-/// The sizes of the fewest equal parts that cover `extent`, for each of some limits.
-std::set<std::int64_t> even_parts(std::int64_t extent, std::initializer_list<std::int64_t> limits) {
-  std::set<std::int64_t> sizes;
-  for (const std::int64_t most : limits) sizes.insert(ceil_div(extent, ceil_div(extent, most)));
-  return sizes;
-}
-
 class Search {
  public:
   explicit Search(const SweepProblem& problem)
@@ -183,15 +176,9 @@ class Search {
     const std::int64_t blocks =
         sweep.blocks(conv_, problem_.layer.input().extent.batch) * tail.copies;
     const std::int64_t sm_blocks = ceil_div(blocks, target.multiprocessors);
-    const std::int64_t warps = sweep.threads / 32;
     const std::int64_t shared_bytes = sweep.shared_bytes(conv_) + tail.shared_bytes;
-    // One more block than the launch needs lets the next kernel start beside it.
-    sweep.blocks_per_sm = std::min({sm_blocks + 1, 32 / warps, std::int64_t{16}});
-    while (sweep.blocks_per_sm > 0 &&
-           (shared_bytes > target.shared_bytes_per_block(sweep.blocks_per_sm) ||
-            std::min<std::int64_t>(thread_registers, 255) >
-                register_limit(sweep.threads * sweep.blocks_per_sm)))
-      --sweep.blocks_per_sm;
+    sweep.blocks_per_sm = resident_blocks(
+        target, sweep.threads, std::min<std::int64_t>(thread_registers, 255), shared_bytes, blocks);
     if (sweep.blocks_per_sm == 0) return std::nullopt;
 
     return PricedSweep{sweep, cost::microseconds(problem_.layer, cycles(sweep, tail, sm_blocks))};

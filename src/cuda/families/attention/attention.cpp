@@ -182,7 +182,7 @@ class TensorCoreAttention final : public AttentionTactic {
                         layer, target, block),
         tile_(tile) {}
 
-  bool changes_cores() const override { return tile_.on_wgmma; }
+  bool is_variant() const override { return tile_.on_wgmma; }
 
  private:
   void define(const plan::Layer& layer, KernelSource& source) const override {

@@ -38,7 +38,7 @@ class DepthwiseTactic final : public Tactic {
   explicit DepthwiseTactic(const PricedSweep& priced)
       : Tactic(kDepthwise.name, priced.sweep.name(), priced.microseconds), sweep_(priced.sweep) {}
 
-  bool changes_cores() const override { return sweep_.diagonal; }
+  bool is_variant() const override { return sweep_.diagonal; }
 
   std::string source(const plan::Layer& layer) const override {
     KernelSource source(layer);

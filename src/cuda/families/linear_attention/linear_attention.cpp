@@ -18,7 +18,7 @@ class LinearAttentionTactic final : public ElementTactic {
                       formatted("threads={}{}", threads, on_tensor_cores ? " mma" : "")),
         on_tensor_cores_(on_tensor_cores) {}
 
-  bool changes_cores() const override { return on_tensor_cores_; }
+  bool is_variant() const override { return on_tensor_cores_; }
 
  private:
   static Work work(const plan::Layer& layer, std::int64_t threads, bool on_tensor_cores) {

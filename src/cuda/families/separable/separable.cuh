@@ -5,14 +5,12 @@
 // multiply them, on either kind of cores, 16 pixels by one tile of filters at a time. A block has
 // kBlockTiles of those tiles; where there are more, further blocks (blockIdx.y) repeat the
 // depthwise work.
-#include "device/fragments/products.cuh"
+#include "device/fragments/projection.cuh"
 #include "device/sweep/sweep.cuh"
 
 using Shape = SweepShape<Depthwise>;
 using Sweep = PlaneSweep<Shape>;
 using Middle = Epilogue<0>;
-using Products = ProductsOf<Product>;
-using Tables = TileTables<Product>;
 
 constexpr int kThreads = Shape::kThreads, kTileHeight = Shape::kTileHeight,
               kTileWidth = Shape::kTileWidth;
@@ -25,8 +23,7 @@ constexpr int kMiddlePitch = 32 * kSteps + 16;
 struct Shared {
   char sweep[Sweep::kSharedBytes];
   char middle[16 * kPixelGroups][kMiddlePitch];
-  Products::Weights weights[kBlockTiles][kSteps];
-  Tables tables[kBlockTiles];
+  Projection<Product, kSteps, kBlockTiles> projection;
 };
 static_assert(sizeof(Shared) <= kSharedBytes);
 
@@ -35,8 +32,7 @@ INLINE void project(const Arguments& arguments, const Shared& shared, Position c
                     int block_tile) {
   const int lane = threadIdx.x % 32, filter_tile = blockIdx.y * kBlockTiles + block_tile;
   if (filter_tile * Product::kTileFilters >= Epilogue<1>::kChannels) return;
-  Fragments<Product, 1> fragments[1] = {};
-  Fragments<Product, 1>& mine = fragments[0];
+  int pixels[2];
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const unsigned place = 16 * group + 8 * row + lane / 4;
@@ -47,19 +43,10 @@ INLINE void project(const Arguments& arguments, const Shared& shared, Position c
                         (Product::kSumsSize.w % kTileWidth == 0 || at.w < Product::kSumsSize.w);
     const int pixel = pixel_at(at, Product::kSumsSize);
     __builtin_assume(pixel >= 0);
-    mine.pixels[row] = exists ? pixel : -1;
+    pixels[row] = exists ? pixel : -1;
   }
-  mine.load_operands(arguments, filter_tile);
-
-  const char* row = shared.middle[16 * group + Products::first_row()];
-#pragma unroll(Product::kOnTensorCores ? 6 : 2)
-  for (int step = 0; step < kSteps; ++step) {
-    const auto address = [&](int i, int byte) {
-      return row + byte + (i * Products::kRowStep * kMiddlePitch + 32 * step);
-    };
-    Products::add(fragments, address, shared.weights[block_tile][step]);
-  }
-  mine.finish(arguments, shared.tables[block_tile], filter_tile);
+  shared.projection.run<kMiddlePitch>(arguments, shared.middle[16 * group], pixels, blockIdx.y,
+                                      block_tile);
 }
 
 extern "C" __global__ __launch_bounds__(kThreads, Shape::kBlocksPerSm) void separable(
@@ -75,12 +62,7 @@ extern "C" __global__ __launch_bounds__(kThreads, Shape::kBlocksPerSm) void sepa
   // These copies complete with the first plane's.
   constexpr i64 kSweepConstantBytes =
       i64(Sweep::kFirstTableRow + Middle::kTableCount) * Shape::kPaddedFilters * 4;
-  copy_together<kThreads>(
-      shared.weights, arguments.weights + kSweepConstantBytes + blockIdx.y * sizeof(shared.weights),
-      sizeof(shared.weights));
-  copy_together<kThreads>(shared.tables,
-                          arguments.tables + blockIdx.y * kBlockTiles * Tables::kBytes / 4,
-                          kBlockTiles * Tables::kBytes);
+  shared.projection.load<kThreads>(arguments, arguments.weights + kSweepConstantBytes, blockIdx.y);
   // Channels past the last have zero weights, but a stray NaN would survive that.
   constexpr bool kZeroesTail =
       !is_code(Middle::kType) && Shape::kFilters * kMiddleElementBytes % 32 != 0;
