@@ -13,8 +13,8 @@
 #   make emulated-test  runs some of those, and random cases, on an emulator of a GPU
 #   make arm-test  builds for 64-bit Arm into build/arm, and tests that under QEMU; needs Debian
 #   make slow-test runs sanitize, the sweeps over large models, the installs and the integrations
-#   make random-test  runs random LAYERS, GRAPHS, CHAINS, GATES, LOOKUPS, HEADS and TOKENS, from
-#                  SEED on, on DEVICE
+#   make random-test  runs random LAYERS, GRAPHS, CHAINS, GATES, BLOCKS, LOOKUPS, HEADS and
+#                  TOKENS, from SEED on, on DEVICE
 #   make sanitize  gives each parser's seeds to a build with ASan and UBSan
 #   make fuzz      fuzzes each of PARSERS in that build for FUZZ_SECONDS
 #   make lint      checks formatting, clang-tidy, ruff and mypy
@@ -33,6 +33,7 @@ LAYERS ?= 10000
 GRAPHS ?= 2000
 CHAINS ?= 0
 GATES ?= 0
+BLOCKS ?= 0
 LOOKUPS ?= 1000
 HEADS ?= 500
 TOKENS ?= 300
@@ -115,14 +116,14 @@ gpu-test: python
 gpu-report: python
 	bash -o pipefail -c '{ build/qfuse bench examples/tiny_resnet.onnx --device cuda && \
 	  $(MAKE) --keep-going gpu-test random-test bench DEVICE=cuda LAYERS=500 GRAPHS=100 CHAINS=50 \
-	  GATES=50 LOOKUPS=100 HEADS=100 TOKENS=100 ARGS=--no-peers; } 2>&1 | tee build/gpu-report.txt'
+	  GATES=50 BLOCKS=50 LOOKUPS=100 HEADS=100 TOKENS=100 ARGS=--no-peers; } 2>&1 | tee build/gpu-report.txt'
 
 emulated-test: export LD_LIBRARY_PATH = $(CURDIR)/build/emulator
 emulated-test: python
 	$(COMPILE) --target qfuse_emulator
 	$(PYTHON) -m pytest -m 'gpu and not slow' tests/graphs -k 'not engines_stream'
 	$(PYTHON) -m tests.differential --device cuda --seed $(SEED) --jobs $(JOBS) \
-	  --layers 100 --graphs 30 --chains 10 --gates 10 --lookups 60 --heads 100 --tokens 60
+	  --layers 100 --graphs 30 --chains 10 --gates 10 --blocks 20 --lookups 60 --heads 100 --tokens 60
 
 arm-test: | build-packages
 	@tools/install-packages $(ARM_PACKAGES)
@@ -140,8 +141,8 @@ slow-test: ort sanitize test-packages build/nvrtc12 build/triton
 random-test: build/build.ninja $(PYTHON_TOOLS)
 	$(COMPILE) --target qfuse_trial
 	$(PYTHON) -m tests.differential --layers $(LAYERS) --graphs $(GRAPHS) --chains $(CHAINS) \
-	  --gates $(GATES) --lookups $(LOOKUPS) --heads $(HEADS) --tokens $(TOKENS) --seed $(SEED) \
-	  --device $(DEVICE) --rounds $(ROUNDS) --jobs $(JOBS)
+	  --gates $(GATES) --blocks $(BLOCKS) --lookups $(LOOKUPS) --heads $(HEADS) --tokens $(TOKENS) \
+	  --seed $(SEED) --device $(DEVICE) --rounds $(ROUNDS) --jobs $(JOBS)
 
 fuzzers: python fuzz-packages
 	cmake -B build/fuzz -G Ninja -DQFUSE_FUZZ=ON -DCMAKE_CXX_COMPILER=clang++ --log-level=WARNING

@@ -55,6 +55,18 @@ class Separable(nn.Module):
         return self.next(self.pointwise(functional.relu6(self.depthwise(x))))
 
 
+class InvertedResidual(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.expand = nn.Conv2d(16, 96, 1)
+        self.depthwise = nn.Conv2d(96, 96, 3, stride=2, padding=1, groups=96)
+        self.project = nn.Conv2d(96, 24, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide = functional.relu6(self.expand(x))
+        return self.project(functional.relu6(self.depthwise(wide)))
+
+
 class Excitation(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -185,6 +197,7 @@ EXAMPLES: dict[str, tuple[type[nn.Module], tuple[int, ...]]] = {
     "stem": (Stem, (3, 224, 224)),
     "pyramid": (Pyramid, (16, 20, 20)),
     "separable": (Separable, (32, 112, 112)),
+    "inverted_residual": (InvertedResidual, (16, 224, 224)),
     "excitation": (Excitation, (16, 14, 14)),
     "gated": (Gated, (64, 112, 112)),
     "parallel": (Parallel, (16, 56, 56)),

@@ -124,25 +124,30 @@ class Checker {
     supply(runner_, layer.input());
     for (const View& operand : layer.operands()) supply(runner_, operand);
 
+    // No back end runs sums alone, so the codes that they add up stand for them.
+    const Stage& last = layer.stages.back();
+    const bool has_sums = last.as<plan::PartialSums>() != nullptr;
+    const auto stages = std::span(layer.stages).first(layer.stages.size() - (has_sums ? 1 : 0));
     plan::Plan split = plan_;
-    split.layers = plan::apart(layer.stages);
+    split.layers = plan::apart(stages);
     const std::shared_ptr<const plan::Program> program = backend_.compile(std::move(split));
     LayerRunner apart(*program, backend_, inputs_);
     for (const plan::Port& port : plan_.outputs) apart.copy(port.buffer, runner_);
 
     std::vector<OutputCheck> results;
-    for (std::size_t i = 0; i < layer.stages.size(); ++i) {
-      feed(apart, layer, layer.stages[i]);
-      std::ranges::move(judge_layer(apart, i, layer.stages[i]), std::back_inserter(results));
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      feed(apart, layer, stages[i]);
+      std::ranges::move(judge_layer(apart, i, stages[i]), std::back_inserter(results));
     }
 
     std::vector<Tensor> expected;
-    for (std::size_t i = 0; i < layer.stages.size(); ++i) {
-      feed(apart, layer, layer.stages[i]);
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      feed(apart, layer, stages[i]);
       apart.run(i);
-      for (const View& output : layer.stages[i].outputs)
+      for (const View& output : stages[i].outputs)
         if (output.is_stored) expected.push_back(apart.read(output));
     }
+    if (has_sums) expected.push_back(apart.read(last.input));
     const std::vector<View> outputs = layer.outputs();
     for (std::size_t i = 0; i < outputs.size(); ++i)
       runner_.poison(layer, outputs[i], expected.at(i));
@@ -151,12 +156,15 @@ class Checker {
     const std::vector<Bounds> bounds = bounds_against_stages(layer);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const View& output = outputs[i];
-      // What a part covers may differ between the two, so parts are judged with their reader.
-      const Stage& last = layer.stages.back();
-      if (plan::gives_parts(last) && plan::index_among(last.outputs, output) >= 0) continue;
-      results.push_back(judge(runner_.read(output), expected[i], bounds[i], {}));
+      const bool is_part = plan::gives_parts(last) && plan::index_among(last.outputs, output) >= 0;
+      // What a part of the moments covers may differ between the two, so their reader judges them.
+      if (is_part && !has_sums) continue;
+      const Tensor stored = runner_.read(output);
+      results.push_back(judge(is_part ? codes_with_sums(expected[i], stored, {}) : stored,
+                              expected[i], bounds[i], {}));
       results.back().value = reference_.imported_name(output.value) + ", fused against apart";
-      runner_.write(output, reference_.find(output).value_or(expected[i]));
+      const Tensor wanted = reference_.find(output).value_or(expected[i]);
+      runner_.write(output, is_part ? sums_of(wanted, stored.shape()) : wanted);
     }
     return results;
   }

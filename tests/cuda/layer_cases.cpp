@@ -123,7 +123,6 @@ std::vector<LayerCase> tiled_cases() {
     {"three_halves", "mma", conv({.batch = 2, .channels = 3, .filters = 24, .size = {3, 9, 14}, .window = k3x3x3, .input = {f16}, .epilogue = relu_to(f16)}), 2, 75},
     {"long_window", "mma", conv({.batch = 3, .channels = 20, .filters = 24, .groups = 2, .size = {1, 1, 150}, .window = {.kernel = {1, 1, 41}, .padding = {0, 0, 20}},
                                  .input = {i8, 9, kWordAligned}}), 2, 86},
-    {"two_teams", "mma", conv({.batch = 2, .channels = 150, .filters = 70, .size = {1, 9, 7}, .window = k3x3, .input = {u8, 30}, .epilogue = residual_of(i8)}), 8, 80},
     {"temporal", "cuda_cores", conv({.batch = 2, .channels = 144, .filters = 230, .size = {7, 5, 6}, .window = {.kernel = {3, 1, 1}, .padding = {1, 0, 0}},
                                      .extreme_weights = true, .epilogue = residual_of(i8)}), 4, std::nullopt, false},
     {"fp32", "cuda_cores", conv({.batch = 2, .channels = 130, .filters = 21, .size = {1, 6, 7}, .window = k3x3, .input = {f32}, .epilogue = residual_of(f32)})},

@@ -12,6 +12,7 @@
 #include "core/float8.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "cuda/jit/epilogue_code.h"
 #include "cuda/jit/nvrtc.h"
 #include "cuda/layer_cases.h"
 #include "cuda/program.h"
@@ -182,6 +183,17 @@ TEST(Conversions, CompileForAGpuWithoutTheirInstructions) {
   const Target target = Target::typical(75);
   EXPECT_THAT(compile_cubin(find_candidates(layer, target).tactics.at(0)->source(layer), target),
               testing::StartsWith("\177ELF"));
+}
+
+TEST(Conversions, ToUnsignedCodesNeedNoRelu) {
+  const auto code_for = [](DType type) {
+    const plan::Plan plan =
+        test::random_convolution({.epilogue = {.relu = true, .outputs = {{type}}}});
+    return translate_epilogue(plan.layers.front().head()).function;
+  };
+  // Register 1 is the scaled sum, and register 2 its Relu.
+  EXPECT_THAT(code_for(DType::u8), testing::HasSubstr("result[0] = r1;"));
+  EXPECT_THAT(code_for(DType::i8), testing::HasSubstr("result[0] = r2;"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Layers, EveryTactic, testing::ValuesIn(test::layer_cases()),

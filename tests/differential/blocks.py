@@ -57,6 +57,22 @@ def excitation(s, x, multiplies_codes=True):
     return s.node("Mul", codes if multiplies_codes else x, s.maybe_quantized(gate))
 
 
+def inverted_residual(s, x):
+    """Perhaps with an excitation, or without its last convolution."""
+    channels = s.shape(x)[1]
+    wide = s.pick(channels + s.between(1, 70), 16 * (channels // 16 + s.between(1, 6)))
+    y = epilogue(s, convolve(s, x, wide))
+    window = steps.window(s, y, (2, 3, 3, 3, 5, 5, 7)) | {"dilations": [1, 1]}
+    window["strides"] = [min(stride, 2) for stride in window["strides"]]
+    y = epilogue(s, convolve(s, y, wide, window, wide))
+    if s.one_in(4):
+        y = excitation(s, y, multiplies_codes=s.one_in(2))
+    if s.one_in(4):
+        return y
+    y = epilogue(s, convolve(s, y, s.pick(channels, any_channels(s))))
+    return s.node("Add", y, x) if s.shape(y) == s.shape(x) else y
+
+
 def pyramid(s, x):
     encoding = s.encoding()
     levels = [s.pair(x, *encoding) if s.codes else x]

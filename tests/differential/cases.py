@@ -236,6 +236,22 @@ def gate(seed):
     return finish(s, [*outputs, way_out(s, x)], precision=precision)
 
 
+def depthwise_block(seed):
+    """An inverted residual, or now and then a depthwise convolution with a large window."""
+    s = RandomSketch(f"block {seed}")
+    sides = [s.pick(s.between(1, 16), s.between(7, 40)), s.pick(s.between(1, 16), s.between(7, 70))]
+    if s.one_in(4):
+        s.codes, channels = None, 8 * s.between(1, 6)
+        x = steps.activation(s, entrance(s, [s.between(1, 5), channels, *sides]))
+        window = steps.window(s, x, (4, 5, 7, 7, 9)) | {"strides": [1, 1]}
+        x = blocks.epilogue(s, steps.convolve(s, x, channels, window, channels))
+        return finish(s, [way_out(s, x)], precision=s.pick("fp16", "fp16", "bf16"))
+    x = entrance(s, [s.between(1, 5), steps.any_channels(s), *sides])
+    x = blocks.inverted_residual(s, x)
+    precision = s.pick("fp32", "fp16") if s.codes else s.pick("fp16", "fp16", "bf16")
+    return finish(s, [way_out(s, x)], precision=precision)
+
+
 def lookup(seed):
     """A gather, scatter or sampler between other layers, or a search."""
     s = RandomSketch(f"lookup {seed}")
@@ -306,6 +322,7 @@ KINDS = {
     "graphs": graph,
     "chains": chain,
     "gates": gate,
+    "blocks": depthwise_block,
     "lookups": lookup,
     "heads": heads,
     "tokens": token_layers,

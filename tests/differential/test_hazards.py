@@ -12,6 +12,7 @@ from tests.differential.trial import LIMIT_SECONDS, Trial
 CASES_PER_FAMILY = 3
 # Few layers are chains.
 CANDIDATES = [(kind, seed) for seed in range(6) for kind in ("chains", "gates")]
+CANDIDATES += [("blocks", seed) for seed in range(60)]
 CANDIDATES += [("lookups", seed) for seed in range(150)]
 CANDIDATES += [("heads", seed) for seed in range(30)]
 CANDIDATES += [("tokens", seed) for seed in range(150)]

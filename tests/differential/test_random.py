@@ -17,7 +17,7 @@ def faults_of(trial, kind, count):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_cases_agree_with_the_interpreter_and_onnx_runtime(kind, device, tmp_path):
-    # Chains and gates aim at a GPU.
+    # Chains, gates and blocks aim at a GPU.
     count = (
         {"layers": 250, "graphs": 250, "lookups": 100, "heads": 60, "tokens": 40}.get(kind, 10)
         if device == "cpu"

@@ -1,5 +1,5 @@
-// Separable, Chain and Excitation layers: when they are offered, what they hold, and how check
-// judges them.
+// Separable, inverted residual, Chain and Excitation layers: when they are offered, what they hold,
+// and how check judges them.
 
 #include <array>
 #include <utility>
@@ -36,8 +36,11 @@ class Network : public GraphBuilder {
   explicit Network(Variant variant) : GraphBuilder(Seed{3}), variant_(std::move(variant)) {}
 
   ValueId depthwise(std::int64_t stride = 1) {
-    ValueId x = batched_input("x", DType::f32, variant_.input);
-    if (variant_.quantized == Quantized::all) x = codes("xq", x);
+    const ValueId x = batched_input("x", DType::f32, variant_.input);
+    return depthwise_of(variant_.quantized == Quantized::all ? codes("xq", x) : x, stride);
+  }
+
+  ValueId depthwise_of(ValueId x, std::int64_t stride) {
     const std::size_t rank = variant_.input.size() - 2;
     return named("relu", relu("relu", conv("dw", x,
                                            {.filters = variant_.input[1],
@@ -193,6 +196,53 @@ TEST(Separable, CheckFindsAFaultInTheFusedLayerOrInAPart) {
   const Lowered floats = separable({.quantized = Quantized::inner_only});
   EXPECT_THAT(verdict_on_kernels(floats, with_shifted_bias(floats.plan, 20)),
               HasSubstr("relative L2 error"));
+}
+
+/// The variant's input is the shape of its wide tensor.
+Lowered inverted_residual(const Variant& variant) {
+  Network n(variant);
+  Shape narrow = variant.input;
+  narrow[1] = 8;
+  const ValueId x = n.batched_input("x", DType::f32, narrow);
+  const ValueId wide = n.codes("wide", n.one_by_one("expand", x, {.filters = variant.input[1]}));
+  return n.finish(n.codes("out", n.one_by_one("pw", n.depthwise_of(wide, 2), {.filters = 10})));
+}
+
+TEST(InvertedResidual, IsOneLayerThatPassesCheckAtAnotherBatch) {
+  for (const Variant& variant :
+       {Variant{}, Variant{.quantized = Quantized::nothing, .options = {.fp16 = true}}}) {
+    const Lowered lowered = inverted_residual(variant);
+    ASSERT_EQ(kinds_of(lowered.plan), "pointwise inverted_residual");
+    EXPECT_EQ(lowered.plan.layers.back().stages.size(), 3U);
+    EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
+  }
+}
+
+TEST(InvertedResidual, GathersTheSumsForAPoolAndCheckJudgesThem) {
+  Network n({});
+  const ValueId x = n.batched_input("x", DType::f32, {2, 8, 9, 8});
+  const ValueId wide = n.codes("wide", n.one_by_one("expand", x, {.filters = 12}));
+  const Lowered lowered = n.finish(n.gate_of(n.depthwise_of(wide, 1)));
+  ASSERT_EQ(lowered.plan.layers.at(1).kind, "inverted_residual");
+  ASSERT_TRUE(lowered.plan.layers[1].stages.back().as<plan::PartialSums>());
+  EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
+
+  plan::Plan faulty = lowered.plan;
+  first_affine(faulty.layers[1].stages[1].epilogue).bias[3] += 1;
+  EXPECT_THAT(verdict_on_kernels(lowered, faulty), HasSubstr("fused against apart"));
+}
+
+TEST(InvertedResidual, KeepsTheHalfThatItsReadersAllow) {
+  const std::vector<std::pair<Variant, std::string>> cases{
+      {{.also_output = "relu"}, "pointwise convolution convolution convolution"},
+      {{.also_output = "expand"}, "pointwise convolution separable"},
+      {{.options = {.disabled = {"fuse_separable"}}}, "pointwise inverted_residual convolution"},
+      {{.options = {.disabled = {"fuse_inverted_residual"}}}, "pointwise convolution separable"}};
+  for (const auto& [variant, kinds] : cases) {
+    const Lowered lowered = inverted_residual(variant);
+    EXPECT_EQ(kinds_of(lowered.plan), kinds);
+    EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
+  }
 }
 
 /// A 3x3 convolution, a 1x1 with a residual, and another 1x1.

@@ -143,7 +143,6 @@ struct Pipeline {
   INLINE void load_weights() {
     shared.tables_arrived.expect(Tables::kBytes);
     copy_tables(shared.tables, arguments, filter_tile, shared.tables_arrived);
-    prefetch_corrections<kCorrectionCount<Config>>(arguments);
     const char* slabs = arguments.weights + i64(filter_tile * kSplit + part) * kSlabs * kSlabBytes;
     unsigned turn = 0;
     for (int index = first_tile; index < tiles; index += tile_step) {

@@ -21,22 +21,6 @@ struct GroupFragments : Fragments<Config, kCount> {
   }
 };
 
-/// By one thread of each block. In a network, other layers may have pushed the corrections for a
-/// zero point out of L2.
-template <int kCount>
-INLINE void prefetch_corrections(const Arguments& arguments) {
-  if constexpr (kCount > 0)
-    if (blockIdx.x == 0 && blockIdx.y == 0)
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(arguments.corrections),
-                   "n"(4 * kCount));
-}
-
-template <class Config>
-constexpr int kCorrectionCount =
-    Config::kHasZeroPoint
-        ? volume(Config::kBorderClasses) * Config::kFilterTiles* Config::kTileFilters
-        : 0;
-
 template <class Config>
 INLINE void copy_tables(TileTables<Config>& to, const Arguments& arguments, int filter_tile,
                         Barrier& arrived) {

@@ -66,7 +66,7 @@ class StageLoader {
   static constexpr int kChunkBytes = Config::kChunkBytes, kStageRows = Stage::kRows;
 
  public:
-  static constexpr int kThreads = 32 * Config::kWarpRows * Config::kBlockTiles * Config::kTeams;
+  static constexpr int kThreads = 32 * Config::kWarpRows * Config::kBlockTiles;
   /// Loads in flight while a stage is multiplied.
   static constexpr int kAhead = QFUSE_SM < 80 ? 1 : kStages == kLoads ? kStages : kStages - 1;
 

@@ -1,7 +1,6 @@
 #include "cuda/device/tiled/tile.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <iterator>
 #include <map>
@@ -93,23 +92,10 @@ class TileSearch {
     return tile;
   }
 
-  /// Only where one team would leave each scheduler at most two warps.
-  bool suits_two_teams(const BlockTile& tile) const {
-    return multiplier_.on_tensor_cores() && !gathers_moments(layer_) && tile.fragments > 1 &&
-           tile.threads() <= 128 &&
-           tile.blocks(layer_.input().extent.batch) * tile.threads() <=
-               256 * target_.multiprocessors;
-  }
-
   void add_best_variants(BlockTile tile, std::vector<BlockTile>& found) const {
-    if (tile.teams == 1 && suits_two_teams(tile)) {
-      BlockTile split = tile;
-      split.teams = 2;
-      add_best_variants(split, found);
-    }
     const std::int64_t most_stages = target_.sm < 80 ? 2 : 4;
     std::vector<BlockTile> variants;
-    for (tile.chunk_bytes = 32 * tile.teams; tile.chunk_bytes <= 128; tile.chunk_bytes *= 2) {
+    for (tile.chunk_bytes = 32; tile.chunk_bytes <= 128; tile.chunk_bytes *= 2) {
       // Only copies that wait in registers can do with one stage for several loads.
       const std::int64_t fewest_stages = target_.sm < 80 || tile.loads() == 1 ? 1 : 2;
       std::optional<BlockTile> best;
@@ -149,9 +135,6 @@ class TileSearch {
         bytes_for_moments(layer_, tile.threads() / 32, tile.tile_filters);
     tile.shared_bytes = 128 + tile.stages * (tile.row_bytes() + tile.weight_bytes(multiplier_)) +
                         round_up(after_stages, 128);
-    if (tile.teams > 1 && tile.threads() * tile.fragments * tile.tile_filters >
-                              tile.stages * (tile.row_bytes() + tile.weight_bytes(multiplier_)))
-      return std::nullopt;
     const std::int64_t fragment_operands = tile.tile_filters * operand_bytes_ / 8;
     const std::int64_t needed = registers(tile) + fragment_operands;
     const std::int64_t batch = layer_.input().extent.batch;
@@ -180,7 +163,7 @@ class TileSearch {
   /// Of a multiprocessor that gets `sm_blocks` blocks.
   double cycles(const BlockTile& tile, std::int64_t sm_blocks) const {
     const Multiplier::Cost step = multiplier_.cost(tile.fragments, tile.tile_filters);
-    const double steps = real(tile.window.shifted_taps() * tile.chunk_bytes / 32 / tile.teams);
+    const double steps = real(tile.window.shifted_taps() * tile.chunk_bytes / 32);
     const double loads = real(tile.loads());
     const std::int64_t warps = tile.threads() / 32;
     const std::int64_t weight_bytes = tile.weight_bytes(multiplier_);
@@ -194,8 +177,8 @@ class TileSearch {
                            kLoopInstructions;
     const double around = kAddressInstructions * (row_passes + real(tile.fragments)) +
                           kSetupInstructions +
-                          real(tile.fragments / tile.teams * tile.tile_filters) / 2 *
-                              (epilogue_instructions_ + kStoreInstructions * real(tile.teams));
+                          real(tile.fragments * tile.tile_filters) / 2 *
+                              (epilogue_instructions_ + kStoreInstructions);
     const double multiplying = steps * std::max(step.product_cycles, step.instructions);
     const double issuing = real(ceil_div(sm_blocks * warps, cost::kSchedulers)) *
                            (loads * (multiplying + copying / 2) + around);
@@ -250,19 +233,18 @@ SplitWindow::SplitWindow(const plan::Window& window, std::size_t shifted_axes)
 }
 
 std::string BlockTile::name() const {
-  return formatted("{}x{} warps={}x{} shifts={} chunk={} stages={}{}", rows(),
+  return formatted("{}x{} warps={}x{} shifts={} chunk={} stages={}", rows(),
                    block_tiles * tile_filters, warp_rows, block_tiles, window.shifted_taps(),
-                   chunk_bytes, stages, teams > 1 ? " split_k" : "");
+                   chunk_bytes, stages);
 }
 
 std::vector<BlockTile> search_block_tiles(const plan::Layer& layer, const Target& target) {
   std::vector<BlockTile> all = TileSearch(layer, target).run();
   std::ranges::stable_sort(all, {}, &BlockTile::estimate_us);
   std::vector<BlockTile> found;
-  std::map<std::array<std::int64_t, 3>, int> counts;
+  std::map<std::pair<std::int64_t, std::int64_t>, int> counts;
   for (const BlockTile& tile : all)
-    if (++counts[{tile.fragments, tile.tile_filters, tile.teams}] <= kTilesPerWarpShape)
-      found.push_back(tile);
+    if (++counts[{tile.fragments, tile.tile_filters}] <= kTilesPerWarpShape) found.push_back(tile);
   return found;
 }
 

@@ -34,7 +34,6 @@ struct BlockTile {
   std::int64_t fragments = 0;    ///< Of 16 pixels, for each warp.
   std::int64_t warp_rows = 0;
   std::int64_t block_tiles = 0;
-  std::int64_t teams = 1;  ///< Of warps, which share the steps of the same sums.
   std::int64_t chunk_bytes = 0;
   std::int64_t stages = 0;
   std::int64_t early_fragments = 0;
@@ -45,7 +44,7 @@ struct BlockTile {
   double estimate_us = 0;
 
   std::int64_t rows() const { return 16 * fragments * warp_rows; }
-  std::int64_t threads() const { return 32 * warp_rows * block_tiles * teams; }
+  std::int64_t threads() const { return 32 * warp_rows * block_tiles; }
   std::int64_t filter_blocks() const { return ceil_div(filter_tiles, block_tiles); }
   std::int64_t pixel_tiles(std::int64_t samples) const {
     return ceil_div(samples * plan::volume(window.gathered.output), rows());

@@ -7,10 +7,6 @@
 // size, a pixel's next tap is its neighbour's input, so the taps of kShifted read the same stage
 // some rows further on, or zeros where they lie in the padding.
 //
-// With kTeams = 2, two teams of warps take turns at the steps of the sums. They then exchange half
-// of their fragments, and each finishes the other half. That keeps more warps busy on a small
-// layer.
-//
 // A block has one tile, unless it gathers moments: then it walks over several.
 #pragma once
 
@@ -43,11 +39,10 @@ class WarpTile {
       : filter_tile_(filter_block * kBlockTiles + block_tile_) {
 #pragma unroll
     for (int i = 0; i < kReadRows; ++i)
-      places_[i] = typename Shifted::Place(first_pixel + first_read_row_ + i * Products::kRowStep +
-                                           turned(i));
+      places_[i] = typename Shifted::Place(first_pixel + first_read_row_ + i * Products::kRowStep);
 #pragma unroll
     for (int row = 0; row < 2 * kFragments; ++row) {
-      const int pixel = first_pixel + first_row_ + 8 * row + threadIdx.x % 32 / 4 + turned(row / 2);
+      const int pixel = first_pixel + first_row_ + 8 * row + threadIdx.x % 32 / 4;
       const bool has_filters =
           Config::kFilterTiles % kBlockTiles == 0 || filter_tile_ < Config::kFilterTiles;
       fragments_[row / 2].pixels[row % 2] = has_filters && pixel < pixels ? pixel : -1;
@@ -57,7 +52,7 @@ class WarpTile {
   /// The products hide these loads; the other fragments' operands would not fit the registers.
   INLINE void load_first_operands(const Arguments& arguments) {
 #pragma unroll
-    for (int f = 0; f < smaller(Config::kEarlyFragments, kOwnFragments); ++f)
+    for (int f = 0; f < Config::kEarlyFragments; ++f)
       fragments_[f].load_operands(arguments, filter_tile_);
   }
 
@@ -67,48 +62,21 @@ class WarpTile {
 #pragma unroll(Config::kOnTensorCores ? Shifted::kCount : 1)
     for (int index = 0; index < Shifted::kCount; ++index) {
       const typename Shifted::Tap tap(index);
-      const int row =
-          swizzled<kChunkBytes>((first_read_row_ + tap.distance) * kChunkBytes) ^ 32 * team_;
+      const int row = swizzled<kChunkBytes>((first_read_row_ + tap.distance) * kChunkBytes);
       int starts[kReadRows];  // Bytes after the start of `shared`, less i * kRowStepBytes.
 #pragma unroll
       for (int i = 0; i < kReadRows; ++i)
-        starts[i] =
-            places_[i].has_input_under(tap)
-                ? int(sizeof(shared.zeros) + stage * sizeof(Stage)) + row + turned(i) * kChunkBytes
-                : (row & 127) - i * kRowStepBytes;
+        starts[i] = places_[i].has_input_under(tap)
+                        ? int(sizeof(shared.zeros) + stage * sizeof(Stage)) + row
+                        : (row & 127) - i * kRowStepBytes;
 #pragma unroll(Config::kOnTensorCores ? kSteps : 1)
-      for (int step = 0; step < kSteps; step += kTeams) {
+      for (int step = 0; step < kSteps; ++step) {
         const auto address = [&](int i, int byte) {
           const int offset = (starts[i] ^ (32 * step + byte)) + i * kRowStepBytes;
           return reinterpret_cast<const char*>(&shared) + offset;
         };
-        Products::add(fragments_, address,
-                      shared.stages[stage].weights[block_tile_][index][step + team_]);
+        Products::add(fragments_, address, shared.stages[stage].weights[block_tile_][index][step]);
       }
-    }
-  }
-
-  /// Through the stages, which are free by then.
-  INLINE void exchange_sums(Shared& shared) {
-    constexpr int kPieces = Config::kTileFilters / 8, kThreads = 32 * kTeamWarps * kTeams;
-    struct alignas(16) Piece {
-      typename Products::Sum of[4];
-    };
-    static_assert(kOwnFragments * kPieces * kThreads * sizeof(Piece) <= sizeof(shared.stages));
-    auto* pieces = reinterpret_cast<Piece*>(shared.stages);
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kOwnFragments * kPieces; ++i) {
-      const auto* sums = &fragments_[kOwnFragments + i / kPieces].sums[0][i % kPieces * 4];
-      pieces[i * kThreads + threadIdx.x] = {sums[0], sums[1], sums[2], sums[3]};
-    }
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kOwnFragments * kPieces; ++i) {
-      const Piece other = pieces[i * kThreads + (threadIdx.x + kThreads / 2) % kThreads];
-#pragma unroll
-      for (int j = 0; j < 4; ++j)
-        fragments_[i / kPieces].sums[0][i % kPieces * 4 + j] += other.of[j];
     }
   }
 
@@ -116,8 +84,8 @@ class WarpTile {
                      TileMoments<Config>& moments) {
     if (Config::kFilterTiles % kBlockTiles != 0 && filter_tile_ >= Config::kFilterTiles) return;
 #pragma unroll
-    for (int f = 0; f < kOwnFragments; ++f) {
-      if (f + Config::kEarlyFragments < kOwnFragments)
+    for (int f = 0; f < kFragments; ++f) {
+      if (f + Config::kEarlyFragments < kFragments)
         fragments_[f + Config::kEarlyFragments].load_operands(arguments, filter_tile_);
       fragments_[f].finish(arguments, shared.tables[block_tile_], filter_tile_,
                            [&](int row, int span, int channel, const auto& outputs) {
@@ -129,18 +97,9 @@ class WarpTile {
 
  private:
   static constexpr int kReadRows = 16 * kFragments / Products::kRowStep;
-  static constexpr int kTeams = Config::kTeams, kTeamWarps = Config::kWarpRows * kBlockTiles;
-  static constexpr int kOwnFragments = kFragments / kTeams;
 
-  /// Rows by which the second team's fragments are rotated, so that each team finishes its first.
-  INLINE int turned(int fragment) const {
-    return team_ * 16 * (fragment < kOwnFragments ? kOwnFragments : -kOwnFragments);
-  }
-
-  const int team_ = kTeams > 1 ? threadIdx.x / 32 / kTeamWarps : 0;
   const int block_tile_ = threadIdx.x / 32 % kBlockTiles;
-  const int first_row_ =
-      (threadIdx.x / 32 / kBlockTiles - team_ * Config::kWarpRows) * (16 * kFragments);
+  const int first_row_ = threadIdx.x / 32 / kBlockTiles * (16 * kFragments);
   const int first_read_row_ = first_row_ + Products::first_row();
   const int filter_tile_;
   typename Shifted::Place places_[kReadRows];
@@ -164,7 +123,6 @@ INLINE void convolve_tile(const Arguments& arguments, TileMemory<Config>& shared
     loader.start(load + Loader::kAhead);
     mine.multiply(shared, load % Config::kStages);
   }
-  if constexpr (Config::kTeams > 1) mine.exchange_sums(shared);
   mine.finish(arguments, shared, moments);
 }
 

@@ -11,6 +11,7 @@
 namespace qfuse::cuda {
 namespace {
 
+constexpr std::int64_t kBandedWarps = 8;
 constexpr std::int64_t kPatches = 16;
 constexpr std::int64_t kFewestTaps = 16;
 constexpr std::int64_t kMostBandRegisters = 64;
@@ -28,7 +29,6 @@ struct BandedShape {
   std::int64_t bands;
   std::int64_t samples;
   std::int64_t planes;
-  std::int64_t warps;
   std::int64_t row_words = 0;
   std::int64_t sample_words = 0;
   std::int64_t plane_words = 0;
@@ -44,7 +44,7 @@ struct BandedShape {
   }
   /// Rows of the stage that the block's threads load at once.
   std::int64_t row_step(const plan::Window& window) const {
-    return 128 * warps / planes / (samples * stage_columns(window));
+    return 128 * kBandedWarps / planes / (samples * stage_columns(window));
   }
   std::int64_t held_pieces(const plan::Window& window) const {
     return ceil_div(stage_rows(window), row_step(window));
@@ -102,7 +102,7 @@ double estimate_of(const BandedShape& shape, const plan::Layer& layer, const Tar
   // Of one plane.
   const double products = real(shape.rows * window.kernel[1] * groups) / 2;
   const double matrices = real(inputs_under(window, 1, shape.rows) * groups);
-  const double words = real(4 * shape.held_pieces(window) * shape.warps) / real(shape.planes);
+  const double words = real(4 * shape.held_pieces(window) * kBandedWarps) / real(shape.planes);
   const double results = real(4 * shape.rows);
   const double issue = products + matrices / 2 + words / 4 * kPieceInstructions +
                        results * (cost::instructions(layer.head().epilogue) + 1) +
@@ -114,7 +114,7 @@ double estimate_of(const BandedShape& shape, const plan::Layer& layer, const Tar
 
   const std::int64_t sm_blocks =
       ceil_div(shape.blocks(conv, layer.input().extent.batch), target.multiprocessors);
-  const double lone = cost::kLoadCycles + real(shape.planes / shape.warps) * 3 * issue;
+  const double lone = cost::kLoadCycles + real(shape.planes / kBandedWarps) * 3 * issue;
   return cost::microseconds(
       layer, cost::overlapped(real(sm_blocks) * busy,
                               real(ceil_div(sm_blocks, shape.blocks_per_sm)) * lone, 0.5));
@@ -124,8 +124,8 @@ class BandedTactic final : public Tactic {
  public:
   BandedTactic(const plan::Layer& layer, const Target& target, const BandedShape& shape)
       : Tactic(kBanded.name,
-               formatted("{}x{}x{}x{} rows={} warps={}", shape.samples, shape.bands * shape.rows,
-                         4 * shape.across, shape.slice(), shape.rows, shape.warps),
+               formatted("{}x{}x{}x{} rows={}", shape.samples, shape.bands * shape.rows,
+                         4 * shape.across, shape.slice(), shape.rows),
                estimate_of(shape, layer, target)),
         shape_(shape) {}
 
@@ -138,7 +138,7 @@ class BandedTactic final : public Tactic {
         .integer("kBands", shape_.bands)
         .integer("kSamples", shape_.samples)
         .integer("kPlanes", shape_.planes)
-        .integer("kWarps", shape_.warps)
+        .integer("kWarps", kBandedWarps)
         .integer("kRowWords", shape_.row_words)
         .integer("kSampleWords", shape_.sample_words)
         .integer("kPlaneWords", shape_.plane_words)
@@ -164,7 +164,7 @@ class BandedTactic final : public Tactic {
 
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
     return {.blocks = shape_.blocks(geometry_of(layer), samples),
-            .threads = 32 * shape_.warps,
+            .threads = 32 * kBandedWarps,
             .shared_bytes = shape_.shared_bytes()};
   }
 
@@ -202,11 +202,11 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
       const std::int64_t bands = *even_parts(ceil_div(size[1], rows), {kPatches / across}).begin();
       const std::int64_t samples =
           std::min(kPatches / (across * bands), layer.input().extent.batch);
-      for (const auto& [planes, warps] : {std::pair{8, 8}, {8, 4}, {16, 8}}) {
-        BandedShape shape = with_pitches({rows, across, bands, samples, planes, warps}, conv);
+      for (const std::int64_t planes : {8, 16}) {
+        BandedShape shape = with_pitches({rows, across, bands, samples, planes}, conv);
         if (shape.row_step(conv.window) == 0) continue;
         shape.blocks_per_sm =
-            resident_blocks(target, 32 * shape.warps, registers_of(shape, conv),
+            resident_blocks(target, 32 * kBandedWarps, registers_of(shape, conv),
                             shape.shared_bytes(), shape.blocks(conv, layer.input().extent.batch));
         if (shape.blocks_per_sm > 0 && shape.held_pieces(conv.window) <= kMostHeldPieces)
           found.push_back(std::make_shared<BandedTactic>(layer, target, shape));

@@ -35,7 +35,6 @@ struct SweepMemory {
     arrived.init(1);
     fence_for_async_units();
     arrived.expect(sizeof(weights) + tables.kBytes);
-    prefetch_corrections<kCorrectionCount<Product>>(arguments);
     copy_tables(tables, arguments, blockIdx.y, arrived);
     copy_bytes(weights, arguments.weights + blockIdx.y * sizeof(weights), sizeof(weights), arrived);
   }
@@ -49,14 +48,12 @@ INLINE Position origin_of(unsigned step) {
 
 /// Where a thread's rows lie in all planes of a patch.
 struct Column {
-  int sample;
   int pixels[Finished::kRows];   ///< In the first plane, or -1.
   int borders[Finished::kRows];  ///< As corrections_for() numbers them, in the first plane.
 
   INLINE void move_to(Position origin, int samples) {
     Patch patch(0);
     patch.origin = origin;
-    sample = origin.sample;
 #pragma unroll
     for (int row = 0; row < Finished::kRows; ++row) {
       pixels[row] = patch.pixel(Finished::place_of(row), samples);

@@ -83,6 +83,10 @@ class BlockSearch {
 
   std::vector<BlockShape> all_warps(BlockShape shape) const {
     const std::int64_t all = ceil_div(stages_.depthwise.filters(), 16);
+    // Wider tiles of filters would leave most warps without a task.
+    if (stages_.projects)
+      shape.projection.emplace(layer_, target_,
+                               std::min<std::int64_t>(projection_widths(layer_).back(), 32));
     std::vector<BlockShape> found;
     for (const bool uses_wgmma : {false, true}) {
       if (uses_wgmma && !target_.has_wgmma()) continue;
@@ -93,14 +97,7 @@ class BlockSearch {
                            : even_parts(ceil_div(all, team), {4 / team, 8 / team, 12 / team});
       for (const std::int64_t count : teams) {
         shape.warps = count * team;
-        if (!stages_.projects) {
-          found.push_back(shape);
-        } else if (shape.warps <= kMostWarps) {
-          for (const std::int64_t width : projection_widths(layer_)) {
-            found.push_back(shape);
-            found.back().projection.emplace(layer_, target_, width);
-          }
-        }
+        if (shape.warps <= kMostWarps) found.push_back(shape);
       }
     }
     return found;
@@ -219,10 +216,8 @@ std::int64_t BlockStages::row_weights() const {
 }
 
 std::string BlockShape::name() const {
-  return formatted("{}x{}x{}x{} chunk={}x{}{}{}", samples, tile_height, tile_width, 16 * warps,
-                   chunk_rows, columns,
-                   projection ? formatted(" filters={}", projection->tile_filters) : "",
-                   uses_wgmma ? " wgmma" : "");
+  return formatted("{}x{}x{}x{} chunk={}x{}{}", samples, tile_height, tile_width, 16 * warps,
+                   chunk_rows, columns, uses_wgmma ? " wgmma" : "");
 }
 
 std::int64_t BlockShape::tiles(const plan::Window& window) const {

@@ -198,7 +198,7 @@ Verdict applies(const plan::Layer& layer, const Target& target) {
     return Verdict::no("needs at most {} filters in its last product", kMostResultFilters);
   if (first.channels_per_group() % 16 != 0 || first.filters() % 32 != 0)
     return Verdict::no("needs a multiple of 16 channels, and of 32 between its products");
-  // Zero weights cancel whatever codes lie after a pixel's last channel.
+  // Zero weights cancel the codes after a pixel's last channel, but not an FP8 NaN there.
   if (is_float8(first.operand_type) &&
       (first.channels_per_group() % 32 != 0 || first.filters() > kMostFloat8Terms))
     return Verdict::no("needs a multiple of 32 channels in FP8, and at most {}", kMostFloat8Terms);

@@ -34,9 +34,6 @@ struct MlpMemory {
     tables_arrived.init(1);
     fence_for_async_units();
     tables_arrived.expect(kHiddenBytes + kResultBytes);
-    constexpr bool kIsCorrected = Hidden::kHasZeroPoint || Result::kHasZeroPoint;
-    constexpr int kCorrections = kCorrectedSlices * Hidden::kTileFilters + kCorrectionCount<Hidden>;
-    prefetch_corrections<kIsCorrected ? kCorrections : 0>(arguments);
     if (kHiddenBytes > 0) copy_bytes(hidden_tables, tables, kHiddenBytes, tables_arrived);
     if (kResultBytes > 0)
       copy_bytes(&result_tables, tables + kHiddenBytes / 4, kResultBytes, tables_arrived);

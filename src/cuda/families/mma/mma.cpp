@@ -18,8 +18,6 @@ class TiledTactic final : public Tactic {
         tile_(tile),
         multiplier_(multiplier) {}
 
-  bool is_variant() const override { return tile_.teams > 1; }
-
   std::string source(const plan::Layer& layer) const override {
     KernelSource source(layer);
     source.begin("struct Product");
@@ -34,7 +32,6 @@ class TiledTactic final : public Tactic {
         .integer("kFragments", tile_.fragments)
         .integer("kWarpRows", tile_.warp_rows)
         .integer("kBlockTiles", tile_.block_tiles)
-        .integer("kTeams", tile_.teams)
         .integer("kChunkBytes", tile_.chunk_bytes)
         .integer("kLoads", tile_.loads())
         .integer("kStages", tile_.stages)
