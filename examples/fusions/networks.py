@@ -197,7 +197,7 @@ EXAMPLES: dict[str, tuple[type[nn.Module], tuple[int, ...]]] = {
     "stem": (Stem, (3, 224, 224)),
     "pyramid": (Pyramid, (16, 20, 20)),
     "separable": (Separable, (32, 112, 112)),
-    "inverted_residual": (InvertedResidual, (16, 224, 224)),
+    "inverted_residual": (InvertedResidual, (16, 448, 448)),
     "excitation": (Excitation, (16, 14, 14)),
     "gated": (Gated, (64, 112, 112)),
     "parallel": (Parallel, (16, 56, 56)),

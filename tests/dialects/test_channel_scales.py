@@ -53,9 +53,10 @@ def test_it_runs_on_codes_and_fuses_as_one_scale_does(
     model = block(tmp_path / "channels.onnx", activation, scales, zero, rank=rank)
     assert_right(model, device, tmp_path)
     plain = block(tmp_path / "tensor.onnx", activation, scales[0], zero[0], rank=rank)
-    layers = hopper_layers(model)
+    assert hopper_layers(model) == hopper_layers(plain)
+    layers = hopper_layers(model, "--disable-pass=fuse_inverted_residual")
     assert len(fast_int8_layers(layers)) >= 2
-    assert layers == hopper_layers(plain)
+    assert layers == hopper_layers(plain, "--disable-pass=fuse_inverted_residual")
 
 
 @pytest.mark.parametrize("zero_points", [False, True])
@@ -71,5 +72,5 @@ def test_a_layer_that_is_half_in_float_is_not_called_int8(tmp_path):
     x = g.node("Conv", g.input(8, 32, 56, 56), g.draw_weights(32, 32, 1, 1))
     x = g.node("Conv", x, g.draw_weights(32, 1, 3, 3), group=32, pads=[1] * 4)
     model = g.save(tmp_path / "model.onnx", g.conv(g.pair(x), 16, 32, 1, 1))
-    separable = hopper_layers(model, "--fp16")[-1]
-    assert (separable.family, separable.precision) == ("separable", "fp16+int8")
+    block = hopper_layers(model, "--fp16")[-1]
+    assert (block.family, block.precision) == ("inverted_residual", "fp16+int8")

@@ -86,5 +86,7 @@ def test_mobilenet_v3_becomes_an_engine_with_separable_layers(tmp_path, monkeypa
     layers = Qfuse(engine, [*HOPPER, "--shape", "32x3x224x224"], 120).explain()["layers"]
     kinds = Counter(layer["kind"] for layer in layers)
     assert {layer["precision"] for layer in layers} == {"int8"}
-    assert (len(layers), kinds["separable"], kinds["excitation"]) == (45, 6, 8)
-    assert "45 layers, all INT8: 6 are separable and 8 are excitations" in " ".join(PAGE.split())
+    assert (len(layers), kinds["separable"], kinds["excitation"]) == (41, 5, 8)
+    assert kinds["inverted_residual"] == 6
+    claim = "41 layers, all INT8: 6 are inverted residuals, 5 are separable and 8 are excitations"
+    assert claim in " ".join(PAGE.split())

@@ -164,6 +164,7 @@ class BlockSearch {
   /// Of a multiprocessor that gets `sm_blocks` blocks.
   double cycles(const BlockShape& shape, std::int64_t chunks, std::int64_t sm_blocks) const {
     constexpr double kMatrixCycles = 2;  // Of a multiprocessor, bound by its shared memory.
+    constexpr double kExposedStartCycles = 2000;
     constexpr double kBarrierCycles = 100;
     constexpr double kSetupInstructions = 150;
     constexpr double kLoneWarpStall = 1.6;
@@ -191,7 +192,7 @@ class BlockSearch {
              (16 * shape.warps + std::min(shape.stages, chunks) * shape.input_slots())) /
         cost::kLoadedBytesPerCycle;
     const double lone = cost::kLoadCycles + real(chunks) * latency;
-    return real(sm_blocks) * filling +
+    return kExposedStartCycles + real(sm_blocks) * filling +
            cost::overlapped(busy, real(ceil_div(sm_blocks, shape.blocks_per_sm)) * lone, 0.3);
   }
 
