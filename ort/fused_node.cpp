@@ -61,51 +61,75 @@ FusedNode::FusedNode(Model model, const Ort::ConstNode& node, Settings settings)
   };
 
   const std::vector<PortInfo> ports = model_.inputs();
-  for (const auto& value : node.GetInputs()) {
-    const bool is_port = std::ranges::count(ports, value.GetName(), &PortInfo::name) > 0;
-    input_names_.push_back(is_port ? value.GetName() : "");
-  }
+  const auto operands = node.GetInputs();
+  for (std::size_t place = 0; place < operands.size(); ++place)
+    if (std::ranges::count(ports, operands[place].GetName(), &PortInfo::name) > 0)
+      inputs_.push_back({operands[place].GetName(), place});
   for (const auto& value : node.GetOutputs()) output_names_.push_back(value.GetName());
   if (has_fixed_shapes(model_)) engine_ = Engine::build(model_, settings_.options);
 }
 
-ExecutionContext FusedNode::take_context(const NamedShapes& shapes) {
+void* FusedNode::StandIn::with_room_for(std::int64_t wanted, int gpu) {
+  if (!memory || bytes < wanted) *this = {gpu_at(gpu).allocate(wanted), wanted};
+  return memory.get();
+}
+
+NamedShapes FusedNode::by_name(const std::vector<Shape>& shapes) const {
+  NamedShapes named;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) named[inputs_[i].name] = shapes[i];
+  return named;
+}
+
+FusedNode::Slot FusedNode::take_slot(const std::vector<Shape>& shapes) {
   const std::lock_guard lock(mutex_);
   if (!engine_) {
     Options options = settings_.options;
-    options.shapes = shapes;
+    options.shapes = by_name(shapes);
     engine_ = Engine::build(model_, options);
   }
-  if (idle_contexts_.empty()) return engine_->create_context();
-  ExecutionContext context = std::move(idle_contexts_.back());
-  idle_contexts_.pop_back();
-  return context;
+  if (idle_slots_.empty())
+    return {.context = engine_->create_context(),
+            .input_stand_ins = std::vector<StandIn>(inputs_.size()),
+            .output_stand_ins = std::vector<StandIn>(output_names_.size())};
+  Slot slot = std::move(idle_slots_.back());
+  idle_slots_.pop_back();
+  return slot;
+}
+
+void FusedNode::set_shapes(Slot& slot, const std::vector<Shape>& shapes) const {
+  if (!slot.outputs.empty() && shapes == slot.input_shapes) return;
+  slot.context.set_shapes(by_name(shapes));
+  slot.input_shapes = shapes;
+  slot.outputs.clear();
+  const std::vector<TensorInfo> outputs = slot.context.outputs();
+  for (const std::string& name : output_names_) {
+    const auto output = std::ranges::find(outputs, name, &TensorInfo::name);
+    if (output == outputs.end()) throw Error("qfuse's engine has no output '" + name + "'");
+    slot.outputs.push_back(*output);
+  }
 }
 
 void FusedNode::compute(const Ort::KernelContext& call) {
-  Inputs inputs;
-  NamedShapes shapes;
-  for (std::size_t i = 0; i < input_names_.size(); ++i) {
-    if (input_names_[i].empty()) continue;
-    inputs.emplace(input_names_[i], call.GetInput(i));
-    shapes[input_names_[i]] = call.GetInput(i).GetTensorTypeAndShapeInfo().GetShape();
-  }
+  std::vector<Shape> shapes;
+  shapes.reserve(inputs_.size());
+  for (const Input& input : inputs_)
+    shapes.push_back(call.GetInput(input.place).GetTensorTypeAndShapeInfo().GetShape());
 
-  ExecutionContext context = take_context(shapes);
+  Slot slot = take_slot(shapes);
   if (settings_.gpu) {
-    context.set_shapes(shapes);
-    run_on_gpu_tensors(context, inputs, call);
+    set_shapes(slot, shapes);
+    run_on_gpu_tensors(slot, *settings_.gpu, call);
   } else {
-    run_on_host_tensors(context, inputs, call);
+    run_on_host_tensors(slot.context, call);
   }
   const std::lock_guard lock(mutex_);
-  idle_contexts_.push_back(std::move(context));
+  idle_slots_.push_back(std::move(slot));
 }
 
-void FusedNode::run_on_host_tensors(ExecutionContext& context, const Inputs& inputs,
+void FusedNode::run_on_host_tensors(ExecutionContext& context,
                                     const Ort::KernelContext& call) const {
   NamedTensors tensors;
-  for (const auto& [name, value] : inputs) tensors.emplace(name, tensor_of(value));
+  for (const auto& [name, place] : inputs_) tensors.emplace(name, tensor_of(call.GetInput(place)));
   const NamedTensors outputs = context.run(tensors);
   for (std::size_t i = 0; i < output_names_.size(); ++i) {
     const Tensor& result = outputs.at(output_names_[i]);
@@ -116,46 +140,48 @@ void FusedNode::run_on_host_tensors(ExecutionContext& context, const Inputs& inp
 }
 
 /// It waits for the result, so ONNX Runtime may copy or reuse any tensor afterwards.
-void FusedNode::run_on_gpu_tensors(ExecutionContext& context, const Inputs& inputs,
-                                   const Ort::KernelContext& call) const {
-  const Gpu& gpu = gpu_at(*settings_.gpu);
+void FusedNode::run_on_gpu_tensors(Slot& slot, int gpu, const Ort::KernelContext& call) const {
+  ExecutionContext& context = slot.context;
   // Beside ONNX Runtime's CUDA provider, the inputs come from that one's stream.
-  void* stream = call.GetGPUComputeStream() ? call.GetGPUComputeStream() : settings_.stream;
-  std::map<std::string, std::shared_ptr<void>> stand_ins;
-  for (const TensorInfo& input : context.inputs()) {
-    const void* data = inputs.at(input.name).GetTensorRawData();
-    if (!can_bind(inputs.at(input.name), *settings_.gpu)) {
-      const std::int64_t bytes = bytes_of(input.type, input.shape);
-      void* aligned = (stand_ins[input.name] = gpu.allocate(bytes)).get();
-      gpu.copy(aligned, data, bytes, stream);
+  void* stream = call.GetGPUComputeStream();
+  if (stream == nullptr) stream = settings_.stream;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const Ort::ConstValue value = call.GetInput(inputs_[i].place);
+    const void* data = value.GetTensorRawData();
+    if (!can_bind(value, gpu)) {
+      const auto bytes = static_cast<std::int64_t>(value.GetTensorSizeInBytes());
+      void* aligned = slot.input_stand_ins[i].with_room_for(bytes, gpu);
+      gpu_at(gpu).copy(aligned, data, bytes, stream);
       data = aligned;
     }
-    context.bind_input(input.name, data);
+    context.bind_input(inputs_[i].name, data);
   }
 
   // A second call gives the same tensor.
-  const auto tensor_for = [&](const TensorInfo& output, const Shape& shape) {
-    const std::size_t index = std::ranges::find(output_names_, output.name) - output_names_.begin();
-    return make_output(call, index, output.name, output.type, shape);
+  const auto tensor_for = [&](std::size_t i, const Shape& shape) {
+    return make_output(call, i, output_names_[i], slot.outputs[i].type, shape);
   };
-  const std::vector<TensorInfo> outputs = context.outputs();
-  for (const TensorInfo& output : outputs) {
-    if (!output.shape_depends_on_data &&
-        can_bind(tensor_for(output, output.shape), *settings_.gpu)) {
-      context.bind_output(output.name, tensor_for(output, output.shape).GetTensorMutableRawData());
-    } else {
-      stand_ins[output.name] = gpu.allocate(bytes_of(output.type, output.shape));
-      context.bind_output(output.name, stand_ins[output.name].get());
+  std::vector<std::size_t> copied;
+  for (std::size_t i = 0; i < slot.outputs.size(); ++i) {
+    const TensorInfo& output = slot.outputs[i];
+    if (!output.shape_depends_on_data) {
+      if (Ort::UnownedValue target = tensor_for(i, output.shape); can_bind(target, gpu)) {
+        context.bind_output(output.name, target.GetTensorMutableRawData());
+        continue;
+      }
     }
+    const std::int64_t bytes = bytes_of(output.type, output.shape);
+    context.bind_output(output.name, slot.output_stand_ins[i].with_room_for(bytes, gpu));
+    copied.push_back(i);
   }
 
   context.enqueue(stream);
   context.synchronize();
-  for (const TensorInfo& output : outputs) {
-    if (!stand_ins.contains(output.name)) continue;
-    const Shape shape = context.output_shape(output.name);
-    gpu.copy(tensor_for(output, shape).GetTensorMutableRawData(), stand_ins[output.name].get(),
-             bytes_of(output.type, shape), stream);
+  for (const std::size_t i : copied) {
+    const Shape shape = context.output_shape(output_names_[i]);
+    gpu_at(gpu).copy(tensor_for(i, shape).GetTensorMutableRawData(),
+                     slot.output_stand_ins[i].memory.get(), bytes_of(slot.outputs[i].type, shape),
+                     stream);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <onnxruntime_cxx_api.h>
 
-#include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -20,24 +20,43 @@ class FusedNode : public OrtNodeComputeInfo {
   FusedNode(Model model, const Ort::ConstNode& node, Settings settings);
 
  private:
-  using Inputs = std::map<std::string, Ort::ConstValue>;
+  struct Input {
+    std::string name;
+    std::size_t place;  ///< Among the node's operands, which also list the model's constants.
+  };
+
+  /// Device memory in place of a tensor that cannot be bound. It only grows.
+  struct StandIn {
+    std::shared_ptr<void> memory;
+    std::int64_t bytes = 0;
+
+    void* with_room_for(std::int64_t wanted, int gpu);
+  };
+
+  /// A context, with what it keeps from run to run. The lists follow inputs_ and output_names_.
+  struct Slot {
+    ExecutionContext context;
+    std::vector<Shape> input_shapes;
+    std::vector<TensorInfo> outputs;  ///< At those shapes. Empty until they are set.
+    std::vector<StandIn> input_stand_ins;
+    std::vector<StandIn> output_stand_ins;
+  };
 
   void compute(const Ort::KernelContext& call);
-  ExecutionContext take_context(const NamedShapes& shapes);
-  void run_on_host_tensors(ExecutionContext& context, const Inputs& inputs,
-                           const Ort::KernelContext& call) const;
-  void run_on_gpu_tensors(ExecutionContext& context, const Inputs& inputs,
-                          const Ort::KernelContext& call) const;
+  NamedShapes by_name(const std::vector<Shape>& shapes) const;
+  Slot take_slot(const std::vector<Shape>& shapes);
+  void set_shapes(Slot& slot, const std::vector<Shape>& shapes) const;
+  void run_on_host_tensors(ExecutionContext& context, const Ort::KernelContext& call) const;
+  void run_on_gpu_tensors(Slot& slot, int gpu, const Ort::KernelContext& call) const;
 
   Model model_;
   Settings settings_;
-  /// In the node's order. Empty for a constant, which the model holds.
-  std::vector<std::string> input_names_;
+  std::vector<Input> inputs_;
   std::vector<std::string> output_names_;
 
   std::mutex mutex_;
   std::optional<Engine> engine_;
-  std::vector<ExecutionContext> idle_contexts_;
+  std::vector<Slot> idle_slots_;
 };
 
 }  // namespace qfuse::ort

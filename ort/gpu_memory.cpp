@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "pool.h"
 #include "qfuse/error.h"
 #include "status.h"
 
@@ -13,11 +14,16 @@ constexpr std::uint32_t kNvidia = 0x10DE;
 
 class Allocator : public OrtAllocator {
  public:
-  explicit Allocator(int index) : OrtAllocator{.version = kApiVersion}, index_(index) {
+  explicit Allocator(int index)
+      : OrtAllocator{.version = kApiVersion},
+        index_(index),
+        pool_([index](std::int64_t bytes) { return gpu_at(index).allocate(bytes); }) {
     Alloc = Reserve = [](OrtAllocator* self, std::size_t bytes) {
       return static_cast<Allocator*>(self)->allocate(bytes);
     };
-    Free = [](OrtAllocator* self, void* address) { static_cast<Allocator*>(self)->free(address); };
+    Free = [](OrtAllocator* self, void* address) {
+      static_cast<Allocator*>(self)->pool_.free(address);
+    };
     Info = [](const OrtAllocator* self) {
       return memory_of_gpu(static_cast<const Allocator*>(self)->index_);
     };
@@ -26,21 +32,13 @@ class Allocator : public OrtAllocator {
  private:
   /// ONNX Runtime takes null for a failure, and reports that.
   void* allocate(std::size_t bytes) try {
-    const std::shared_ptr<void> memory = gpu_at(index_).allocate(static_cast<std::int64_t>(bytes));
-    const std::lock_guard lock(mutex_);
-    return blocks_.emplace(memory.get(), memory).first->first;
+    return pool_.allocate(static_cast<std::int64_t>(bytes));
   } catch (const Error&) {
     return nullptr;
   }
 
-  void free(void* address) {
-    const std::lock_guard lock(mutex_);
-    blocks_.erase(address);
-  }
-
   int index_;
-  std::mutex mutex_;
-  std::map<void*, std::shared_ptr<void>> blocks_;
+  Pool pool_;
 };
 
 bool is_gpu(const OrtMemoryDevice* device) {

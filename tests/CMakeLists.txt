@@ -29,6 +29,11 @@ qfuse_tests(graph USES qfuse_graph_support)
 qfuse_tests(onnx USES qfuse_onnx qfuse_onnx_proto qfuse_passes qfuse_graph_support)
 qfuse_tests(passes USES qfuse_passes qfuse_graph_support)
 
+# The provider's pool needs none of ONNX Runtime's headers.
+qfuse_tests(ort USES qfuse_core)
+target_sources(ort_tests PRIVATE ${PROJECT_SOURCE_DIR}/ort/pool.cpp)
+target_include_directories(ort_tests PRIVATE ${PROJECT_SOURCE_DIR}/ort)
+
 add_subdirectory(cli/faults/mocks)
 add_subdirectory(differential)
 add_subdirectory(emulator)

@@ -101,6 +101,24 @@ def test_tensors_stay_on_the_gpu_from_one_session_to_the_next():
         np.testing.assert_array_equal(rest.copy_outputs_to_cpu()[0], 4 * x[row:])
 
 
+def test_sizes_grow_and_shrink_and_earlier_outputs_stay(device):
+    model = model_of("""g (float[N, 5] x) => (int64[2, M] at, float[N, 5] y) {
+        y = Relu(x)  at = NonZero(y) }""")
+    session = qfuse.ort.session(model, device=device)
+    kept = []
+    for x in (normal(batch, 5) + batch / 40 for batch in (2, 40, 3, 3, 41)):
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", x)
+        for name in ("at", "y"):
+            binding.bind_output(name, device)
+        session.run_with_iobinding(binding)
+        kept.append((x, binding))
+    for x, binding in kept:
+        at, y = binding.copy_outputs_to_cpu()
+        np.testing.assert_array_equal(at, np.nonzero(x > 0))
+        np.testing.assert_array_equal(y, np.maximum(x, 0))
+
+
 @pytest.mark.gpu
 def test_a_run_follows_the_work_on_the_users_stream():
     model = model_of("g (float[64] x) => (float[64] y) { a = Abs(x)  y = Add(a, a) }")
@@ -166,6 +184,22 @@ def test_errors_name_their_cause(device):
     with pytest.raises(Exception, match="pick"):
         session.run(None, {"x": normal(4), "i": np.array([9])})
     assert session.run(None, {"x": normal(4), "i": np.array([2])})[0] == normal(4)[2]
+
+
+@pytest.mark.parametrize(
+    ("images", "message"),
+    [
+        (normal(2, 4, 32, 32), "invalid dimensions for input: images"),
+        (normal(3, 32, 32), "Invalid rank for input: images"),
+        (IMAGES.astype(np.int32), "Unexpected input data type"),
+        (normal(0, 3, 32, 32), "'images'"),
+    ],
+)
+def test_a_wrong_input_is_named_and_the_session_goes_on(device, images, message):
+    session = qfuse.ort.session(RESNET, device=device)
+    with pytest.raises(Exception, match=message):
+        session.run(None, {"images": images})
+    assert len(session.run(None, {"images": IMAGES[:1]})[0]) == 1
 
 
 def test_a_selection_in_onnx_runtime_may_find_nothing(device):
