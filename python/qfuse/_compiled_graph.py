@@ -5,13 +5,14 @@ when a weight has changed.
 """
 
 import contextlib
+import itertools
 import logging
 import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
@@ -31,7 +32,7 @@ from qfuse._fx_support import (
 from qfuse._models import read_model
 from qfuse._options import BuildOptions
 from qfuse._tracing import export, port_names
-from qfuse._weight_changes import version_of
+from qfuse._weight_changes import Snapshot
 
 _logger = logging.getLogger("qfuse")
 # The tracer's state belongs to the process.
@@ -72,13 +73,34 @@ def _wrapped_numbers(graph: GraphModule) -> set[int]:
     }
 
 
+class _Roles(NamedTuple):
+    is_weight: list[bool]
+    """For each argument."""
+    input_places: list[int]
+    number_places: list[int]
+
+
 @dataclass
 class _Build:
     engine: Engine
     places: list[int]
     """Of the arguments that are its inputs."""
     gives_tuple: bool
-    versions: list[tuple[int, int]]
+    snapshot: Snapshot
+
+    def run(self, arguments: Sequence[Any]) -> Any:
+        results = self.engine(*[arguments[place] for place in self.places])
+        return (results,) if self.gives_tuple and not isinstance(results, tuple) else results
+
+    def run_if_current(self, arguments: Sequence[Any], weights: Sequence[torch.Tensor]) -> Any:
+        """None if a weight has changed. That is looked up last, while the GPU already works."""
+        try:
+            results = self.run(arguments)
+        except Error:
+            if self.snapshot.matches(weights):
+                raise
+            return None
+        return results if self.snapshot.matches(weights) else None
 
 
 class CompiledGraph(torch.nn.Module):
@@ -91,18 +113,23 @@ class CompiledGraph(torch.nn.Module):
         self._traced.graph.output(self._traced.graph.graph_copy(graph.graph, {}))
         self._sizes = _take_sizes_from_tensors(self._traced)
         self._wrapped = _wrapped_numbers(self._traced)
-        self._roles: tuple[list[int], list[int], list[int]] | None = None
+        self._roles: _Roles | None = None
         self._builds: dict[Any, _Build] = {}
         # For each set of weights, as modules of one class share a graph.
         self._variants: Counter[tuple[int, ...]] = Counter()
         self._limit_is_reported = False
         self._fallback: Callable[..., Any] | None = None
 
+    @property
+    def engines(self) -> list[Engine]:
+        """Those that run the whole graph."""
+        return [found.engine for found in self._builds.values()]
+
     def forward(self, *arguments: Any) -> Any:
         if self._fallback is not None:
             return self._fallback(*arguments)
-        weight_places, input_places, number_places = self._roles or self._assign_roles(arguments)
-        weights = [arguments[place] for place in weight_places]
+        is_weight, input_places, number_places = self._roles_of(arguments)
+        weights = [*itertools.compress(arguments, is_weight)]
         inputs = [arguments[place] for place in input_places]
         # torch.compile makes another graph when this changes.
         if torch.is_grad_enabled() and any(x.requires_grad for x in (*weights, *inputs)):
@@ -122,29 +149,33 @@ class CompiledGraph(torch.nn.Module):
         if found is None and self._variants[key[0]] >= torch._dynamo.config.recompile_limit:
             self._report_limit()
             return self._graph(*arguments)
-        if found is None or found.versions != [version_of(weight) for weight in weights]:
-            try:
-                with _building:
-                    found = self._build(key, found, arguments)
-            except RefusalError as refusal:
-                self._split_or_leave(str(refusal))
-                return self(*arguments)
-        results = found.engine(*(arguments[place] for place in found.places))
-        return (results,) if found.gives_tuple and not isinstance(results, tuple) else results
+        if found is not None and (results := found.run_if_current(arguments, weights)) is not None:
+            return results
+        try:
+            with _building:
+                found = self._build(key, found, arguments)
+        except RefusalError as refusal:
+            self._split_or_leave(str(refusal))
+            return self(*arguments)
+        return found.run(arguments)
 
-    def _assign_roles(self, arguments: Sequence[Any]) -> tuple[list[int], list[int], list[int]]:
-        weights, inputs, numbers = roles = [], [], []  # type: ignore[var-annotated]
-        for place, value in enumerate(arguments):
-            if isinstance(value, torch.Tensor) and place not in self._wrapped:
-                (weights if _is_weight(value) else inputs).append(place)
-            elif place not in self._sizes:
-                numbers.append(place)
-        self._roles = roles
-        return roles
+    def _roles_of(self, arguments: Sequence[Any]) -> _Roles:
+        if self._roles is None:
+            roles = _Roles([False] * len(arguments), [], [])
+            for place, value in enumerate(arguments):
+                if not isinstance(value, torch.Tensor) or place in self._wrapped:
+                    if place not in self._sizes:
+                        roles.number_places.append(place)
+                elif _is_weight(value):
+                    roles.is_weight[place] = True
+                else:
+                    roles.input_places.append(place)
+            self._roles = roles
+        return self._roles
 
     def _build(self, key: Any, earlier: _Build | None, arguments: Sequence[Any]) -> _Build:
-        weight_places, places, _ = self._roles or ([], [], [])
-        weights = [arguments[place] for place in weight_places]
+        is_weight, places, _ = self._roles_of(arguments)
+        weights = [*itertools.compress(arguments, is_weight)]
         inputs = tuple(copies_of([arguments[place] for place in places]))
         if not inputs or len({x.device for x in (*inputs, *weights)}) > 1:
             raise RefusalError("it has no inputs, or tensors on several devices")
@@ -157,12 +188,15 @@ class CompiledGraph(torch.nn.Module):
                     (source := read_model(model)).input_names(), source.input_extents(), strict=True
                 )
             )
-        versions = [version_of(weight) for weight in weights]
+        snapshot = Snapshot(weights)
         if earlier is not None:
+            # The run with the former weights may have overflowed.
+            with contextlib.suppress(Error):
+                earlier.engine.synchronize()
             # Weights that have become equal, or have stopped being so, can change the graph.
             with contextlib.suppress(Error):
                 earlier.engine.refit(model)
-                earlier.versions = versions
+                earlier.snapshot = snapshot
                 return earlier
 
         named = dict(zip(port_names("input", len(inputs)), places, strict=True))
@@ -179,7 +213,7 @@ class CompiledGraph(torch.nn.Module):
             weakref.finalize(weight, self._variants.pop, key[0], None)
         if key[2] and not all(shape[:1] == [-1] for shape in extents.values()):
             key = key, inputs[0].shape[:1]
-        self._builds[key] = _Build(engine, [named[name] for name in extents], gives_tuple, versions)
+        self._builds[key] = _Build(engine, [named[name] for name in extents], gives_tuple, snapshot)
         for weight in weights:
             weakref.finalize(weight, self._builds.pop, key, None)
         return self._builds[key]

@@ -7,10 +7,12 @@ copied then, as the other owner is gone.
 
 import itertools
 import weakref
+from collections.abc import Sequence
 
 import torch
 
-_fresh = itertools.count()
+_fresh = itertools.count(1)
+_newest_version = 0
 # All graphs that share a storage must learn of a write, though only the first sees the lost mark.
 _versions: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 # Memory that NumPy or a file owns cannot be marked, so it is compared with a copy.
@@ -27,13 +29,40 @@ def _is_unchanged(weight: torch.Tensor, storage: torch.UntypedStorage) -> bool:
     return storage in _copies and torch.equal(_copies[storage], _bytes_of(storage))
 
 
-def version_of(weight: torch.Tensor) -> tuple[int, int]:
+def _version_of(weight: torch.Tensor) -> tuple[int, int]:
     """A value that changes whenever the elements may have."""
+    global _newest_version
     storage = weight.untyped_storage()
     if not _is_unchanged(weight, storage):
-        _versions[storage] = next(_fresh)
+        _versions[storage] = _newest_version = next(_fresh)
         try:
             torch._lazy_clone(weight.detach())
         except RuntimeError:
             _copies[storage] = _bytes_of(storage).clone()
     return _versions[storage], int(weight.storage_offset())
+
+
+def _summary_of(weights: Sequence[torch.Tensor]) -> object:
+    """While it stays and no mark is lost, no version has changed. Every call of a network asks for
+    it, so it runs no Python for each weight."""
+    storages = map(torch.Tensor.untyped_storage, weights)
+    return _newest_version, [*map(id, storages)], [*map(torch.Tensor.storage_offset, weights)]
+
+
+class Snapshot:
+    """The state of some weights at one time. It keeps none of them alive."""
+
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self._versions = [_version_of(weight) for weight in weights]
+        self._summary: object = None
+
+    def matches(self, weights: Sequence[torch.Tensor]) -> bool:
+        # The marks come first, as another thread makes a new version before it sets one again.
+        are_marked = all(map(torch._C._is_cow_tensor, weights))
+        summary = _summary_of(weights)
+        if are_marked and summary == self._summary:
+            return True
+        if self._versions != [_version_of(weight) for weight in weights]:
+            return False
+        self._summary = summary
+        return True

@@ -96,6 +96,41 @@ def test_weights_that_stay_are_not_refitted(device, monkeypatch):
         assert_runs_like(fast, module, x)
 
 
+def test_weights_that_trade_their_memory_are_refitted(device):
+    modules, x = [network().to(device) for _ in range(2)], torch.randn(2, 3, 12, 12, device=device)
+    fast = [compiled(module) for module in modules]
+    expected = [module(x) for module in modules]
+    for call in fast * 3:
+        call(x)
+    for one, other in zip(*(m.state_dict(keep_vars=True).values() for m in modules), strict=True):
+        one.data, other.data = other.data, one.data
+    for call, wanted in zip(fast, reversed(expected), strict=True):
+        torch.testing.assert_close(call(x), wanted, rtol=2e-3, atol=2e-3)
+
+
+def test_a_write_that_another_engine_has_seen_is_not_missed():
+    module = network()
+    fast = compiled(module, dynamic=False)
+    inputs = [torch.randn(2, 3, size, size) for size in (12, 14)]
+    for _ in range(2):
+        for x in inputs * 3:
+            assert_runs_like(fast, module, x)
+        module[0].weight.data.mul_(-2)
+
+
+def test_a_fault_with_the_former_weights_is_not_raised(device, engines):
+    module = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)).to(device)
+    fast, x = compiled(module, fp16=True), torch.ones(2, 4, device=device)
+    module[0].weight.fill_(1000)
+    fast(x)
+    with pytest.raises(qfuse.Error, match="FP16"):
+        fast(1000 * x)
+        engines[0].synchronize()
+    module[0].weight.fill_(0.001)
+    assert_runs_like(fast, module, 1000 * x)
+    engines[0].synchronize()
+
+
 def test_every_engine_learns_of_a_write_to_memory_that_numpy_owns():
     module, values = network(), torch.randn(8, 3, 3, 3).numpy().copy()
     module[0].weight.data = torch.from_numpy(values)
