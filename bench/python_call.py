@@ -27,25 +27,30 @@ ROUNDS = 15
 CALLS = 200
 
 
-def time_calls(call: Callable[[], object], wait: Callable[[], object]) -> tuple[float, ...]:
+def time_calls(
+    call: Callable[[], object],
+    wait: Callable[[], object],
+    repeats: int = ROUNDS,
+    calls: int = CALLS,
+) -> tuple[float, ...]:
     """The median microseconds per call of `host`, `loop` and `waited`."""
     rounds = []
-    for _ in range(ROUNDS):
+    for _ in range(repeats):
         marks = [time.perf_counter()]
         # As in a program, each result lives until the next one exists, so its address changes.
         result = None
-        for _ in range(CALLS):
+        for _ in range(calls):
             result = call()
         marks.append(time.perf_counter())
         wait()
         marks.append(time.perf_counter())
-        for _ in range(CALLS):
+        for _ in range(calls):
             result = call()
             wait()
         del result
         start, queued, done = marks
         rounds.append((queued - start, done - start, time.perf_counter() - done))
-    return tuple(1e6 * statistics.median(column) / CALLS for column in zip(*rounds, strict=True))
+    return tuple(1e6 * statistics.median(column) / calls for column in zip(*rounds, strict=True))
 
 
 def arrays_for(engine: qfuse.Engine) -> Iterator[tuple[str, list[Any]]]:

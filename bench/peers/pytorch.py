@@ -1,10 +1,8 @@
 """Times one network in PyTorch. It takes turns as turns.py describes."""
 
 import argparse
-import fcntl
 import json
 import statistics
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,7 +11,7 @@ import torch
 import torch._inductor.config
 from torch.fx.experimental.optimization import fuse as fold_batch_norms
 
-from bench.machine import BUILD_FOLDER
+from bench.peers.turns import await_turn, tuning_alone
 from bench.workloads import makers
 from bench.workloads.networks import NETWORKS
 from bench.workloads.zoo import ZOO
@@ -21,7 +19,6 @@ from bench.workloads.zoo import ZOO
 _WARM_UPS = 3
 _REPLAYS = 7
 _AUTOCAST = {"raft_small"}  # it samples its FP16 correlations with FP32 grids
-_LOCK = BUILD_FOLDER / "pytorch-peers.lock"
 
 
 def best_layout(model: torch.nn.Module) -> torch.memory_format:
@@ -67,14 +64,13 @@ def _with_first_call_alone(function: Callable[..., object]) -> Callable[..., obj
         if not is_first:
             return function(*arguments)
         is_first = False
-        with _LOCK.open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with tuning_alone():
             return function(*arguments)
 
     return call
 
 
-def _inductor(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., object]:
+def inductor(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., object]:
     """PyTorch's default back end."""
     return _with_first_call_alone(torch._dynamo.lookup_backend("inductor")(graph, inputs))
 
@@ -89,7 +85,7 @@ def _compiled_inference(name: str, batch: int) -> Callable[[], object]:
     if name in ZOO:
         infer(_with_first_call_alone(model))  # a detector caches its anchors in its first run
     torch._inductor.config.freezing = True
-    compiled = torch.compile(model, dynamic=False, backend=_inductor)
+    compiled = torch.compile(model, dynamic=False, backend=inductor)
     infer(compiled)
     torch.cuda.synchronize()
     return lambda: infer(compiled)
@@ -133,8 +129,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     prepare = _inference_on_cuda_cores if arguments.no_tensor_cores else _compiled_inference
     inference = prepare(arguments.network, arguments.batch)
-    print(json.dumps({"ready": True}), flush=True)
-    sys.stdin.read()
+    await_turn()
     # cuDNN's search times each layer alone, and its choice can be the slower one in a network.
     searched, by_heuristics = _median_us(inference), _median_us_by_heuristics(inference)
     us, choice = min((searched, "search"), (by_heuristics, "heuristics"))

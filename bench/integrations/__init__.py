@@ -1,0 +1,1 @@
+"""What qfuse costs and gains inside ONNX Runtime, torch.compile and a camera's pipeline."""
