@@ -9,8 +9,6 @@ COPY . /source
 RUN make --directory /source wheel
 
 FROM python:3.12-slim-bookworm
-RUN apt-get update && apt-get install --yes --no-install-recommends libgraphicsmagick-q16-3 \
-    && rm -rf /var/lib/apt/lists/*
 COPY --from=builder /source/build/dist /wheels
 RUN pip install --no-cache-dir "$(echo /wheels/*.whl)[cuda12]"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

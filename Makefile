@@ -46,6 +46,7 @@ BUILD_PACKAGES := cmake flatbuffers-compiler g++ libcli11-dev libeigen3-dev libf
   libfmt-dev libgmock-dev libgraphicsmagick1-dev libgtest-dev libminizip-dev libonnx-dev \
   libprotobuf-dev libxxhash-dev ninja-build nlohmann-json3-dev protobuf-compiler python3-dev \
   python3-venv zlib1g-dev
+WHEEL_PACKAGES := dpkg-dev
 LINT_PACKAGES := clang-format clang-tidy libomp-dev
 FUZZ_PACKAGES := clang libclang-rt-dev libomp-dev
 # The first has ONNX's pytorch-converted cases, which its Python package no longer holds.
@@ -82,10 +83,11 @@ ort: python | $(QFUSE_ORT_INCLUDE)
 	cmake -B build -DQFUSE_ORT_INCLUDE=$(abspath $(QFUSE_ORT_INCLUDE)) --log-level=WARNING
 	$(COMPILE)
 
-wheel: | build-packages
+wheel: build/image-library/built | build-packages
 	$(WHEEL_PYTHON) -m venv --clear build/wheel/venv
 	build/wheel/venv/bin/pip install --quiet auditwheel patchelf
-	build/wheel/venv/bin/pip wheel --no-deps --wheel-dir build/wheel/venv/plain .
+	build/wheel/venv/bin/pip wheel --no-deps --wheel-dir build/wheel/venv/plain . \
+	  --config-settings=cmake.define.QFUSE_IMAGE_LIBRARY=$(CURDIR)/build/image-library
 	PATH="$(CURDIR)/build/wheel/venv/bin:$$PATH" auditwheel repair --wheel-dir $(DIST) \
 	  build/wheel/venv/plain/*.whl
 
@@ -200,6 +202,11 @@ build/nvrtc12: | $(PYTHON_TOOLS)
 build/triton: | $(PYTHON_TOOLS)
 	$(PYTHON) -m pip install --quiet --target $@ 'tritonclient[http]'
 	$(PYTHON) -m pip install --quiet --target $@ --upgrade --no-deps nvidia-pytriton==0.7.0
+
+build/image-library/built: tools/build-image-library | build-packages
+	@tools/install-packages $(WHEEL_PACKAGES)
+	tools/build-image-library $(@D) $(JOBS)
+	touch $@
 
 build/onnxruntime/include:
 	micromamba create --quiet --yes --prefix $(CURDIR)/build/onnxruntime --channel conda-forge \

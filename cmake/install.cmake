@@ -28,5 +28,6 @@ install(FILES ${PROJECT_BINARY_DIR}/qfuse.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}
 
 # What `make archive` adds.
 set(archive_only COMPONENT archive EXCLUDE_FROM_ALL)
-qfuse_install_protobuf(${CMAKE_INSTALL_LIBDIR} licenses ${archive_only})
+qfuse_install_protobuf(${CMAKE_INSTALL_LIBDIR} ${archive_only})
+qfuse_install_licences(licenses ${archive_only})
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION licenses RENAME qfuse ${archive_only})

@@ -21,11 +21,19 @@ set_target_properties(qfuse_library PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTA
 
 # Each distribution has another version of this library, so a wheel or an archive brings its own.
 # A wheel holds no links, so the copy takes the name that programs ask for.
-function(qfuse_install_protobuf folder licence_folder)
+function(qfuse_install_protobuf folder)
   find_package(Protobuf REQUIRED)
   file(REAL_PATH ${Protobuf_LITE_LIBRARY_RELEASE} protobuf)
   string(REGEX MATCH "libprotobuf-lite\\.so\\.[0-9]+" soname ${protobuf})
   install(FILES ${protobuf} DESTINATION ${folder} RENAME ${soname} ${ARGN})
-  install(FILES /usr/share/doc/libprotobuf-dev/copyright DESTINATION ${licence_folder}
-          RENAME protobuf OPTIONAL ${ARGN})
+endfunction()
+
+# The licences of protobuf and of the libraries that are compiled into qfuse.
+function(qfuse_install_licences folder)
+  foreach(package libcli11-dev libeigen3-dev libflatbuffers-dev libfmt-dev libminizip-dev
+                  libonnx-dev libprotobuf-dev libxxhash-dev nlohmann-json3-dev)
+    string(REGEX REPLACE "^lib|-dev$" "" name ${package})
+    install(FILES /usr/share/doc/${package}/copyright DESTINATION ${folder} RENAME ${name} OPTIONAL
+            ${ARGN})
+  endforeach()
 endfunction()
