@@ -134,6 +134,19 @@ def test_bad_data_fails_only_its_own_request(infer):
     assert "index" in str(bad.exception())
 
 
+@pytest.mark.parametrize(
+    ("model", "images", "message"),
+    [
+        ("tiny_resnet", np.zeros((1, 4, 32, 32), np.float32), "shape for input 'images'"),
+        ("tiny_resnet", np.zeros((1, 3, 32, 32), np.int32), "'images' data-type is 'INT32'"),
+        ("frames", np.zeros((1, 1, 20_000, 3), np.uint8), "limit for a side is 16384"),
+    ],
+)
+def test_a_wrong_input_is_named(infer, model, images, message):
+    with pytest.raises(Exception, match=message):
+        infer(model, images=images)
+
+
 def test_frames_of_any_size_and_outputs_of_any_size(infer):
     images = {"mean": 0.5, "std": 0.25}
     engine = qfuse.build(RESNET, device="cpu", formats={"images": "rgb"}, images=images)
