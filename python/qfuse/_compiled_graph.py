@@ -5,7 +5,6 @@ when a weight has changed.
 """
 
 import contextlib
-import itertools
 import logging
 import threading
 import weakref
@@ -74,10 +73,11 @@ def _wrapped_numbers(graph: GraphModule) -> set[int]:
 
 
 class _Roles(NamedTuple):
-    is_weight: list[bool]
-    """For each argument."""
-    input_places: list[int]
-    number_places: list[int]
+    """The places of the arguments of each kind."""
+
+    weights: list[int]
+    inputs: list[int]
+    numbers: list[int]
 
 
 @dataclass
@@ -85,6 +85,7 @@ class _Build:
     engine: Engine
     places: list[int]
     """Of the arguments that are its inputs."""
+    weight_places: list[int]
     gives_tuple: bool
     snapshot: Snapshot
 
@@ -92,15 +93,23 @@ class _Build:
         results = self.engine(*[arguments[place] for place in self.places])
         return (results,) if self.gives_tuple and not isinstance(results, tuple) else results
 
-    def run_if_current(self, arguments: Sequence[Any], weights: Sequence[torch.Tensor]) -> Any:
-        """None if a weight has changed. That is looked up last, while the GPU already works."""
+    def is_current(self, arguments: Sequence[Any]) -> bool:
+        return self.snapshot.matches([arguments[place] for place in self.weight_places])
+
+    def run_if_current(self, arguments: Sequence[Any]) -> Any:
+        """None if it has other weights. That is looked up last, while the GPU already works."""
         try:
             results = self.run(arguments)
         except Error:
-            if self.snapshot.matches(weights):
+            if self.is_current(arguments):
                 raise
             return None
-        return results if self.snapshot.matches(weights) else None
+        if self.is_current(arguments):
+            return results
+        # With those weights, the run may have overflowed.
+        with contextlib.suppress(Error):
+            self.engine.synchronize()
+        return None
 
 
 class CompiledGraph(torch.nn.Module):
@@ -115,6 +124,8 @@ class CompiledGraph(torch.nn.Module):
         self._wrapped = _wrapped_numbers(self._traced)
         self._roles: _Roles | None = None
         self._builds: dict[Any, _Build] = {}
+        # The build that served such a call last. The keys are quicker to make than those above.
+        self._likely: weakref.WeakValueDictionary[Any, _Build] = weakref.WeakValueDictionary()
         # For each set of weights, as modules of one class share a graph.
         self._variants: Counter[tuple[int, ...]] = Counter()
         self._limit_is_reported = False
@@ -125,22 +136,56 @@ class CompiledGraph(torch.nn.Module):
         """Those that run the whole graph."""
         return [found.engine for found in self._builds.values()]
 
-    def forward(self, *arguments: Any) -> Any:
+    # In place of forward, as a module's own call would copy hundreds of arguments twice.
+    def __call__(self, *arguments: Any) -> Any:
         if self._fallback is not None:
             return self._fallback(*arguments)
-        is_weight, input_places, number_places = self._roles_of(arguments)
-        weights = [*itertools.compress(arguments, is_weight)]
-        inputs = [arguments[place] for place in input_places]
+        roles = self._roles or self._assign_roles(arguments)
+        numbers = [
+            arguments[place].item() if place in self._wrapped else arguments[place]
+            for place in roles.numbers
+        ]
+        signature = (
+            *[id(arguments[place]) for place in roles.weights[:1] + roles.weights[-1:]],
+            *[arguments[place].shape for place in roles.inputs],
+            *numbers,
+        )
+        found = self._likely.get(signature)
+        if found is not None and (results := found.run_if_current(arguments)) is not None:
+            return results
+
+        try:
+            found = self._find_or_build(roles, tuple(numbers), arguments)
+        except RefusalError as refusal:
+            self._split_or_leave(str(refusal))
+            return self(*arguments)
+        if found is None:
+            return self._graph(*arguments)
+        self._likely[signature] = found
+        return found.run(arguments)
+
+    def _assign_roles(self, arguments: Sequence[Any]) -> _Roles:
+        roles = _Roles([], [], [])
+        for place, value in enumerate(arguments):
+            if isinstance(value, torch.Tensor) and place not in self._wrapped:
+                (roles.weights if _is_weight(value) else roles.inputs).append(place)
+            elif place not in self._sizes:
+                roles.numbers.append(place)
+        self._roles = roles
+        return roles
+
+    def _find_or_build(
+        self, roles: _Roles, numbers: tuple[Any, ...], arguments: Sequence[Any]
+    ) -> _Build | None:
+        """None if PyTorch must run this call."""
+        weights = [arguments[place] for place in roles.weights]
+        inputs = [arguments[place] for place in roles.inputs]
         # torch.compile makes another graph when this changes.
         if torch.is_grad_enabled() and any(x.requires_grad for x in (*weights, *inputs)):
             self._leave("gradients are recorded; call the model under torch.no_grad()")
-            return self._graph(*arguments)
+            return None
 
         shares_batch = len({x.shape[:1] for x in inputs}) == 1 and bool(self._sizes)
-        numbers = tuple(
-            arguments[place].item() if place in self._wrapped else arguments[place]
-            for place in number_places
-        )
         sizes = tuple(x.shape[shares_batch:] for x in inputs)
         key = tuple(map(id, weights)), numbers, shares_batch, sizes
         found = self._builds.get(key) or self._builds.get(
@@ -148,40 +193,23 @@ class CompiledGraph(torch.nn.Module):
         )
         if found is None and self._variants[key[0]] >= torch._dynamo.config.recompile_limit:
             self._report_limit()
-            return self._graph(*arguments)
-        if found is not None and (results := found.run_if_current(arguments, weights)) is not None:
-            return results
-        try:
-            with _building:
-                found = self._build(key, found, arguments)
-        except RefusalError as refusal:
-            self._split_or_leave(str(refusal))
-            return self(*arguments)
-        return found.run(arguments)
+            return None
+        if found is not None and found.is_current(arguments):
+            return found
+        with _building:
+            return self._build(key, found, roles, arguments)
 
-    def _roles_of(self, arguments: Sequence[Any]) -> _Roles:
-        if self._roles is None:
-            roles = _Roles([False] * len(arguments), [], [])
-            for place, value in enumerate(arguments):
-                if not isinstance(value, torch.Tensor) or place in self._wrapped:
-                    if place not in self._sizes:
-                        roles.number_places.append(place)
-                elif _is_weight(value):
-                    roles.is_weight[place] = True
-                else:
-                    roles.input_places.append(place)
-            self._roles = roles
-        return self._roles
-
-    def _build(self, key: Any, earlier: _Build | None, arguments: Sequence[Any]) -> _Build:
-        is_weight, places, _ = self._roles_of(arguments)
-        weights = [*itertools.compress(arguments, is_weight)]
+    def _build(
+        self, key: Any, earlier: _Build | None, roles: _Roles, arguments: Sequence[Any]
+    ) -> _Build:
+        weights, places = [arguments[place] for place in roles.weights], roles.inputs
         inputs = tuple(copies_of([arguments[place] for place in places]))
         if not inputs or len({x.device for x in (*inputs, *weights)}) > 1:
             raise RefusalError("it has no inputs, or tensors on several devices")
         with as_refusal():
             results = pure_results(self._traced, arguments)
-            module = WithArguments(self._traced, arguments, places)
+            # The exporter's reads count as writes, which would make all other engines refit.
+            module = WithArguments(self._traced, copies_of(arguments), places)
             model = export(module, inputs, "batch" if key[2] else None)
             extents = dict(
                 zip(
@@ -190,9 +218,6 @@ class CompiledGraph(torch.nn.Module):
             )
         snapshot = Snapshot(weights)
         if earlier is not None:
-            # The run with the former weights may have overflowed.
-            with contextlib.suppress(Error):
-                earlier.engine.synchronize()
             # Weights that have become equal, or have stopped being so, can change the graph.
             with contextlib.suppress(Error):
                 earlier.engine.refit(model)
@@ -213,7 +238,8 @@ class CompiledGraph(torch.nn.Module):
             weakref.finalize(weight, self._variants.pop, key[0], None)
         if key[2] and not all(shape[:1] == [-1] for shape in extents.values()):
             key = key, inputs[0].shape[:1]
-        self._builds[key] = _Build(engine, [named[name] for name in extents], gives_tuple, snapshot)
+        used_places = [named[name] for name in extents]
+        self._builds[key] = _Build(engine, used_places, roles.weights, gives_tuple, snapshot)
         for weight in weights:
             weakref.finalize(weight, self._builds.pop, key, None)
         return self._builds[key]

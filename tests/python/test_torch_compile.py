@@ -96,6 +96,14 @@ def test_weights_that_stay_are_not_refitted(device, monkeypatch):
         assert_runs_like(fast, module, x)
 
 
+def test_an_engine_for_another_size_leaves_the_first_as_it_is(device, engines, monkeypatch):
+    monkeypatch.setattr(qfuse.Engine, "refit", lambda *_: pytest.fail("refitted"))
+    fast = compiled(network().to(device), dynamic=False)
+    for size in (12, 14) * 2:
+        fast(torch.randn(2, 3, size, size, device=device))
+    assert len(engines) == 2
+
+
 def test_weights_that_trade_their_memory_are_refitted(device):
     modules, x = [network().to(device) for _ in range(2)], torch.randn(2, 3, 12, 12, device=device)
     fast = [compiled(module) for module in modules]
@@ -146,6 +154,16 @@ def test_two_modules_of_one_class_keep_their_own_weights(device):
     modules, x = [network().to(device) for _ in range(2)], torch.randn(2, 3, 12, 12, device=device)
     for module in modules * 2:
         assert_runs_like(compiled(module), module, x)
+
+
+def test_two_modules_that_differ_only_in_the_middle_keep_their_engines(device, monkeypatch):
+    first, last = nn.Linear(4, 4, bias=False), nn.Linear(4, 4, bias=False)
+    modules = [nn.Sequential(first, nn.Linear(4, 4), last).to(device) for _ in range(2)]
+    x = torch.randn(2, 4, device=device)
+    expected = [module(x) for module in modules]
+    monkeypatch.setattr(qfuse.Engine, "refit", lambda *_: pytest.fail("refitted"))
+    for turn in (0, 1, 0, 0, 1, 1):
+        torch.testing.assert_close(compiled(modules[turn])(x), expected[turn], rtol=2e-3, atol=2e-3)
 
 
 def test_what_qfuse_cannot_take_stays_in_pytorch_and_is_named(device, engines, caplog):
