@@ -18,6 +18,10 @@ bool is_dense_convolution(const Stage& stage) {
   return conv != nullptr && conv->groups == 1;
 }
 
+bool stores_whole_pixels(const Stage& stage) {
+  return is_dense_convolution(stage) || stage.as<FitFrame>();
+}
+
 bool is_whole(const View& view, const View& whole) {
   return view.offset == 0 && view.extent == whole.extent && view.stride == whole.stride;
 }
@@ -48,7 +52,7 @@ void choose_pitches(Plan& plan) {
   for (std::size_t id = 0; id < plan.buffers.size(); ++id) {
     Buffer& buffer = plan.buffers[id];
     if (buffer.role != Buffer::Role::arena || writes[id].size() != 1 ||
-        !is_dense_convolution(*writes[id].front().stage))
+        !stores_whole_pixels(*writes[id].front().stage))
       continue;
     View& output = *writes[id].front().view;
     const std::int64_t width = size_of(output.type);

@@ -114,17 +114,21 @@ class PoolRegionsTactic final : public ElementTactic {
 
 class FitFrameTactic final : public ElementTactic {
  public:
-  FitFrameTactic(const plan::Layer& layer, const Target& target)
-      : ElementTactic(kFitFrame, layer, target, work(*layer.as<plan::FitFrame>())) {}
+  FitFrameTactic(const plan::Layer& layer, const Target& target, std::int64_t rows)
+      : ElementTactic(kFitFrame, layer, target, work(*layer.as<plan::FitFrame>(), rows),
+                      formatted("rows={}", rows)),
+        rows_(rows) {}
 
  private:
-  static Work work(const plan::FitFrame& op) {
+  static Work work(const plan::FitFrame& op, std::int64_t rows) {
     const auto taps = [](const FittedAxis& axis) {
       return ceil_div(2 * std::max(axis.length, axis.scaled), axis.scaled);
     };
+    const std::int64_t frame_rows =
+        taps(op.rows) + ceil_div((rows - 1) * op.rows.length, op.rows.scaled);
     const std::int64_t instructions_per_tap = is_nv12(op.pixels) ? 24 : 12;
-    return {op.rows.result * op.columns.result,
-            100 + instructions_per_tap * taps(op.rows) * taps(op.columns)};
+    return {ceil_div(op.rows.result, rows) * op.columns.result,
+            100 * rows + frame_rows * (instructions_per_tap * taps(op.columns) + 7 * rows), 128};
   }
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
@@ -132,6 +136,7 @@ class FitFrameTactic final : public ElementTactic {
     const YuvGains gains = yuv_gains(op.pixels);
     source.integers("kLengths", std::array{op.rows.length, op.columns.length})
         .integers("kScaled", std::array{op.rows.scaled, op.columns.scaled})
+        .integer("kRows", rows_)
         .flag("kIsNv12", is_nv12(op.pixels))
         .flag("kReadsBgr", op.pixels == PixelFormat::bgr)
         .flag("kGivesBgr", op.channels == plan::FitFrame::Channels::bgr)
@@ -145,7 +150,16 @@ class FitFrameTactic final : public ElementTactic {
         .real("kGreenShare", kGreyShares[1])
         .real("kBlueShare", kGreyShares[2]);
   }
+
+  std::int64_t rows_;
 };
+
+Tactics fit_frame_tactics(const plan::Layer& layer, const Target& target) {
+  Tactics found;
+  for (const std::int64_t rows : {1, 2, 4})
+    found.push_back(std::make_shared<FitFrameTactic>(layer, target, rows));
+  return found;
+}
 
 }  // namespace
 
@@ -155,7 +169,6 @@ const Family kWeightedSamples{"weighted_samples", takes_only<plan::WeightedSampl
                               weighted_samples_tactics};
 const Family kPoolRegions{"pool_regions", takes_only<plan::PoolRegions>, always_applies,
                           only_tactic<PoolRegionsTactic>};
-const Family kFitFrame{"fit_frame", takes_only<plan::FitFrame>, always_applies,
-                       only_tactic<FitFrameTactic>};
+const Family kFitFrame{"fit_frame", takes_only<plan::FitFrame>, always_applies, fit_frame_tactics};
 
 }  // namespace qfuse::cuda

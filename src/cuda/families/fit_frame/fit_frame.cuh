@@ -1,4 +1,5 @@
-// plan::FitFrame: a thread makes all channels of one pixel.
+// plan::FitFrame: a thread makes all channels of kRows pixels, one below the other. They share
+// the sums along the frame's rows.
 #include "device/common/elements.cuh"
 
 constexpr View kResult = kOutputs[0];
@@ -18,41 +19,51 @@ struct Colour {
 template <i64 kFrom, i64 kTo, int kExtent>
 struct Taps {
   static constexpr i64 kReach = 2 * (kFrom > kTo ? kFrom : kTo);
-  static constexpr int kCount = (kReach + kTo - 1) / kTo;
+  static constexpr int kCount = smaller((kReach + kTo - 1) / kTo, kFrom);
 
   bool is_border;
   int first;
   int first_distance;  ///< From the pixel's centre.
 
+  Taps() = default;
+
   INLINE explicit Taps(int index) {
     const i64 place = index + (kTo - kExtent) / 2, centre = (2 * place + 1) * kFrom;
     const i64 start = centre - kReach + kTo;
     is_border = place < 0 || place >= kTo;
-    first = start > 0 ? u64(start) / (2 * kTo) : 0;
+    // All taps lie inside the frame, so that their addresses differ by constants.
+    first = min(start > 0 ? int(u64(start) / (2 * kTo)) : 0, int(kFrom) - kCount);
     first_distance = (2 * first + 1) * kTo - centre;
   }
 
-  /// Those beyond the frame read its last pixel, with no weight.
-  INLINE int index(int tap) const { return min(first + tap, int(kFrom) - 1); }
-  INLINE float weight(int tap) const {
-    const int distance = abs(first_distance + tap * int(2 * kTo));
-    return first + tap < kFrom ? max(int(kReach) - distance, 0) : 0;
+  /// 0 for a pixel beyond the taps.
+  INLINE float weight_at(int index) const {
+    const int distance = abs(first_distance + (index - first) * int(2 * kTo));
+    return max(int(kReach) - distance, 0);
+  }
+
+  INLINE float total() const {
+    float sum = 0;
+#pragma unroll 8
+    for (int tap = 0; tap < kCount; ++tap) sum += weight_at(first + tap);
+    return sum;
   }
 };
 
 INLINE float clamped(float level) { return fminf(fmaxf(level, 0), 255); }
 
-INLINE Colour colour_at(const unsigned char* frame, int y, int x) {
+/// Of the pixel `down` rows and `across` columns from (y, x).
+INLINE Colour colour_at(const unsigned char* frame, int y, int x, int down, int across) {
   constexpr i64 kPitch = kInput.size.w;
   if constexpr (kIsNv12) {
-    constexpr i64 kHeight = kLengths[0];
-    const unsigned char* pair = frame + (kHeight + y / 2) * kPitch + (x & ~1);
-    const float luma = kLumaGain * max(frame[y * kPitch + x] - 16, 0);
+    const unsigned char* pair =
+        frame + (kLengths[0] + unsigned(y + down) / 2) * kPitch + (x + across & ~1);
+    const float luma = kLumaGain * max((frame + y * kPitch + x)[down * kPitch + across] - 16, 0);
     const float u = pair[0] - 128, v = pair[1] - 128;
     return {clamped(fmaf(kRedOfV, v, luma)), clamped(fmaf(kGreenOfV, v, fmaf(kGreenOfU, u, luma))),
             clamped(fmaf(kBlueOfU, u, luma))};
   } else {
-    const unsigned char* pixel = frame + y * kPitch + 3 * x;
+    const unsigned char* pixel = frame + y * kPitch + 3 * x + (down * kPitch + 3 * across);
     return {float(pixel[kReadsBgr ? 2 : 0]), float(pixel[1]), float(pixel[kReadsBgr ? 0 : 2])};
   }
 }
@@ -60,43 +71,78 @@ INLINE Colour colour_at(const unsigned char* frame, int y, int x) {
 using Rows = Taps<kLengths[0], kScaled[0], kResult.size.h>;
 using Columns = Taps<kLengths[1], kScaled[1], kResult.size.w>;
 
-INLINE Colour mean_colour(const unsigned char* frame, const Rows& rows, const Columns& columns) {
-  if (rows.is_border || columns.is_border) return {kBorder, kBorder, kBorder};
-  Colour sum{};
-  float row_total = 0, column_total = 0;
-#pragma unroll 8
-  for (int column = 0; column < Columns::kCount; ++column) column_total += columns.weight(column);
-#pragma unroll 4
-  for (int row = 0; row < Rows::kCount; ++row) {
-    Colour line{};
-#pragma unroll 8
-    for (int column = 0; column < Columns::kCount; ++column)
-      line.add(columns.weight(column), colour_at(frame, rows.index(row), columns.index(column)));
-    sum.add(rows.weight(row), line);
-    row_total += rows.weight(row);
+/// With its padding, a pixel is one store instead of three parts of one.
+INLINE void finish_pixel(const Arguments& arguments, const Element& at, const Colour& colour) {
+  const auto [red, green, blue] = colour;
+  if constexpr (kResult.channels == 1) {
+    finish_element(arguments, at, kRedShare * red + kGreenShare * green + kBlueShare * blue);
+  } else {
+    const float sources[3] = {kGivesBgr ? blue : red, green, kGivesBgr ? red : blue};
+    float results[3][kOutputCount];
+#pragma unroll
+    for (int i = 0; i < 3; ++i)
+      apply_epilogue<0>(arguments, with(at, kChannelAxis, i), sources[i], results[i]);
+    for_each_index<kOutputCount>([&]<int kIndex>() {
+      constexpr View kView = kOutputs[kIndex];
+      if constexpr (kView.padding > 0 && size_of(kView.type) <= 4) {
+        Run<16 / size_of(kView.type)> run{};
+        run.template set_four<kView.type>(
+            0, {results[0][kIndex], results[1][kIndex], results[2][kIndex], 0});
+        store_run<kView>(arguments.output(kIndex), offset_of<kView>(at), 0, run);
+      } else {
+#pragma unroll
+        for (int i = 0; i < 3; ++i)
+          store_float<kView>(arguments.output(kIndex), with(at, kChannelAxis, i),
+                             results[i][kIndex]);
+      }
+    });
   }
-  Colour mean{};
-  mean.add(__fdiv_rn(1, row_total * column_total), sum);
-  return mean;
 }
 
 extern "C" __global__ __launch_bounds__(kThreads) void fit_frame(
     const __grid_constant__ Arguments arguments) {
-  const Element at = element_of<with(extents_of(kResult), kChannelAxis, 1), true>(
-      u64(blockIdx.x) * kThreads + threadIdx.x);
-  const Rows rows(at.along[3]);
-  const Columns columns(at.along[4]);
+  constexpr int kHeightAxis = 3;
+  constexpr Element kStrips = with(with(extents_of(kResult), kChannelAxis, 1), kHeightAxis,
+                                   ceil_div(kResult.size.h, kRows));
+  const Element strip = element_of<kStrips, true>(u64(blockIdx.x) * kThreads + threadIdx.x);
+  const int top = strip.along[kHeightAxis] * kRows;
+  const Columns columns(strip.along[kWidthAxis]);
+  Rows rows[kRows];
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) rows[i] = Rows(top + i);
   await_previous_kernel();
-  if (at.along[0] >= arguments.samples) return;
+  if (strip.along[0] >= arguments.samples) return;
 
-  const auto* frame =
-      static_cast<const unsigned char*>(arguments.input) + offset_of<kInput>(Element{at.along[0]});
-  const auto [red, green, blue] = mean_colour(frame, rows, columns);
-  if constexpr (kResult.channels == 1) {
-    finish_element(arguments, at, kRedShare * red + kGreenShare * green + kBlueShare * blue);
-  } else {
-    finish_element(arguments, at, kGivesBgr ? blue : red);
-    finish_element(arguments, with(at, kChannelAxis, 1), green);
-    finish_element(arguments, with(at, kChannelAxis, 2), kGivesBgr ? red : blue);
+  const auto* frame = static_cast<const unsigned char*>(arguments.input) +
+                      offset_of<kInput>(Element{strip.along[0]});
+  Colour sums[kRows] = {};
+  bool has_picture = false;
+#pragma unroll
+  for (const Rows& row : rows) has_picture |= !row.is_border;
+  if (has_picture && !columns.is_border) {
+    constexpr int kFrameRows = smaller(
+        Rows::kCount + ((kRows - 1) * kLengths[0] + kScaled[0] - 1) / kScaled[0], kLengths[0]);
+    const int first = min(rows[0].first, int(kLengths[0]) - kFrameRows);
+#pragma unroll(kFrameRows <= 12 ? kFrameRows : 4)
+    for (int down = 0; down < kFrameRows; ++down) {
+      Colour line{};
+#pragma unroll 8
+      for (int tap = 0; tap < Columns::kCount; ++tap)
+        line.add(columns.weight_at(columns.first + tap),
+                 colour_at(frame, first, columns.first, down, tap));
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) sums[i].add(rows[i].weight_at(first + down), line);
+    }
+  }
+
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    if (top + i >= kResult.size.h) break;
+    Colour mean{};
+    if (rows[i].is_border || columns.is_border)
+      mean = {kBorder, kBorder, kBorder};
+    else
+      mean.add(__fdiv_rn(1, rows[i].total() * columns.total()), sums[i]);
+    finish_pixel(arguments, with(strip, kHeightAxis, top + i), mean);
   }
 }
