@@ -79,10 +79,14 @@ def prepare_overhead(network: str, settings: Settings) -> Measure:
     return measure
 
 
-def _as_row(name: str, call: Callable[[], object], settings: Settings, note: str) -> Measure:
+def _as_row(name: str, calls: list[Callable[[], object]], settings: Settings, note: str) -> Measure:
+    """A second call is the engine's own."""
+
     def measure() -> list[Row]:
-        [times] = time_in_turn([call], settings.device)
+        times, *direct = time_in_turn(calls, settings.device)
         text = f"batch {settings.batch}, {note}"
+        for own in direct:
+            text += f", adds {times.loop - own.loop:.1f}, or {times.waited - own.waited:.1f} waited"
         return [Row(f"backend:{name}", times.loop, note=text, details=times._asdict())]
 
     return measure
@@ -90,9 +94,9 @@ def _as_row(name: str, call: Callable[[], object], settings: Settings, note: str
 
 def prepare_qfuse(network: str, settings: Settings) -> Measure:
     model, images, expected = _in_half_precision(network, settings.batch, settings.device)
-    fast, _ = on_one_engine(model, images, settings.tuned())
+    fast, engine = on_one_engine(model, images, settings.tuned())
     note = f"L2 {checked_distance(fast(images), expected, 'FP32'):.2g}"
-    return _as_row(network, lambda: fast(images), settings, note)
+    return _as_row(network, [lambda: fast(images), lambda: engine(images)], settings, note)
 
 
 def prepare_default(network: str, settings: Settings) -> Measure:
@@ -103,4 +107,4 @@ def prepare_default(network: str, settings: Settings) -> Measure:
     model(images)  # Loads cuDNN's kernels, which would hold up the others in the first call.
     fast = torch.compile(model, backend=inductor)
     fast(images)
-    return _as_row(network, lambda: fast(images), settings, f"PyTorch {torch.__version__}")
+    return _as_row(network, [lambda: fast(images)], settings, f"PyTorch {torch.__version__}")
