@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "qfuse/error.h"
 
@@ -32,12 +33,19 @@ void Pool::free(void* address) {
   const std::lock_guard lock(mutex_);
   if (auto entry = used_.extract(address)) {
     used_bytes_ -= entry.mapped().bytes;
+    entry.mapped().freed_by = std::this_thread::get_id();
     idle_.push_back(std::move(entry.mapped()));
   }
 }
 
 Pool::Block Pool::take_block(std::int64_t bytes) {
-  if (const auto found = std::ranges::find(idle_, bytes, &Block::bytes); found != idle_.end()) {
+  const auto suits = [&](const Block& block) {
+    return block.freed_by == std::this_thread::get_id() && block.bytes >= bytes &&
+           block.bytes <= 2 * bytes;
+  };
+  const auto found = std::ranges::min_element(
+      idle_, {}, [&](const Block& block) { return std::pair(!suits(block), block.bytes); });
+  if (found != idle_.end() && suits(*found)) {
     Block block = std::move(*found);
     idle_.erase(found);
     return block;

@@ -5,12 +5,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 namespace qfuse::ort {
 
 /// Keeps freed blocks for later requests, because a GPU's driver takes longer to allocate and free
-/// than a small network to run. Any number of threads may use it.
+/// than a small network to run. Any number of threads may use it. A block goes back only to the
+/// thread that freed it, since that one's run may still have kernels queued on it.
 ///
 /// Before it allocates, it gives back the blocks that have been idle longest, until those left are
 /// no larger than the most that was ever in use at once.
@@ -29,6 +31,7 @@ class Pool {
   struct Block {
     std::shared_ptr<void> memory;
     std::int64_t bytes = 0;
+    std::thread::id freed_by;
   };
 
   Block take_block(std::int64_t bytes);

@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <thread>
+#include <utility>
+
 #include "qfuse/error.h"
 
 namespace qfuse::ort {
@@ -41,7 +44,28 @@ TEST(Pool, RunsAfterTheFirstAllocateNothing) {
   EXPECT_EQ(device.allocations, 3);
 }
 
-TEST(Pool, ABlockIsAtMostAnEighthLargerThanTheRequest) {
+TEST(Pool, AChainOfShrinkingTensorsReusesItsFirstBlocks) {
+  CountingDevice device;
+  Pool pool(device.source());
+  for (int run = 0; run < 3; ++run) {
+    void* last = nullptr;
+    for (std::int64_t megabytes = 16; megabytes > 10; --megabytes)
+      pool.free(std::exchange(last, pool.allocate(megabytes * kMegabyte)));
+    pool.free(last);
+  }
+  EXPECT_EQ(device.allocations, 2);
+}
+
+TEST(Pool, AnotherThreadGetsAnotherBlock) {
+  CountingDevice device;
+  Pool pool(device.source());
+  void* own = pool.allocate(4000);
+  pool.free(own);
+  std::thread([&] { EXPECT_NE(pool.allocate(4000), own); }).join();
+  EXPECT_EQ(pool.allocate(4000), own);
+}
+
+TEST(Pool, ANewBlockIsAtMostAnEighthLargerThanTheRequest) {
   for (const std::int64_t bytes : {4097, 602'112, 1 << 20, (1 << 20) + 1}) {
     CountingDevice device;
     Pool pool(device.source());
