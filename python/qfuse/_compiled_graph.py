@@ -93,18 +93,19 @@ class _Build:
         results = self.engine(*[arguments[place] for place in self.places])
         return (results,) if self.gives_tuple and not isinstance(results, tuple) else results
 
-    def is_current(self, arguments: Sequence[Any]) -> bool:
-        return self.snapshot.matches([arguments[place] for place in self.weight_places])
+    def weights(self, arguments: Sequence[Any]) -> list[Any]:
+        return [arguments[place] for place in self.weight_places]
 
     def run_if_current(self, arguments: Sequence[Any]) -> Any:
         """None if it has other weights. That is looked up last, while the GPU already works."""
+        snapshot = self.snapshot  # Another thread may refit the engine during the run.
         try:
             results = self.run(arguments)
         except Error:
-            if self.is_current(arguments):
+            if snapshot.matches(self.weights(arguments)):
                 raise
             return None
-        if self.is_current(arguments):
+        if snapshot.matches(self.weights(arguments)):
             return results
         # With those weights, the run may have overflowed.
         with contextlib.suppress(Error):
@@ -194,7 +195,7 @@ class CompiledGraph(torch.nn.Module):
         if found is None and self._variants[key[0]] >= torch._dynamo.config.recompile_limit:
             self._report_limit()
             return None
-        if found is not None and found.is_current(arguments):
+        if found is not None and found.snapshot.matches(weights):
             return found
         with _building:
             return self._build(key, found, roles, arguments)

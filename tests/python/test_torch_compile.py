@@ -1,5 +1,7 @@
 """The back end of torch.compile, and an engine as a module."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch import nn
@@ -86,6 +88,24 @@ def test_new_weights_are_refitted(device, engines):
     module[0].weight.data.mul_(-2)
     assert_runs_like(fast, module, x)
     assert len(engines) == 1
+
+
+def test_a_refit_by_another_thread_during_a_run_is_noticed(monkeypatch):
+    module, x = network(), torch.randn(2, 3, 12, 12)
+    fast = compiled(module)
+    fast(x)
+    module[0].weight.data.mul_(-2)
+    run = qfuse.Engine.__call__
+
+    def run_and_let_another_call_in(engine, *inputs):
+        stale = run(engine, *inputs)
+        monkeypatch.setattr(qfuse.Engine, "__call__", run)
+        with ThreadPoolExecutor(1) as other:
+            other.submit(torch.no_grad()(fast), x).result()
+        return stale
+
+    monkeypatch.setattr(qfuse.Engine, "__call__", run_and_let_another_call_in)
+    assert_runs_like(fast, module, x)
 
 
 def test_weights_that_stay_are_not_refitted(device, monkeypatch):
