@@ -185,15 +185,14 @@ TEST(Conversions, CompileForAGpuWithoutTheirInstructions) {
               testing::StartsWith("\177ELF"));
 }
 
-TEST(Conversions, ToUnsignedCodesNeedNoRelu) {
+TEST(Conversions, ToUnsignedCodesFollowNoReluThatTheAssemblerCouldMerge) {
   const auto code_for = [](DType type) {
     const plan::Plan plan =
         test::random_convolution({.epilogue = {.relu = true, .outputs = {{type}}}});
     return translate_epilogue(plan.layers.front().head()).function;
   };
-  // Register 1 is the scaled sum, and register 2 its Relu.
-  EXPECT_THAT(code_for(DType::u8), testing::HasSubstr("result[0] = r1;"));
-  EXPECT_THAT(code_for(DType::i8), testing::HasSubstr("result[0] = r2;"));
+  EXPECT_THAT(code_for(DType::u8), testing::HasSubstr("fmaxf(r1, scalar["));
+  EXPECT_THAT(code_for(DType::i8), testing::HasSubstr("fmaxf(r1, 0.0f)"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Layers, EveryTactic, testing::ValuesIn(test::layer_cases()),

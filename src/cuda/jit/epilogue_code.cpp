@@ -1,5 +1,6 @@
 #include "cuda/jit/epilogue_code.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <optional>
@@ -13,16 +14,12 @@
 namespace qfuse::cuda {
 namespace {
 
-bool is_relu(const plan::Step& step) {
-  const auto* activation = std::get_if<plan::Activate>(&step);
-  return activation != nullptr && activation->function == plan::Activation::relu;
-}
-
 /// Gives the expression of each step, in which register N is the variable rN.
 class Translator {
  public:
-  Translator(EpilogueCode& code, const std::vector<plan::ValueRange>& ranges)
-      : code_(code), ranges_(ranges) {}
+  Translator(EpilogueCode& code, const std::vector<plan::ValueRange>& ranges,
+             bool stores_unsigned_codes)
+      : code_(code), ranges_(ranges), stores_unsigned_codes_(stores_unsigned_codes) {}
 
   std::string operator()(const plan::Source&) { return "source"; }
 
@@ -42,13 +39,16 @@ class Translator {
   }
 
   std::string operator()(const plan::Activate& step) {
+    const bool is_relu = step.function == plan::Activation::relu;
+    // The assembler would merge a Relu into a conversion to uint8, as an instruction that Hopper
+    // refuses. A clamp's bound is an argument, which it cannot see.
+    if (is_relu && stores_unsigned_codes_) return (*this)(plan::Clamp{step.x, 0, HUGE_VALF});
     // The GPU merges these two into its neighbours' instructions, but they turn a NaN into 0.
-    const bool is_unbounded = step.function == plan::Activation::relu;
     if (ranges_[step.x].is_finite)
-      return is_unbounded ? formatted("fmaxf(r{}, 0.0f)", step.x)
-                          : formatted("__saturatef(r{})", step.x);
+      return is_relu ? formatted("fmaxf(r{}, 0.0f)", step.x)
+                     : formatted("__saturatef(r{})", step.x);
     const std::string raised = formatted("at_least(r{}, 0.0f)", step.x);
-    return is_unbounded ? raised : formatted("at_most({}, 1.0f)", raised);
+    return is_relu ? raised : formatted("at_most({}, 1.0f)", raised);
   }
 
   std::string operator()(const plan::Multiply& step) {
@@ -165,15 +165,9 @@ class Translator {
   /// But a store of E5M2 keeps infinities.
   std::string result(const plan::Epilogue& epilogue, plan::Register stored, DType type) {
     const auto* round = std::get_if<plan::Round>(&epilogue.steps[stored]);
-    if (round != nullptr && round->type == type && type != DType::f8e5m2) {
-      if (round->zero_point != 0) return shifted(*round);
-      stored = round->x;
-    }
-    // Unsigned codes saturate at 0 anyway. The assembler would merge the Relu into their
-    // conversion, and the GPU refuses that instruction.
-    while (type == DType::u8 && is_relu(epilogue.steps[stored]))
-      stored = std::get<plan::Activate>(epilogue.steps[stored]).x;
-    return formatted("r{}", stored);
+    if (round == nullptr || round->type != type || type == DType::f8e5m2)
+      return formatted("r{}", stored);
+    return round->zero_point == 0 ? formatted("r{}", round->x) : shifted(*round);
   }
 
  private:
@@ -193,14 +187,16 @@ class Translator {
 
   EpilogueCode& code_;
   const std::vector<plan::ValueRange>& ranges_;
+  bool stores_unsigned_codes_;
 };
 
 /// If register `stored` is a Relu's result, perhaps rounded.
 std::optional<plan::Register> input_of_relu(const plan::Epilogue& epilogue, plan::Register stored) {
   const auto* round = std::get_if<plan::Round>(&epilogue.steps[stored]);
   if (round != nullptr && round->type == DType::f16) stored = round->x;
-  if (!is_relu(epilogue.steps[stored])) return std::nullopt;
-  return std::get<plan::Activate>(epilogue.steps[stored]).x;
+  const auto* step = std::get_if<plan::Activate>(&epilogue.steps[stored]);
+  if (step == nullptr || step->function != plan::Activation::relu) return std::nullopt;
+  return step->x;
 }
 
 }  // namespace
@@ -214,7 +210,8 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
   // hide it.
   const bool makes_infinities = !stage.as<plan::Convolution>();
   EpilogueCode code;
-  Translator translator(code, ranges);
+  Translator translator(code, ranges,
+                        std::ranges::count(outputs, DType::u8, &plan::View::type) > 0);
   code.function =
       "INLINE float run(float source, const float* table, const float* scalar,\n"
       "    const float* operand, float* result) {\n";
@@ -269,7 +266,7 @@ std::vector<float> padded_tables(const plan::Stage& stage, std::int64_t run) {
 std::int64_t count_tables(const plan::Epilogue& epilogue) {
   EpilogueCode code;
   const std::vector<plan::ValueRange> unknown(epilogue.steps.size());
-  Translator translator(code, unknown);
+  Translator translator(code, unknown, false);
   for (const plan::Step& step : epilogue.steps) std::visit(translator, step);
   return std::ssize(code.tables);
 }

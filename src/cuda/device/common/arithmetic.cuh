@@ -33,7 +33,8 @@ INLINE float round_and_shift(float x, float zero_point) {
 
 template <Type kType>
 INLINE float saturate_code(float x) {
-  // A NaN must give 0, as the maximum with 0 does by itself.
+  // A NaN must give 0, as the maximum with 0 does by itself. It must not come last, or the
+  // assembler merges it into the conversion to a code, as an instruction that Hopper refuses.
   if constexpr (kType == Type::u8) return fminf(fmaxf(x, 0.0f), 255.0f);
   return x == x ? fminf(fmaxf(x, -128.0f), 127.0f) : 0;
 }
