@@ -226,6 +226,8 @@ std::vector<LayerCase> inverted_residual_cases() {
                                                k5x5Stride2, {.outputs = {{u8, 140}}}, 21, {.outputs = {{u8, 3}, {f16}}}}), 4},
     {"small_samples", family, inverted_residual({{.batch = 3, .channels = 72, .filters = 200, .size = {1, 7, 7}, .epilogue = {.outputs = {{u8, 31}}}}, k5x5, relu_to(i8)}), 8},
     {"uneven_window", family, inverted_residual({{.batch = 2, .channels = 16, .filters = 37, .size = {1, 13, 18}, .epilogue = {.outputs = {{i8, 5}}}}, kUneven, {.outputs = {{f16}}}}), 2},
+    {"rows_of_padding", family, inverted_residual({{.batch = 2, .channels = 16, .filters = 32, .size = {1, 6, 9}, .epilogue = {.outputs = {{i8, 5}}}},
+                                                   {.kernel = {1, 1, 3}, .padding = {0, 1, 1}}, relu_to(i8)}), 1},
     {"halves", family, inverted_residual({{.batch = 3, .channels = 44, .filters = 136, .size = {1, 8, 8}, .input = {f16}, .epilogue = relu_to(f16)}, k5x5, relu_to(f16)}), 8},
     {"block_of_halves", family, inverted_residual({{.batch = 2, .channels = 16, .filters = 96, .size = {1, 35, 40}, .input = {f16}, .epilogue = relu_to(f16)}, k3x3Stride2, relu_to(f16), 24, residual_of(f16)}), 4},
     {"bf16", family, inverted_residual({{.batch = 2, .channels = 24, .filters = 64, .size = {1, 14, 14}, .input = {bf16}, .epilogue = relu_to(bf16)}, k3x3, {.outputs = {{bf16}}}}), 4},

@@ -64,6 +64,8 @@ def inverted_residual(s, x):
     y = epilogue(s, convolve(s, x, wide))
     window = steps.window(s, y, (2, 3, 3, 3, 5, 5, 7)) | {"dilations": [1, 1]}
     window["strides"] = [min(stride, 2) for stride in window["strides"]]
+    if s.one_in(6):  # Some windows then lie wholly in the padding.
+        window["pads"][s.between(0, 3)] += s.between(1, 7)
     y = epilogue(s, convolve(s, y, wide, window, wide))
     if s.one_in(4):
         y = excitation(s, y, multiplies_codes=s.one_in(2))

@@ -46,8 +46,7 @@ std::optional<Match> inverted_residual_at(const Survey& survey, std::size_t posi
   if (!widening || !is_per_pixel(*widening) || widening->filters() < widening->channels_per_group())
     return std::nullopt;
   const std::optional<std::size_t> reader = depthwise_reader(survey, first);
-  // A tensor that a skip needs too is no inverted residual's wide one.
-  if (!reader || !survey.has_one_reader(first) || !first.operands().empty()) return std::nullopt;
+  if (!reader) return std::nullopt;
   const Layer& second = survey.plan.layers[*reader];
 
   const OptionalFusion fusion{
@@ -56,6 +55,12 @@ std::optional<Match> inverted_residual_at(const Survey& survey, std::size_t posi
       formatted("'{}' is fused with the depthwise '{}'", first.name, second.name)};
   if (!survey.options.allows(fusion::kInvertedResidual))
     return survey.decline_disabled(fusion, fusion::kInvertedResidual);
+  if (!survey.has_one_reader(first))
+    return survey.decline(fusion, "the tensor between them is also needed elsewhere",
+                          "let only the depthwise convolution read it");
+  if (!first.operands().empty())
+    return survey.decline(fusion, "the 1x1 convolution's layer also reads a second tensor",
+                          "none: that tensor would be read again for each tile's border");
   if (!second.operands().empty() ||
       std::ranges::count_if(second.head().outputs, &View::is_stored) > 1)
     return survey.decline(fusion, "the depthwise layer reads a second tensor, or writes one",

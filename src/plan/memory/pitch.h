@@ -11,9 +11,9 @@ namespace qfuse::plan {
 /// them.
 std::int64_t best_pitch_bytes(std::int64_t pixel_bytes);
 
-/// Lets each dense convolution overwrite the padding of a tensor that it writes whole, as a partly
-/// written sector must first be read. Gives that tensor the best pitch if it feeds only dense
-/// convolutions and epilogues.
+/// Lets each dense convolution, and each fitting of frames, overwrite the padding of a tensor that
+/// it writes whole, as a partly written sector must first be read. Gives that tensor the best pitch
+/// if it feeds only dense convolutions and epilogues.
 void choose_pitches(Plan& plan);
 
 }  // namespace qfuse::plan

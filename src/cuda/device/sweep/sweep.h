@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "core/math.h"
 #include "cuda/device/convolution_stages.h"
+#include "cuda/device/occupancy.h"
 #include "cuda/jit/source.h"
 #include "cuda/tactic.h"
 
@@ -26,13 +26,6 @@ constexpr std::int64_t inputs_under(const plan::Window& window, int axis, std::i
   return (outputs - 1) * window.stride[axis] + (window.kernel[axis] - 1) * window.dilation[axis] +
          1;
 }
-
-/// The sizes of the fewest equal parts that cover `extent`, for each of some limits.
-std::set<std::int64_t> even_parts(std::int64_t extent, std::initializer_list<std::int64_t> limits);
-
-/// The blocks that one multiprocessor should hold of a launch of `blocks`, or 0 if none fits.
-std::int64_t resident_blocks(const Target& target, std::int64_t threads, std::int64_t registers,
-                             std::int64_t shared_bytes, std::int64_t blocks);
 
 /// For each filter, the sum that cancels the input's zero points. Padding holds those too, so it
 /// also serves the borders. Empty if they are all zero.

@@ -8,6 +8,7 @@
 #include "core/math.h"
 #include "cuda/device/cost.h"
 #include "cuda/device/hopper/wgmma.h"
+#include "cuda/device/occupancy.h"
 #include "cuda/families/families.h"
 #include "cuda/jit/epilogue_code.h"
 #include "cuda/jit/source.h"
@@ -225,22 +226,12 @@ Verdict attention_applies(const plan::Layer& layer, const Target& target) {
   return Verdict::yes();
 }
 
-/// For each of `limits`, the least size of equal parts that are no larger and cover `count`.
-std::vector<std::int64_t> even_parts(std::int64_t count,
-                                     std::initializer_list<std::int64_t> limits) {
-  std::vector<std::int64_t> sizes;
-  for (const std::int64_t limit : limits) {
-    const std::int64_t size = ceil_div(count, ceil_div(count, limit));
-    if (std::ranges::count(sizes, size) == 0) sizes.push_back(size);
-  }
-  return sizes;
-}
-
 /// The numbers of warps with different queries that are worth trying.
-std::vector<std::int64_t> warp_counts(std::int64_t needed, bool on_wgmma) {
+std::set<std::int64_t> warp_counts(std::int64_t needed, bool on_wgmma) {
   if (!on_wgmma) return even_parts(needed, {2, 4, 8});
-  std::vector<std::int64_t> counts = even_parts(ceil_div(needed, 4), {1, 2, 4});
-  for (std::int64_t& count : counts) count *= 4;
+  std::set<std::int64_t> counts;
+  for (const std::int64_t groups : even_parts(ceil_div(needed, 4), {1, 2, 4}))
+    counts.insert(4 * groups);
   return counts;
 }
 

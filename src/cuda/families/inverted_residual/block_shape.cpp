@@ -135,6 +135,8 @@ class BlockSearch {
   /// Fills in what follows from the settings, and says whether they fit.
   bool complete(BlockShape& shape) const {
     const bool is_whole = shape.tile_height == window_.output[1];
+    // Such a tile starts after its padding, and would miss the windows that end there.
+    if (is_whole && window_.pad_before[1] >= window_.kernel[1]) return false;
     shape.chunks = ceil_div(
         inputs_under(window_, 1, shape.tile_height) - (is_whole ? window_.pad_before[1] : 0),
         shape.chunk_rows);

@@ -38,6 +38,7 @@ struct Strips {
       ((kWindow.kernel.h - 1 - kLeadingRows) % kStride.h + kStride.h) % kStride.h;
   static constexpr int kFirstOutputRow =
       (kLeadingRows + kFirstClosingRow - (kWindow.kernel.h - 1)) / kStride.h;
+  static_assert(kFirstOutputRow <= 0);
 
   const int samples;
   const Position tile = position_of(blockIdx.x, kTiles);
