@@ -108,16 +108,18 @@ void Graph::set_shapes(std::vector<Inferred> by_value) {
 }
 
 std::vector<NodeId> Graph::nodes() const {
-  std::vector<std::vector<std::size_t>> producers(nodes_.size());
   std::vector<std::size_t> present;
-  for (std::size_t i = 0; i < nodes_.size(); ++i) {
-    if (nodes_[i].removed) continue;
-    present.push_back(i);
-    for (const ValueId input : nodes_[i].node.inputs)
-      if (const std::optional<NodeId> id = producer(input)) producers[i].push_back(index_of(*id));
-  }
+  for (std::size_t i = 0; i < nodes_.size(); ++i)
+    if (!nodes_[i].removed) present.push_back(i);
+  const auto input_count = [&](std::size_t i) {
+    return nodes_[i].removed ? 0 : nodes_[i].node.inputs.size();
+  };
+  const auto source = [&](std::size_t i, std::size_t number) {
+    const std::optional<NodeId> id = producer(nodes_[i].node.inputs[number]);
+    return id ? std::optional(index_of(*id)) : std::nullopt;
+  };
   std::vector<NodeId> order;
-  for (const std::size_t i : dependency_order(producers, present))
+  for (const std::size_t i : dependency_order(nodes_.size(), present, input_count, source))
     order.push_back(static_cast<NodeId>(i));
   return order;
 }

@@ -137,6 +137,13 @@ class SampleTracker {
   std::vector<Dependence> values_;
 };
 
+bool is_bound_to(const Graph& graph, const InputShapes& shapes) {
+  return graph.has_shapes() && std::ranges::all_of(graph.inputs(), [&](const Port& input) {
+           const auto given = shapes.find(graph.name(input.value));
+           return given != shapes.end() && given->second == graph.shape(input.value);
+         });
+}
+
 }  // namespace
 
 bool share_first_extent(const InputShapes& shapes) {
@@ -160,9 +167,11 @@ bool treats_samples_alike(const Graph& graph, const InputShapes& shapes) {
 
   // One is special, as it broadcasts and can be squeezed. A size above the given one matches no
   // constant that the given one does.
-  const std::optional<Graph> one = at_batch(graph, shapes, 1);
+  const bool is_one = first.front() == 1 && is_bound_to(graph, shapes);
+  const std::optional<Graph> one = is_one ? std::nullopt : at_batch(graph, shapes, 1);
   const std::optional<Graph> many = at_batch(graph, shapes, first.front() + 1);
-  return one && many && SampleTracker(*one, *many, first.front() + 1).run();
+  return (is_one || one) && many &&
+         SampleTracker(one ? *one : graph, *many, first.front() + 1).run();
 }
 
 }  // namespace qfuse::graph
