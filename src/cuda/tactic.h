@@ -98,6 +98,16 @@ class Tactic {
     return std::nullopt;
   }
 
+  /// Whether it gives its family a rearranged layer, and so asks by itself whether that applies.
+  virtual bool rearranges_layer() const { return false; }
+
+  /// The same settings for a layer that differs only in its sizes, and to which the family applies.
+  /// Its source should differ only in KernelSource::size() and factor(). Null if they do not suit
+  /// that layer, or if the tactic is not flexible at all.
+  virtual std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const {
+    return nullptr;
+  }
+
  private:
   std::string_view family_;
   std::string settings_;

@@ -17,6 +17,9 @@ struct Target {
   int hardware_sm = sm;            ///< What they are compiled for; above `sm` if it is restricted.
   bool is_partition = false;       ///< A MIG instance, in which large clusters may find no room.
   bool has_cuda12_driver = false;  ///< It refuses the cubins of NVRTC 13.
+  /// Whether only tactics with a Tactic::resized() are of use, for families that list only their
+  /// best.
+  bool needs_flexible_tactics = false;
 
   /// A typical GPU of a compute capability. Throws Error for one that qfuse does not know.
   static Target typical(int sm);

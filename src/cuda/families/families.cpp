@@ -13,6 +13,13 @@ const Family* general_family(const plan::Layer& layer, const Target& target) {
   return nullptr;
 }
 
+const Family& family_of(const Tactic& tactic) {
+  const auto* fast = std::ranges::find(kFastFamilies, tactic.family(), &Family::name);
+  return fast != kFastFamilies.end()
+             ? **fast
+             : **std::ranges::find(kGeneralFamilies, tactic.family(), &Family::name);
+}
+
 }  // namespace
 
 Candidates find_candidates(const plan::Layer& layer, const Target& target) {
@@ -43,6 +50,14 @@ Candidates find_candidates(const plan::Layer& layer, const Target& target) {
   if (found.tactics.empty() && found.note.empty()) found.note = "no kernel family applies";
   std::ranges::stable_sort(found.tactics, {}, &Tactic::estimate_us);
   return found;
+}
+
+std::shared_ptr<const Tactic> resize(const Tactic& tactic, const plan::Layer& layer,
+                                     const Target& target) {
+  const Family& family = family_of(tactic);
+  const bool applies =
+      tactic.rearranges_layer() || (family.takes(layer, target) && family.applies(layer, target));
+  return applies ? tactic.resized(layer, target) : nullptr;
 }
 
 std::shared_ptr<const Tactic> plain_tactic(const plan::Layer& layer, const Target& target) {

@@ -85,6 +85,10 @@ struct Candidates {
 /// The tactics of every fast family that applies to the layer, or else of its general family.
 Candidates find_candidates(const plan::Layer& layer, const Target& target);
 
+/// Tactic::resized(), if the tactic's family applies to the layer. Otherwise null.
+std::shared_ptr<const Tactic> resize(const Tactic& tactic, const plan::Layer& layer,
+                                     const Target& target);
+
 /// The simplest kernel for a basic convolution, pool, matrix product, attention or pointwise layer,
 /// or for parallel convolutions. Null for any other layer.
 std::shared_ptr<const Tactic> plain_tactic(const plan::Layer& layer, const Target& target);

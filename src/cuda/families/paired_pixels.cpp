@@ -86,6 +86,7 @@ class PairedTactic final : public Tactic {
   bool can_run_backwards(const plan::Layer&) const override {
     return inner_->can_run_backwards(*shape_);
   }
+  bool rearranges_layer() const override { return true; }
   std::string source(const plan::Layer& layer) const override {
     return inner_->source(paired(layer));
   }
@@ -95,6 +96,14 @@ class PairedTactic final : public Tactic {
   }
   std::optional<InputMap> input_map(const plan::Layer&, std::int64_t samples) const override {
     return inner_->input_map(*shape_, samples);
+  }
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    if (!can_pair(layer)) return nullptr;
+    const auto shape = std::make_shared<const plan::Layer>(paired(layer));
+    if (geometry_of(*shape).window.kernel != geometry_of(*shape_).window.kernel) return nullptr;
+    const auto inner = resize(*inner_, *shape, target);
+    return inner ? std::make_shared<PairedTactic>(inner, shape) : nullptr;
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "cuda/jit/source.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <vector>
 
@@ -16,13 +17,21 @@ std::string literal(const plan::Spatial& value) {
   return formatted("{{{}, {}, {}}}", value[0], value[1], value[2]);
 }
 
+std::string size_list(std::span<const std::int64_t> values) {
+  std::string list;
+  for (const std::int64_t value : values)
+    list.append(list.empty() ? "" : ", ").append(kSizeMark).append(std::to_string(value));
+  return list;
+}
+
 std::string literal(const plan::View& view) {
   const plan::Axes& stride = view.stride;
-  return formatted("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", kernel_type(view.type),
-                   view.extent.channels, literal(view.extent.spatial), stride.batch,
-                   stride.channels, stride.spatial[0], stride.spatial[1], stride.spatial[2],
-                   view.has_pixel_pitch() ? view.pixel_pitch() : 0, row_alignment(view),
-                   view.padding);
+  const std::array strides{stride.batch, stride.channels, stride.spatial[0], stride.spatial[1],
+                           stride.spatial[2]};
+  return formatted("{{{}, {}, {{{}}}, {}, {}, {}{}, {}}}", kernel_type(view.type),
+                   view.extent.channels, size_list(view.extent.spatial), size_list(strides),
+                   view.has_pixel_pitch() ? view.pixel_pitch() : 0, kFactorMark,
+                   row_alignment(view), view.padding);
 }
 
 /// C++ has no empty arrays, so an empty list gets one unused entry.
@@ -37,6 +46,7 @@ void describe_operation(const plan::Operation& operation, KernelSource& shape) {
   const Overloaded describe{
       [&](const plan::Convolution& conv) {
         shape.window("convolution", conv.window)
+            .spatial("kernel", conv.window.kernel)
             .integer("groups", conv.groups)
             .type("operands", conv.operand_type)
             .type("weights", conv.weights.type())
@@ -182,16 +192,33 @@ KernelSource& KernelSource::spatial(std::string_view name, const plan::Spatial& 
   return define("Spatial", name, literal(value));
 }
 
+KernelSource& KernelSource::size(std::string_view name, std::int64_t value) {
+  return define("Size", name, size_list({&value, 1}));
+}
+
+KernelSource& KernelSource::sizes(std::string_view name, const plan::Spatial& value) {
+  return define("Spatial", name, formatted("{{{}}}", size_list(value)));
+}
+
+KernelSource& KernelSource::offsets(std::string_view name, std::span<const std::int64_t> values) {
+  return define("Stride", formatted("{}[]", name), formatted("{{{}}}", size_list(values)));
+}
+
+KernelSource& KernelSource::factor(std::string_view name, std::int64_t value) {
+  return define("int", name, formatted("{}{}", kFactorMark, value));
+}
+
 KernelSource& KernelSource::view(std::string_view name, const plan::View& value) {
   return define("View", name, literal(value));
 }
 
 KernelSource& KernelSource::window(std::string_view name, const plan::Window& value) {
+  // The kernel of a global pool is a size too.
   return define(
       "Window", name,
-      formatted("{{{}, {}, {}, {}, {}, {}, {}}}", literal(value.input), literal(value.output),
-                literal(value.kernel), literal(value.stride), literal(value.dilation),
-                literal(value.pad_before), literal(value.pad_after)));
+      formatted("{{{{{}}}, {{{}}}, {{{}}}, {}, {}, {{{}}}, {{{}}}}}", size_list(value.input),
+                size_list(value.output), size_list(value.kernel), literal(value.stride),
+                literal(value.dilation), size_list(value.pad_before), size_list(value.pad_after)));
 }
 
 KernelSource& KernelSource::function(std::string_view definition) {
@@ -222,8 +249,11 @@ std::string KernelSource::include(std::string_view family) const {
 }
 
 std::string describe_shape(const plan::Layer& layer) {
+  return formatted("{}batch {}\n", describe_sample(layer), layer.input().extent.batch);
+}
+
+std::string describe_sample(const plan::Layer& layer) {
   KernelSource shape(layer);
-  shape.integer("batch", layer.input().extent.batch);
   for (const plan::Stage& stage : layer.stages) {
     describe_operation(stage.operation, shape);
     if (const plan::Stage* source = layer.source_of(stage))

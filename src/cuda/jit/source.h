@@ -10,6 +10,10 @@
 
 namespace qfuse::cuda {
 
+/// These comments stand before the numbers that KernelSource::size() and factor() describe.
+constexpr std::string_view kSizeMark = "/*size*/";
+constexpr std::string_view kFactorMark = "/*factor*/";
+
 /// The text that specialises a family's .cuh file: named constants and the epilogues. Only numbers
 /// come from the model, never names; the batch size and the pointers are run-time arguments.
 class KernelSource {
@@ -23,6 +27,15 @@ class KernelSource {
   KernelSource& real(std::string_view name, float value);
   KernelSource& type(std::string_view name, DType value);
   KernelSource& spatial(std::string_view name, const plan::Spatial& value);
+
+  /// For numbers that follow the model's input size, as those of views and windows do. A flexible
+  /// kernel may take them from its launch: see device/common/sizes.cuh.
+  KernelSource& size(std::string_view name, std::int64_t value);
+  KernelSource& sizes(std::string_view name, const plan::Spatial& value);
+  KernelSource& offsets(std::string_view name, std::span<const std::int64_t> values);
+  /// A number that is known to divide something, so that any of its own divisors is right too.
+  KernelSource& factor(std::string_view name, std::int64_t value);
+
   KernelSource& view(std::string_view name, const plan::View& value);
   KernelSource& window(std::string_view name, const plan::Window& value);
   KernelSource& function(std::string_view definition);
@@ -52,6 +65,9 @@ class KernelSource {
 /// All of a layer that its tactics and their times depend on: not its names or its constants'
 /// values.
 std::string describe_shape(const plan::Layer& layer);
+
+/// The same without the batch size.
+std::string describe_sample(const plan::Layer& layer);
 
 /// Bytes, up to 16, to which the start of every innermost row of the view is aligned.
 std::int64_t row_alignment(const plan::View& view);

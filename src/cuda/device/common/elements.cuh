@@ -26,19 +26,32 @@ constexpr Element beside(Element element, int distance) {
 }
 
 /// Numbers the elements of all samples, with either the channels or the width running fastest.
-template <Element kExtents, bool kChannelsInside>
+template <int kChannels, Spatial kSize, bool kChannelsInside>
 INLINE Element element_of(u64 index) {
   Element at;
   const auto take = [&]<int kAxis>() {
-    constexpr unsigned kExtent = kExtents.along[kAxis];
-    at.along[kAxis] = index % kExtent;
-    index /= kExtent;
+    constexpr Size kExtents[kAxes] = {0, kChannels, kSize.d, kSize.h, kSize.w};
+    constexpr Size kExtent = kExtents[kAxis];
+    if constexpr (is_fixed(kExtent)) {
+      at.along[kAxis] = index % unsigned(kExtent);
+      index /= unsigned(kExtent);
+    } else {
+      const u64 whole = divided(index, kExtent);
+      at.along[kAxis] = unsigned(index) - unsigned(whole) * kExtent;
+      index = whole;
+    }
   };
   if constexpr (kChannelsInside) take.template operator()<kChannelAxis>();
   for_each_index<3>([&]<int kIndex>() { take.template operator()<kWidthAxis - kIndex>(); });
   if constexpr (!kChannelsInside) take.template operator()<kChannelAxis>();
   at.along[0] = index;
   return at;
+}
+
+template <Element kExtents, bool kChannelsInside>
+INLINE Element element_of(u64 index) {
+  constexpr Spatial kSize{kExtents.along[2], kExtents.along[3], kExtents.along[4]};
+  return element_of<kExtents.along[kChannelAxis], kSize, kChannelsInside>(index);
 }
 
 template <View kView>
@@ -71,7 +84,7 @@ INLINE float load_float(const void* tensor, const Element& at) {
 /// Whether runs of kCount along the width, from a multiple of that on, move as whole words.
 constexpr bool has_word_runs(View view, int count) {
   return (view.type == Type::f32 || size_of(view.type) < 4) && count % 4 == 0 &&
-         view.width_stride == 1 && view.alignment >= 4;
+         is_always(view.width_stride, 1) && view.alignment >= 4;
 }
 
 template <View kView, int kCount>
@@ -174,8 +187,9 @@ INLINE void finish_along_width(const Arguments& arguments, const Element& first,
 template <int kCount = 1>
 INLINE Element element_of_thread() {
   constexpr View kView = kOutputs[0];
-  constexpr Element kRuns = with(extents_of(kView), kWidthAxis, kView.size.w / kCount);
-  const Element run =
-      element_of<kRuns, kView.channel_stride == 1>(u64(blockIdx.x) * kThreads + threadIdx.x);
+  constexpr Spatial kRuns{kView.size.d, kView.size.h,
+                          kCount == 1 ? kView.size.w : Size(kView.size.w / kCount)};
+  const Element run = element_of<kView.channels, kRuns, is_always(kView.channel_stride, 1)>(
+      u64(blockIdx.x) * kThreads + threadIdx.x);
   return with(run, kWidthAxis, run.along[kWidthAxis] * kCount);
 }

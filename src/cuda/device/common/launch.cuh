@@ -23,6 +23,10 @@ INLINE bool overflows_half(float magnitude) {
 /// cuda/runtime/loaded_layer.cpp writes this layout.
 struct Arguments {
   TensorMap input_map;
+#ifdef QFUSE_LAUNCH_SIZES
+  static_assert(sizeof(TensorMap) == kLaunchSizesOffset);
+  LaunchSize sizes[QFUSE_LAUNCH_SIZES];
+#endif
   const void* input;
   const char* weights;
   const float* tables;     ///< The epilogue's per-channel constants.

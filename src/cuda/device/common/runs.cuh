@@ -128,7 +128,8 @@ template <View kView, int kCount, int kChannels = kView.channels>
 struct RunAccess {
   static constexpr int kBytes = kCount * size_of(kView.type);
   static constexpr int kWidth = smaller(kBytes, kView.alignment);
-  static constexpr bool kSomeWide = kView.channel_stride == 1 && kWidth >= 4 && kChannels >= kCount;
+  static constexpr bool kSomeWide =
+      is_always(kView.channel_stride, 1) && kWidth >= 4 && kChannels >= kCount;
   static constexpr bool kAllWide = kSomeWide && kChannels % kCount == 0;
 };
 

@@ -1,10 +1,7 @@
 // The vocabulary in which the generated constants describe a layer.
 #pragma once
 
-#define INLINE __device__ __forceinline__
-
-using i64 = long long;
-using u64 = unsigned long long;
+#include "device/common/sizes.cuh"
 
 enum class Type { f32, f16, i8, u8, i32, i64, e4m3, e5m2, bf16, f64 };
 
@@ -26,10 +23,13 @@ constexpr int at_least_one(int count) { return count > 1 ? count : 1; }
 
 /// Depth, height and width.
 struct Spatial {
-  int d, h, w;
+  Size d, h, w;
 };
 
 constexpr int volume(Spatial size) { return size.d * size.h * size.w; }
+constexpr bool is_fixed(Spatial size) {
+  return is_fixed(size.d) && is_fixed(size.h) && is_fixed(size.w);
+}
 
 struct Window {
   Spatial input, output, kernel, stride, dilation, pad_before, pad_after;
@@ -40,7 +40,7 @@ struct View {
   Type type;
   int channels;
   Spatial size;
-  i64 batch_stride, channel_stride, depth_stride, height_stride, width_stride;
+  Stride batch_stride, channel_stride, depth_stride, height_stride, width_stride;
   i64 pitch;      ///< Between pixels if that is the same everywhere, else 0.
   int alignment;  ///< Bytes, up to 16, to which the first element of every innermost row is
                   ///< aligned.
@@ -54,7 +54,8 @@ struct Position {
 
 /// Pixels are numbered through the whole batch, width first.
 INLINE Position position_of(unsigned pixel, Spatial size) {
-  const unsigned row = pixel / size.w, plane = row / size.h, sample = plane / size.d;
+  const unsigned row = divided(pixel, size.w), plane = divided(row, size.h),
+                 sample = divided(plane, size.d);
   return {int(sample), int(plane - sample * size.d), int(row - plane * size.h),
           int(pixel - row * size.w)};
 }

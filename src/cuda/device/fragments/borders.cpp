@@ -40,6 +40,16 @@ Borders::Borders(const plan::Window& window) {
   }
 }
 
+std::vector<bool> taps_inside(const plan::Window& window) {
+  const Borders borders(window);
+  std::vector<bool> inside;
+  for (std::int64_t index = 0; index < plan::volume(borders.classes); ++index)
+    for (std::int64_t tap = 0; tap < plan::volume(window.kernel); ++tap)
+      inside.push_back(tap_is_inside(window, borders, unflatten(index, borders.classes),
+                                     unflatten(tap, window.kernel)));
+  return inside;
+}
+
 std::vector<std::int32_t> zero_point_corrections(const plan::Convolution& conv,
                                                  std::int64_t padded_filters) {
   const Borders borders(conv.window);

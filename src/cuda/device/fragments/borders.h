@@ -18,6 +18,9 @@ struct Borders {
   plan::Spatial classes{};
 };
 
+/// For each class in turn, which taps lie inside the input: all that corrections know of a window.
+std::vector<bool> taps_inside(const plan::Window& window);
+
 /// For each border class and each of `padded_filters` filters, what turns a sum over raw input
 /// codes, with code 0 as the padding, into the sum over (code - zero point). The weights are int8.
 std::vector<std::int32_t> zero_point_corrections(const plan::Convolution& conv,

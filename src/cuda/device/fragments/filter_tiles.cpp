@@ -66,23 +66,24 @@ std::int64_t FilterTiles::filter_in_column(std::int64_t column) const {
 void FilterTiles::add_constants(KernelSource& source, const plan::Layer& layer,
                                 Branches branches) const {
   const plan::Convolution& conv = geometry_of(branches.front());
-  const Borders borders(conv.window);
+  // Without a zero point, borders would only set sizes apart that could share a kernel.
+  const Borders borders(conv.input_zero_point != 0 ? conv.window : plan::Window{});
   source.view("kInput", layer.input())
       .integer("kFirstStage", index_of(branches.front(), layer))
       .integer("kBranchCount", std::ssize(branches))
       .integer("kTableCount", most_tables(branches))
       .flag("kGathersMoments", gathers_moments(layer))
       .integer("kGroups", conv.groups)
-      .spatial("kSumsSize", conv.window.output)
+      .sizes("kSumsSize", conv.window.output)
       .type("kOperandType", conv.operand_type)
       .integer("kTileFilters", width_)
       .integer("kFilterTiles", count_)
       .integers("kFirstColumns", first_columns_)
       .integer("kRun", run_)
       .flag("kHasZeroPoint", conv.input_zero_point != 0)
-      .spatial("kInnerBegin", borders.inner_begin)
-      .spatial("kInnerEnd", borders.inner_end)
-      .spatial("kBorderClasses", borders.classes);
+      .sizes("kInnerBegin", borders.inner_begin)
+      .sizes("kInnerEnd", borders.inner_end)
+      .sizes("kBorderClasses", borders.classes);
 }
 
 Constants FilterTiles::pack_epilogue(Branches branches) const {

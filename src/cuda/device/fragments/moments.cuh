@@ -68,7 +68,7 @@ class Moments {
   static constexpr int kRun = Config::kRun, kChannels = kTileFilters / 4;
   static constexpr int kBlockFilters = kBlockTiles * kTileFilters;
   static constexpr View kView = kOutputs[kOutputCount - 1];
-  static constexpr int kParts = kView.size.h;
+  static constexpr Size kParts = kView.size.h;
 
   /// Teams may come here from different calls, which only a barrier that is not aligned allows.
   static INLINE void sync_warps() {

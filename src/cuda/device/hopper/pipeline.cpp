@@ -7,6 +7,18 @@
 #include "cuda/device/hopper/wgmma.h"
 
 namespace qfuse::cuda {
+namespace {
+
+class OneProduct final : public PipelineTactic {
+ public:
+  using PipelineTactic::PipelineTactic;
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer, const Target&) const override {
+    return retiled(*this, layer);
+  }
+};
+
+}  // namespace
 
 PipelineTactic::PipelineTactic(std::string_view family, std::string settings, double estimate_us,
                                const Target& target, const Schedule& schedule,
@@ -65,6 +77,24 @@ std::optional<InputMap> PipelineTactic::input_map(const plan::Layer& layer,
   return tiling_->map(samples, schedule_.chunk_bytes / size_of(layer.input().type));
 }
 
+bool PipelineTactic::retile(const plan::Layer& layer) {
+  if (!tiling_->resized || gathers_moments(layer)) return false;
+  std::optional<Tiling> other = tiling_->resized(layer);
+  if (!other || other->load_rows != tiling_->load_rows ||
+      other->taps_per_load != tiling_->taps_per_load)
+    return false;
+  tiling_ = std::make_shared<const Tiling>(*std::move(other));
+  // A small layer has stages for few tiles, so further tiles are better off in a second block.
+  Schedule doubled = schedule_;
+  doubled.blocks_per_sm = 2;
+  const std::int64_t tiles = tiling_->count(layer.input().extent.batch);
+  const std::int64_t rounds = ceil_div(tiles, schedule_.workers(tiles, target_));
+  if (schedule_.leaves_room && schedule_.blocks_per_sm == 1 && rounds > schedule_.layout.teams &&
+      schedule_.input_stages < 2 * schedule_.loads * schedule_.layout.teams)
+    schedule_ = doubled;
+  return true;
+}
+
 bool pipeline_takes(const plan::Layer& layer, const Target& target) {
   const std::optional<ConvolutionStages> stages = as_convolution(layer);
   return stages && !stages->gathers_sums && stages->conv().channel_zero_points.empty() &&
@@ -90,12 +120,13 @@ Tactics pipeline_tactics(std::string_view family, Tilings tilings, const plan::L
   Tactics found;
   for (const WarpgroupLayout& layout : warpgroup_layouts())
     for (Tiling& each : tilings(layer, layout.tile_rows())) {
+      if (target.needs_flexible_tactics && !each.resized) continue;
       const auto tiling = std::make_shared<const Tiling>(std::move(each));
       for (const Schedule& schedule : schedules(layer, target, layout, *tiling)) {
         const double cycles = estimate_cycles(layer, target, schedule, *tiling);
         const double microseconds = cost::microseconds(layer, cycles, tiling->reread_bytes);
-        found.push_back(std::make_shared<PipelineTactic>(family, schedule.name(*tiling),
-                                                         microseconds, target, schedule, tiling));
+        found.push_back(std::make_shared<OneProduct>(family, schedule.name(*tiling), microseconds,
+                                                     target, schedule, tiling));
       }
     }
   return found;

@@ -27,7 +27,16 @@ class PipelineTactic : public Tactic {
   /// With the struct Product, for the first product of the layer.
   KernelSource constants(const plan::Layer& layer) const;
 
+  /// Tactic::resized(), for a tactic in which only the tiling follows the sizes.
+  template <class Own>
+  static std::shared_ptr<const Tactic> retiled(const Own& own, const plan::Layer& layer) {
+    const auto copy = std::make_shared<Own>(own);
+    return copy->PipelineTactic::retile(layer) ? copy : nullptr;
+  }
+
  private:
+  bool retile(const plan::Layer& layer);
+
   Target target_;
   Schedule schedule_;
   std::shared_ptr<const Tiling> tiling_;

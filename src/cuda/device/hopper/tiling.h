@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,8 @@ struct Tiling {
   std::function<std::int64_t(std::int64_t samples)> count;
   std::function<InputMap(std::int64_t samples, std::int64_t channels)> map;
   std::function<void(KernelSource&)> add_constants;
+  /// The same tiles for a layer of other sizes, if they suit it. Unset if a stage depends on those.
+  std::function<std::optional<Tiling>(const plan::Layer&)> resized;
 };
 
 /// A family's tilings with tiles of `rows` output pixels, a multiple of 64.

@@ -115,7 +115,10 @@ std::int64_t PlaneSweep::blocks(const plan::Convolution& conv, std::int64_t samp
 void PlaneSweep::define(KernelSource& source, const plan::Layer& layer) const {
   const plan::View& input = layer.input();
   const plan::Convolution& conv = geometry_of(layer);
+  const plan::Spatial& size = conv.window.output;
   source.begin("struct Depthwise")
+      .sizes("kTiles",
+             {ceil_div(size[0], depth), ceil_div(size[1], height()), ceil_div(size[2], width())})
       .integer("kStage", index_of(branches_of(layer).front(), layer))
       .view("kInput", input)
       .window("kWindow", conv.window)

@@ -21,13 +21,10 @@ struct BlockOutputs {
 
   INLINE explicit BlockOutputs(int samples)
       : first_filter(blockIdx.x % Shape::kSlices * Shape::kSlice) {
-    const Position tile =
-        position_of(blockIdx.x / Shape::kSlices, {ceil_div(kWindow.output.d, kDepth),
-                                                  ceil_div(kWindow.output.h, Shape::kTileHeight),
-                                                  ceil_div(kWindow.output.w, Shape::kTileWidth)});
+    const Position tile = position_of(blockIdx.x / Shape::kSlices, Shape::kTiles);
     top = tile.h * Shape::kTileHeight, left = tile.w * Shape::kTileWidth;
     if constexpr (Shape::kThroughSamples) {
-      first_plane = (tile.sample * ceil_div(kWindow.output.d, kDepth) + tile.d) * kDepth;
+      first_plane = (tile.sample * Shape::kTiles.d + tile.d) * kDepth;
       planes = kDepth == 1 ? 1 : min(kDepth, samples * kWindow.output.d - first_plane);
     } else {
       sample = tile.sample, first_plane = tile.d * kDepth;

@@ -19,9 +19,10 @@ using PartialOf = typename Choose<Shape::kQuads || Shape::kGroupWords, int, floa
 template <class Shape>
 struct TapWeights {
   static constexpr int kReach = (Shape::kKernel.w - 1) * Shape::kDilation.w;
-  static constexpr int kQuadStep = Shape::kDilation.w > 4 ? Shape::kDilation.w : 4;
+  static constexpr int kQuadStep = Shape::kDilation.w > 4 ? int(Shape::kDilation.w) : 4;
   static constexpr int kRowQuads = (kReach + Shape::kPhases - 1) / kQuadStep + 1;
-  static constexpr int kRowSlots = Shape::kQuads ? Shape::kPhases * kRowQuads : Shape::kKernel.w;
+  static constexpr int kRowSlots =
+      Shape::kQuads ? Shape::kPhases * kRowQuads : int(Shape::kKernel.w);
   static constexpr int kSlots = Shape::kKernel.d * Shape::kKernel.h * kRowSlots;
   static constexpr int kSharedBytes = Shape::kWeightsInRegisters ? 0 : kSlots * Shape::kSlice * 4;
 

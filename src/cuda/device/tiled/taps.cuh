@@ -6,9 +6,9 @@
 
 /// One axis of a window.
 struct Axis {
-  int input, output, kernel, stride, dilation, pad_before;
+  Size input, output, kernel, stride, dilation, pad_before;
 
-  constexpr Axis(Window window, int Spatial::*axis)
+  constexpr Axis(Window window, Size Spatial::*axis)
       : input(window.input.*axis),
         output(window.output.*axis),
         kernel(window.kernel.*axis),
@@ -17,11 +17,13 @@ struct Axis {
         pad_before(window.pad_before.*axis) {}
 
   constexpr int under(int at, int tap) const { return at * stride - pad_before + tap * dilation; }
-  constexpr bool keeps_pixels() const { return stride == 1 && input == output; }
+  constexpr bool keeps_pixels() const { return stride == 1 && are_always_equal(input, output); }
 
   /// The taps that need a test: none, if no window reaches into the padding.
   constexpr int tested_taps() const {
-    return pad_before > 0 || under(output - 1, kernel - 1) >= input ? kernel : 0;
+    if (kernel == 1 && keeps_pixels() && is_always(pad_before, 0)) return 0;
+    if (!is_fixed(input) || !is_fixed(output) || !is_fixed(pad_before)) return kernel;
+    return pad_before > 0 || under(output - 1, kernel - 1) >= input ? int(kernel) : 0;
   }
 };
 

@@ -238,13 +238,29 @@ std::string BlockTile::name() const {
                    chunk_bytes, stages);
 }
 
+std::optional<BlockTile> BlockTile::resized(const plan::Layer& layer) const {
+  // Shifts from row to row would make a stage as long as the image is wide.
+  const bool shifts_rows = window.shifted_taps() > window.shifted.kernel[2];
+  if (shifts_rows || gathers_moments(layer) || pixel_alignment(layer.input()) < piece_bytes)
+    return std::nullopt;
+  for (const SplitWindow& split : splits_of(geometry_of(layer).window))
+    if (split.shifted.kernel == window.shifted.kernel) {
+      BlockTile tile = *this;
+      tile.window = split;
+      return tile;
+    }
+  return std::nullopt;
+}
+
 std::vector<BlockTile> search_block_tiles(const plan::Layer& layer, const Target& target) {
   std::vector<BlockTile> all = TileSearch(layer, target).run();
   std::ranges::stable_sort(all, {}, &BlockTile::estimate_us);
   std::vector<BlockTile> found;
   std::map<std::pair<std::int64_t, std::int64_t>, int> counts;
   for (const BlockTile& tile : all)
-    if (++counts[{tile.fragments, tile.tile_filters}] <= kTilesPerWarpShape) found.push_back(tile);
+    if ((!target.needs_flexible_tactics || tile.resized(layer)) &&
+        ++counts[{tile.fragments, tile.tile_filters}] <= kTilesPerWarpShape)
+      found.push_back(tile);
   return found;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -66,6 +67,9 @@ struct BlockTile {
   }
 
   std::string name() const;
+
+  /// See Tactic::resized().
+  std::optional<BlockTile> resized(const plan::Layer& layer) const;
 };
 
 /// The cost model's favourite tiles for each shape of a warp's share.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "cuda/device/cost.h"
 #include "cuda/device/hopper/pipeline.h"
@@ -17,7 +18,11 @@ class AnchorTactic final : public PipelineTactic {
 
   std::string source(const plan::Layer& layer) const override {
     const plan::Axis axis = plan::adjacent_spatial_axis(layer.first_output()).value();
+    plan::Axes places = layer.first_output().extent;
+    const std::int64_t fields = std::exchange(plan::along(places, axis), 1);
     return constants(layer)
+        .integer("kFields", fields)
+        .sizes("kPlaces", places.spatial)
         .integer("kFieldAxis", static_cast<std::int64_t>(axis))
         .include(family());
   }
@@ -26,6 +31,10 @@ class AnchorTactic final : public PipelineTactic {
     Constants constants = PipelineTactic::pack(layer);
     std::ranges::copy(padded_tables(layer.stages.back(), 1), std::back_inserter(constants.tables));
     return constants;
+  }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer, const Target&) const override {
+    return retiled(*this, layer);
   }
 };
 

@@ -18,11 +18,7 @@ struct DecodedElement {
   float operands[at_least_one(Decode::kOperandCount)];
 
   INLINE void load(const Arguments& arguments, unsigned pixel, unsigned filter) {
-    constexpr Element kExtents = extents_of(Decode::kOutputs[0]);
-    constexpr Element kPixels = with(kExtents, kFieldAxis, 1);
-    constexpr unsigned kFields = kExtents.along[kFieldAxis];
-    constexpr Spatial kSize{kPixels.along[2], kPixels.along[3], kPixels.along[4]};
-    const Position place = position_of(pixel, kSize);
+    const Position place = position_of(pixel, kPlaces);
     at = with({place.sample, int(filter / kFields), place.d, place.h, place.w}, kFieldAxis,
               filter % kFields);
     for_each_index<Decode::kOperandCount>([&]<int kIndex>() {

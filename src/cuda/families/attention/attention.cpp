@@ -56,6 +56,7 @@ class AttentionTactic : public Tactic {
     const plan::Attention& op = *layer.as<plan::Attention>();
     KernelSource source(layer);
     source.integer("kThreads", block_.threads)
+        .size("kQueryBlocks", ceil_div(AttentionSizes(layer).queries, block_.queries))
         .flag("kHasBias", op.has_bias)
         .flag("kZeroesNanRows", op.zeroes_nan_rows);
     define(layer, source);
@@ -126,6 +127,11 @@ struct AttentionTile {
   std::int64_t splits;       ///< Warps with the same queries.
   std::int64_t keys;         ///< Of a warp, in one step.
   bool on_wgmma;
+  std::int64_t fewest_stages = 1;
+
+  std::int64_t stages(const AttentionSizes& sizes) const {
+    return sizes.keys > splits * keys ? 2 : fewest_stages;
+  }
 
   /// As a TokenTile.
   static std::int64_t tile_bytes(std::int64_t tokens, std::int64_t head) {
@@ -142,9 +148,8 @@ struct AttentionTile {
     AttentionBlock block{.queries = 16 * query_tiles * warps, .threads = 32 * warps * splits};
     const std::int64_t stage =
         tile_bytes(splits * keys, sizes.head) + tile_bytes(splits * keys, sizes.value_head);
-    block.shared_bytes =
-        std::max(tile_bytes(block.queries, sizes.head) + std::min<std::int64_t>(steps, 2) * stage,
-                 4 * splits * block.queries * (sizes.value_head + 8));
+    block.shared_bytes = std::max(tile_bytes(block.queries, sizes.head) + stages(sizes) * stage,
+                                  4 * splits * block.queries * (sizes.value_head + 8));
     block.resident = resident_blocks(
         block, query_tiles * (sizes.head / 4 + (sizes.value_head + keys) / 2 + 4) + kOtherRegisters,
         target);
@@ -185,13 +190,23 @@ class TensorCoreAttention final : public AttentionTactic {
 
   bool is_variant() const override { return tile_.on_wgmma; }
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    AttentionTile tile = tile_;
+    tile.fewest_stages = 2;
+    const AttentionBlock block = tile.block(AttentionSizes(layer), target);
+    if (block.resident == 0) return nullptr;
+    return std::make_shared<TensorCoreAttention>(layer, target, tile, block);
+  }
+
  private:
   void define(const plan::Layer& layer, KernelSource& source) const override {
     source.integer("kWarps", tile_.warps)
         .integer("kQueryTiles", tile_.query_tiles)
         .integer("kSplits", tile_.splits)
         .integer("kWarpKeys", tile_.keys)
-        .integer("kPieceBytes", piece_bytes(layer))
+        .integer("kStages", tile_.stages(AttentionSizes(layer)))
+        .factor("kPieceBytes", piece_bytes(layer))
         .integer("kSharedBytes", block().shared_bytes)
         .flag("kOnWgmma", tile_.on_wgmma)
         // A lower bound than the estimate's leaves the compiler room, so that it does not spill.
@@ -267,6 +282,12 @@ class GeneralAttention final : public AttentionTactic {
       : AttentionTactic(kGeneralAttention, formatted("splits={}", splits), layer, target,
                         block_of(AttentionSizes(layer), splits, target)),
         splits_(splits) {}
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    if (splits_ * kKeysAtOnce > stage_keys(AttentionSizes(layer))) return nullptr;
+    return std::make_shared<GeneralAttention>(layer, target, splits_);
+  }
 
   /// So many fit the 48 KiB that every GPU gives a block.
   static std::int64_t stage_keys(const AttentionSizes& sizes) {

@@ -4,7 +4,6 @@
 #include "families/attention/products.cuh"
 
 constexpr int kWarpQueries = 16 * kQueryTiles, kBlockQueries = kWarps * kWarpQueries;
-constexpr int kSteps = ceil_div(kKeyCount, kStageKeys);
 /// In floats. A row's RunningSoftmax follows its sums.
 constexpr int kSumPitch = kPaddedValueHead + 8;
 
@@ -13,7 +12,7 @@ struct Tokens {
   struct {
     KeyTile keys;
     ValueTile values;
-  } stages[smaller(kSteps, 2)];
+  } stages[kStages];
 };
 static_assert(sizeof(Tokens) <= kSharedBytes);
 
@@ -104,10 +103,11 @@ class Warp {
     for_each_score(scores, [&](float& score, int row, int key) {
       score = scorer(score, first_query + lane_ / 4 + 8 * row, own_key + key);
     });
-    if (kKeyCount % kWarpKeys != 0 && first_key + kWarpKeys > kKeyCount)
+    if (!is_always_multiple(kKeyCount, kWarpKeys) && first_key + kWarpKeys > kKeyCount)
       for_each_score(scores, [&](float& score, int, int key) {
         // Only the last keys of a step can be missing.
-        if (key + 6 >= kKeyCount % kWarpKeys && own_key + key >= kKeyCount) score = -infinity();
+        const bool may_lack = !is_fixed(kKeyCount) || key + 6 >= kKeyCount % kWarpKeys;
+        if (may_lack && own_key + key >= kKeyCount) score = -infinity();
       });
     exponentiate(scores);
 #pragma unroll
@@ -133,7 +133,7 @@ class Warp {
       const float pair = fmaxf(largest[row], __shfl_xor_sync(~0u, largest[row], 1));
       const float factor = softmax_[row].raise(fmaxf(pair, __shfl_xor_sync(~0u, pair, 2)));
 #pragma unroll
-      for (int i = 0; kSteps > 1 && i < kPaddedValueHead / 4; ++i)
+      for (int i = 0; kStages > 1 && i < kPaddedValueHead / 4; ++i)
         sums_[row / 2][i / 2][row % 2 * 2 + i % 2] *= factor;
     }
     for_each_score(scores, [&](float& score, int row, int) {
@@ -190,9 +190,10 @@ extern "C" __global__ __launch_bounds__(kThreads, kResidentBlocks) void attentio
   await_step();
 
   Warp warp;
+  const int steps = ceil_div(kKeyCount, kStageKeys);
 #pragma unroll 1
-  for (int step = 0; step < kSteps; ++step) {
-    if (step + 1 < kSteps) fetch_step(arguments, scorer.head, step + 1);
+  for (int step = 0; step < steps; ++step) {
+    if (step + 1 < steps) fetch_step(arguments, scorer.head, step + 1);
     warp.attend(scorer, step);
     await_step();
   }

@@ -8,7 +8,7 @@
 constexpr View kKeys = kOperands[0], kValues = kOperands[1], kBias = kOperands[kHasBias ? 2 : 0];
 constexpr int kOwnOperands = kHasBias ? 3 : 2;
 constexpr int kHeightAxis = 3;
-constexpr int kQueryCount = kInput.size.h, kKeyCount = kKeys.size.h;
+constexpr Size kQueryCount = kInput.size.h, kKeyCount = kKeys.size.h;
 constexpr int kHead = kKeys.size.w, kValueHead = kValues.size.w;
 constexpr int kPaddedHead = ceil_div(kHead, 16) * 16,
               kPaddedValueHead = ceil_div(kValueHead, 16) * 16;
@@ -16,9 +16,8 @@ constexpr int kPaddedHead = ceil_div(kHead, 16) * 16,
 /// The first element of this block's queries.
 template <int kBlockQueries>
 INLINE Element first_query() {
-  constexpr Element kBlocks = with(with(extents_of(kInput), kWidthAxis, 1), kHeightAxis,
-                                   ceil_div(kQueryCount, kBlockQueries));
-  const Element block = element_of<kBlocks, false>(blockIdx.x);
+  constexpr Spatial kBlocks{kInput.size.d, kQueryBlocks, 1};
+  const Element block = element_of<kInput.channels, kBlocks, false>(blockIdx.x);
   return with(block, kHeightAxis, block.along[kHeightAxis] * kBlockQueries);
 }
 

@@ -50,10 +50,12 @@ struct BandedShape {
     return ceil_div(stage_rows(window), row_step(window));
   }
 
+  plan::Spatial tiles(const plan::Window& window) const {
+    return {1, ceil_div(window.output[1], bands * rows), ceil_div(window.output[2], 4 * across)};
+  }
   std::int64_t blocks(const plan::Convolution& conv, std::int64_t batch) const {
-    const plan::Spatial& size = conv.window.output;
-    return ceil_div(batch, samples) * ceil_div(size[1], bands * rows) *
-           ceil_div(size[2], 4 * across) * ceil_div(conv.filters(), slice());
+    return ceil_div(batch, samples) * plan::volume(tiles(conv.window)) *
+           ceil_div(conv.filters(), slice());
   }
 
   /// Passes through the banks for the two matrices of one group.
@@ -133,6 +135,7 @@ class BandedTactic final : public Tactic {
     const plan::Convolution& conv = geometry_of(layer);
     return KernelSource(layer)
         .window("kWindow", conv.window)
+        .sizes("kTiles", shape_.tiles(conv.window))
         .integer("kRows", shape_.rows)
         .integer("kAcross", shape_.across)
         .integer("kBands", shape_.bands)
@@ -166,6 +169,10 @@ class BandedTactic final : public Tactic {
     return {.blocks = shape_.blocks(geometry_of(layer), samples),
             .threads = 32 * kBandedWarps,
             .shared_bytes = shape_.shared_bytes()};
+  }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const override {
+    return std::make_shared<BandedTactic>(*this);
   }
 
  private:

@@ -12,8 +12,6 @@ constexpr Spatial kKernel = kWindow.kernel, kDilation = kWindow.dilation;
 constexpr int kRun = 8;  // Channels in a piece of 16 bytes.
 constexpr int kThreads = 32 * kWarps, kPieces = kPlanes / 4, kSlice = kPieces * kRun;
 constexpr int kTileHeight = kBands * kRows, kTileWidth = 4 * kAcross;
-constexpr Spatial kTiles{1, ceil_div(kWindow.output.h, kTileHeight),
-                         ceil_div(kWindow.output.w, kTileWidth)};
 
 constexpr int rows_under(int outputs) { return outputs + (kKernel.h - 1) * kDilation.h; }
 

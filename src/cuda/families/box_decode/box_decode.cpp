@@ -50,7 +50,7 @@ void add_reads(const plan::Stage& stage, const plan::Layer& layer, KernelSource&
   source.view("kInput", stage.input)
       .integers("kFrom", from)
       .integers("kIndices", indices)
-      .integers("kOffsets", offsets)
+      .offsets("kOffsets", offsets)
       .integer("kFirstResult", results_before(stage, layer));
 }
 
@@ -108,6 +108,10 @@ class BoxDecodeTactic final : public Tactic {
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
     return {.blocks = ceil_div(samples * elements_per_sample(layer.last_output()), kElementThreads),
             .threads = kElementThreads};
+  }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const override {
+    return std::make_shared<BoxDecodeTactic>(*this);
   }
 };
 

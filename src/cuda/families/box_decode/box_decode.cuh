@@ -57,7 +57,7 @@ struct Decoder {
   INLINE float read() const {
     constexpr From kFrom = From(Stage::kFrom[kRead]);
     constexpr int kIndex = Stage::kIndices[kRead];
-    constexpr i64 kOffset = Stage::kOffsets[kRead];
+    constexpr Stride kOffset = Stage::kOffsets[kRead];
     if constexpr (kFrom == From::expectation)
       return expectation_at<Epilogue<kIndex>>(arguments, kOffset + offset_of<kView>(at));
     else if constexpr (kFrom == From::result)
@@ -95,8 +95,8 @@ struct Decoder {
 
 extern "C" __global__ __launch_bounds__(kThreads) void box_decode(
     const __grid_constant__ Arguments arguments) {
-  Decoder decoder{arguments, element_of<extents_of(kOutputs[0]), true>(u64(blockIdx.x) * kThreads +
-                                                                       threadIdx.x)};
+  Decoder decoder{arguments, element_of<kOutputs[0].channels, kOutputs[0].size, true>(
+                                 u64(blockIdx.x) * kThreads + threadIdx.x)};
   await_previous_kernel();
   if (decoder.at.along[0] >= arguments.samples) return;
   // A store between the stages would keep their loads from overlapping.

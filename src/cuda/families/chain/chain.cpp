@@ -58,6 +58,10 @@ class AfterPipeline final : public PipelineTactic {
     return links_.pack(chain, PipelineTactic::pack(chain));
   }
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer& chain, const Target&) const override {
+    return retiled(*this, chain);
+  }
+
  private:
   Links links_;
   std::int64_t head_bytes_;
@@ -100,6 +104,10 @@ class FromMemory final : public Tactic {
             .filter_tiles = links_.slices(),
             .threads = 128 * blocks_.groups,
             .shared_bytes = links_.cost().shared_bytes};
+  }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& chain, const Target&) const override {
+    return plan::is_per_pixel(geometry_of(chain)) ? std::make_shared<FromMemory>(*this) : nullptr;
   }
 
  private:
@@ -194,6 +202,7 @@ void offer_each_slicing(const plan::Layer& chain, const Target& target, Kinds& k
 
 void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLayout& layout,
                  const plan::Layer& chain, const Target& target, Kinds& kinds) {
+  if (target.needs_flexible_tactics && !tiling->resized) return;
   const Branches head = branches_of(chain);
   for (const Reduction& reduction : reductions(head)) {
     const FilterTiles tiles = reduction.tiles(head);

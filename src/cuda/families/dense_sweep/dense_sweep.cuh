@@ -42,7 +42,7 @@ struct SweepMemory {
 
 /// The first output pixel of a step's patch.
 INLINE Position origin_of(unsigned step) {
-  const Position patch = position_of(step / kPlanes, {1, Patch::tiles().h, Patch::tiles().w});
+  const Position patch = position_of(step / kPlanes, {1, Product::kTiles.h, Product::kTiles.w});
   return {patch.sample, 0, patch.h * Patch::kHeight, patch.w * Patch::kWidth};
 }
 
@@ -147,7 +147,7 @@ extern "C" __global__ __launch_bounds__(128 * kGroups, 1) void dense_sweep(
       reinterpret_cast<uint4*>(shared.stages)[i] = {};
   __syncthreads();
 
-  const unsigned sample_steps = Patch::tiles().h * Patch::tiles().w * kPlanes;
+  const unsigned sample_steps = Product::kTiles.h * Product::kTiles.w * kPlanes;
   const u64 steps = u64(arguments.samples) * sample_steps;
   const unsigned worker = blockIdx.x * kGroups + group, workers = gridDim.x * kGroups;
   const unsigned begin = steps * worker / workers, end = steps * (worker + 1) / workers;

@@ -60,6 +60,11 @@ class DepthwiseTactic final : public Tactic {
             .shared_bytes = shared_bytes(layer)};
   }
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer, const Target&) const override {
+    if (gathers_sums(layer) && !can_gather_sums(sweep_, layer)) return nullptr;
+    return std::make_shared<DepthwiseTactic>(*this);
+  }
+
  private:
   std::int64_t shared_bytes(const plan::Layer& layer) const {
     return sweep_.shared_bytes(geometry_of(layer)) + sum_bytes(sweep_, layer);

@@ -28,10 +28,11 @@ extern "C" __global__ __launch_bounds__(Shape::kThreads, Shape::kBlocksPerSm) vo
                     column};
     const bool exists =
         (Sweep::kLivePlanes == 1 || plane >= 0) &&
-        (kWindow.output.h % Shape::kTileHeight == 0 ||
-         top + (kWindow.output.h % Shape::kRows == 0 ? 0 : row) < kWindow.output.h) &&
-        (kWindow.output.w % Shape::kTileWidth == 0 ||
-         left + (kWindow.output.w % Shape::kColumns == 0 ? 0 : column) < kWindow.output.w);
+        (is_always_multiple(kWindow.output.h, Shape::kTileHeight) ||
+         top + (is_always_multiple(kWindow.output.h, Shape::kRows) ? 0 : row) < kWindow.output.h) &&
+        (is_always_multiple(kWindow.output.w, Shape::kTileWidth) ||
+         left + (is_always_multiple(kWindow.output.w, Shape::kColumns) ? 0 : column) <
+             kWindow.output.w);
     OperandRuns<4> operands;
     if (exists) operands.load<Own>(arguments, at, sweep.filter);
     OutputRuns<4, Own> outputs;

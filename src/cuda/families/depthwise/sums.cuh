@@ -40,9 +40,9 @@ struct CodeSums {
   /// Each block also zeroes its share of the parts that no block has.
   INLINE void store() const {
     constexpr int kBlockDepth = Shape::kThroughSamples ? 1 : Shape::kDepth;
-    constexpr Spatial kTiles{ceil_div(Shape::kWindow.output.d, kBlockDepth),
-                             ceil_div(Shape::kWindow.output.h, Shape::kTileHeight),
-                             ceil_div(Shape::kWindow.output.w, Shape::kTileWidth)};
+    const Spatial tiles{ceil_div(Shape::kWindow.output.d, kBlockDepth),
+                        ceil_div(Shape::kWindow.output.h, Shape::kTileHeight),
+                        ceil_div(Shape::kWindow.output.w, Shape::kTileWidth)};
     auto* sums = static_cast<float*>(sweep.arguments.output(kOutputCount - 1));
     __syncthreads();
     for (int i = threadIdx.x; i < min(kPlanes, sweep.block.planes) * kSlice; i += Shape::kThreads) {
@@ -51,8 +51,8 @@ struct CodeSums {
       const Position corner = sweep.block.output_corner(i / kSlice);
       const int mine = pixel_at(
           {0, corner.d / kBlockDepth, corner.h / Shape::kTileHeight, corner.w / Shape::kTileWidth},
-          kTiles);
-      for (int part = mine; part < kSums.size.w; part += volume(kTiles))
+          tiles);
+      for (int part = mine; part < kSums.size.w; part += volume(tiles))
         sums[offset_of<kSums>(Position{corner.sample, 0, 0, part}) + filter] =
             part == mine ? totals[i] : 0;
     }

@@ -88,6 +88,10 @@ class GeneralTactic final : public RunPerThreadTactic {
     rows.filter_tiles = std::ssize(branches_of(layer));
     return rows;
   }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const override {
+    return std::make_shared<GeneralTactic>(*this);
+  }
 };
 
 bool takes(const plan::Layer& layer, const Target&) {

@@ -48,7 +48,12 @@ Tiling in_pixel_order(const plan::View& input, const plan::Window& window, std::
                 return input_is_matrix(window) ? matrix_map(input, samples, channels, rows)
                                                : im2col_map(input, samples, channels, rows, window);
               },
-          .add_constants = constants(window, false)};
+          .add_constants = constants(window, false),
+          .resized = [rows](const plan::Layer& layer) -> std::optional<Tiling> {
+            const plan::Window& other = geometry_of(layer).window;
+            if (!im2col_applies(other)) return std::nullopt;
+            return in_pixel_order(layer.input(), other, rows);
+          }};
 }
 
 Tiling by_columns(plan::View input, plan::Window window, std::int64_t rows) {

@@ -167,6 +167,10 @@ class MlpTactic final : public Tactic {
             .shared_bytes = shape_.shared_bytes};
   }
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const override {
+    return std::make_shared<MlpTactic>(*this);
+  }
+
  private:
   std::int64_t corrected_slices() const {
     return ceil_div(shape_.result.tile_filters, shape_.hidden.tile_filters);

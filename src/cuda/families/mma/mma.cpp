@@ -63,6 +63,11 @@ class TiledTactic final : public Tactic {
             .shared_bytes = tile_.shared_bytes};
   }
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer, const Target&) const override {
+    const std::optional<BlockTile> tile = tile_.resized(layer);
+    return tile ? std::make_shared<TiledTactic>(*tile, multiplier_) : nullptr;
+  }
+
  private:
   /// Packs one branch, whose columns start at `first_column`.
   void pack_filters(const plan::Convolution& conv, const FilterTiles& tiles,

@@ -14,6 +14,10 @@ class PointwiseTactic final : public RunPerThreadTactic {
   std::string source(const plan::Layer& layer) const override {
     return common_source(layer).integer("kBatch", batch_).include(family());
   }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const override {
+    return std::make_shared<PointwiseTactic>(*this);
+  }
 };
 
 Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }

@@ -25,6 +25,10 @@ class PoolingTactic final : public RunPerThreadTactic {
         .integer("kZeroPoint", maximum ? 0 : pool.zero_point)
         .include(family());
   }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const override {
+    return std::make_shared<PoolingTactic>(*this);
+  }
 };
 
 Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }

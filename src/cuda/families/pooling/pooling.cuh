@@ -38,16 +38,18 @@ extern "C" __global__ __launch_bounds__(kThreads) void pooling(
   await_previous_kernel();
 
   // Loading a whole batch of taps before using the first keeps them all in flight.
-  constexpr int kTaps = volume(kWindow.kernel), kBatch = smaller(ceil_div(kTaps, kLanes), 9);
-  for (int batch = first_tap; batch < kTaps; batch += kBatch * kLanes) {
+  constexpr int kBatch =
+      is_fixed(kWindow.kernel) ? smaller(ceil_div(volume(kWindow.kernel), kLanes), 9) : 9;
+  const int taps = volume(kWindow.kernel);
+  for (int batch = first_tap; batch < taps; batch += kBatch * kLanes) {
     Run<kRun> runs[kBatch];
     bool loaded[kBatch];
 #pragma unroll
     for (int j = 0; j < kBatch; ++j) {
       const int tap = batch + j * kLanes;
       const Position at = tap_position(kWindow, output, tap);
-      counted += tap < kTaps && is_counted(at);
-      loaded[j] = mine.exists && tap < kTaps && is_inside(at, kWindow.input);
+      counted += tap < taps && is_counted(at);
+      loaded[j] = mine.exists && tap < taps && is_inside(at, kWindow.input);
       if (loaded[j])
         runs[j] = load_run<kInput, kRun>(arguments.input, offset_of<kInput>(at), mine.channel);
     }

@@ -29,6 +29,10 @@ std::int64_t plane_pixels(const plan::Layer& layer) {
   return layer.input().extent.spatial[1] * layer.input().extent.spatial[2];
 }
 
+std::int64_t most_plane_pixels(const plan::Layer& layer) {
+  return kMostPlaneBytes / (4 * size_of(layer.input().type));
+}
+
 std::int64_t count_blocks(const plan::Layer& layer, std::int64_t samples, std::int64_t run) {
   const plan::Axes& extent = layer.input().extent;
   return samples * extent.spatial[0] * ceil_div(extent.channels, run);
@@ -55,10 +59,13 @@ double estimate(const plan::Layer& layer, const Target& target, std::int64_t run
 
 class PyramidTactic final : public Tactic {
  public:
-  PyramidTactic(const plan::Layer& layer, const Target& target, std::int64_t run)
+  /// Its blocks have room for planes of `most_pixels`.
+  PyramidTactic(const plan::Layer& layer, const Target& target, std::int64_t run,
+                std::int64_t most_pixels)
       : Tactic(kPyramid.name, formatted("run={}", run), estimate(layer, target, run)),
         run_(run),
-        threads_(std::min<std::int64_t>(round_up(plane_pixels(layer), 32), 512)) {}
+        most_pixels_(most_pixels),
+        threads_(std::min<std::int64_t>(round_up(most_pixels, 32), 512)) {}
 
   std::string source(const plan::Layer& layer) const override {
     std::string growths;
@@ -70,6 +77,7 @@ class PyramidTactic final : public Tactic {
     return KernelSource(layer)
         .integer("kThreads", threads_)
         .integer("kRun", run_)
+        .integer("kMostPixels", most_pixels_)
         .function(formatted("constexpr Spatial kGrowths[] = {{{}}};\n", growths))
         .include(family());
   }
@@ -80,8 +88,15 @@ class PyramidTactic final : public Tactic {
     return {.blocks = count_blocks(layer, samples, run_), .threads = threads_};
   }
 
+  /// The shortest runs leave room for the largest planes.
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<PyramidTactic>(layer, target, 4, most_plane_pixels(layer));
+  }
+
  private:
   std::int64_t run_;
+  std::int64_t most_pixels_;
   std::int64_t threads_;
 };
 
@@ -93,7 +108,7 @@ bool takes(const plan::Layer& layer, const Target&) {
 }
 
 Verdict applies(const plan::Layer& layer, const Target&) {
-  const std::int64_t most = kMostPlaneBytes / (4 * size_of(layer.input().type));
+  const std::int64_t most = most_plane_pixels(layer);
   if (plane_pixels(layer) > most)
     return Verdict::no("needs planes of at most {} pixels; got {}", most, plane_pixels(layer));
   if (std::ranges::max(reaches_of(layer).back()) > kLongestReach)
@@ -106,7 +121,7 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
   Tactics found;
   for (std::int64_t run = 4; run * element <= 16; run *= 2)
     if (plane_pixels(layer) * run * element <= kMostPlaneBytes)
-      found.push_back(std::make_shared<PyramidTactic>(layer, target, run));
+      found.push_back(std::make_shared<PyramidTactic>(layer, target, run, plane_pixels(layer)));
   return found;
 }
 

@@ -4,7 +4,7 @@
 
 constexpr Type kType = kInput.type;
 constexpr int kWords = kRun * size_of(kType) / 4;
-constexpr int kHeight = kInput.size.h, kWidth = kInput.size.w, kPixels = kHeight * kWidth;
+constexpr Size kHeight = kInput.size.h, kWidth = kInput.size.w;
 
 /// The words of a Run that are in use.
 struct alignas(4 * kWords) Packed {
@@ -30,7 +30,7 @@ INLINE unsigned larger(unsigned a, unsigned b) {
 
 /// Around `centre`, which is number `index` of a line of kLength pixels that lie kStep apart.
 /// Beyond the line's ends it takes those again, which changes no maximum.
-template <int kReach, int kLength, int kStep>
+template <int kReach, Size kLength, Size kStep>
 INLINE Run<kRun> largest(const Packed* centre, int index) {
   Run<kRun> run{};
 #pragma unroll
@@ -45,24 +45,25 @@ INLINE Run<kRun> largest(const Packed* centre, int index) {
 
 extern "C" __global__ __launch_bounds__(kThreads) void pyramid(
     const __grid_constant__ Arguments arguments) {
-  __shared__ Packed level[kPixels], widened[kPixels];
+  __shared__ Packed level[kMostPixels], widened[kMostPixels];
+  const int pixels = kHeight * kWidth;
   constexpr unsigned kRuns = ceil_div(kInput.channels, kRun);
   const int channel = blockIdx.x % kRuns * kRun;
-  const unsigned first = blockIdx.x / kRuns * kPixels;
+  const unsigned first = blockIdx.x / kRuns * pixels;
   await_previous_kernel();
 
-  for (unsigned i = threadIdx.x; i < kPixels; i += kThreads)
+  for (unsigned i = threadIdx.x; i < pixels; i += kThreads)
     level[i] =
         Packed::of(load_run<kInput, kRun>(arguments.input, offset_of<kInput>(first + i), channel));
   for_each_index<kOutputCount>([&]<int kIndex>() {
     constexpr View kView = kOutputs[kIndex];
     constexpr Spatial kGrowth = kGrowths[kIndex];
     __syncthreads();
-    for (unsigned i = threadIdx.x; i < kPixels; i += kThreads)
-      widened[i] = Packed::of(largest<kGrowth.w, kWidth, 1>(level + i, i % kWidth));
+    for (unsigned i = threadIdx.x; i < pixels; i += kThreads)
+      widened[i] = Packed::of(largest<kGrowth.w, kWidth, 1>(level + i, remainder_of(i, kWidth)));
     __syncthreads();
-    for (unsigned i = threadIdx.x; i < kPixels; i += kThreads) {
-      const Run<kRun> run = largest<kGrowth.h, kHeight, kWidth>(widened + i, i / kWidth);
+    for (unsigned i = threadIdx.x; i < pixels; i += kThreads) {
+      const Run<kRun> run = largest<kGrowth.h, kHeight, kWidth>(widened + i, divided(i, kWidth));
       level[i] = Packed::of(run);
       store_run<kView>(arguments.output(kIndex), offset_of<kView>(first + i), channel, run);
     }

@@ -103,8 +103,8 @@ class ReductionTactic final : public Tactic {
         .integer("kKindNumber",
                  static_cast<int>(std::get<plan::Reduction>(layer.head().operation).kind))
         .flag("kAlongChannels", rows_.along_channels)
-        .spatial("kRowPixels", rows_.pixels)
-        .spatial("kPlaces", rows_.places)
+        .sizes("kRowPixels", rows_.pixels)
+        .sizes("kPlaces", rows_.places)
         .integer("kRun", rows_.run)
         .integer("kTeam", block_.team)
         .flag("kTeamInside", rows_.team_inside)
@@ -123,6 +123,11 @@ class ReductionTactic final : public Tactic {
 
   Grid grid(const plan::Layer&, std::int64_t samples) const override {
     return {.blocks = count_blocks(rows_, block_, samples), .threads = block_.threads};
+  }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<ReductionTactic>(layer, target, Rows(layer, rows_.run), block_);
   }
 
  private:

@@ -9,9 +9,12 @@
 constexpr bool kHasParts = kKind == Kind::mean_and_gain;
 constexpr int kRuns = ceil_div(kInput.channels, kRun);
 constexpr int kRunsInRow = kAlongChannels ? kRuns : 1;
-constexpr int kItems = kRunsInRow * volume(kRowPixels);
-constexpr i64 kLength = i64(kAlongChannels ? kInput.channels : 1) * volume(kRowPixels);
 constexpr int kTeams = kThreads / kTeam;
+
+constexpr int row_items() { return kRunsInRow * volume(kRowPixels); }
+constexpr i64 row_length() {
+  return i64(kAlongChannels ? kInput.channels : 1) * volume(kRowPixels);
+}
 
 /// What the weights hold.
 struct Parameters {
@@ -52,10 +55,10 @@ struct Place {
   /// Neighbouring indices are neighbours in memory.
   template <int kRunCount, Spatial kSize>
   INLINE static Place numbered(auto index) {
-    constexpr unsigned kPixels = kInput.channel_stride == 1 ? 1 : volume(kSize);
-    constexpr auto kInSample = decltype(index)(kPixels) * kRunCount;
-    return {position_of(index / kInSample * kPixels + index % kPixels, kSize),
-            int(index / kPixels % kRunCount * kRun)};
+    const unsigned pixels = is_always(kInput.channel_stride, 1) ? 1 : volume(kSize);
+    const auto in_sample = decltype(index)(pixels) * kRunCount;
+    return {position_of(index / in_sample * pixels + index % pixels, kSize),
+            int(index / pixels % kRunCount * kRun)};
   }
 
   INLINE Place operator+(const Place& step) const {
@@ -158,14 +161,16 @@ class Team {
 
   /// Loading a whole batch of runs before using the first keeps them all in flight.
   INLINE void for_each_run(auto use) const {
-    constexpr int kSteps = ceil_div(kItems, kTeam), kBatch = smaller(kSteps, 32 / kRun);
+    constexpr int kBatch =
+        is_fixed(kRowPixels) ? smaller(ceil_div(row_items(), kTeam), 32 / kRun) : 32 / kRun;
+    const int items = row_items(), steps = ceil_div(items, kTeam);
     constexpr View kSeconds = kHasParts ? kOperands[0] : kInput;
 #pragma unroll 1
-    for (int step = 0; step < kSteps; step += kBatch) {
+    for (int step = 0; step < steps; step += kBatch) {
       Run<kRun> runs[kBatch], seconds[kBatch] = {};
 #pragma unroll
       for (int j = 0; j < kBatch; ++j) {
-        const Place place = place_of(min(member_ + (step + j) * kTeam, kItems - 1));
+        const Place place = place_of(min(member_ + (step + j) * kTeam, items - 1));
         runs[j] =
             load_run<kInput, kRun>(arguments_.input, offset_of<kInput>(place.at), place.channel);
         if constexpr (kHasParts)
@@ -175,7 +180,7 @@ class Team {
 #pragma unroll
       for (int j = 0; j < kBatch; ++j) {
         const int item = member_ + (step + j) * kTeam;
-        if (kItems % (kBatch * kTeam) != 0 && item >= kItems) continue;
+        if (items % (kBatch * kTeam) != 0 && item >= items) continue;
         Term terms[kRun];
 #pragma unroll
         for (int i = 0; i < kRun; ++i)
@@ -276,13 +281,13 @@ template <Kind kWanted>
 INLINE void center_and_scale(const Team& team) {
   Totals means = team.fold<Sum>(Itself{});
 #pragma unroll
-  for (float& mean : means.of) mean = __fdiv_rn(mean, kLength);
+  for (float& mean : means.of) mean = __fdiv_rn(mean, row_length());
   const auto deviation = [&](const Term& term) { return term.x - means[term.i]; };
   Totals spreads = team.fold<Sum>(
       [&](const Term& term) { return fmaf(deviation(term), deviation(term), term.second); });
 #pragma unroll
   for (float& spread : spreads.of) {
-    spread *= 1.0f / kLength;
+    spread *= 1.0f / row_length();
     if (kWanted != Kind::moments) spread = team.gain(spread);
   }
 

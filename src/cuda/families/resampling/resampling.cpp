@@ -43,6 +43,10 @@ class ResamplingTactic final : public RunPerThreadTactic {
                                static_cast<std::int32_t>(operation.integer_fill >> 32)};
     return constants;
   }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const override {
+    return std::make_shared<ResamplingTactic>(*this);
+  }
 };
 
 Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }

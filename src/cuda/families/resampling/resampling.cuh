@@ -10,26 +10,25 @@ struct alignas(16) Tap {
 };
 
 constexpr View kResult = kOutputs[0];
-constexpr int kDepthTable = kChannelTaps * kResult.channels;
-constexpr int kHeightTable = kDepthTable + kTaps.d * kResult.size.d;
-constexpr int kWidthTable = kHeightTable + kTaps.h * kResult.size.h;
 
 constexpr Spatial kPixelTaps{at_least_one(kTaps.d), at_least_one(kTaps.h), at_least_one(kTaps.w)};
 constexpr int kChoices = at_least_one(kChannelTaps) * volume(kPixelTaps);
 
-template <int kCount, int kTable, i64 kStride>
-INLINE Tap tap_of(const Arguments& arguments, int index, int tap) {
+template <int kCount, Stride kStride>
+INLINE Tap tap_of(const Arguments& arguments, int table, int index, int tap) {
   if constexpr (kCount == 0) return {index * kStride, 1.0f};
-  return reinterpret_cast<const Tap*>(arguments.weights)[kTable + index * kCount + tap];
+  return reinterpret_cast<const Tap*>(arguments.weights)[table + index * kCount + tap];
 }
 
 /// Choice number `choice` among the taps of an output element.
 INLINE Tap tap_at(const Arguments& arguments, Position at, int channel, int choice) {
   const Position pick = position_of(choice, kPixelTaps);
-  const Tap c = tap_of<kChannelTaps, 0, kInput.channel_stride>(arguments, channel, pick.sample);
-  const Tap d = tap_of<kTaps.d, kDepthTable, kInput.depth_stride>(arguments, at.d, pick.d);
-  const Tap h = tap_of<kTaps.h, kHeightTable, kInput.height_stride>(arguments, at.h, pick.h);
-  const Tap w = tap_of<kTaps.w, kWidthTable, kInput.width_stride>(arguments, at.w, pick.w);
+  const int depths = kChannelTaps * kResult.channels, heights = depths + kTaps.d * kResult.size.d,
+            widths = heights + kTaps.h * kResult.size.h;
+  const Tap c = tap_of<kChannelTaps, kInput.channel_stride>(arguments, 0, channel, pick.sample);
+  const Tap d = tap_of<kTaps.d, kInput.depth_stride>(arguments, depths, at.d, pick.d);
+  const Tap h = tap_of<kTaps.h, kInput.height_stride>(arguments, heights, at.h, pick.h);
+  const Tap w = tap_of<kTaps.w, kInput.width_stride>(arguments, widths, at.w, pick.w);
   return {at.sample * kInput.batch_stride + c.offset + d.offset + h.offset + w.offset,
           c.weight * d.weight * h.weight * w.weight};
 }

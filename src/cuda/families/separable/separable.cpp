@@ -76,6 +76,10 @@ class SeparableTactic final : public Tactic {
             .shared_bytes = sweep_.shared_bytes(depthwise) + tail_bytes(projection_, sweep_)};
   }
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const override {
+    return std::make_shared<SeparableTactic>(*this);
+  }
+
  private:
   PlaneSweep sweep_;
   Projection projection_;

@@ -38,9 +38,10 @@ INLINE void project(const Arguments& arguments, const Shared& shared, Position c
     const unsigned place = 16 * group + 8 * row + lane / 4;
     const Position at{corner.sample, corner.d, corner.h + int(place / kTileWidth),
                       corner.w + int(place % kTileWidth)};
-    const bool exists = (kTilePixels % 16 == 0 || place < kTilePixels) &&
-                        (Product::kSumsSize.h % kTileHeight == 0 || at.h < Product::kSumsSize.h) &&
-                        (Product::kSumsSize.w % kTileWidth == 0 || at.w < Product::kSumsSize.w);
+    const bool exists =
+        (kTilePixels % 16 == 0 || place < kTilePixels) &&
+        (is_always_multiple(Product::kSumsSize.h, kTileHeight) || at.h < Product::kSumsSize.h) &&
+        (is_always_multiple(Product::kSumsSize.w, kTileWidth) || at.w < Product::kSumsSize.w);
     const int pixel = pixel_at(at, Product::kSumsSize);
     __builtin_assume(pixel >= 0);
     pixels[row] = exists ? pixel : -1;

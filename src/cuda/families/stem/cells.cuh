@@ -42,8 +42,9 @@ INLINE float to_operand(float x) {
 struct Cell {
   /// Cells are aligned to the image, so that each of their rows is one load where the view allows.
   static constexpr int kRowBytes = kCellWidth * size_of(kInput.type);
-  static constexpr bool kWideRows = kInput.width_stride == 1 && kWindow.input.w % kCellWidth == 0 &&
-                                    kRowBytes >= 4 && kInput.alignment % kRowBytes == 0;
+  static constexpr bool kWideRows = is_always(kInput.width_stride, 1) &&
+                                    kWidthFactor == kCellWidth && kRowBytes >= 4 &&
+                                    kInput.alignment % kRowBytes == 0;
 
   Run<4> rows[kCellRows][kWideRows ? 1 : kCellWidth];
   Position corner;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <set>
 
 #include "core/math.h"
@@ -40,8 +41,9 @@ struct StemTile {
     filters = std::clamp<std::int64_t>(whole, fewest_filters, 64);
     for (const int axis : {1, 2})
       convolved[axis] = (output[axis] - 1) * pool.stride[axis] + pool.kernel[axis];
-    per_sample =
-        pool.output[0] * ceil_div(pool.output[1], output[1]) * ceil_div(pool.output[2], output[2]);
+    tiles = {pool.output[0], ceil_div(pool.output[1], output[1]),
+             ceil_div(pool.output[2], output[2])};
+    per_sample = plan::volume(tiles);
 
     const std::int64_t pitch = convolved[2] + cells.taps[2] - 1;
     fragments = ceil_div(convolved[1] * pitch, 64);
@@ -66,6 +68,7 @@ struct StemTile {
 
   plan::Spatial output;
   plan::Spatial convolved{1, 1, 1};
+  plan::Spatial tiles;  ///< Of one sample.
   std::int64_t groups, filters, per_sample, fragments, loaded_cells, plane_cells, cells_in_flight;
   bool on_wgmma;
   std::int64_t shared_bytes, blocks_per_sm;
@@ -142,6 +145,8 @@ class StemTactic final : public Tactic {
         .integer("kPlanes", cells.planes)
         .spatial("kOutputTile", tile_.output)
         .spatial("kTile", tile_.convolved)
+        .sizes("kTiles", tile_.tiles)
+        .factor("kWidthFactor", std::gcd(conv.window.input[2], conv.window.stride[2]))
         .integer("kPlaneCells", tile_.plane_cells)
         .integer("kCellsInFlight", tile_.cells_in_flight)
         .integer("kGroups", tile_.groups)
@@ -163,6 +168,13 @@ class StemTactic final : public Tactic {
             .filter_tiles = FilterTiles(branches_of(layer), tile_.filters).count(),
             .threads = 128 * tile_.groups,
             .shared_bytes = tile_.shared_bytes};
+  }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    const StemTile tile(layer, target, tile_.output, tile_.groups);
+    if (gathers_moments(layer) || tile.blocks_per_sm == 0) return nullptr;
+    return std::make_shared<StemTactic>(layer, target, tile);
   }
 
  private:

@@ -175,8 +175,6 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
   await_previous_kernel();
 
   // Without a pool, kPool is a window of one tap.
-  constexpr Spatial kTiles{kPool.output.d, ceil_div(kPool.output.h, kOutputTile.h),
-                           ceil_div(kPool.output.w, kOutputTile.w)};
   for (int tile = blockIdx.x; tile < arguments.samples * volume(kTiles); tile += gridDim.x) {
     Position first = position_of(tile, kTiles);
     first.h *= kOutputTile.h;

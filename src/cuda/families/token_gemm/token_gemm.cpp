@@ -87,6 +87,10 @@ class TokenTactic final : public PipelineTactic {
     return grid;
   }
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer, const Target&) const override {
+    return reordering_of(layer) ? nullptr : retiled(*this, layer);
+  }
+
  private:
   std::int64_t columns_;
   std::int64_t weight_bytes_;

@@ -67,11 +67,7 @@ struct PatchTiling : HaloTiling<Config> {
   static constexpr int kGroupRows = Config::kPitch;
   static constexpr int kWidth = 8 * Config::kPatchesAcross, kHeight = kTileRows / kWidth;
 
-  static INLINE Spatial tiles() {
-    return {kWindow.output.d, ceil_div(kWindow.output.h, kHeight),
-            ceil_div(kWindow.output.w, kWidth)};
-  }
-  static INLINE int count(int samples) { return samples * volume(tiles()); }
+  static INLINE int count(int samples) { return samples * volume(Config::kTiles); }
   static INLINE int first_row(unsigned fragment) {
     return fragment / Config::kPatchesAcross * 8 * Config::kPitch +
            fragment % Config::kPatchesAcross * 8;
@@ -79,7 +75,7 @@ struct PatchTiling : HaloTiling<Config> {
 
   Position origin;
 
-  INLINE explicit PatchTiling(int tile) : origin(position_of(tile, tiles())) {
+  INLINE explicit PatchTiling(int tile) : origin(position_of(tile, Config::kTiles)) {
     origin.h *= kHeight;
     origin.w *= kWidth;
   }

@@ -42,7 +42,8 @@ Geometry tiled_geometry(const plan::Layer& layer) {
 
 /// The constants of window.cuh; a strip is zero patches across.
 auto constants(const plan::Window& window, std::int64_t halo_pixels, std::int64_t pitch,
-               std::int64_t padded_height, std::int64_t patches_across) {
+               std::int64_t padded_height, std::int64_t patches_across,
+               const plan::Spatial& tiles = {1, 1, 1}) {
   return [=](KernelSource& source) {
     source.window("kWindow", window)
         .flag("kStrips", patches_across == 0)
@@ -50,6 +51,7 @@ auto constants(const plan::Window& window, std::int64_t halo_pixels, std::int64_
         .integer("kPitch", pitch)
         .integer("kPaddedHeight", padded_height)
         .integer("kPatchesAcross", std::max<std::int64_t>(patches_across, 1))
+        .sizes("kTiles", tiles)
         .flag("kHasDepth", has_depth(window));
   };
 }
@@ -86,6 +88,31 @@ void add_strips(std::vector<Tiling>& found, const plan::View& input, const plan:
                    .add_constants = constants(window, halo_pixels, pitch, walk.output[1], 0)});
 }
 
+/// Tiles of `rows` pixels that are `width` wide.
+std::optional<Tiling> patches(const plan::View& input, const plan::Window& window,
+                              std::int64_t rows, std::int64_t width) {
+  const std::int64_t pitch = width + reach(window, 2);
+  const std::int64_t height = rows / width + reach(window, 1);
+  if (std::max(pitch, height) > kLongestBoxSide) return std::nullopt;
+  const plan::Spatial tiles{window.output[0], ceil_div(window.output[1], rows / width),
+                            ceil_div(window.output[2], width)};
+  return Tiling{.name = "patch",
+                .load_rows = pitch * height,
+                .taps_per_load = taps_per_plane(window),
+                .keeps_samples_apart = true,
+                .count = [=](std::int64_t samples) { return samples * plan::volume(tiles); },
+                .map =
+                    [=](std::int64_t samples, std::int64_t channels) {
+                      return box_map(input, samples, channels, height, pitch);
+                    },
+                .add_constants = constants(window, pitch * height, pitch, height, width / 8, tiles),
+                .resized =
+                    [=](const plan::Layer& layer) {
+                      const Geometry other = tiled_geometry(layer);
+                      return patches(other.input, other.window, rows, width);
+                    }};
+}
+
 void add_patches(std::vector<Tiling>& found, const plan::View& input, const plan::Window& window,
                  std::int64_t rows) {
   const auto count = [&](std::int64_t width) {
@@ -100,21 +127,8 @@ void add_patches(std::vector<Tiling>& found, const plan::View& input, const plan
     if (rows / 8 % other == 0 &&
         std::pair(count(other), halo(other)) <= std::pair(count(width), halo(width)))
       width = other;
-
-  const std::int64_t pitch = width + reach(window, 2);
-  const std::int64_t height = rows / width + reach(window, 1);
-  if (std::max(pitch, height) > kLongestBoxSide) return;
-  found.push_back(
-      {.name = "patch",
-       .load_rows = pitch * height,
-       .taps_per_load = taps_per_plane(window),
-       .keeps_samples_apart = true,
-       .count = [per_sample = count(width)](std::int64_t samples) { return samples * per_sample; },
-       .map =
-           [=](std::int64_t samples, std::int64_t channels) {
-             return box_map(input, samples, channels, height, pitch);
-           },
-       .add_constants = constants(window, pitch * height, pitch, height, width / 8)});
+  if (std::optional<Tiling> tiling = patches(input, window, rows, width))
+    found.push_back(*std::move(tiling));
 }
 
 Verdict applies(const plan::Layer& layer, const Target& target) {
