@@ -148,6 +148,8 @@ qfuse_status qfuse_options_set_integer(qfuse_options* options, qfuse_option whic
       case QFUSE_OPTION_CACHED_SIZES: own.cached_sizes = as_int(value); return;
       case QFUSE_OPTION_MAX_DYNAMIC_SIZE: own.max_dynamic_size = value; return;
       case QFUSE_OPTION_MAX_ITERATIONS: own.max_iterations = value; return;
+      case QFUSE_OPTION_FLEXIBLE: own.flexible = value != 0; return;
+      case QFUSE_OPTION_SPECIALIZE_AFTER: own.specialize_after = as_int(value); return;
       default: throw BadArgument("no option " + std::to_string(which) + " takes an integer");
     }
   });
@@ -169,6 +171,16 @@ qfuse_status qfuse_options_set_text(qfuse_options* options, qfuse_option which, 
 qfuse_status qfuse_options_set_shape(qfuse_options* options, const char* input,
                                      const int64_t* extents, size_t rank) {
   return guarded([&] { PRESENT(options)->shapes[PRESENT(input)] = shape_of(extents, rank); });
+}
+
+qfuse_status qfuse_options_set_shape_range(qfuse_options* options, const char* input,
+                                           const int64_t* smallest, const int64_t* largest,
+                                           size_t rank) {
+  return guarded([&] {
+    const qfuse::Shape most = shape_of(largest, rank);
+    PRESENT(options)->min_shapes[PRESENT(input)] = shape_of(smallest, rank);
+    options->max_shapes[input] = most;
+  });
 }
 
 qfuse_status qfuse_options_set_format(qfuse_options* options, const char* tensor,
@@ -223,6 +235,10 @@ qfuse_status qfuse_engine_refit(const qfuse_engine* engine, const char* path,
 
 qfuse_status qfuse_engine_save(const qfuse_engine* engine, const char* path) {
   return guarded([&] { PRESENT(engine)->save(PRESENT(path)); });
+}
+
+qfuse_status qfuse_engine_wait_for_specializations(const qfuse_engine* engine) {
+  return guarded([&] { PRESENT(engine)->wait_for_specializations(); });
 }
 
 void qfuse_engine_destroy(qfuse_engine* engine) { delete engine; }

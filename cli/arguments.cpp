@@ -126,6 +126,17 @@ void add_build_flags(CLI::App& command, Arguments& arguments) {
                      {"none", "quick", "normal", "exhaustive"});
   add_list(command, "--shape", "The shape of an input with symbolic dimensions", arguments.shapes)
       ->type_name("[NAME=]8x3x224x224");
+  add_list(command, "--min-shape", "The smallest shape that flexible kernels must cover",
+           arguments.min_shapes)
+      ->type_name("[NAME=]SHAPE");
+  add_list(command, "--max-shape", "Likewise the largest", arguments.max_shapes)
+      ->type_name("[NAME=]SHAPE");
+  CLI::Option* fixed = command.add_flag_callback(
+      "--no-flexible", [&] { options.flexible = false; },
+      "Leave out the kernels for any input size");
+  fixed->excludes(command.add_flag_callback(
+      "--flexible", [&] { options.flexible = true; },
+      "Add them to an engine file that lacks them"));
   add_list(command, "--input-format",
            "An input's type and layout, such as fp16:hwc8, or rgb, bgr or nv12 for frames",
            arguments.input_formats)

@@ -51,6 +51,8 @@ struct Arguments {
 
   // NAME=VALUE as typed: only the model can tell where a name ends.
   std::vector<std::string> shapes;
+  std::vector<std::string> min_shapes;
+  std::vector<std::string> max_shapes;
   std::vector<std::string> input_formats;
   std::vector<std::string> output_formats;
   std::vector<std::string> inputs;

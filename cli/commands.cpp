@@ -72,7 +72,12 @@ NamedTensors read_optional_inputs(const Model& model, const Arguments& arguments
 
 Engine build_engine(const Model& model, const Arguments& arguments,
                     const NamedTensors& inputs = {}) {
-  return Engine::build(model, build_options(model, arguments), inputs);
+  Options options = build_options(model, arguments);
+  // These commands run one size, so they only use the flexible kernels that a file holds already.
+  if (!model.is_engine_file() || inputs.empty() || !options.shapes.empty())
+    options.flexible = false;
+  options.specialize_after = 0;
+  return Engine::build(model, options, inputs);
 }
 
 }  // namespace
@@ -160,8 +165,11 @@ void eval(const Arguments& arguments) {
 
 Options build_options(const Model& model, const Arguments& arguments) {
   Options options = arguments.options;
-  for (const auto& [name, text] : port_values(arguments.shapes, model.inputs(), "input"))
-    options.shapes[name] = parse_shape(text);
+  for (const auto& [words, shapes] : {std::pair(&arguments.shapes, &options.shapes),
+                                      {&arguments.min_shapes, &options.min_shapes},
+                                      {&arguments.max_shapes, &options.max_shapes}})
+    for (const auto& [name, text] : port_values(*words, model.inputs(), "input"))
+      (*shapes)[name] = parse_shape(text);
   for (const auto& [name, text] : port_values(arguments.input_formats, model.inputs(), "input"))
     options.formats[name] = parse_format(text);
   for (const auto& [name, text] : port_values(arguments.output_formats, model.outputs(), "output"))

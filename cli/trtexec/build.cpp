@@ -31,8 +31,17 @@ void require_at_most(const ShapeFlag& small, const ShapeFlag& large) {
   }
 }
 
-/// The engine serves all shapes, so a range only has to be consistent.
-NamedShapes shapes_to_tune(const Flags& flags, const Model& model) {
+/// Whether the range leaves only the batch size open, which needs no flexible kernels.
+bool has_one_size(const NamedShapes& least, const NamedShapes& most) {
+  const auto is_same = [](const auto& small, const auto& large) {
+    const Shape& shape = small.second;
+    return small.first == large.first &&
+           (shape.empty() || std::equal(shape.begin() + 1, shape.end(), large.second.begin() + 1));
+  };
+  return !least.empty() && std::ranges::equal(least, most, is_same);
+}
+
+void add_shapes(const Flags& flags, const Model& model, Options& options) {
   const auto read = [&](const std::string& name, const std::string& text) {
     return ShapeFlag{name, shapes_of_inputs(name, text, model)};
   };
@@ -44,10 +53,11 @@ NamedShapes shapes_to_tune(const Flags& flags, const Model& model) {
     require_at_most(least, *inner);
     require_at_most(*inner, most);
   }
-  NamedShapes shapes;
   for (const ShapeFlag* flag : {&best, &run, &most, &least})
-    shapes.insert(flag->shapes.begin(), flag->shapes.end());
-  return shapes;
+    options.shapes.insert(flag->shapes.begin(), flag->shapes.end());
+  options.min_shapes = least.shapes;
+  options.max_shapes = most.shapes;
+  options.flexible = !has_one_size(least.shapes, most.shapes);
 }
 
 void add_formats(const std::string& flag, const std::string& text,
@@ -116,7 +126,8 @@ Engine build_engine(const Flags& flags, const Model& model) {
                   .target_sm = flags.target_sm,
                   .on_message = log_message,
                   .on_progress = print_progress,
-                  .timing_cache = flags.timing_cache};
+                  .timing_cache = flags.timing_cache,
+                  .specialize_after = 0};
   if (!flags.load_engine.empty()) {
     if (has_build_flags(flags))
       log(Level::warning,
@@ -126,7 +137,7 @@ Engine build_engine(const Flags& flags, const Model& model) {
 
   options.tune = true;
   options.effort = flags.effort;
-  options.shapes = shapes_to_tune(flags, model);
+  add_shapes(flags, model, options);
   add_formats("--inputIOFormats", flags.input_formats, model.inputs(), options);
   add_formats("--outputIOFormats", flags.output_formats, model.outputs(), options);
   const Model typed =

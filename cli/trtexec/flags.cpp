@@ -120,8 +120,9 @@ constexpr std::array kFlags{
 
     Flag{"shapes", "NAME:1x3x224x224,...", add_to_list<&Flags::shapes>, "The shapes to run"},
     Flag{"optShapes", "...", add_to_list<&Flags::opt_shapes>, "The shapes to tune for"},
-    Flag{"minShapes", "...", add_to_list<&Flags::min_shapes>, "Checked against the others"},
-    Flag{"maxShapes", "...", add_to_list<&Flags::max_shapes>, "Likewise"},
+    Flag{"minShapes", "...", add_to_list<&Flags::min_shapes>,
+         "The smallest that run without compiling"},
+    Flag{"maxShapes", "...", add_to_list<&Flags::max_shapes>, "Likewise the largest"},
     Flag{"inputIOFormats", "TYPE:LAYOUT,...", add_to_list<&Flags::input_formats>,
          "One for each input, or one for all"},
     Flag{"outputIOFormats", "...", add_to_list<&Flags::output_formats>, "Likewise for outputs"},

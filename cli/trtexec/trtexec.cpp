@@ -151,7 +151,7 @@ void execute(const Flags& flags, std::string& note) {
   }
   if (flags.times_loading) return time_loading(built);
   const NamedShapes arrays = flags.skip_inference ? NamedShapes{} : arrays_for(shapes, built);
-  const Engine engine = built.specialized(arrays);
+  const Engine engine = built.resized(arrays);
   if (flags.verbose) log(Level::verbose, engine.explain());
   const LayerInfo layers(engine, flags.detailed_layers);
   if (flags.dump_layers) log(Level::info, layers.text());

@@ -49,6 +49,8 @@ enum {
   QFUSE_OPTION_CACHED_SIZES = 8,
   QFUSE_OPTION_MAX_DYNAMIC_SIZE = 9,
   QFUSE_OPTION_MAX_ITERATIONS = 10,
+  QFUSE_OPTION_FLEXIBLE = 11,
+  QFUSE_OPTION_SPECIALIZE_AFTER = 12,
   /* These take a text. */
   QFUSE_OPTION_CACHE_FOLDER = 100,
   QFUSE_OPTION_TIMING_CACHE = 101,
@@ -82,6 +84,10 @@ qfuse_status qfuse_options_set_text(qfuse_options* options, qfuse_option which, 
 /* The shape to tune for, in the model's order. */
 qfuse_status qfuse_options_set_shape(qfuse_options* options, const char* input,
                                      const int64_t* extents, size_t rank);
+/* The smallest and the largest shape to expect. They do not limit what the engine runs. */
+qfuse_status qfuse_options_set_shape_range(qfuse_options* options, const char* input,
+                                           const int64_t* smallest, const int64_t* largest,
+                                           size_t rank);
 /* Such as "fp16:hwc8". */
 qfuse_status qfuse_options_set_format(qfuse_options* options, const char* tensor,
                                       const char* format);
@@ -106,6 +112,8 @@ qfuse_status qfuse_engine_from_bytes(const void* bytes, size_t size, const qfuse
 qfuse_status qfuse_engine_refit(const qfuse_engine* engine, const char* path,
                                 qfuse_engine** refitted);
 qfuse_status qfuse_engine_save(const qfuse_engine* engine, const char* path);
+/* Returns once no input size is being specialised in the background. */
+qfuse_status qfuse_engine_wait_for_specializations(const qfuse_engine* engine);
 /* Its contexts stay usable. Like all that destroy, it takes null too. */
 void qfuse_engine_destroy(qfuse_engine* engine);
 

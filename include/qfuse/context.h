@@ -36,7 +36,7 @@ class ExecutionContext {
   void set_batch(std::int64_t batch);
 
   /// The shapes of the input arrays of later calls of enqueue(), with their batch size. A new size
-  /// compiles, as in Engine::specialized(). The bindings stay.
+  /// is prepared as in Engine::resized(). The bindings stay.
   void set_shapes(const NamedShapes& shapes);
 
   /// What enqueue() reads and writes, at the present shapes and batch size.

@@ -58,11 +58,20 @@ class Engine {
   /// Whether it also runs every other batch size, the first extent of all inputs and outputs.
   bool batch_is_dynamic() const;
 
-  /// The engine that runs input arrays of these shapes: this one, or one for another size of the
-  /// model's symbolic dimensions. That is compiled and tuned on first use, and then kept for all
-  /// copies and contexts of this engine, and for save(). Inputs that are left out follow the
-  /// others.
+  /// The engine that runs input arrays of these shapes, as a context would: this one, or one for
+  /// another size of the model's symbolic dimensions. A new size gets flexible kernels, if the
+  /// engine has such. Inputs that are left out follow the others.
+  Engine resized(const NamedShapes& shapes) const;
+
+  /// The same with kernels that are compiled and tuned for the size, which takes about as long as a
+  /// build. They are then kept for all copies and contexts of this engine, and for save().
   Engine specialized(const NamedShapes& shapes) const;
+
+  /// Whether this size runs on flexible kernels, which take the sizes at run time.
+  bool is_flexible() const;
+
+  /// Returns once no size is being specialised in the background. See Options::specialize_after.
+  void wait_for_specializations() const;
 
   /// Whether it has indices, integer divisors or sizes that only a run can check.
   bool checks_operands() const;

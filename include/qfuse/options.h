@@ -97,7 +97,8 @@ struct Options {
   /// matches holds, and these come after an engine file's.
   std::vector<LayerPrecision> layer_precisions;
 
-  /// How many input sizes, besides its first, an engine keeps ready. See Engine::specialized().
+  /// How many input sizes, besides its first, an engine keeps ready with kernels of their own. It
+  /// keeps as many with flexible kernels.
   int cached_sizes = 8;
 
   /// A file of kernels and timings, to carry them to another machine or share them among models.
@@ -127,6 +128,20 @@ struct Options {
   /// Default: normal. An engine file remembers it, unless it is none. Setting it also times the
   /// tactics that were picked for an engine file with less, unless `tune` is false.
   std::optional<Effort> effort;
+
+  /// Whether a model with symbolic sizes also gets flexible kernels, with which a GPU runs a new
+  /// size without compiling. Default: yes. If not, each new size is compiled and tuned.
+  std::optional<bool> flexible;
+
+  /// After so many runs on flexible kernels, a size gets kernels of its own, which are compiled in
+  /// the background and swapped in between runs. 0 means never.
+  int specialize_after = 16;
+
+  /// The smallest and the largest shapes to expect, as in `shapes`. The flexible kernels then also
+  /// cover layers that only such sizes have, and a context starts with working memory for the
+  /// largest. They do not limit what the engine runs.
+  std::map<std::string, Shape> min_shapes;
+  std::map<std::string, Shape> max_shapes;
 };
 
 /// The rewrites and fusions that can be disabled.

@@ -88,6 +88,9 @@ void bind_engine(nb::module_& module) {
       .def("model", &Engine::model)
       .def("refitted", &Engine::refitted, releasing_gil)
       .def("specialized", &Engine::specialized, releasing_gil)
+      .def("resized", &Engine::resized, releasing_gil)
+      .def("is_flexible", &Engine::is_flexible)
+      .def("wait_for_specializations", &Engine::wait_for_specializations, releasing_gil)
       .def("save", &Engine::save, releasing_gil)
       .def("to_bytes",
            [](const Engine& engine) {

@@ -86,8 +86,22 @@ class Engine(_Callable):
         """Whether it also runs every other batch size, without compiling."""
         return self._native.batch_is_dynamic()
 
+    @property
+    def is_flexible(self) -> bool:
+        """Whether its own size runs on flexible kernels, as that of a `resized` engine may."""
+        return self._native.is_flexible()
+
+    def resized(self, shapes: Shapes) -> "Engine":
+        """What a call with input arrays of these shapes would run now, to be explained or timed."""
+        names = [port.name for port in self.inputs]
+        return Engine(self._native.resized(named_shapes(shapes, names)), self._asked_device)
+
+    def wait_for_specializations(self) -> None:
+        """Returns once no input size is being specialised in the background."""
+        self._native.wait_for_specializations()
+
     def specialized(self, shapes: Shapes) -> "Engine":
-        """Compiles for input arrays of these shapes now, and not on their first call. This engine
+        """Compiles and tunes kernels for input arrays of these shapes, as a build does. This engine
         keeps the result, and also returns it, to be explained or timed."""
         names = [port.name for port in self.inputs]
         return Engine(self._native.specialized(named_shapes(shapes, names)), self._asked_device)
@@ -187,6 +201,7 @@ def build(model: ModelSource, **options: Unpack[BuildOptions]) -> Engine:
     device: "cpu", "cuda", "cuda:N" or a torch.device. "cuda" is the current GPU, and the default.
         On a machine without a GPU that is the CPU, unless the model is an engine built for a GPU.
     shapes: the shapes to tune for, by input name, or the shape of the only input.
+    min_shapes, max_shapes: the smallest and largest to expect, for the flexible kernels to cover.
     fp16, bf16: let float32 layers run in that type.
     tf32, tensor_cores: False forbids them.
     tune: False lets the cost model pick the kernels, which builds faster and runs slower. True
@@ -199,6 +214,8 @@ def build(model: ModelSource, **options: Unpack[BuildOptions]) -> Engine:
     target: a GPU such as "sm_90", to build for without having it.
     restrict_to: an older GPU, to whose kernels and instructions this one is limited.
     disabled_passes: some of `pass_names()`.
+    flexible: False leaves out the kernels that run any input size, so that each new one is tuned.
+    specialize_after: calls after which a size gets its own kernels in the background; 0 is never.
     cached_sizes: how many other input sizes it keeps ready.
     max_dynamic_size: the most that a size which depends on the data may be, as after a NonZero.
     max_iterations: the most iterations of a loop that the data ends.

@@ -26,6 +26,8 @@ class BuildOptions(TypedDict, total=False):
 
     device: object
     shapes: Shapes | None
+    min_shapes: Shapes | None
+    max_shapes: Shapes | None
     fp16: bool | None
     bf16: bool | None
     tf32: bool | None
@@ -38,6 +40,8 @@ class BuildOptions(TypedDict, total=False):
     target: str | None
     restrict_to: str | None
     disabled_passes: Iterable[str] | None
+    flexible: bool | None
+    specialize_after: int | None
     cached_sizes: int | None
     max_dynamic_size: int | None
     max_iterations: int | None
@@ -121,9 +125,9 @@ def _set(native: _core.Options, option: str, value: Any, inputs: Sequence[str]) 
     match option:
         case "device":
             _set_device(native, value)
-        case "shapes":
-            native.shapes = named_shapes(value, inputs)
-        case "fp16" | "bf16" | "tf32" | "tensor_cores" | "tune":
+        case "shapes" | "min_shapes" | "max_shapes":
+            setattr(native, option, named_shapes(value, inputs))
+        case "fp16" | "bf16" | "tf32" | "tensor_cores" | "tune" | "flexible":
             setattr(native, option, bool(value))
         case "effort":
             native.set_effort(str(value))
@@ -139,7 +143,7 @@ def _set(native: _core.Options, option: str, value: Any, inputs: Sequence[str]) 
             setattr(native, f"{option}_sm", _architecture(option, value))
         case "disabled_passes":
             native.disabled_passes = names_in(value)
-        case "cached_sizes" | "max_dynamic_size" | "max_iterations":
+        case "cached_sizes" | "specialize_after" | "max_dynamic_size" | "max_iterations":
             setattr(native, option, operator.index(value))
         case "cache_dir":
             native.cache_folder = os.fspath(value)

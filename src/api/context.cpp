@@ -51,6 +51,7 @@ ExecutionContext::State::State(const Engine::State& engine)
     : sizes(engine.sizes), bound(engine.built) {
   bindings = {std::vector<const void*>(plan().inputs.size()),
               std::vector<void*>(plan().outputs.size()), plan().batch};
+  workspace.reserve(*bound->backend, sizes->largest_arena_bytes());
   workspace.executor_for(bound, bindings.batch);
 }
 
@@ -58,6 +59,15 @@ void ExecutionContext::State::drop_old_sizes(const engine::Built& next) {
   workspace.keep_only([&](const engine::Built& built) {
     return &built == &next || &built == bound.get() || sizes->keeps(built);
   });
+}
+
+void ExecutionContext::State::swap_in_better_kernels() {
+  std::shared_ptr<const engine::Built> better = sizes->count_run(bound, bindings.batch);
+  if (better == bound || better == postponed.lock()) return;
+  if (workspace.prepare_swap(*bound, better))
+    bound = std::move(better);
+  else
+    postponed = better;
 }
 
 ExecutionContext::ExecutionContext(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -87,7 +97,11 @@ void ExecutionContext::set_batch(std::int64_t batch) {
 
 void ExecutionContext::set_shapes(const NamedShapes& shapes) {
   if (shapes.empty()) return;
-  const auto built = state_->sizes->serving(state_->bound, shapes);
+  auto built = state_->sizes->serving(state_->bound, shapes);
+  if (const auto better = state_->postponed.lock();
+      better && built == state_->bound && engine::fitting_batch(better->plan(), shapes))
+    built = better;
+  state_->postponed.reset();
   const std::int64_t batch = *engine::fitting_batch(built->plan(), shapes);
   if (built->plan().batch_is_dynamic) require_batch(batch);
   state_->drop_old_sizes(*built);
@@ -111,6 +125,7 @@ void ExecutionContext::enqueue(void* stream) {
   require_bound(state_->bound->model_outputs(), bindings.outputs, "output");
   engine::Workspace& workspace = state_->workspace;
   workspace.check_faults("an earlier run failed: ");
+  state_->swap_in_better_kernels();
   workspace.enqueue(state_->bound, bindings, stream);
   if (state_->bound->device == Device::cpu()) workspace.check_faults();
 }
@@ -129,7 +144,8 @@ Shape ExecutionContext::output_shape(std::string_view name) {
 }
 
 NamedTensors ExecutionContext::run(const NamedTensors& inputs) {
-  const auto built = state_->sizes->running(state_->bound, inputs);
+  auto built = state_->sizes->running(state_->bound, inputs);
+  built = state_->sizes->count_run(built, engine::batch_of(built->plan(), inputs));
   state_->drop_old_sizes(*built);
   return state_->workspace.run(built, inputs);
 }

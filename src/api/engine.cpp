@@ -29,8 +29,8 @@ Engine Engine::build(const Model& model, const Options& options, const NamedTens
   const auto framed = engine::take_frame_formats(source, others);
   const auto sizes =
       std::make_shared<engine::Specializations>(framed ? *framed : source, others, inputs);
-  return Engine(
-      std::make_shared<State>(State{sizes, sizes->first(), load_seconds + stopwatch.seconds()}));
+  const auto built = sizes->running(sizes->first(), inputs);
+  return Engine(std::make_shared<State>(State{sizes, built, load_seconds + stopwatch.seconds()}));
 }
 
 Engine Engine::load(const std::filesystem::path& path, const Options& options) {
@@ -49,7 +49,10 @@ std::string Engine::to_bytes() const {
 Engine Engine::refitted(const Model& weights) const {
   const Stopwatch stopwatch;
   const auto sizes = state_->sizes->refitted(*state_->built, weights.state().source);
-  return Engine(std::make_shared<State>(State{sizes, sizes->first(), stopwatch.seconds()}));
+  NamedShapes arrays;
+  for (const TensorInfo& input : inputs()) arrays[input.name] = input.shape;
+  const auto built = sizes->serving(sizes->first(), arrays);
+  return Engine(std::make_shared<State>(State{sizes, built, stopwatch.seconds()}));
 }
 
 std::string refit_engine_file(const Model& engine_file, const Model& weights) {
@@ -73,10 +76,23 @@ bool Engine::batch_is_dynamic() const { return state_->built->plan().batch_is_dy
 
 Engine Engine::specialized(const NamedShapes& shapes) const {
   const Stopwatch stopwatch;
+  const auto built = state_->sizes->tuned(state_->built, shapes);
+  if (built == state_->built) return *this;
+  return Engine(std::make_shared<State>(State{state_->sizes, built, stopwatch.seconds()}));
+}
+
+Engine Engine::resized(const NamedShapes& shapes) const {
+  const Stopwatch stopwatch;
   const auto built = state_->sizes->serving(state_->built, shapes);
   if (built == state_->built) return *this;
   return Engine(std::make_shared<State>(State{state_->sizes, built, stopwatch.seconds()}));
 }
+
+bool Engine::is_flexible() const {
+  return state_->built->kernels == engine::Built::Kernels::flexible;
+}
+
+void Engine::wait_for_specializations() const { state_->sizes->wait_for_background(); }
 
 bool Engine::checks_operands() const {
   return std::ranges::any_of(state_->built->plan().layers, plan::checks_operands);

@@ -92,6 +92,7 @@ class Subject {
       options.shapes = engine::shapes_of(quantizer::stack({&first, 1}, batch).inputs);
     }
     if (!options.tune && !options.effort && !model.is_engine_file()) options.tune = false;
+    if (!model.is_engine_file()) options.flexible = options.flexible.value_or(false);
     return Engine::build(model, options);
   }
 

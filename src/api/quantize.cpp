@@ -38,7 +38,8 @@ QuantizeResult quantize(const Model& model, const QuantizeOptions& options,
         Engine::build(with_graph(model, graph), {.device = options.run.device,
                                                  .shapes = shapes,
                                                  .cache_folder = options.run.cache_folder,
-                                                 .tune = false}));
+                                                 .tune = false,
+                                                 .flexible = false}));
   };
   QuantizeResult result{model};
   graph::Graph quantized = quantizer::quantize_graph(model.state().source.graph, options, data,

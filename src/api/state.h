@@ -29,10 +29,15 @@ struct ExecutionContext::State {
   /// Lets go of the sizes that the engine no longer keeps, but for the bound one and `next`.
   void drop_old_sizes(const engine::Built& next);
 
+  /// Counts a run of the bound size, and binds better kernels for it if they are ready.
+  void swap_in_better_kernels();
+
   const plan::Plan& plan() const { return bound->plan(); }
 
   std::shared_ptr<engine::Specializations> sizes;
   std::shared_ptr<const engine::Built> bound;  ///< The one for enqueue().
+  /// Better ones that need more working memory, and so wait for the next set_shapes().
+  std::weak_ptr<const engine::Built> postponed;
   engine::Workspace workspace;
   plan::Bindings bindings;
 };

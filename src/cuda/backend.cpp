@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "cuda/flexible/resizer.h"
 #include "cuda/program.h"
 #include "cuda/runtime/limits.h"
 #include "cuda/tune/branch_timer.h"
@@ -64,6 +65,13 @@ class CudaBackend final : public plan::Backend {
       records.merge(time_branches(toolchain_, *device_, plan, choices));
     }
     return make_program(toolchain_, std::move(plan), std::move(choices), std::move(records));
+  }
+
+  bool has_resizers() const override { return true; }
+
+  std::shared_ptr<const plan::Resizer> make_resizer(
+      const plan::Program& program, const plan::SizeSamples& samples) const override {
+    return cuda::make_resizer(toolchain_, device_, program, samples);
   }
 
   plan::Memory allocate(std::int64_t bytes) const override { return device().allocate(bytes); }

@@ -12,55 +12,71 @@ namespace {
 class CudaProgram final : public plan::Program {
  public:
   CudaProgram(Toolchain toolchain, plan::Plan plan, std::vector<Choice> choices,
-              plan::KernelArchive records)
+              plan::KernelArchive records, std::vector<FlexibleLoader> flexible)
       : toolchain_(std::move(toolchain)),
         plan_(std::make_shared<plan::Plan>(std::move(plan))),
         choices_(std::move(choices)),
-        records_(std::move(records)) {}
+        records_(std::move(records)),
+        flexible_(std::move(flexible)) {
+    flexible_.resize(choices_.size());
+  }
 
   const plan::Plan& plan() const override { return *plan_; }
 
+  const std::vector<Choice>& choices() const { return choices_; }
+
   plan::KernelInfo kernel(std::size_t layer) const override {
     const Choice& choice = choices_.at(layer);
-    return {choice.tactic->name(), choice.note, choice.remedy, choice.microseconds, choice.timed};
+    return {choice.tactic->name() + (flexible_[layer] ? " flexible" : ""), choice.note,
+            choice.remedy, choice.microseconds, choice.timed};
   }
 
   plan::KernelArchive archive() const override {
     plan::KernelArchive archive = records_;
+    for (const Choice& choice : choices_)
+      if (!choice.key.empty()) archive[choice.key] = choice.record;
     const std::vector<std::string> texts = sources();
     const std::vector<std::string> binaries = compile(texts, toolchain_.target);
-    for (std::size_t i = 0; i < choices_.size(); ++i) {
-      archive[choices_[i].key] = choices_[i].record;
+    for (std::size_t i = 0; i < texts.size(); ++i)
       archive[cubin_key(texts[i], toolchain_.target)] = binaries[i];
-    }
     return archive;
   }
 
+  void load() const override { loaded(); }
+
   std::unique_ptr<plan::Executor> make_executor(std::int64_t largest_batch,
                                                 plan::Memory arena) const override {
-    const std::scoped_lock lock(mutex_);
-    if (!loaded_) {
-      Device device = toolchain_.open_device();
-      Tactics tactics;
-      for (const Choice& choice : choices_) tactics.push_back(choice.tactic);
-      Target target = toolchain_.target;  // One that was only named has not met its driver.
-      target.has_cuda12_driver = device.target().has_cuda12_driver;
-      loaded_ = std::make_shared<LoadedPlan>(std::move(device), plan_, tactics,
-                                             compile(sources(), target));
-    }
-    return cuda::make_executor(loaded_, largest_batch, std::move(arena));
+    return cuda::make_executor(loaded(), largest_batch, std::move(arena));
   }
 
  private:
+  std::shared_ptr<const LoadedPlan> loaded() const {
+    const std::scoped_lock lock(mutex_);
+    if (loaded_) return loaded_;
+    const Device device = toolchain_.open_device();
+    const std::vector<std::string> cubins = compile(sources(), toolchain_.target_on(device));
+    auto cubin = cubins.begin();
+    loaded_ = std::make_shared<LoadedPlan>(device, plan_, [&](std::size_t i) {
+      const plan::Layer& layer = plan_->layers[i];
+      if (flexible_[i]) return flexible_[i](device, layer);
+      const Tactic& tactic = *choices_[i].tactic;
+      return LoadedLayer(layer, choices_[i].tactic, LoadedKernel(device, layer, tactic, *cubin++),
+                         toolchain_.constants->load(device, layer.name, tactic.pack(layer)));
+    });
+    return loaded_;
+  }
+
+  /// Of the layers that are not flexible.
   std::vector<std::string> sources() const {
     std::vector<std::string> texts;
     for (std::size_t i = 0; i < choices_.size(); ++i)
-      texts.push_back(choices_[i].tactic->source(plan_->layers[i]));
+      if (!flexible_[i]) texts.push_back(choices_[i].tactic->source(plan_->layers[i]));
     return texts;
   }
 
   std::vector<std::string> compile(const std::vector<std::string>& texts,
                                    const Target& target) const {
+    if (texts.empty()) return {};
     return compile_all(texts, target, *toolchain_.cache, toolchain_.progress);
   }
 
@@ -68,6 +84,7 @@ class CudaProgram final : public plan::Program {
   std::shared_ptr<const plan::Plan> plan_;
   std::vector<Choice> choices_;
   plan::KernelArchive records_;
+  std::vector<FlexibleLoader> flexible_;
   mutable PollingMutex mutex_;
   mutable std::shared_ptr<const LoadedPlan> loaded_;
 };
@@ -76,9 +93,14 @@ class CudaProgram final : public plan::Program {
 
 std::shared_ptr<const plan::Program> make_program(Toolchain toolchain, plan::Plan plan,
                                                   std::vector<Choice> choices,
-                                                  plan::KernelArchive records) {
+                                                  plan::KernelArchive records,
+                                                  std::vector<FlexibleLoader> flexible) {
   return std::make_shared<CudaProgram>(std::move(toolchain), std::move(plan), std::move(choices),
-                                       std::move(records));
+                                       std::move(records), std::move(flexible));
+}
+
+const std::vector<Choice>& choices_of(const plan::Program& program) {
+  return dynamic_cast<const CudaProgram&>(program).choices();
 }
 
 }  // namespace qfuse::cuda

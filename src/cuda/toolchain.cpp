@@ -14,4 +14,10 @@ Device Toolchain::open_device() const {
   return device;
 }
 
+Target Toolchain::target_on(const Device& device) const {
+  Target met = target;
+  met.has_cuda12_driver = device.target().has_cuda12_driver;
+  return met;
+}
+
 }  // namespace qfuse::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,12 +13,21 @@
 #include "graph/remarks.h"
 #include "passes/port_formats.h"
 #include "plan/backend.h"
+#include "plan/lower/weight_cache.h"
+#include "plan/resizer.h"
 #include "qfuse/options.h"
 
 namespace qfuse::engine {
 
 /// A source compiled for one device.
 struct Built {
+  /// The better ones last.
+  enum class Kernels : std::uint8_t {
+    flexible,     ///< See plan::Resizer::flexible().
+    specialized,  ///< See plan::Resizer::specialized().
+    tuned,
+  };
+
   Settings settings;  ///< With the shape of every input.
   graph::Remarks remarks;
   Device device;
@@ -29,6 +39,11 @@ struct Built {
   graph::Graph literal;
   passes::Interface interface;  ///< At the plan's batch size.
   expand::Sizes sizes;
+
+  Kernels kernels = Kernels::tuned;
+  /// Only for a model with symbolic sizes, whose other sizes start from these.
+  std::shared_ptr<plan::WeightCache> weight_cache;
+  plan::PriceList prices;
 
   const plan::Plan& plan() const { return program->plan(); }
 
@@ -51,5 +66,16 @@ Built build_on(const OpenDevice& device, const Source& source, const Options& op
 
 /// As `base`, and with its back end, but able to run inputs of other `shapes`.
 Built specialize(const graph::Graph& imported, const Built& base, const graph::InputShapes& shapes);
+
+/// Compiles the flexible kernels that go with `base`. Null if its settings or its back end want
+/// none, or if the model takes no other size.
+std::shared_ptr<const plan::Resizer> make_resizer(const graph::Graph& imported, const Built& base);
+
+/// As specialize(), but from that resizer, with kernels that are flexible or specialized.
+Built resize(const graph::Graph& imported, const Built& base, const plan::Resizer& resizer,
+             const graph::InputShapes& shapes, Built::Kernels kernels);
+
+/// Whether they are the same but for their first extents.
+bool differ_in_batch_at_most(const graph::InputShapes& first, const graph::InputShapes& second);
 
 }  // namespace qfuse::engine

@@ -66,10 +66,20 @@ std::optional<bool> wants_timing(const Options& options) {
       situation, reason);
 }
 
+/// Copies of the result run none of the user's code. That of Python would wait for its interpreter,
+/// which may be waiting for the thread in the background.
+template <class... Arguments>
+std::function<void(Arguments...)> shared_callback(std::function<void(Arguments...)> callback) {
+  if (!callback) return nullptr;
+  return [shared = std::make_shared<decltype(callback)>(std::move(callback))](
+             Arguments... arguments) { (*shared)(arguments...); };
+}
+
 }  // namespace
 
 OpenDevice open_device(const Options& options, Needs needs) {
-  const auto say = [on_message = options.on_message](Severity severity, std::string_view message) {
+  const auto say = [on_message = shared_callback(options.on_message)](Severity severity,
+                                                                      std::string_view message) {
     if (on_message) on_message(severity, message);
   };
   const std::optional<Device> asked = asked_device(options);
@@ -103,7 +113,7 @@ OpenDevice open_device(const Options& options, Needs needs) {
                           .effort = needs.effort,
                           .cache_folder = options.cache_folder.value_or(default_cache_folder()),
                           .archive = std::move(needs.archive),
-                          .on_progress = options.on_progress,
+                          .on_progress = shared_callback(options.on_progress),
                           .on_warning = [say](auto message) { say(Severity::warning, message); },
                       })};
   }

@@ -65,21 +65,30 @@ flatbuffers::Optional<std::int64_t> stored(std::optional<std::int64_t> number) {
   return number ? flatbuffers::Optional<std::int64_t>(*number) : flatbuffers::nullopt;
 }
 
+auto add_shapes(flatbuffers::FlatBufferBuilder& builder, const graph::InputShapes& shapes) {
+  std::vector<flatbuffers::Offset<schema::InputShape>> tables;
+  for (const auto& [name, shape] : shapes)
+    tables.push_back(
+        schema::CreateInputShape(builder, builder.CreateString(name), builder.CreateVector(shape)));
+  return builder.CreateVector(tables);
+}
+
 std::string encode_description(std::string_view model, const Settings& settings,
                                const plan::KernelArchive& archive) {
   flatbuffers::FlatBufferBuilder builder;
-  std::vector<flatbuffers::Offset<schema::InputShape>> shapes;
-  for (const auto& [name, shape] : settings.shapes)
-    shapes.push_back(
-        schema::CreateInputShape(builder, builder.CreateString(name), builder.CreateVector(shape)));
+  std::vector<flatbuffers::Offset<schema::InputSize>> tuned_sizes;
+  for (const graph::InputShapes& shapes : settings.tuned_sizes)
+    tuned_sizes.push_back(schema::CreateInputSize(builder, add_shapes(builder, shapes)));
   builder.Finish(schema::CreateDescription(
       builder, builder.CreateString(std::string(version())), add_bytes(builder, model),
-      builder.CreateVector(shapes), settings.plan.fp16, settings.plan.tf32, settings.tensor_cores,
-      builder.CreateVectorOfStrings(settings.plan.disabled), add_archive(builder, archive),
-      settings.plan.bf16, add_formats(builder, settings), add_precisions(builder, settings),
-      builder.CreateString(settings.caveat), settings.is_for_cpu,
+      add_shapes(builder, settings.shapes), settings.plan.fp16, settings.plan.tf32,
+      settings.tensor_cores, builder.CreateVectorOfStrings(settings.plan.disabled),
+      add_archive(builder, archive), settings.plan.bf16, add_formats(builder, settings),
+      add_precisions(builder, settings), builder.CreateString(settings.caveat), settings.is_for_cpu,
       stored(settings.bounds.max_dynamic_size), stored(settings.bounds.max_iterations),
-      static_cast<std::uint8_t>(settings.effort)));
+      static_cast<std::uint8_t>(settings.effort), settings.is_flexible,
+      add_shapes(builder, settings.min_shapes), add_shapes(builder, settings.max_shapes),
+      builder.CreateVector(tuned_sizes)));
   return std::string(view_of(builder));
 }
 
@@ -130,12 +139,26 @@ PortFormat decode_format(const schema::PortFormat& table) {
   return format;
 }
 
+graph::InputShapes decode_shapes(
+    const flatbuffers::Vector<flatbuffers::Offset<schema::InputShape>>* tables) {
+  graph::InputShapes shapes;
+  if (tables != nullptr)
+    for (const schema::InputShape* input : *tables)
+      shapes[input->name()->str()] = {input->extents()->begin(), input->extents()->end()};
+  return shapes;
+}
+
 Settings decode_settings(const schema::Description& description) {
   Settings settings{
       .plan = {.fp16 = description.fp16(), .bf16 = description.bf16(), .tf32 = description.tf32()},
       .tensor_cores = description.tensor_cores()};
-  for (const schema::InputShape* input : *description.shapes())
-    settings.shapes[input->name()->str()] = {input->extents()->begin(), input->extents()->end()};
+  settings.shapes = decode_shapes(description.shapes());
+  settings.is_flexible = description.is_flexible();
+  settings.min_shapes = decode_shapes(description.min_shapes());
+  settings.max_shapes = decode_shapes(description.max_shapes());
+  if (description.tuned_sizes() != nullptr)
+    for (const schema::InputSize* size : *description.tuned_sizes())
+      settings.tuned_sizes.push_back(decode_shapes(size->shapes()));
   for (const flatbuffers::String* name : *description.disabled_passes())
     settings.plan.disabled.push_back(name->str());
   if (description.formats() != nullptr)

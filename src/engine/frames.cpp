@@ -43,6 +43,9 @@ std::optional<Source> take_frame_formats(const Source& original, Options& option
     source.graph = std::move(graph);
     settings.shapes[name] = shape;
     settings.formats.erase(name);
+    settings.min_shapes.erase(name);
+    settings.max_shapes.erase(name);
+    settings.tuned_sizes.clear();
   }
   std::erase_if(options.formats, names_pixels);
   return source;

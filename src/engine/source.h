@@ -24,6 +24,11 @@ struct Settings {
   bool is_for_cpu = false;  ///< It was built there, whatever kernels it has inherited.
   expand::Bounds bounds;
   Effort effort = Effort::normal;  ///< Never none: the archive holds what the cost model picked.
+
+  bool is_flexible = true;  ///< Whether it gets flexible kernels if its model has symbolic sizes.
+  graph::InputShapes min_shapes;
+  graph::InputShapes max_shapes;
+  std::vector<graph::InputShapes> tuned_sizes;  ///< The others whose kernels the archive holds.
 };
 
 /// What a build starts from, and what an engine file holds. An ONNX file gives the graph alone.

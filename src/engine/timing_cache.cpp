@@ -54,8 +54,15 @@ TimingCache::TimingCache(const Options& options)
 }
 
 void TimingCache::add(const plan::Program& program) {
-  if (!may_write_) return;
-  entries_.merge(program.archive());
+  if (may_write_) write_with(program.archive());
+}
+
+void TimingCache::add(const plan::Resizer& resizer) {
+  if (may_write_) write_with(resizer.archive());
+}
+
+void TimingCache::write_with(plan::KernelArchive added) {
+  entries_.merge(added);
   const std::filesystem::path& path = options_.timing_cache;
   try {
     // Other builds may have added to the file since this one read it.

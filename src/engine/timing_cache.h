@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/backend.h"
+#include "plan/resizer.h"
 #include "qfuse/options.h"
 
 namespace qfuse::engine {
@@ -15,8 +16,10 @@ class TimingCache {
 
   /// Writes the file again with the program's entries, unless it is another tool's.
   void add(const plan::Program& program);
+  void add(const plan::Resizer& resizer);
 
  private:
+  void write_with(plan::KernelArchive added);
   void warn(const std::string& message) const;
 
   const Options& options_;

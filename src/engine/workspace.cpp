@@ -9,6 +9,13 @@
 
 namespace qfuse::engine {
 
+void Workspace::reserve(const plan::Backend& backend, std::int64_t bytes) try {
+  if (bytes == 0) return;
+  arena_ = backend.allocate(bytes);
+  arena_bytes_ = bytes;
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): smaller sizes may still fit.
+}
+
 Workspace::Entry& Workspace::entry_for(const std::shared_ptr<const Built>& built,
                                        std::int64_t batch) {
   for (Entry& entry : entries_)
@@ -29,6 +36,18 @@ Workspace::Entry& Workspace::entry_for(const std::shared_ptr<const Built>& built
     sizes = built->backend->allocate(plan.bytes(plan.outputs.back().buffer, batch));
   return entries_.emplace_back(
       Entry{built, std::move(sizes), built->program->make_executor(batch, arena_), batch});
+}
+
+bool Workspace::prepare_swap(const Built& built, const std::shared_ptr<const Built>& better) {
+  const auto entry =
+      std::ranges::find(entries_, &built, [](const Entry& one) { return one.built.get(); });
+  if (entry == entries_.end()) return false;
+  const std::int64_t batch = entry->largest_batch;
+  if (better->plan().batch_is_dynamic != built.plan().batch_is_dynamic ||
+      plan::plan_memory(better->plan(), batch).arena_bytes > arena_bytes_)
+    return false;
+  entry_for(better, batch);
+  return true;
 }
 
 void Workspace::enqueue(const std::shared_ptr<const Built>& built, plan::Bindings& bindings,

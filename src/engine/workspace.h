@@ -16,10 +16,17 @@ namespace qfuse::engine {
 /// share one arena, as large as the largest has needed.
 class Workspace {
  public:
+  /// Makes the first arena so large, if the device has the memory. Call it before all else.
+  void reserve(const plan::Backend& backend, std::int64_t bytes);
+
   /// An executor that can run `batch`: an earlier one, if that is large enough.
   plan::Executor& executor_for(const std::shared_ptr<const Built>& built, std::int64_t batch) {
     return *entry_for(built, batch).executor;
   }
+
+  /// Makes an executor of `better` for the batches that `built` has one for, unless the arena would
+  /// have to grow for that. It waits for no run. Returns whether there is one.
+  bool prepare_swap(const Built& built, const std::shared_ptr<const Built>& better);
 
   /// `bindings` have the model's outputs. It adds the memory for the list of sizes, if there is
   /// one.

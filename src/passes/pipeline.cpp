@@ -107,15 +107,16 @@ std::vector<std::string_view> pass_names() {
 }
 
 void optimize(graph::Graph& graph, const std::vector<std::string>& disabled,
-              graph::Remarks& remarks) {
+              graph::Remarks& remarks, Verify when) {
   ensure(graph.has_shapes(), "the passes need a graph with shapes");
   for (const std::string& name : disabled) check_pass_name(name);
   for (const Pass& pass : kPipeline) {
     if (contains(disabled, pass.name)) continue;
     poll_interrupt();
     pass.run(graph, remarks);
-    graph::verify(graph, pass.name);
+    if (when == Verify::after_each_pass) graph::verify(graph, pass.name);
   }
+  if (when == Verify::at_the_end) graph::verify(graph, "the passes");
 }
 
 }  // namespace qfuse::passes

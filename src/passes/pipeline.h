@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,7 +13,10 @@ namespace qfuse::passes {
 /// The passes that can be disabled, in the order in which they first run.
 std::vector<std::string_view> pass_names();
 
-/// Runs every pass but the `disabled` ones on a graph that has shapes, and verifies it after each.
+/// When the graph is verified. The first finds the pass at fault, and the second is faster.
+enum class Verify : std::uint8_t { after_each_pass, at_the_end };
+
+/// Runs every pass but the `disabled` ones on a graph that has shapes, and verifies it.
 /// A name that is not in pass_names() is an Error. Outputs are unchanged, bit for bit, unless a NaN
 /// reaches a MaxPool.
 ///
@@ -24,6 +28,6 @@ std::vector<std::string_view> pass_names();
 /// - a value that has a name of the imported graph holds exactly what it held there.
 /// With fold_constants disabled, nodes may remain whose data inputs are all constants.
 void optimize(graph::Graph& graph, const std::vector<std::string>& disabled,
-              graph::Remarks& remarks);
+              graph::Remarks& remarks, Verify when = Verify::after_each_pass);
 
 }  // namespace qfuse::passes

@@ -82,6 +82,9 @@ class Program {
   /// All that the back end needs to make this program again without tuning or compiling.
   virtual KernelArchive archive() const = 0;
 
+  /// Compiles and loads now what the first executor would.
+  virtual void load() const {}
+
   /// An executor for batches up to `largest_batch`. It keeps what it needs of the program alive.
   /// `arena` is as large as plan_memory() says, or null for one of its own.
   virtual std::unique_ptr<Executor> make_executor(std::int64_t largest_batch,
@@ -95,18 +98,32 @@ struct Price {
   std::string remedy;   ///< What would let it, if anything.
 };
 
-class Backend {
+class Pricer {
  public:
-  virtual ~Backend() = default;
-
-  /// For people: "NVIDIA H100 80GB HBM3", "CPU (avx512-vnni, 16 threads)".
-  virtual std::string device_name() const = 0;
+  virtual ~Pricer() = default;
 
   /// The price of each list of layers, by cost model or by timing. Only a layer of several
   /// stages may be refused.
   virtual std::vector<Price> price(std::span<const std::vector<Layer>> alternatives) = 0;
+};
+
+class Resizer;
+struct SizeSamples;
+
+class Backend : public Pricer {
+ public:
+  /// For people: "NVIDIA H100 80GB HBM3", "CPU (avx512-vnni, 16 threads)".
+  virtual std::string device_name() const = 0;
 
   virtual std::shared_ptr<const Program> compile(Plan plan) = 0;
+
+  /// Whether compile() is so slow that other input sizes are better served by a Resizer.
+  virtual bool has_resizers() const { return false; }
+
+  /// For a program that this back end has compiled.
+  virtual std::shared_ptr<const Resizer> make_resizer(const Program&, const SizeSamples&) const {
+    return nullptr;
+  }
 
   virtual Memory allocate(std::int64_t bytes) const = 0;
 

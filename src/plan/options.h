@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,6 +40,8 @@ inline constexpr std::array kAll{
     kPoolSums,  kPrologue,   kTokens,     kBoxDecode, kInvertedResidual, kBranches};
 }  // namespace fusion
 
+class WeightCache;
+
 struct Options {
   /// Stores and multiplies float32 tensors as halves. The model's ports keep their types.
   bool fp16 = false;
@@ -51,6 +54,11 @@ struct Options {
 
   /// By name, outputs whose last axis is padded to this length. No layer writes the padding.
   std::map<std::string, std::int64_t> output_pitches;
+
+  /// What graph::treats_samples_alike() says of the model, if the caller has asked it already.
+  std::optional<bool> treats_samples_alike;
+
+  WeightCache* weight_cache = nullptr;  ///< If there is one.
 
   /// What layers store and multiply the graph's `type` as.
   DType working_type(DType type) const {

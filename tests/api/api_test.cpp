@@ -198,9 +198,9 @@ TEST_P(Api, ContextsOfOneEngineRunOnSeveralThreads) {
     EXPECT_EQ(runs[batch - 1].get(), expected(inputs_at(batch)));
 }
 
-TEST_P(Api, ANewImageSizeCompilesOnceForAllContextsAndIsSaved) {
+TEST_P(Api, WithoutFlexibleKernelsASizeCompilesOnceForAllContextsAndIsSaved) {
   bool may_compile = true;
-  Options watched{.device = device(), .cache_folder = ""};
+  Options watched{.device = device(), .cache_folder = "", .flexible = false};
   watched.on_progress = [&](std::string_view stage, int, int) {
     EXPECT_TRUE(may_compile) << stage;
   };

@@ -93,6 +93,22 @@ TEST_F(CInterface, TakesOptionsAndRunsOnTheHostsArrays) {
   qfuse_free(text);
 }
 
+TEST_F(CInterface, TakesTheOptionsOfOtherSizes) {
+  const std::array<std::int64_t, 2> smallest{1, 4};
+  const std::array<std::int64_t, 2> too_wide{8, 5};
+  ASSERT_EQ(qfuse_options_set_shape_range(options, "x", smallest.data(), too_wide.data(), 2),
+            QFUSE_OK);
+  EXPECT_EQ(open(), QFUSE_ERROR);
+  EXPECT_THAT(qfuse_last_error(), HasSubstr("8x5"));
+
+  ASSERT_EQ(qfuse_options_set_shape_range(options, "x", smallest.data(), smallest.data(), 2),
+            QFUSE_OK);
+  ASSERT_EQ(qfuse_options_set_integer(options, QFUSE_OPTION_FLEXIBLE, 0), QFUSE_OK);
+  ASSERT_EQ(qfuse_options_set_integer(options, QFUSE_OPTION_SPECIALIZE_AFTER, 0), QFUSE_OK);
+  ASSERT_EQ(open(), QFUSE_OK);
+  EXPECT_EQ(qfuse_engine_wait_for_specializations(engine), QFUSE_OK);
+}
+
 TEST_F(CInterface, TellsBadArgumentsFromBadFiles) {
   EXPECT_EQ(qfuse_engine_load("missing.qfe", options, &engine), QFUSE_ERROR);
   EXPECT_THAT(qfuse_last_error(), HasSubstr("missing.qfe"));

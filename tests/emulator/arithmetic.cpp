@@ -177,11 +177,17 @@ Effect untyped_arithmetic(const Statement& s) {
   return {};
 }
 
-uint32_t multiply_halves(uint32_t a, uint32_t b) {
-  const auto product = [&](int shift) -> uint32_t {
-    return float_to_half(half_to_float(a >> shift) * half_to_float(b >> shift));
-  };
-  return product(0) | product(16) << 16;
+Effect pairs_of_halves(const Statement& s) {
+  const bool multiplies = s.name() == "mul";
+  if (!multiplies && s.name() != "max") return {};
+  return lanewise<uint32_t, uint32_t>(s, [=](uint32_t a, uint32_t b) {
+    const auto result = [&](int shift) -> uint32_t {
+      const float x = half_to_float(a >> shift);
+      const float y = half_to_float(b >> shift);
+      return float_to_half(multiplies ? x * y : std::fmax(x, y));
+    };
+    return result(0) | result(16) << 16;
+  });
 }
 
 }  // namespace
@@ -207,8 +213,7 @@ Effect decode_arithmetic(const Statement& s) {
   if (s.has("cc") || s.name() == "cvt" || s.name() == "cp") return {};
   if (s.type() == "f32") return with_rounding(s, float_arithmetic<float>(s));
   if (s.type() == "f64") return with_rounding(s, float_arithmetic<double>(s));
-  if (s.type() == "f16x2")
-    return s.name() == "mul" ? lanewise<uint32_t, uint32_t>(s, multiply_halves) : Effect{};
+  if (s.type() == "f16x2") return pairs_of_halves(s);
   if (Effect effect = untyped_arithmetic(s)) return effect;
   return with_integer(s.type(), [&]<class T>(T) {
     if constexpr (sizeof(T) > 1) return integer_arithmetic<T>(s);

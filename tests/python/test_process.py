@@ -100,3 +100,22 @@ def test_ctrl_c_ends_a_call_of_many_minutes_and_spoils_no_later_one(script, call
             print((engine(small) == expected).all())
     """
     assert script(text, "deep.onnx") == "True"
+
+
+@pytest.mark.parametrize("delay", [0, 0.15, 0.5])
+@pytest.mark.parametrize("ending", ["del engine", "sys.exit()", "ctypes.CDLL(None).exit(0)"])
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_process_may_end_while_a_size_is_specialised(script, model, ending, delay):
+    onnx.save(model, "any_size.onnx")
+    text = f"""
+        import ctypes
+        engine = qfuse.build(
+            model, shapes=x.shape, device=device, tune=False, cache_dir="", specialize_after=1
+        )
+        for side in range(10, 18):
+            engine(x[:, :, :side, :side])
+        time.sleep({delay})
+        print("ending", flush=True)
+        {ending}
+    """
+    assert script(text, "any_size.onnx") == "ending"

@@ -103,9 +103,17 @@ std::optional<std::string> Cache::find(const std::string& key) {
 }
 
 void Cache::store(const std::string& key, const std::string& value) {
+  const std::optional<std::string> failure = store_quietly(key, value);
+  if (!failure) return;
+  const std::scoped_lock lock(mutex_);
+  if (const Warn warn = std::exchange(warn_, nullptr))
+    warn(formatted("kernels will not be cached: {}", *failure));
+}
+
+std::optional<std::string> Cache::store_quietly(const std::string& key, const std::string& value) {
   const std::scoped_lock lock(mutex_);
   remember(key, value);
-  if (folder_.empty()) return;
+  if (folder_.empty()) return std::nullopt;
   try {
     std::error_code reported_by_the_write;
     std::filesystem::create_directories(folder_, reported_by_the_write);
@@ -115,9 +123,9 @@ void Cache::store(const std::string& key, const std::string& value) {
     room_bytes_ = bytes <= room_bytes_ ? room_bytes_ - bytes
                                        : limit_bytes_ - prune(folder_, limit_bytes_ / 10 * 9);
   } catch (const Error& error) {
-    if (const Warn warn = std::exchange(warn_, nullptr))
-      warn(formatted("kernels will not be cached: {}", error.what()));
+    return error.what();
   }
+  return std::nullopt;
 }
 
 void Cache::remember(const std::string& key, const std::string& value) {

@@ -29,6 +29,8 @@ class Cache {
 
   std::optional<std::string> find(const std::string& key);
   void store(const std::string& key, const std::string& value);
+  /// Returns why the folder cannot be written, if it cannot, and does not warn.
+  std::optional<std::string> store_quietly(const std::string& key, const std::string& value);
 
   static constexpr std::size_t kMemoryBytes = 128 << 20;
 

@@ -2,9 +2,11 @@
 
 #include <fmt/ranges.h>
 #include <omp.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "core/interrupt.h"
 #include "cuda/jit/includes.h"
@@ -19,8 +21,9 @@ std::string cubin_key(const std::string& source, const Target& target) {
                     "cubin");
 }
 
-Compilation::Compilation(std::span<const std::string> sources, const Target& target, Cache& cache)
-    : sources_(sources), target_(target), cache_(cache) {
+Compilation::Compilation(std::span<const std::string> sources, const Target& target, Cache& cache,
+                         Urgency urgency)
+    : sources_(sources), target_(target), cache_(cache), urgency_(urgency) {
   std::set<std::string> seen;
   for (std::size_t i = 0; i < sources.size(); ++i) {
     poll_interrupt();
@@ -29,20 +32,29 @@ Compilation::Compilation(std::span<const std::string> sources, const Target& tar
   }
   // So few threads hardly wait for each other in NVRTC, and need not wait for a process to start.
   constexpr int kThreadsInThisProcess = 2;
+  const bool is_awaited = urgency == Urgency::awaited;
+  const int threads = is_awaited ? omp_get_max_threads() : std::max(omp_get_max_threads() / 4, 1);
   // The calling thread only watches, so that an interrupt need not wait for a long kernel.
-  for (int i = 0; i < std::min<std::int64_t>(std::ssize(jobs_), omp_get_max_threads()); ++i)
-    workers_.emplace_back(&Compilation::work, this, i < kThreadsInThisProcess);
+  for (int i = 0; i < std::min<std::int64_t>(std::ssize(jobs_), threads); ++i)
+    workers_.emplace_back(&Compilation::work, this, is_awaited && i < kThreadsInThisProcess);
 }
 
 void Compilation::work(bool is_in_this_process) {
+  // On Linux that is this thread's priority, which its process inherits.
+  constexpr int kBackgroundNiceness = 10;
+  if (urgency_ == Urgency::background) std::ignore = nice(kBackgroundNiceness);
   CompilerProcess process;
   for (std::size_t i = taken_++; i < jobs_.size() && !cancelled_; i = taken_++) {
     Job& job = jobs_[i];
     try {
       const std::string& source = sources_[job.source];
-      cache_.store(job.key, is_in_this_process
-                                ? compile_cubin(source, target_, &cancelled_)
-                                : process.compile_cubin(source, target_, cancelled_));
+      const std::string cubin = is_in_this_process
+                                    ? compile_cubin(source, target_, &cancelled_)
+                                    : process.compile_cubin(source, target_, cancelled_);
+      if (urgency_ == Urgency::background)
+        cache_.store_quietly(job.key, cubin);
+      else
+        cache_.store(job.key, cubin);
       job.done.set_value();
     } catch (...) {
       job.done.set_exception(std::current_exception());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <future>
 #include <map>
@@ -26,8 +27,12 @@ class Compilation {
   /// The compiler's message, by key, for each source that failed.
   using Messages = std::map<std::string, std::string>;
 
+  /// In the background it leaves most cores alone, gives way on the others, and never warns.
+  enum class Urgency : std::uint8_t { awaited, background };
+
   /// `sources` and `cache` must outlive this.
-  Compilation(std::span<const std::string> sources, const Target& target, Cache& cache);
+  Compilation(std::span<const std::string> sources, const Target& target, Cache& cache,
+              Urgency urgency = Urgency::awaited);
   Compilation(const Compilation&) = delete;
   Compilation& operator=(const Compilation&) = delete;
   ~Compilation() { cancelled_ = true; }
@@ -49,6 +54,7 @@ class Compilation {
   std::span<const std::string> sources_;
   Target target_;
   Cache& cache_;
+  Urgency urgency_;
   std::vector<Job> jobs_;
   std::size_t awaited_ = 0;
   Messages messages_;

@@ -189,12 +189,12 @@ class GraphExecutor final : public plan::Executor {
 
 }  // namespace
 
-LoadedPlan::LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded, const Tactics& tactics,
-                       std::span<const std::string> cubins)
+LoadedPlan::LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded,
+                       const std::function<LoadedLayer(std::size_t)>& load)
     : device(std::move(on)), plan(std::move(loaded)) {
   for (std::size_t i = 0; i < plan->layers.size(); ++i) {
     poll_interrupt();
-    layers.emplace_back(device, plan->layers[i], tactics[i], cubins[i]);
+    layers.push_back(load(i));
     directions.push_back(
         layers[i].direction_after(i > 0 ? directions[i - 1] : Direction::forwards));
   }

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "cuda/runtime/device.h"
@@ -14,9 +13,9 @@ namespace qfuse::cuda {
 
 /// A plan's kernels, weights and constant buffers on a device: what its executors share.
 struct LoadedPlan {
-  /// One tactic and cubin for each layer.
-  LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded, const Tactics& tactics,
-             std::span<const std::string> cubins);
+  /// `load` gets the number of each layer.
+  LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded,
+             const std::function<LoadedLayer(std::size_t)>& load);
 
   Device device;
   std::shared_ptr<const plan::Plan> plan;

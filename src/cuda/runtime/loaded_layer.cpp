@@ -6,6 +6,7 @@
 
 #include "core/math.h"
 #include "cuda/jit/epilogue_code.h"
+#include "cuda/runtime/launch_size.h"
 #include "cuda/runtime/limits.h"
 
 namespace qfuse::cuda {
@@ -71,19 +72,33 @@ KernelCall call_of_user(const plan::Layer& layer, const auto& address_of) {
 
 }  // namespace
 
+LoadedKernel::LoadedKernel(const Device& device, const plan::Layer& layer, const Tactic& tactic,
+                           const std::string& cubin)
+    : function(device.load_kernel(cubin, std::string(tactic.family()),
+                                  tactic.grid(layer, 1).shared_bytes)),
+      cubin_bytes(std::ssize(cubin)) {}
+
 LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
                          std::shared_ptr<const Tactic> tactic, const std::string& cubin)
     : layer_(layer),
-      cubin_bytes_(std::ssize(cubin)),
       tactic_(std::move(tactic)),
+      kernel_(device, layer, *tactic_, cubin),
       scalars_(scalars_of(layer)) {
-  function_ = device.load_kernel(cubin, std::string(tactic_->family()),
-                                 tactic_->grid(layer, 1).shared_bytes);
   const Constants constants = tactic_->pack(layer);
-  weights_ = device.allocate_copy_of(constants.weights.bytes());
-  tables_ = device.allocate_copy_of(std::as_bytes(std::span(constants.tables)));
-  corrections_ = device.allocate_copy_of(std::as_bytes(std::span(constants.corrections)));
+  constants_ = {device.allocate_copy_of(constants.weights.bytes()),
+                device.allocate_copy_of(std::as_bytes(std::span(constants.tables))),
+                device.allocate_copy_of(std::as_bytes(std::span(constants.corrections)))};
 }
+
+LoadedLayer::LoadedLayer(const plan::Layer& layer, std::shared_ptr<const Tactic> tactic,
+                         LoadedKernel kernel, LoadedConstants constants,
+                         std::vector<std::int64_t> launch_sizes)
+    : layer_(layer),
+      tactic_(std::move(tactic)),
+      kernel_(std::move(kernel)),
+      constants_(std::move(constants)),
+      launch_sizes_(std::move(launch_sizes)),
+      scalars_(scalars_of(layer)) {}
 
 bool LoadedLayer::launches_itself() const {
   const auto* custom = layer_.as<plan::Custom>();
@@ -110,8 +125,10 @@ KernelCall LoadedLayer::call(std::int64_t samples,
   std::vector<std::byte> arguments;
   append(arguments,
          map ? encode(*map, layer_.input().type, first_element(layer_.input())) : CUtensorMap{});
+  for (const std::int64_t size : launch_sizes_) append(arguments, LaunchSize(size));
   append(arguments, first_element(layer_.input()));
-  for (const plan::Memory* constants : {&weights_, &tables_, &corrections_})
+  for (const plan::Memory* constants :
+       {&constants_.weights, &constants_.tables, &constants_.corrections})
     append(arguments, constants->get());
   append(arguments, fault);
   for (const plan::View& operand : layer_.operands()) append(arguments, first_element(operand));
@@ -121,7 +138,7 @@ KernelCall LoadedLayer::call(std::int64_t samples,
   for (const float scalar : scalars_) append(arguments, scalar);
   if (scalars_.empty()) append(arguments, 0.0F);
   arguments.resize(round_up(std::ssize(arguments), 64));
-  return {function_.get(), tactic_->grid(layer_, samples), std::move(arguments)};
+  return {kernel_.function.get(), tactic_->grid(layer_, samples), std::move(arguments)};
 }
 
 }  // namespace qfuse::cuda

@@ -47,32 +47,35 @@ bool is_faster(const Toolchain& toolchain, const Device& device, const plan::Pla
 
 }  // namespace
 
-plan::KernelArchive time_branches(const Toolchain& toolchain, const Device& device,
-                                  plan::Plan& plan, std::span<const Choice> choices) {
-  if (!plan.allows_branches || choices.size() > kMostBranchedLayers ||
-      !std::ranges::all_of(choices, &Choice::timed))
-    return {};
+std::optional<plan::Plan> with_branches(const plan::Plan& plan, std::span<const Choice> choices) {
+  if (!plan.allows_branches || choices.size() > kMostBranchedLayers) return std::nullopt;
   std::vector<double> microseconds;
-  std::string description;
-  for (const Choice& choice : choices) {
-    microseconds.push_back(choice.microseconds);
-    description += choice.key + '\n';
-  }
+  for (const Choice& choice : choices) microseconds.push_back(choice.microseconds);
   plan::Plan branched = plan;
   plan::Branches branches = plan::find_branches(plan, microseconds, kLayerThatFillsTheGpuUs);
   branched.prerequisites = std::move(branches.prerequisites);
   if (branches.critical_path_us >=
           kShareWorthBranches * std::reduce(microseconds.begin(), microseconds.end()) ||
       !fits_memory(plan, branched))
-    return {};
+    return std::nullopt;
+  return branched;
+}
 
+plan::KernelArchive time_branches(const Toolchain& toolchain, const Device& device,
+                                  plan::Plan& plan, std::span<const Choice> choices) {
+  if (!std::ranges::all_of(choices, &Choice::timed)) return {};
+  std::optional<plan::Plan> branched = with_branches(plan, choices);
+  if (!branched) return {};
+
+  std::string description;
+  for (const Choice& choice : choices) description += choice.key + '\n';
   const std::string key = Cache::key(description, "branches");
   std::optional<std::string> record = toolchain.cache->find(key);
   if (!record) {
-    record = is_faster(toolchain, device, plan, branched, choices) ? kSideBySide : "in a row";
+    record = is_faster(toolchain, device, plan, *branched, choices) ? kSideBySide : "in a row";
     toolchain.cache->store(key, *record);
   }
-  if (*record == kSideBySide) plan = std::move(branched);
+  if (*record == kSideBySide) plan = *std::move(branched);
   return {{key, *record}};
 }
 

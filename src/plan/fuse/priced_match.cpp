@@ -59,7 +59,7 @@ void PricedMatch::remark(graph::Remarks& remarks) const {
   }
 }
 
-std::vector<PricedMatch> price(std::span<const Match* const> matches, Backend& backend) {
+std::vector<PricedMatch> price(std::span<const Match* const> matches, Pricer& backend) {
   if (matches.empty()) return {};
   std::vector<std::vector<Layer>> offers;
   for (const Match* match : matches)

@@ -32,6 +32,6 @@ class PricedMatch {
 };
 
 /// Prices all the forms of all matches in one call, which keeps every core compiling.
-std::vector<PricedMatch> price(std::span<const Match* const> matches, Backend& backend);
+std::vector<PricedMatch> price(std::span<const Match* const> matches, Pricer& backend);
 
 }  // namespace qfuse::plan

@@ -85,7 +85,7 @@ struct Proposal {
 /// left, and the layers that a round makes may be fused further.
 class Selector {
  public:
-  Selector(Plan& plan, Backend& backend, const Options& options, graph::Remarks& remarks)
+  Selector(Plan& plan, Pricer& backend, const Options& options, graph::Remarks& remarks)
       : plan_(plan), backend_(backend), options_(options), remarks_(remarks) {}
 
   void apply(std::span<const Pattern> patterns) {
@@ -164,7 +164,7 @@ class Selector {
   }
 
   Plan& plan_;
-  Backend& backend_;
+  Pricer& backend_;
   const Options& options_;
   graph::Remarks& remarks_;
   std::set<std::vector<std::string>> settled_;
@@ -172,7 +172,7 @@ class Selector {
 
 }  // namespace
 
-void fuse(Plan& plan, Backend& backend, const Options& options, graph::Remarks& remarks) {
+void fuse(Plan& plan, Pricer& backend, const Options& options, graph::Remarks& remarks) {
   Selector selector(plan, backend, options, remarks);
   selector.apply(kEarlyPatterns);
 

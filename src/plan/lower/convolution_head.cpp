@@ -4,6 +4,7 @@
 
 #include "core/elements.h"
 #include "core/format.h"
+#include "core/hash.h"
 #include "plan/lower/frame.h"
 #include "plan/lower/head.h"
 
@@ -22,6 +23,9 @@ struct WeightLayout {
   std::int64_t stacked_groups = 1;  ///< Those that lie along axis 0, apart from the filter axis.
 
   Shape packed_shape() const { return {filters, kernel[0], kernel[1], kernel[2], channels}; }
+  std::string name() const {
+    return formatted("{} {} {}", filter_axis, stacked_groups, to_string(packed_shape()));
+  }
 };
 
 template <class Element>
@@ -53,6 +57,15 @@ Tensor pack(const Tensor& weights, const WeightLayout& layout) {
   }
 }
 
+/// Converts too, unless the weights have that type.
+Tensor pack(const Tensor& weights, const WeightLayout& layout, DType type, WeightCache* cache) {
+  return derived(cache, weights, formatted("{} {}", to_string(type), layout.name()), [&] {
+    return pack(
+        weights.type() == type ? weights : from_floats(type, weights.shape(), to_floats(weights)),
+        layout);
+  });
+}
+
 /// Calls `use` with the filter and the value, less its zero point, of each code of packed weights.
 template <class Use>
 void for_each_weight(const Tensor& codes, const std::vector<std::int32_t>& zero_points, Use use) {
@@ -79,23 +92,30 @@ bool sum_can_overflow(const Tensor& codes, const std::vector<std::int32_t>& zero
   return std::ranges::max(magnitudes) > limit;
 }
 
-/// The fast kernels take i8 weights without zero points, so those are folded in where they fit.
-void set_weight_codes(Convolution& conv, const Tensor& codes,
-                      const std::vector<std::int32_t>& zero_points) {
-  const bool symmetric = std::ranges::count(zero_points, 0) == std::ssize(zero_points);
-  conv.weights = codes;
-  if (symmetric && codes.type() != DType::u8) return;
-
-  Tensor centred(DType::i8, codes.shape());
-  std::int8_t* next = centred.values<std::int8_t>().data();
+/// The codes less their zero points, or no elements unless all those fit int8.
+Tensor centred(const Tensor& codes, const std::vector<std::int32_t>& zero_points) {
+  Tensor differences(DType::i8, codes.shape());
+  std::int8_t* next = differences.values<std::int8_t>().data();
   bool fits = true;
   for_each_weight(codes, zero_points, [&](std::int64_t, int weight) {
     *next = static_cast<std::int8_t>(weight);
     fits = fits && *next == weight;
     ++next;
   });
-  if (fits)
-    conv.weights = centred;
+  return fits ? differences : Tensor{};
+}
+
+/// The fast kernels take i8 weights without zero points, so those are folded in where they fit.
+/// `conv` has the packed codes of `stored`.
+void fold_zero_points(Convolution& conv, const Tensor& stored, const WeightLayout& layout,
+                      const std::vector<std::int32_t>& zero_points, WeightCache* cache) {
+  const bool symmetric = std::ranges::count(zero_points, 0) == std::ssize(zero_points);
+  if (symmetric && stored.type() != DType::u8) return;
+  const std::string recipe = fingerprint(std::as_bytes(std::span(zero_points))) + layout.name();
+  const Tensor folded =
+      derived(cache, stored, recipe, [&] { return centred(conv.weights, zero_points); });
+  if (folded.size() > 0)
+    conv.weights = folded;
   else if (!symmetric)
     conv.weight_zero_points = zero_points;
 }
@@ -136,7 +156,7 @@ Stored stored_input(const graph::Graph& graph, const Head& head) {
 
 /// Puts the convolution on codes, or says what prevents that.
 std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
-                                  const WeightLayout& layout, Head& head) {
+                                  const WeightLayout& layout, WeightCache* cache, Head& head) {
   const Stored input = stored_input(graph, head);
   if (!input.quantization && graph.producer<graph::Dequantize>(head.input))
     return Obstacle{formatted("its input '{}' has more than one scale", graph.name(head.input)),
@@ -161,7 +181,8 @@ std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
                               to_string(weights.code_type)),
                     "quantize both to one type"};
 
-  const Tensor codes = pack(constant_value(graph, graph.input(*dequantize, 0)), layout);
+  const Tensor stored = constant_value(graph, graph.input(*dequantize, 0));
+  const Tensor codes = pack(stored, layout, stored.type(), cache);
   weights.zero_points.resize(layout.filters, weights.zero_points.front());
   if (!is_float8(type) && sum_can_overflow(codes, weights.zero_points, *input.quantization))
     return Obstacle{
@@ -170,7 +191,8 @@ std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
 
   Convolution conv = std::get<Convolution>(head.operation);
   conv.operand_type = type;
-  set_weight_codes(conv, codes, weights.zero_points);
+  conv.weights = codes;
+  fold_zero_points(conv, stored, layout, weights.zero_points, cache);
   const std::vector<std::int32_t>& zero_points = input.quantization->zero_points;
   if (std::ranges::count(zero_points, zero_points.front()) == std::ssize(zero_points))
     conv.input_zero_point = zero_points.front();
@@ -195,20 +217,17 @@ std::optional<Obstacle> use_codes(const graph::Graph& graph, NodeId node,
 }
 
 void use_floats(const graph::Graph& graph, NodeId node, const WeightLayout& layout, DType type,
-                bool tf32, Head& head) {
+                bool tf32, WeightCache* cache, Head& head) {
   auto& conv = std::get<Convolution>(head.operation);
   conv.operand_type = type;
   conv.allow_tf32 = tf32 && type == DType::f32;
-  Tensor weights = constant_value(graph, graph.input(node, 1));
-  if (weights.type() != conv.operand_type)
-    weights = from_floats(conv.operand_type, weights.shape(), to_floats(weights));
-  conv.weights = pack(weights, layout);
+  conv.weights = pack(constant_value(graph, graph.input(node, 1)), layout, type, cache);
 }
 
 }  // namespace
 
 Head convolution_head(const graph::Graph& graph, NodeId node, DType float_type, bool tf32,
-                      graph::Remarks& why_float) {
+                      graph::Remarks& why_float, WeightCache* cache) {
   const graph::Op& op = graph.node(node).op;
   const auto* gemm = std::get_if<graph::Gemm>(&op);
   const Shape& weight_shape = graph.shape(graph.input(node, 1));
@@ -240,12 +259,12 @@ Head convolution_head(const graph::Graph& graph, NodeId node, DType float_type, 
                        head.is_transposed ? conv.window.input : conv.window.output};
   head.operation = conv;
 
-  if (const std::optional<Obstacle> obstacle = use_codes(graph, node, layout, head)) {
+  if (const std::optional<Obstacle> obstacle = use_codes(graph, node, layout, cache, head)) {
     why_float.missed(
         {{graph.node(node).name},
          formatted("{} runs in floating point: {}", graph.describe(node), obstacle->reason),
          obstacle->remedy});
-    use_floats(graph, node, layout, float_type, tf32, head);
+    use_floats(graph, node, layout, float_type, tf32, cache, head);
   }
   if (gemm)
     for (double& scale : head.from_source.scale) scale *= gemm->alpha;

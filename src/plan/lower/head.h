@@ -5,6 +5,7 @@
 #include "graph/window.h"
 #include "plan/ir/stage.h"
 #include "plan/lower/parameters.h"
+#include "plan/lower/weight_cache.h"
 
 namespace qfuse::plan {
 
@@ -21,7 +22,7 @@ struct Head {
 /// A node with weights: on codes if it can be, else on `float_type` with a remark to `why_float`.
 /// A Gemm's transposed A and its addend C are left to the caller.
 Head convolution_head(const graph::Graph& graph, graph::NodeId node, DType float_type, bool tf32,
-                      graph::Remarks& why_float);
+                      graph::Remarks& why_float, WeightCache* cache);
 
 /// A product that weighs the bins of a Softmax by multiples of their index, as in a detector's
 /// boxes, becomes one reduction of the Softmax's input. Any other head is returned as it is.

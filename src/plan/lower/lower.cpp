@@ -79,7 +79,9 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
   graph::InputShapes shapes;
   for (const graph::Port& input : optimized.inputs())
     shapes[optimized.name(input.value)] = optimized.shape(input.value);
-  const bool takes_any_batch = graph::treats_samples_alike(imported, shapes);
+  const bool takes_any_batch = options.treats_samples_alike
+                                   ? *options.treats_samples_alike
+                                   : graph::treats_samples_alike(imported, shapes);
   Placer placer(optimized, imported, drafts, options, remarks, takes_any_batch);
   for (const NodeId node : without_head_splits(optimized, drafts.order())) {
     if (!optimized.is_run_time(optimized.output(node))) continue;
@@ -88,7 +90,8 @@ Plan lower(const graph::Graph& optimized, const graph::Graph& imported, const Op
     if (graph::has_weights(op))
       open_stage(optimized, node,
                  convolution_head(optimized, node, placer.arena_type(optimized.input(node, 0)),
-                                  options.tf32 && !takes_expectation(optimized, node), why_float),
+                                  options.tf32 && !takes_expectation(optimized, node), why_float,
+                                  options.weight_cache),
                  drafts, placer);
     else if (is_pooling(op))
       open_stage(optimized, node, pooling_head(optimized, node), drafts, placer);

@@ -7,6 +7,7 @@
 #include "graph/quantization.h"
 #include "plan/ir/walk.h"
 #include "plan/lower/geometry.h"
+#include "plan/lower/weight_cache.h"
 
 namespace qfuse::plan {
 namespace {
@@ -18,9 +19,11 @@ using graph::ValueId;
 /// Which values stay FP32. A reshape shares the mark of its input, as it does its memory.
 class WideValues {
  public:
-  WideValues(const graph::Graph& graph, const std::vector<NodeId>& order, bool minds_range)
+  WideValues(const graph::Graph& graph, const std::vector<NodeId>& order, bool minds_range,
+             WeightCache* cache)
       : graph_(graph),
         minds_range_(minds_range),
+        cache_(cache),
         roots_(graph.value_limit()),
         marks_(graph.value_limit()),
         multiplied_(graph.value_limit()) {
@@ -166,8 +169,13 @@ class WideValues {
 
   bool is_beyond_halves(ValueId value) const {
     const Tensor* elements = graph_.constant(value);
-    return minds_range_ && elements && elements->type() == DType::f32 &&
-           std::ranges::any_of(elements->values<float>(), overflows_half);
+    if (!minds_range_ || !elements || elements->type() != DType::f32) return false;
+    const auto search = [&] {
+      Tensor is_found(DType::boolean, {});
+      is_found.values<bool>()[0] = std::ranges::any_of(elements->values<float>(), overflows_half);
+      return is_found;
+    };
+    return derived(cache_, *elements, "beyond halves", search).values<bool>()[0];
   }
 
   /// As the sides of a ConvInteger do, whose sums are large.
@@ -179,6 +187,7 @@ class WideValues {
 
   const graph::Graph& graph_;
   bool minds_range_;
+  WeightCache* cache_;
   std::vector<std::size_t> roots_;
   std::vector<bool> marks_;       ///< By root.
   std::vector<bool> multiplied_;  ///< Whether a node with weights reads it.
@@ -196,7 +205,7 @@ bool takes_expectation(const graph::Graph& graph, NodeId node) {
 WorkingTypes::WorkingTypes(const graph::Graph& graph, const std::vector<NodeId>& order,
                            const Options& options) {
   const WideValues wide(graph, options.fp16 || options.bf16 ? order : std::vector<NodeId>{},
-                        options.fp16);
+                        options.fp16, options.weight_cache);
   for (std::size_t i = 0; i < graph.value_limit(); ++i) {
     const auto value = static_cast<ValueId>(i);
     types_.push_back(wide.contains(value) ? graph.type(value)

@@ -117,6 +117,25 @@ def test_only_compiling_needs_nvrtc(mocked, monkeypatch):
     assert "using Mock sm_90" in mocked("run", "model.qfe", *PORTS, missing="libnvrtc").stderr
 
 
+def test_an_engine_file_runs_another_image_size_without_nvrtc(mocked, any_size, monkeypatch):
+    build = ("build", any_size, "--shape", "1x3x16x16", "-o")
+    mocked(*build, "flexible.qfe")
+    mocked(*build, "fixed.qfe", "--no-flexible")
+    mocked("build", "fixed.qfe", "--flexible", "-o", "mended.qfe")
+    monkeypatch.setenv("QFUSE_CACHE_DIR", "empty")
+
+    for file in ("flexible.qfe", "mended.qfe"):
+        assert "x4x30x30" in mocked("run", file, *PORTS, missing="libnvrtc").stderr
+        mocked(
+            "trtexec",
+            f"--loadEngine={file}",
+            "--shapes=x:2x3x9x40",
+            "--duration=0",
+            missing="libnvrtc",
+        )
+    assert "needs NVRTC" in mocked("run", "fixed.qfe", *PORTS, missing="libnvrtc", status=1).stderr
+
+
 @pytest.mark.parametrize("source", ["model.onnx", "model.qfe"], ids=["tuning", "running"])
 def test_too_little_gpu_memory_is_named_and_spoils_no_later_run(mocked, monkeypatch, source):
     mocked(*BUILD)

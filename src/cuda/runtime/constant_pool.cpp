@@ -1,0 +1,31 @@
+#include "cuda/runtime/constant_pool.h"
+
+#include "core/hash.h"
+
+namespace qfuse::cuda {
+
+LoadedConstants ConstantPool::load(const Device& device, std::string_view layer,
+                                   const Constants& constants) {
+  return {copy_of(device, layer, constants.weights.bytes()),
+          copy_of(device, layer, std::as_bytes(std::span(constants.tables))),
+          copy_of(device, layer, std::as_bytes(std::span(constants.corrections)))};
+}
+
+plan::Memory ConstantPool::copy_of(const Device& device, std::string_view layer,
+                                   std::span<const std::byte> bytes) {
+  if (bytes.empty()) return nullptr;
+  const std::string key = fingerprint(bytes).append(layer);
+  std::unique_lock lock(mutex_);
+  if (plan::Memory known = copies_[key].lock()) return known;
+  lock.unlock();
+  plan::Memory copy = device.allocate_copy_of(bytes);
+  lock.lock();
+  copies_[key] = copy;
+  if (copies_.size() > size_to_prune_at_) {
+    std::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });
+    size_to_prune_at_ = 2 * copies_.size();
+  }
+  return copy;
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "cuda/runtime/device.h"
+#include "cuda/tactic.h"
+
+namespace qfuse::cuda {
+
+/// A layer's Constants on the device.
+struct LoadedConstants {
+  plan::Memory weights;
+  plan::Memory tables;
+  plan::Memory corrections;
+};
+
+/// Lets the programs for a model's input sizes share what a layer packs alike in them. It keeps
+/// nothing alive. Any number of threads may use it.
+class ConstantPool {
+ public:
+  LoadedConstants load(const Device& device, std::string_view layer, const Constants& constants);
+
+ private:
+  plan::Memory copy_of(const Device& device, std::string_view layer,
+                       std::span<const std::byte> bytes);
+
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<void>> copies_;  ///< By layer and content.
+  std::size_t size_to_prune_at_ = 0;
+};
+
+}  // namespace qfuse::cuda
