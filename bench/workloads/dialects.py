@@ -4,7 +4,7 @@ import contextlib
 import logging
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +20,15 @@ from bench.workloads.yolo import YoloV5s
 
 
 def export(
-    network: nn.Module, data: Tensor, opset: int, batch_name: str | None = None
+    network: nn.Module,
+    data: Tensor,
+    opset: int,
+    batch_name: str | None = None,
+    size_names: Sequence[str] = (),
 ) -> onnx.ModelProto:
-    """Without `batch_name`, a network that reshapes by its batch size gets that size fixed."""
+    """Without `batch_name`, a network that reshapes by its batch size gets that size fixed.
+    `size_names` make the axes after the channels symbolic too."""
+    axes = ({0: batch_name} if batch_name else {}) | dict(enumerate(size_names, start=2))
     with tempfile.NamedTemporaryFile() as file, warnings.catch_warnings(action="ignore"):
         # The TorchScript exporter, which warns that it is deprecated, wrote most files in use.
         torch.onnx.export(
@@ -31,7 +37,7 @@ def export(
             file.name,
             input_names=["input"],
             output_names=["output"],
-            dynamic_axes={"input": {0: batch_name}} if batch_name else None,
+            dynamic_axes={"input": axes} if axes else None,
             opset_version=opset,
             dynamo=False,
         )

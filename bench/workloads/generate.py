@@ -33,6 +33,17 @@ def _zoo_model(name: str) -> onnx.ModelProto:
     return export(makers.create(name), data, opset=17, batch_name=BATCH)
 
 
+def any_size_model(name: str) -> onnx.ModelProto:
+    """A network of the zoo, whose height and width are symbolic too."""
+    network = makers.create(name)
+    if ZOO[name].package == "ultralytics":
+        *_, head = network.get_submodule("model").children()
+        vars(head)["dynamic"] = True  # As its export with dynamic=True does.
+    data = torch.from_numpy(sample_input((1, *ZOO[name].sample_shape), _DATA_SEED))
+    with torch.no_grad():
+        return export(network, data, opset=17, batch_name=BATCH, size_names=("H", "W"))
+
+
 def symbolic_model(network: str, dialect: str) -> onnx.ModelProto:
     """The model, with one `input` and one `output` whose batch size is symbolic."""
     pattern = PATTERNS.get(f"{network}_{dialect}")
