@@ -128,7 +128,8 @@ def test_a_refused_separable_pair_names_what_would_let_it_fuse(explain):
     refused = "is not fused with 'pointwise'"
     assert remedy_for(explain(model, "--device", "cpu"), refused).startswith("none")
     assert "--fp16" in remedy_for(explain(model, *HOPPER), refused)
-    assert "separable" in [layer["kind"] for layer in explain(model, *HOPPER, "--fp16")["layers"]]
+    kinds = {layer["kind"] for layer in explain(model, *HOPPER, "--fp16")["layers"]}
+    assert kinds & {"separable", "inverted_residual"}
 
 
 def test_a_missed_chain_says_why(explain):

@@ -7,7 +7,6 @@ import onnxruntime
 import pytest
 import torch
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 import qfuse
 from bench import processes
@@ -95,7 +94,9 @@ def test_an_average_counts_taps_beyond_the_padding_only_if_it_is_dilated(dilatio
     if dilation == 1:
         expected = torch.nn.AvgPool2d(3, 2, 1, ceil_mode=True)(torch.from_numpy(x)).numpy()
     else:
-        (expected,) = ReferenceEvaluator(model).run(None, {"x0": x})
+        padded = np.pad(x, [(0, 0), (0, 0), (1, 2), (1, 2)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (5, 5), (2, 3))
+        expected = windows[:, :, ::2, ::2, ::2, ::2].mean((4, 5))
     np.testing.assert_allclose(by_qfuse(model, [x], where)[0], expected, rtol=1e-6, strict=True)
 
 

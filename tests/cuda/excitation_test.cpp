@@ -116,7 +116,7 @@ TEST_P(Excitation, TheWholeBlockAndOneOtherFormCompile) {
   for (const plan::Form& form : {all.back(), all.at(GetParam().block.batch % 3)}) {
     const plan::Layer& layer = form.layers[subject_of(form)];
     EXPECT_THAT(compile_cubin(tactics_of(layer, target).at(0)->source(layer), target),
-                testing::StartsWith("\177ELF"));
+                testing::AnyOf(testing::StartsWith("\177ELF"), testing::HasSubstr(".entry")));
   }
 }
 

@@ -200,7 +200,9 @@ TEST(OtherGpus, GetAKernelThatCompilesFromEachPortableFamily) {
     ASSERT_NE(choice.tactic, nullptr) << choice.note;
     EXPECT_EQ(choice.tactic->family(), found->family);
     EXPECT_LE(choice.tactic->grid(layer, 1).shared_bytes, target.shared_bytes_per_block(1));
-    EXPECT_THAT(compile_cubin(choice.tactic->source(layer), target), StartsWith("\177ELF"));
+    // NVRTC gives PTX for a GPU that is newer than it.
+    EXPECT_THAT(compile_cubin(choice.tactic->source(layer), target),
+                testing::AnyOf(StartsWith("\177ELF"), testing::HasSubstr(".entry")));
   }
 }
 

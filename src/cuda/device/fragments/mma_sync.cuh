@@ -55,8 +55,11 @@ INLINE void store_transposed_matrix(char* row, unsigned pairs) {
       : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                               \
       : "r"(upper), "r"(lower), "r"(filters))
 
-/// As Target::has_float8_mma().
-constexpr bool kHasFloat8Mma = QFUSE_SM == 89 || QFUSE_SM == 120 || QFUSE_SM == 121;
+/// As Target::has_float8_mma(). The instruction came with NVRTC 12.4, whose version of it for an
+/// sm_90 that is restricted to sm_89 gives wrong sums.
+constexpr int kCompilerVersion = 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__;
+constexpr bool kHasFloat8Mma = (QFUSE_SM == 89 || QFUSE_SM == 120 || QFUSE_SM == 121) &&
+                               kCompilerVersion >= (__CUDA_ARCH__ == 900 ? 1300 : 1204);
 
 /// sm_75's product of codes: 8 pixels by 16 bytes.
 template <Type kType>

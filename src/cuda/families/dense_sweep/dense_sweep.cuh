@@ -201,6 +201,8 @@ extern "C" __global__ __launch_bounds__(128 * kGroups, 1) void dense_sweep(
     const unsigned stop = part < parts ? min(end, part * sample_steps) : end;
 #pragma unroll 1
     for (; step < stop; ++step) take(step);
+    // compute-sanitizer loses track of a barrier at which some wait while others pass their own.
+    if constexpr (Product::kGathersMoments) __syncthreads();
     moments.close_before(part, arguments, blockIdx.y);
   }
 }
