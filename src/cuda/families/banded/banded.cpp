@@ -59,7 +59,7 @@ struct BandedShape {
   }
 
   /// Passes through the banks for the two matrices of one group.
-  std::int64_t passes(const plan::Window& window) const {
+  std::int64_t passes() const {
     std::array<std::array<std::int64_t, 8>, 2> uses{};
     for (std::int64_t patch = 0; patch < samples * bands * across; ++patch) {
       const std::int64_t word = patch / (bands * across) * sample_words +
@@ -77,7 +77,7 @@ BandedShape with_pitches(BandedShape shape, const plan::Convolution& conv) {
   for (std::int64_t i = 0; i < 32; ++i) {
     shape.row_words = shape.stage_columns(window) + 4 * (i / 8);
     shape.sample_words = shape.stage_rows(window) * shape.row_words + 4 * (i % 8);
-    if (i == 0 || shape.passes(window) < best.passes(window)) best = shape;
+    if (i == 0 || shape.passes() < best.passes()) best = shape;
   }
   // Then the planes of two neighbouring threads start half of the banks apart.
   const std::int64_t sum_words = 4 * kPatches * best.rows * 2;
@@ -109,7 +109,7 @@ double estimate_of(const BandedShape& shape, const plan::Layer& layer, const Tar
   const double issue = products + matrices / 2 + words / 4 * kPieceInstructions +
                        results * (cost::instructions(layer.head().epilogue) + 1) +
                        real(shape.rows) / 2 * kPixelInstructions + kSetupInstructions;
-  const double shared = matrices * real(shape.passes(window)) + words + 2 * results;
+  const double shared = matrices * real(shape.passes()) + words + 2 * results;
   const double busy =
       real(shape.planes) *
       cost::overlapped(std::max(kProductCycles * products, shared), issue / cost::kSchedulers, 0.5);
