@@ -35,8 +35,9 @@ def test_passes_check(network):
 def test_has_fast_int8_kernels_and_the_layers_of_its_twin(network):
     def census(dialect):
         # Longer epilogues may tip the price of these, or of an excitation's pool.
-        priced = ("--disable-pass=fuse_separable", "--disable-pass=fuse_chain")
-        layers = hopper_layers(model(f"{network}_{dialect}"), *priced)
+        priced = ("fuse_separable", "fuse_chain", "fuse_inverted_residual")
+        flags = [f"--disable-pass={fusion}" for fusion in priced]
+        layers = hopper_layers(model(f"{network}_{dialect}"), *flags)
         fast_int8_layers(layers)
         layers = [
             layer
