@@ -1,11 +1,12 @@
 """Runs a graph of torch.compile on engines, and leaves to PyTorch what qfuse cannot take.
 
 Such a graph gets its weights as arguments. So an engine is built on the first call, and is refitted
-when a weight has changed.
+when a weight has changed, unless PyTorch's freezing has promised that it will not.
 """
 
 import contextlib
 import logging
+import operator
 import threading
 import weakref
 from collections import Counter
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+import torch._inductor.config
 from torch.fx import GraphModule, Node
 from torch.fx.passes.split_module import split_module
 
@@ -40,6 +42,21 @@ _building = threading.RLock()
 
 def _is_weight(value: object) -> bool:
     return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
+
+
+def _lift_tensors(graph: GraphModule) -> tuple[GraphModule, tuple[torch.Tensor, ...]]:
+    """Frozen weights and those at static addresses are attributes of the graph. Returns a graph
+    that takes them as its last arguments, and them."""
+    lifted = torch.fx.Graph()
+    arguments = {node: lifted.node_copy(node) for node in graph.graph.find_nodes(op="placeholder")}
+    tensors = []
+    for node in graph.graph.find_nodes(op="get_attr"):
+        if isinstance(value := operator.attrgetter(node.target)(graph), torch.Tensor):
+            tensors.append(value)
+            arguments[node] = lifted.placeholder(node.name)
+            arguments[node].meta = node.meta
+    lifted.output(lifted.graph_copy(graph.graph, arguments))
+    return GraphModule(graph, lifted), tuple(tensors)
 
 
 def _take_sizes_from_tensors(graph: GraphModule) -> set[int]:
@@ -72,8 +89,18 @@ def _wrapped_numbers(graph: GraphModule) -> set[int]:
     }
 
 
+_Picker = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+def _picker(places: Sequence[int]) -> _Picker:
+    """Gives the arguments at `places`, without Python for each."""
+    if len(places) < 2:
+        return lambda arguments: [arguments[place] for place in places]
+    return operator.itemgetter(*places)
+
+
 class _Roles(NamedTuple):
-    """The places of the arguments of each kind."""
+    """The places of the arguments of each kind. Frozen weights are of none."""
 
     weights: list[int]
     inputs: list[int]
@@ -83,18 +110,14 @@ class _Roles(NamedTuple):
 @dataclass
 class _Build:
     engine: Engine
-    places: list[int]
-    """Of the arguments that are its inputs."""
-    weight_places: list[int]
+    inputs: _Picker
+    weights: _Picker
     gives_tuple: bool
     snapshot: Snapshot
 
     def run(self, arguments: Sequence[Any]) -> Any:
-        results = self.engine(*[arguments[place] for place in self.places])
+        results = self.engine(*self.inputs(arguments))
         return (results,) if self.gives_tuple and not isinstance(results, tuple) else results
-
-    def weights(self, arguments: Sequence[Any]) -> list[Any]:
-        return [arguments[place] for place in self.weight_places]
 
     def run_if_current(self, arguments: Sequence[Any]) -> Any:
         """None if it has other weights. That is looked up last, while the GPU already works."""
@@ -113,14 +136,17 @@ class _Build:
         return None
 
 
-class CompiledGraph(torch.nn.Module):
+class CompiledGraph:
+    """Not a module: torch.compile would wrap one in several calls, each of which copies hundreds of
+    arguments."""
+
     def __init__(self, graph: GraphModule, options: BuildOptions, *, is_part: bool = False) -> None:
-        super().__init__()
-        self._graph = graph
+        self._graph, self._attributes = _lift_tensors(graph)
+        self._is_frozen = torch._inductor.config.freezing and not torch.is_grad_enabled()
         self._options = options
         self._is_part = is_part
         self._traced = GraphModule(graph, torch.fx.Graph())
-        self._traced.graph.output(self._traced.graph.graph_copy(graph.graph, {}))
+        self._traced.graph.output(self._traced.graph.graph_copy(self._graph.graph, {}))
         self._sizes = _take_sizes_from_tensors(self._traced)
         self._wrapped = _wrapped_numbers(self._traced)
         self._roles: _Roles | None = None
@@ -137,8 +163,10 @@ class CompiledGraph(torch.nn.Module):
         """Those that run the whole graph."""
         return [found.engine for found in self._builds.values()]
 
-    # In place of forward, as a module's own call would copy hundreds of arguments twice.
     def __call__(self, *arguments: Any) -> Any:
+        return self._run(arguments + self._attributes)
+
+    def _run(self, arguments: tuple[Any, ...]) -> Any:
         if self._fallback is not None:
             return self._fallback(*arguments)
         roles = self._roles or self._assign_roles(arguments)
@@ -159,7 +187,7 @@ class CompiledGraph(torch.nn.Module):
             found = self._find_or_build(roles, tuple(numbers), arguments)
         except RefusalError as refusal:
             self._split_or_leave(str(refusal))
-            return self(*arguments)
+            return self._run(arguments)
         if found is None:
             return self._graph(*arguments)
         self._likely[signature] = found
@@ -167,11 +195,14 @@ class CompiledGraph(torch.nn.Module):
 
     def _assign_roles(self, arguments: Sequence[Any]) -> _Roles:
         roles = _Roles([], [], [])
-        for place, value in enumerate(arguments):
+        given = len(arguments) - len(self._attributes)
+        for place, value in enumerate(arguments[:given]):
             if isinstance(value, torch.Tensor) and place not in self._wrapped:
                 (roles.weights if _is_weight(value) else roles.inputs).append(place)
             elif place not in self._sizes:
                 roles.numbers.append(place)
+        if not self._is_frozen:
+            roles.weights.extend(range(given, len(arguments)))
         self._roles = roles
         return roles
 
@@ -239,8 +270,8 @@ class CompiledGraph(torch.nn.Module):
             weakref.finalize(weight, self._variants.pop, key[0], None)
         if key[2] and not all(shape[:1] == [-1] for shape in extents.values()):
             key = key, inputs[0].shape[:1]
-        used_places = [named[name] for name in extents]
-        self._builds[key] = _Build(engine, used_places, roles.weights, gives_tuple, snapshot)
+        used = _picker([named[name] for name in extents])
+        self._builds[key] = _Build(engine, used, _picker(roles.weights), gives_tuple, snapshot)
         for weight in weights:
             weakref.finalize(weight, self._builds.pop, key, None)
         return self._builds[key]
@@ -277,5 +308,6 @@ class CompiledGraph(torch.nn.Module):
         whole = split_module(self._graph, self._graph, parts.__getitem__, keep_original_order=True)
         for name, child in list(whole.named_children()):
             if isinstance(child, GraphModule) and int(name.removeprefix("submod_")) % 2 == 0:
+                delattr(whole, name)  # Only a module may replace a module.
                 setattr(whole, name, CompiledGraph(child, self._options, is_part=True))
         self._fallback = whole

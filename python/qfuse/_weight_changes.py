@@ -42,24 +42,33 @@ def _version_of(weight: torch.Tensor) -> tuple[int, int]:
     return _versions[storage], int(weight.storage_offset())
 
 
-def _summary_of(weights: Sequence[torch.Tensor]) -> object:
-    """While it stays and no mark is lost, no version has changed. Every call of a network asks for
-    it, so it runs no Python for each weight."""
-    storages = map(torch.Tensor.untyped_storage, weights)
-    return _newest_version, [*map(id, storages)], [*map(torch.Tensor.storage_offset, weights)]
+def _fills_its_storage(weight: torch.Tensor) -> bool:
+    last = sum((n - 1) * stride for n, stride in zip(weight.shape, weight.stride(), strict=True))
+    return (last + 1) * weight.element_size() == weight.untyped_storage().nbytes()
 
 
 class Snapshot:
-    """The state of some weights at one time. It keeps none of them alive."""
+    """The state of some weights at one time. It keeps none of them alive.
+
+    Their shapes, strides and types are left to the guards of torch.compile."""
 
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         self._versions = [_version_of(weight) for weight in weights]
+        # Only these have room to move within their storages.
+        self._slices = [i for i, weight in enumerate(weights) if not _fills_its_storage(weight)]
         self._summary: object = None
+
+    def _summary_of(self, weights: Sequence[torch.Tensor]) -> object:
+        """While it stays and no mark is lost, no version has changed. Every call of a network asks
+        for it, so it runs no Python for each weight."""
+        storages = map(torch.Tensor.untyped_storage, weights)
+        offsets = map(torch.Tensor.storage_offset, map(weights.__getitem__, self._slices))
+        return _newest_version, [*map(id, storages)], [*offsets]
 
     def matches(self, weights: Sequence[torch.Tensor]) -> bool:
         # The marks come first, as another thread makes a new version before it sets one again.
         are_marked = all(map(torch._C._is_cow_tensor, weights))
-        summary = _summary_of(weights)
+        summary = self._summary_of(weights)
         if are_marked and summary == self._summary:
             return True
         if self._versions != [_version_of(weight) for weight in weights]:

@@ -4,11 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch._inductor.config
 from torch import nn
 
 import qfuse
 import qfuse.torch
-from qfuse import _compiled_graph
+from qfuse import _compiled_graph, _weight_changes
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 
@@ -136,6 +137,36 @@ def test_weights_that_trade_their_memory_are_refitted(device):
         torch.testing.assert_close(call(x), wanted, rtol=2e-3, atol=2e-3)
 
 
+def test_a_weight_that_moves_within_its_storage_is_refitted(device):
+    module, x = network().to(device), torch.randn(2, 3, 12, 12, device=device)
+    fast = compiled(module)
+    for bias in torch.randn(2, 4, device=device):
+        module[3].bias.data = bias
+        for _ in range(3):
+            assert_runs_like(fast, module, x)
+
+
+def test_a_weight_at_a_static_address_is_refitted(device, engines):
+    module, x = network().to(device), torch.randn(2, 3, 12, 12, device=device)
+    torch._dynamo.mark_static_address(module[0].weight, guard=True)
+    fast = compiled(module)
+    for _ in range(2):
+        for _ in range(3):
+            assert_runs_like(fast, module, x)
+        module[0].weight.data.mul_(-2)
+    assert len(engines) == 1
+
+
+@torch._inductor.config.patch(freezing=True)
+def test_frozen_weights_are_not_watched(device, engines, monkeypatch, caplog):
+    monkeypatch.setattr(_weight_changes, "_version_of", lambda _: pytest.fail("watched"))
+    for module in [network().to(device) for _ in range(2)] * 2:
+        for batch in (2, 5):
+            x = torch.randn(batch, 3, 12, 12, device=device)
+            assert_runs_like(compiled(module, dynamic=True), module, x)
+    assert len(engines) == 2 and "PyTorch" not in caplog.text
+
+
 def test_a_write_that_another_engine_has_seen_is_not_missed():
     module = network()
     fast = compiled(module, dynamic=False)
@@ -186,13 +217,15 @@ def test_two_modules_that_differ_only_in_the_middle_keep_their_engines(device, m
         torch.testing.assert_close(compiled(modules[turn])(x), expected[turn], rtol=2e-3, atol=2e-3)
 
 
-def test_what_qfuse_cannot_take_stays_in_pytorch_and_is_named(device, engines, caplog):
+@pytest.mark.parametrize("freezing", [False, True])
+def test_what_qfuse_cannot_take_stays_in_pytorch_and_is_named(device, engines, caplog, freezing):
     class Spectrum(nn.Module):
         def forward(self, x):
             return torch.lgamma(x.abs() + 1)
 
     module = network(Spectrum()).to(device)
-    assert_runs_like(compiled(module), module, torch.randn(2, 3, 12, 12, device=device))
+    with torch._inductor.config.patch(freezing=freezing):
+        assert_runs_like(compiled(module), module, torch.randn(2, 3, 12, 12, device=device))
     assert len(engines) == 2
     assert "stay in PyTorch: lgamma" in caplog.text
 
@@ -206,6 +239,15 @@ def test_training_stays_in_pytorch(engines, caplog):
     before = module[1].running_mean.clone()
     compiled(module.train())(x)
     assert module[1].num_batches_tracked == 1 and not torch.equal(module[1].running_mean, before)
+
+
+@torch._inductor.config.patch(freezing=True)
+def test_freezing_leaves_the_updates_of_buffers_to_pytorch():
+    module = network().train()
+    fast = compiled(module)
+    for calls in (1, 2):
+        fast(torch.randn(2, 3, 12, 12))
+        assert module[1].num_batches_tracked == calls
 
 
 def test_a_changed_argument_is_changed_once():
