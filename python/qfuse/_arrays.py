@@ -11,6 +11,7 @@ Array: TypeAlias = Any
 
 SMALL_FLOATS = {"bfloat16": "bfloat16", "float8e4m3": "float8_e4m3fn", "float8e5m2": "float8_e5m2"}
 """The types that NumPy lacks: qfuse's name, and that of ml_dtypes and PyTorch."""
+_REGISTERED_TYPE = 2  # NumPy's `isbuiltin` for the types of other packages
 
 
 class Library(Protocol):
@@ -18,7 +19,8 @@ class Library(Protocol):
     """Whether it has BF16 and FP8. Otherwise float32 stands in for them."""
 
     def export(self, array: Array) -> object:
-        """A DLPack capsule or an object with `__dlpack__`. Neither copies nor waits."""
+        """A DLPack capsule or an object with `__dlpack__`. Neither copies nor waits. Anything else
+        asks for `dense_copy`."""
 
     def dense_copy(self, array: Array) -> Array:
         """In new row-major memory of the same device."""
@@ -36,7 +38,8 @@ class NumPy:
     has_small_floats = False
 
     def export(self, array: Array) -> object:
-        return array
+        # From NumPy 2.5 on, the types of ml_dtypes would cross as they are, not as float32.
+        return NotImplemented if array.dtype.isbuiltin == _REGISTERED_TYPE else array
 
     def dense_copy(self, array: Array) -> Array:
         is_small = array.dtype.name in SMALL_FLOATS.values()
