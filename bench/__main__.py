@@ -1,7 +1,6 @@
 """Times qfuse beside its peers. bench/README.md describes the suites and the method."""
 
 import argparse
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -32,13 +31,6 @@ SUITES = {
 }
 
 
-def _regular_expression(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from None
-
-
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     option = parser.add_argument
@@ -46,7 +38,7 @@ def _parse_arguments() -> argparse.Namespace:
     option(
         "pattern",
         nargs="?",
-        type=_regular_expression,
+        type=lists.regular_expression,
         default="",
         help="only the rows whose names hold this regular expression",
     )

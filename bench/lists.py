@@ -1,5 +1,6 @@
 """The lists of what to time: one row a line, columns apart by spaces, comments after `#`."""
 
+import argparse
 import math
 import re
 from collections.abc import Callable
@@ -8,6 +9,14 @@ from pathlib import Path
 from typing import Protocol, Self, TypeVar
 
 Extents = tuple[int, ...]
+
+
+def regular_expression(text: str) -> re.Pattern[str]:
+    """The type of the argument that selects rows."""
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from None
 
 
 def _positive(word: str) -> int:

@@ -1,11 +1,11 @@
 """Times qfuse inside ONNX Runtime and torch.compile, and on frames. See bench/README.md."""
 
 import argparse
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from bench.lists import regular_expression
 from bench.machine import BUILD_FOLDER, CORES, gpu_name
 from bench.peers.turns import PeerTime, take_turns
 from bench.processes import Command
@@ -31,7 +31,13 @@ _ENVIRONMENT = {
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.integrations", description=__doc__)
     option = parser.add_argument
-    option("pattern", nargs="?", default="", help=f"a regular expression for {', '.join(_CASES)}")
+    option(
+        "pattern",
+        nargs="?",
+        type=regular_expression,
+        default="",
+        help=f"a regular expression for {', '.join(_CASES)}",
+    )
     option("--device", choices=["cuda", "cpu"], default="cuda" if gpu_name() else "cpu")
     option("--batch", type=int, default=32, help="of the backend rows (default: %(default)s)")
     option(
@@ -57,12 +63,9 @@ def _parse_arguments() -> argparse.Namespace:
         help="where the results go (default: build/bench/integrations.json)",
     )
     arguments = parser.parse_args()
-    try:
-        arguments.cases = [case for case in _CASES if re.search(arguments.pattern, case)]
-    except re.error as error:
-        parser.error(f"'{arguments.pattern}' is no regular expression: {error}")
+    arguments.cases = list(filter(arguments.pattern.search, _CASES))
     if not arguments.cases:
-        parser.error(f"no case's name holds '{arguments.pattern}'")
+        parser.error(f"no case's name holds '{arguments.pattern.pattern}'")
     return arguments
 
 
