@@ -10,9 +10,19 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
+from packaging.version import Version
 
 # The onnx package no longer ships the pytorch-converted cases. Debian's libonnx-testdata has them.
 STORED_CASES = Path("/usr/share/libonnx-testdata/data")
+
+# docs/operators.md counts the node cases of this version, which changed what these four expect.
+HAS_COUNTED_CASES = Version(onnx.__version__) >= Version("1.24")
+CHANGED = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 
 @dataclass
@@ -57,6 +67,7 @@ def node_cases():
             case.atol,
         )
         for case in found
+        if HAS_COUNTED_CASES or case.name not in CHANGED
     ]
 
 

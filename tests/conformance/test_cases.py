@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 import qfuse
 from qfuse import backend
 from tests.conformance import page
-from tests.conformance.cases import STORED_CASES, node_cases, pytorch_cases
+from tests.conformance.cases import HAS_COUNTED_CASES, STORED_CASES, node_cases, pytorch_cases
 from tests.dialects.judge import relative_l2
 
 # Each of their cases must pass, if its types are supported.
@@ -112,6 +112,8 @@ def test_each_case_passes_or_is_refused_by_name(suite, where):
     on_cpu = where["device"] == "CPU"
     threads = 1 if on_cpu else os.cpu_count()  # On a GPU the time goes into compiling.
     outcomes = over_all(cases_of(suite), lambda case: outcome_of(case, where), threads)
+    if suite == "node" and not HAS_COUNTED_CASES:
+        return
 
     counts = Counter(outcomes.values())
     (row,) = (row[1:] for row in page.table("ONNX's test cases") if row[0] == suite)
