@@ -19,6 +19,7 @@ from bench.workloads.zoo import ZOO
 _WARM_UPS = 3
 _REPLAYS = 7
 _AUTOCAST = {"raft_small"}  # it samples its FP16 correlations with FP32 grids
+_FACTORIES = {torch.arange, torch.linspace}
 
 
 def best_layout(model: torch.nn.Module) -> torch.memory_format:
@@ -70,6 +71,15 @@ def _with_first_call_alone(function: Callable[..., object]) -> Callable[..., obj
     return call
 
 
+def make_tensors_on(device: torch.device, graph: torch.fx.GraphModule) -> None:
+    """RAFT makes its grids on the host in each call, and a CUDA graph cannot copy from there. A
+    default device does not help, as it names the host. Scalars are passed by value, and stay."""
+    for node in graph.graph.nodes:
+        if node.target in _FACTORIES and (made := node.meta["example_value"]).is_cpu and made.ndim:
+            node.update_kwarg("device", device)
+    graph.recompile()
+
+
 def inductor(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., object]:
     """PyTorch's default back end."""
     return _with_first_call_alone(torch._dynamo.lookup_backend("inductor")(graph, inputs))
@@ -84,8 +94,13 @@ def _compiled_inference(name: str, batch: int) -> Callable[[], object]:
 
     if name in ZOO:
         infer(_with_first_call_alone(model))  # a detector caches its anchors in its first run
+
+    def backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., object]:
+        make_tensors_on(images.device, graph)
+        return inductor(graph, inputs)
+
     torch._inductor.config.freezing = True
-    compiled = torch.compile(model, dynamic=False, backend=inductor)
+    compiled = torch.compile(model, dynamic=False, backend=backend)
     infer(compiled)
     torch.cuda.synchronize()
     return lambda: infer(compiled)
@@ -118,6 +133,31 @@ def _median_us_by_heuristics(inference: Callable[[], object]) -> float:
         return thread.submit(torch.no_grad()(_median_us), inference).result()
 
 
+def _kernels_us(inference: Callable[[], object]) -> float:
+    """Leaves out the copies and the gaps between kernels, which favours PyTorch."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(_REPLAYS):
+            inference()
+        torch.cuda.synchronize()
+    on_gpu = [x for x in profile.events() or [] if x.device_type == torch.profiler.DeviceType.CUDA]
+    times = [x.time_range.elapsed_us() for x in on_gpu if not x.name.startswith("Memcpy")]
+    if not times:
+        raise RuntimeError("the profiler saw no kernel")
+    return sum(times) / _REPLAYS
+
+
+def _best_us(inference: Callable[[], object]) -> tuple[float, str]:
+    """The time, and how it was taken."""
+    try:
+        searched = _median_us(inference)
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        return _kernels_us(inference), f"as the sum of its kernels, for want of a graph: {reason}"
+    # cuDNN's search times each layer alone, and its choice can be the slower one in a network.
+    by_heuristics = _median_us_by_heuristics(inference)
+    return min((searched, "with cuDNN's search"), (by_heuristics, "with cuDNN's heuristics"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("network", choices=[*NETWORKS, *ZOO])
@@ -130,11 +170,8 @@ def main() -> None:
     prepare = _inference_on_cuda_cores if arguments.no_tensor_cores else _compiled_inference
     inference = prepare(arguments.network, arguments.batch)
     await_turn()
-    # cuDNN's search times each layer alone, and its choice can be the slower one in a network.
-    searched, by_heuristics = _median_us(inference), _median_us_by_heuristics(inference)
-    us, choice = min((searched, "search"), (by_heuristics, "heuristics"))
-    result = {"us": us, "version": f"PyTorch {torch.__version__}, with cuDNN's {choice}"}
-    print(json.dumps(result), flush=True)
+    us, method = _best_us(inference)
+    print(json.dumps({"us": us, "version": f"PyTorch {torch.__version__}, {method}"}), flush=True)
 
 
 if __name__ == "__main__":

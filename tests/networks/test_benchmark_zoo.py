@@ -13,7 +13,7 @@ import torch
 from bench import __main__ as driver
 from bench import agreement, lists
 from bench.machine import REPOSITORY
-from bench.peers.pytorch import in_half_precision
+from bench.peers.pytorch import in_half_precision, make_tensors_on
 from bench.peers.turns import PeerTime
 from bench.report import Report, Row
 from bench.suites import networks
@@ -113,3 +113,21 @@ def test_the_peer_runs_in_half_precision_and_channels_last(network):
     weights = [layer.weight for layer in model.modules() if isinstance(layer, torch.nn.Conv2d)]
     assert all(one.is_contiguous(memory_format=torch.channels_last) for one in [images, *weights])
     assert model(images).dtype == torch.half
+
+
+def test_the_peer_makes_rafts_grids_on_the_device():
+    model, frames = in_half_precision("raft_small", 1, "meta")
+    made = []
+
+    class Recorder(torch.fx.Interpreter):
+        def run_node(self, node):
+            made.append(super().run_node(node))
+            return made[-1]
+
+    def backend(graph, _inputs):
+        make_tensors_on(frames.device, graph)
+        return Recorder(graph).run
+
+    with torch.no_grad():
+        torch.compile(model.float(), backend=backend, fullgraph=True)(frames.float())
+    assert {x.device for x in made if torch.is_tensor(x) and x.ndim} == {frames.device}
