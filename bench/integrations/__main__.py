@@ -16,6 +16,7 @@ _COMPARED = ["resnet50", "convnext_tiny", "vit_small"]
 _CASES = [
     "onnxruntime:resnet50",
     "compile:resnet50",
+    "compile-frozen:resnet50",
     "frames:rgb",
     "frames:nv12",
     *(f"backend:{network}" for network in _COMPARED),

@@ -15,6 +15,7 @@ from bench.peers.turns import await_turn
 _KINDS = {
     "onnxruntime": provider.prepare,
     "compile": compiled.prepare_overhead,
+    "compile-frozen": compiled.prepare_frozen_overhead,
     "backend": compiled.prepare_qfuse,
     "peer": compiled.prepare_default,
     "frames": frames.prepare,

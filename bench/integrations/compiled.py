@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch._inductor.config
 
 import qfuse
 import qfuse.torch
@@ -55,7 +56,7 @@ def on_one_engine(
     return fast, graphs[0].engines[0]
 
 
-def prepare_overhead(network: str, settings: Settings) -> Measure:
+def prepare_overhead(network: str, settings: Settings, name: str = "compile") -> Measure:
     model, images, expected = _in_half_precision(network, 1, settings.device)
     fast, engine = on_one_engine(model, images, settings.untuned())
     note = f"L2 {checked_distance(fast(images), expected, 'FP32'):.2g}"
@@ -74,9 +75,14 @@ def prepare_overhead(network: str, settings: Settings) -> Measure:
         calls = [lambda: fast(images), lambda: bare(images), lambda: engine(images)]
         through, least, direct = time_in_turn(calls, settings.device)
         share = f"of which PyTorch's own is {least.waited - direct.waited:.1f}, {note}"
-        return overhead_rows("compile", through, direct, share)
+        return overhead_rows(name, through, direct, share)
 
     return measure
+
+
+def prepare_frozen_overhead(network: str, settings: Settings) -> Measure:
+    torch._inductor.config.freezing = True
+    return prepare_overhead(network, settings, "compile-frozen")
 
 
 def _as_row(name: str, calls: list[Callable[[], object]], settings: Settings, note: str) -> Measure:
