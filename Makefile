@@ -2,7 +2,8 @@
 #
 #   make           builds build/qfuse
 #   make python    builds the Python package into build/python
-#   make wheel     builds its manylinux wheel into build/dist, for python3 or WHEEL_PYTHON
+#   make wheel     builds its manylinux wheel into build/dist, for python3 or WHEEL_PYTHON; it holds
+#                  the provider of `make ort`
 #   make archive   packs the program, the libraries and their headers into build/dist
 #   make ort       builds the provider for ONNX Runtime, with the headers in QFUSE_ORT_INCLUDE or from
 #                  conda-forge
@@ -60,6 +61,8 @@ CXX_SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.cpp' -o -name '*.c' -o -na
 PYTHON_TOOLS := $(if $(filter build/venv/%,$(PYTHON)),build/venv/installed)
 DIGITS := examples/digits
 COMPILE := cmake --build build --parallel $(JOBS)
+HAS_ORT_HEADERS := $(wildcard $(QFUSE_ORT_INCLUDE))$(shell command -v micromamba)
+WHEEL_ORT_INCLUDE := $(if $(HAS_ORT_HEADERS),$(QFUSE_ORT_INCLUDE))
 ON_ARM := qemu-aarch64 -cpu cortex-a76
 FUZZ := OMP_NUM_THREADS=1 build/fuzz/fuzz_$$parser -timeout=60 -artifact_prefix=build/fuzz/$$parser-
 
@@ -83,13 +86,16 @@ ort: python | $(QFUSE_ORT_INCLUDE)
 	cmake -B build -DQFUSE_ORT_INCLUDE=$(abspath $(QFUSE_ORT_INCLUDE)) --log-level=WARNING
 	$(COMPILE)
 
-wheel: build/image-library/built | build-packages
+wheel: build/image-library/built | build-packages $(WHEEL_ORT_INCLUDE)
 	$(WHEEL_PYTHON) -m venv --clear build/wheel/venv
 	build/wheel/venv/bin/pip install --quiet auditwheel patchelf
 	build/wheel/venv/bin/pip wheel --no-deps --wheel-dir build/wheel/venv/plain . \
-	  --config-settings=cmake.define.QFUSE_IMAGE_LIBRARY=$(CURDIR)/build/image-library
+	  --config-settings=cmake.define.QFUSE_IMAGE_LIBRARY=$(CURDIR)/build/image-library \
+	  --config-settings=cmake.define.QFUSE_ORT_INCLUDE=$(abspath $(WHEEL_ORT_INCLUDE))
 	PATH="$(CURDIR)/build/wheel/venv/bin:$$PATH" auditwheel repair --wheel-dir $(DIST) \
 	  build/wheel/venv/plain/*.whl
+	$(if $(WHEEL_ORT_INCLUDE),,@echo "warning: the wheel has no provider for ONNX Runtime;" \
+	  "install micromamba, or set QFUSE_ORT_INCLUDE" >&2)
 
 archive: program
 	rm -rf build/archive

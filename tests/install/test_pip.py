@@ -48,6 +48,17 @@ with torch.no_grad():
     torch.testing.assert_close(torch.compile(network, backend="qfuse")(images), expected)
 """
 
+THE_PROVIDER = """
+import sys
+sys.path.append(sys.argv[1])
+import numpy, qfuse.ort
+assert qfuse.ort.library_path().is_relative_to(sys.prefix)
+session = qfuse.ort.session("model.onnx", device="cpu")
+assert qfuse.ort.NAME in session.get_providers()
+[scores] = session.run(None, {"images": numpy.load("images.npy")})
+assert (scores == numpy.load("scores.npy")).all()
+"""
+
 # The libraries that a wheel may bring, and the file of each one's licence. None is under a licence
 # that would bind the wheel.
 BUNDLED = {
@@ -163,6 +174,7 @@ def test_a_wheel(venv):
 
     run("pip", "install", wheel)
     mapped = does_the_main_job(venv)
+    run("python", "-c", THE_PROVIDER, sysconfig.get_path("purelib"))
     [decoder] = [file for file in mapped if file.name.startswith("libGraphicsMagick")]
     assert decoder.is_relative_to(venv)
     for program in [*decoder.parent.glob("*.so*"), *decoder.parent.glob("qfuse*")]:
