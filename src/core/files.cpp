@@ -74,6 +74,9 @@ bool write_replacement(const fs::path& temporary, const fs::path& place, std::st
 std::string read_file(const fs::path& path) {
   const File file(std::fopen(path.c_str(), "rb"));
   std::string bytes;
+  std::error_code is_no_plain_file;
+  if (const auto size = fs::file_size(path, is_no_plain_file); !is_no_plain_file)
+    bytes.reserve(size);
   std::array<char, 1 << 16> block{};
   while (file && !std::feof(file.get()) && !std::ferror(file.get())) {
     poll_interrupt();
