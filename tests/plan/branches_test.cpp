@@ -35,6 +35,18 @@ TEST(Branches, LongLayersKeepTheirOrder) {
   EXPECT_EQ(found.prerequisites, (Prerequisites{{}, {0}, {}, {1, 2}, {3}}));
 }
 
+TEST(Branches, AJoinAlsoWaitsForLayersThatHaveLongEnded) {
+  Plan plan = two_branches();
+  plan.buffers.push_back({Buffer::Role::output, kBranchBytes});
+  plan.layers.emplace(plan.layers.begin(), Stage{.input = plane_of(0), .outputs = {plane_of(6)}});
+  const auto of_join = [&](double each_us) {
+    const std::vector microseconds{1.0, each_us, each_us, 1.0, 1.0, 1.0};
+    return find_branches(plan, microseconds, 10).prerequisites.back();
+  };
+  EXPECT_THAT(of_join(3), testing::ElementsAre(2, 4));
+  EXPECT_THAT(of_join(9), testing::ElementsAre(2, 4, 0));
+}
+
 TEST(Branches, ALayerThatOverwritesItsResidualWaitsForItsOtherReaders) {
   Plan plan = two_branches();
   Stage& last_reader = plan.layers[3].stages[0];

@@ -30,6 +30,18 @@ std::vector<Use> uses_of(const Plan& plan, std::size_t index) {
   return uses;
 }
 
+using LatestFirst = std::set<std::size_t, std::greater<>>;
+
+/// Those of the layers that none of the others waits for.
+std::vector<std::size_t> without_implied(const LatestFirst& layers, const Precedence& precedence) {
+  std::vector<std::size_t> kept;
+  for (const std::size_t each : layers)
+    if (std::ranges::none_of(kept,
+                             [&](std::size_t later) { return precedence.follows(later, each); }))
+      kept.push_back(each);
+  return kept;
+}
+
 }  // namespace
 
 Precedence::Precedence(const Prerequisites& prerequisites) {
@@ -59,7 +71,7 @@ Branches find_branches(const Plan& plan, std::span<const double> microseconds, d
   std::vector<double> ends;
   std::optional<std::size_t> last_long;
   for (std::size_t layer = 0; layer < plan.layers.size(); ++layer) {
-    std::set<std::size_t, std::greater<>> needed;
+    LatestFirst needed;
     const std::vector<Use> uses = uses_of(plan, layer);
     for (const Use& use : uses)
       for (const Use& earlier : earlier_uses[memory_of(use.view.buffer)])
@@ -70,11 +82,17 @@ Branches find_branches(const Plan& plan, std::span<const double> microseconds, d
       last_long = layer;
     }
 
-    std::vector<std::size_t>& direct = found.prerequisites.emplace_back();
-    for (const std::size_t each : needed)
-      if (std::ranges::none_of(direct,
-                               [&](std::size_t later) { return precedence.follows(later, each); }))
-        direct.push_back(each);
+    std::vector<std::size_t>& direct =
+        found.prerequisites.emplace_back(without_implied(needed, precedence));
+    // One that waits for several cannot start early anyway. So it may as well wait for those that
+    // have long ended, which frees their memory for the layers after it.
+    if (direct.size() > 1) {
+      double start = 0;
+      for (const std::size_t each : direct) start = std::max(start, ends[each]);
+      for (std::size_t earlier = 0; earlier < layer; ++earlier)
+        if (ends[earlier] + long_us < start) needed.insert(earlier);
+      direct = without_implied(needed, precedence);
+    }
     std::ranges::stable_sort(direct, std::greater{}, [&](std::size_t each) { return ends[each]; });
     precedence.add(direct);
     ends.push_back((direct.empty() ? 0 : ends[direct.front()]) + microseconds[layer]);
