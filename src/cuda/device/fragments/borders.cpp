@@ -51,9 +51,10 @@ std::vector<bool> taps_inside(const plan::Window& window) {
 }
 
 std::vector<std::int32_t> zero_point_corrections(const plan::Convolution& conv,
+                                                 const plan::Window& window,
                                                  std::int64_t padded_filters) {
-  const Borders borders(conv.window);
-  const std::int64_t taps = plan::volume(conv.window.kernel);
+  const Borders borders(window);
+  const std::int64_t taps = plan::volume(window.kernel);
   const std::int64_t channels = conv.channels_per_group();
   std::vector<std::int32_t> corrections(plan::volume(borders.classes) * padded_filters);
   std::vector<std::int32_t> of_tap(conv.filters());
@@ -64,8 +65,8 @@ std::vector<std::int32_t> zero_point_corrections(const plan::Convolution& conv,
       of_tap[filter] = -conv.input_zero_point * std::accumulate(weights.begin(), weights.end(), 0);
     }
     for (std::int64_t index = 0; index < plan::volume(borders.classes); ++index) {
-      if (!tap_is_inside(conv.window, borders, unflatten(index, borders.classes),
-                         unflatten(tap, conv.window.kernel)))
+      if (!tap_is_inside(window, borders, unflatten(index, borders.classes),
+                         unflatten(tap, window.kernel)))
         continue;
       for (std::int64_t filter = 0; filter < conv.filters(); ++filter)
         corrections[index * padded_filters + filter] += of_tap[filter];

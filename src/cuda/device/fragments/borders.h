@@ -22,8 +22,10 @@ struct Borders {
 std::vector<bool> taps_inside(const plan::Window& window);
 
 /// For each border class and each of `padded_filters` filters, what turns a sum over raw input
-/// codes, with code 0 as the padding, into the sum over (code - zero point). The weights are int8.
+/// codes, with code 0 as the padding of `window`, into the sum over (code - zero point). The
+/// weights are int8.
 std::vector<std::int32_t> zero_point_corrections(const plan::Convolution& conv,
+                                                 const plan::Window& window,
                                                  std::int64_t padded_filters);
 
 }  // namespace qfuse::cuda

@@ -57,6 +57,12 @@ void FilterTiles::place_branches(Branches branches) {
   }
 }
 
+plan::Window FilterTiles::corrected_window(const plan::Convolution& conv) const {
+  // Without a zero point, borders would only set sizes apart that could share a kernel.
+  if (conv.input_zero_point != 0 && !pads_with_zero_point_) return conv.window;
+  return {.input = conv.window.kernel, .kernel = conv.window.kernel};
+}
+
 std::int64_t FilterTiles::filter_in_column(std::int64_t column) const {
   // Lane q of a row's four holds columns 2q and 2q + 1 of every 8.
   const std::int64_t in_span = column % (4 * run_);
@@ -66,8 +72,7 @@ std::int64_t FilterTiles::filter_in_column(std::int64_t column) const {
 void FilterTiles::add_constants(KernelSource& source, const plan::Layer& layer,
                                 Branches branches) const {
   const plan::Convolution& conv = geometry_of(branches.front());
-  // Without a zero point, borders would only set sizes apart that could share a kernel.
-  const Borders borders(conv.input_zero_point != 0 ? conv.window : plan::Window{});
+  const Borders borders(corrected_window(conv));
   source.view("kInput", layer.input())
       .integer("kFirstStage", index_of(branches.front(), layer))
       .integer("kBranchCount", std::ssize(branches))
@@ -106,7 +111,8 @@ Constants FilterTiles::pack_epilogue(Branches branches) const {
     }
 
     if (own.input_zero_point == 0) continue;
-    const std::vector<std::int32_t> corrections = zero_point_corrections(own, columns);
+    const std::vector<std::int32_t> corrections =
+        zero_point_corrections(own, corrected_window(own), columns);
     constants.corrections.resize(corrections.size());
     for (std::int64_t row = 0; row < std::ssize(corrections); row += columns)
       std::copy_n(&corrections[row], own.filters(), &constants.corrections[row + first]);

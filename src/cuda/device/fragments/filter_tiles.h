@@ -29,6 +29,12 @@ class FilterTiles {
   FilterTiles(Branches branches, std::int64_t width, std::int64_t product_width);
   FilterTiles(Branches branches, std::int64_t width) : FilterTiles(branches, width, width) {}
 
+  /// For a kernel that pads its input with the zero point, and so has one correction a filter.
+  FilterTiles& padding_with_zero_point() {
+    pads_with_zero_point_ = true;
+    return *this;
+  }
+
   std::int64_t width() const { return width_; }
   std::int64_t product_width() const { return product_width_; }
   std::int64_t count() const { return count_; }
@@ -53,6 +59,8 @@ class FilterTiles {
 
  private:
   void place_branches(Branches branches);
+  /// The window whose borders the corrections follow.
+  plan::Window corrected_window(const plan::Convolution& conv) const;
 
   std::int64_t width_;
   std::int64_t product_width_;
@@ -60,6 +68,7 @@ class FilterTiles {
   std::vector<std::int64_t> first_columns_;
   std::int64_t used_columns_ = 0;
   std::int64_t count_ = 0;
+  bool pads_with_zero_point_ = false;
 };
 
 /// The most tables that one branch's epilogue has.

@@ -77,6 +77,9 @@ INLINE int border_class(int output, int inner_begin, int inner_end) {
 /// over the taps inside the input, for each filter and each way in which a window meets the border.
 template <class Config>
 INLINE const int* corrections_for(const Arguments& arguments, unsigned pixel) {
+  constexpr Spatial kClasses = Config::kBorderClasses;
+  if constexpr (is_always(kClasses.d, 1) && is_always(kClasses.h, 1) && is_always(kClasses.w, 1))
+    return arguments.corrections;
   const Position at = position_of(pixel, Config::kSumsSize);
   const Position border{0, border_class(at.d, Config::kInnerBegin.d, Config::kInnerEnd.d),
                         border_class(at.h, Config::kInnerBegin.h, Config::kInnerEnd.h),

@@ -46,28 +46,31 @@ struct Cell {
                                     kWidthFactor == kCellWidth && kRowBytes >= 4 &&
                                     kInput.alignment % kRowBytes == 0;
 
+  /// Padding is the zero point, which a float's 0 becomes by itself.
+  static constexpr unsigned kPaddingWord =
+      is_quantized(kInput.type) ? (kInputZeroPoint & 0xff) * 0x01010101u : 0;
+
   Run<4> rows[kCellRows][kWideRows ? 1 : kCellWidth];
-  Position corner;
 
   /// Elements are ordered by depth tap, channel, height and width.
-  INLINE Position position(int row, int column) const {
+  static INLINE Position position(Position corner, int row, int column) {
     return {corner.sample,
             corner.d + row / (kInput.channels * kWindow.stride.h) * kWindow.dilation.d,
             corner.h + row % kWindow.stride.h, corner.w + (kWideRows ? 0 : column)};
   }
 
-  INLINE void load(const void* input, Position first) {
-    corner = first;
+  INLINE void load(const void* input, Position corner) {
     const auto* start = static_cast<const BitsOf<kInput.type>*>(input) + offset_of<kInput>(corner);
 #pragma unroll
     for (int row = 0; row < kCellRows; ++row)
 #pragma unroll
       for (int column = 0; column < (kWideRows ? 1 : kCellWidth); ++column) {
-        const Position at = position(row, column);
+        const Position at = position(corner, row, column);
         const auto* element =
             start + offset_of<kInput>(Position{0, at.d - corner.d, at.h - corner.h, column}) +
             row / kWindow.stride.h % kInput.channels * kInput.channel_stride;
-        rows[row][column] = {};
+#pragma unroll
+        for (unsigned& word : rows[row][column].words) word = kPaddingWord;
         if (!is_inside(at, kWindow.input)) continue;
         if constexpr (kWideRows)
           load_words<kRowBytes, kRowBytes>(element, rows[row][0].words);
@@ -79,8 +82,6 @@ struct Cell {
   INLINE float operand(int index) const {
     const int row = index / kCellWidth, column = index % kCellWidth;
     if (row >= kCellRows) return 0;
-    // Padding must be code 0, as in the other families.
-    if (kInputZeroPoint != 0 && !is_inside(position(row, column), kWindow.input)) return 0;
     return to_operand(
         rows[row][kWideRows ? 0 : column].template value<kInput.type>(kWideRows ? column : 0));
   }

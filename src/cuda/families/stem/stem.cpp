@@ -125,7 +125,7 @@ class StemTactic final : public Tactic {
     const Cells cells(conv);
     const plan::Conversion conversion = stages_of(layer).conversion;
     KernelSource source(layer);
-    const FilterTiles tiles(branches_of(layer), tile_.filters);
+    const FilterTiles tiles = filter_tiles(layer);
     source.begin("struct Product");
     if (tile_.on_wgmma)
       add_wgmma_constants(source, layer, tiles);
@@ -156,7 +156,7 @@ class StemTactic final : public Tactic {
   }
 
   Constants pack(const plan::Layer& layer) const override {
-    const FilterTiles tiles(branches_of(layer), tile_.filters);
+    const FilterTiles tiles = filter_tiles(layer);
     const auto& conv = geometry_of(layer);
     Constants constants = tiles.pack_epilogue(branches_of(layer));
     constants.weights = pack_cell_weights(conv, tiles);
@@ -165,7 +165,7 @@ class StemTactic final : public Tactic {
 
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
     return {.blocks = std::min(tile_.most_blocks, samples * tile_.per_sample),
-            .filter_tiles = FilterTiles(branches_of(layer), tile_.filters).count(),
+            .filter_tiles = filter_tiles(layer).count(),
             .threads = 128 * tile_.groups,
             .shared_bytes = tile_.shared_bytes};
   }
@@ -178,6 +178,10 @@ class StemTactic final : public Tactic {
   }
 
  private:
+  FilterTiles filter_tiles(const plan::Layer& layer) const {
+    return FilterTiles(branches_of(layer), tile_.filters).padding_with_zero_point();
+  }
+
   StemTile tile_;
 };
 
