@@ -50,18 +50,25 @@ struct Taps {
   }
 };
 
-INLINE float clamped(float level) { return fminf(fmaxf(level, 0), 255); }
+/// NV12's colours are computed from 0 to 1, where clamping them is free.
+constexpr float kLevelsPerUnit = kIsNv12 ? 255 : 1;
 
 /// Of the pixel `down` rows and `across` columns from (y, x).
 INLINE Colour colour_at(const unsigned char* frame, int y, int x, int down, int across) {
   constexpr i64 kPitch = kInput.size.w;
   if constexpr (kIsNv12) {
-    const unsigned char* pair =
-        frame + (kLengths[0] + unsigned(y + down) / 2) * kPitch + (x + across & ~1);
-    const float luma = kLumaGain * max((frame + y * kPitch + x)[down * kPitch + across] - 16, 0);
+    constexpr float kUnit = 1 / kLevelsPerUnit;
+    // Pixels two apart have chroma at constant offsets, and neighbours may share its loads.
+    const unsigned char* chroma =
+        frame + (kLengths[0] + unsigned(y + down % 2) / 2) * kPitch + (x + across % 2 & ~1);
+    const unsigned char* pair = chroma + (down / 2 * kPitch + across / 2 * 2);
+    const float level = (frame + y * kPitch + x)[down * kPitch + across];
+    const float luma = __saturatef(fmaf(level, kUnit, -16 * kUnit));
     const float u = pair[0] - 128, v = pair[1] - 128;
-    return {clamped(fmaf(kRedOfV, v, luma)), clamped(fmaf(kGreenOfV, v, fmaf(kGreenOfU, u, luma))),
-            clamped(fmaf(kBlueOfU, u, luma))};
+    const auto with_luma = [&](float rest) { return __saturatef(fmaf(kLumaGain, luma, rest)); };
+    return {with_luma(kRedOfV * kUnit * v),
+            with_luma(fmaf(kGreenOfV * kUnit, v, kGreenOfU * kUnit * u)),
+            with_luma(kBlueOfU * kUnit * u)};
   } else {
     const unsigned char* pixel = frame + y * kPitch + 3 * x + (down * kPitch + 3 * across);
     return {float(pixel[kReadsBgr ? 2 : 0]), float(pixel[1]), float(pixel[kReadsBgr ? 0 : 2])};
@@ -142,7 +149,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void fit_frame(
     if (rows[i].is_border || columns.is_border)
       mean = {kBorder, kBorder, kBorder};
     else
-      mean.add(__fdiv_rn(1, rows[i].total() * columns.total()), sums[i]);
+      mean.add(__fdiv_rn(kLevelsPerUnit, rows[i].total() * columns.total()), sums[i]);
     finish_pixel(arguments, with(strip, kHeightAxis, top + i), mean);
   }
 }
