@@ -166,6 +166,9 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
       choice.record = record_line(*choice.tactic, choice.microseconds);
     }
   }
+  // Fused layers compile longest, and at the end they would leave most cores idle.
+  std::ranges::stable_sort(to_time, std::greater{},
+                           [](const Search* search) { return search->layer->stages.size(); });
   if (!to_time.empty()) time_all(to_time);
 
   std::vector<Choice> choices;

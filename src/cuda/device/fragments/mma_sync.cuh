@@ -50,9 +50,9 @@ INLINE void store_transposed_matrix(char* row, unsigned pairs) {
       : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3]) \
       : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right.x), "r"(right.y))
 
-#define HALF_MMA(shape_and_types, kind)                                                          \
+#define HALF_MMA(shape_and_types)                                                                \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
-      : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                               \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
       : "r"(upper), "r"(lower), "r"(filters))
 
 /// As Target::has_float8_mma(). The instruction came with NVRTC 12.4, whose version of it for an
@@ -78,9 +78,9 @@ INLINE void multiply_quarter(int* sums, unsigned pixels, unsigned filters) {
 template <Type kType = Type::f16>
 INLINE void multiply_half(float* sums, unsigned upper, unsigned lower, unsigned filters) {
   if constexpr (kType == Type::f16)
-    HALF_MMA("m16n8k8.row.col.f32.f16.f16.f32", "+f");
+    HALF_MMA("m16n8k8.row.col.f32.f16.f16.f32");
   else
-    HALF_MMA("m16n8k8.row.col.f32.bf16.bf16.f32", "+f");
+    HALF_MMA("m16n8k8.row.col.f32.bf16.bf16.f32");
 }
 
 template <Type kType>
