@@ -73,7 +73,10 @@ bool gives_indices(const plan::Stage& stage) {
 
 /// The steepest slope of each function, rounded up.
 double steepness(const plan::Curve& step) {
-  return std::abs(step.gain) * (step.function == plan::Curve::Function::logistic ? 0.174 : 1.13);
+  using enum plan::Curve::Function;
+  return std::abs(step.gain) * (step.function == logistic ? 0.174
+                                : step.function == swish  ? 2.2
+                                                          : 1.13);
 }
 
 std::int64_t most_flips(double elements, const Bounds& bounds) {

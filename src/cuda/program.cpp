@@ -61,7 +61,7 @@ class CudaProgram final : public plan::Program {
       if (flexible_[i]) return flexible_[i](device, layer);
       const Tactic& tactic = *choices_[i].tactic;
       return LoadedLayer(layer, choices_[i].tactic, LoadedKernel(device, layer, tactic, *cubin++),
-                         toolchain_.constants->load(device, layer.name, tactic.pack(layer)));
+                         toolchain_.constants->load(device, layer, tactic.pack(layer)));
     });
     return loaded_;
   }

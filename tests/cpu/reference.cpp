@@ -48,7 +48,7 @@ double curve(plan::Curve::Function function, double x) {
   using Function = plan::Curve::Function;
   switch (function) {
     case Function::logistic: return 1 / (1 + std::exp2(x));
-    case Function::swish: return x / (1 + std::exp2(x));
+    case Function::swish: return 2 * x / (1 + std::exp(-2 * x));
     case Function::tanh: return std::tanh(x);
     case Function::erf: return std::erf(x);
     case Function::gelu: return x * std::erfc(-x / std::sqrt(2)) / 2;

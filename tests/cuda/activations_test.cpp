@@ -9,6 +9,7 @@
 #include "core/elements.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "cuda/jit/epilogue_code.h"
 #include "cuda/jit/nvrtc.h"
 #include "cuda/program.h"
 #include "support/random_layers.h"
@@ -70,8 +71,7 @@ Epilogue approximate_steps(float gain) {
   Epilogue e;
   const Register exponent = e.add(Affine{0, {-std::numbers::log2e_v<float>}, {0}});
   e.results = {e.add(Curve{exponent, Function::logistic, gain}),
-               e.add(Curve{exponent, Function::swish, -gain}), e.add(Power{0, 1.5F}),
-               e.add(Power{0, -3})};
+               e.add(Curve{0, Function::swish, -gain}), e.add(Power{0, 1.5F}), e.add(Power{0, -3})};
   for (const Function function : {Function::tanh, Function::erf, Function::gelu,
                                   Function::gelu_tanh, Function::softplus, Function::mish})
     e.results.push_back(e.add(Curve{0, function, gain}));
@@ -133,6 +133,56 @@ TEST(Activations, CurvesAgreeWithTheCpuOnTheGpu) {
                                                             const Tensor& expected) {
     EXPECT_LE(count_beyond(actual, expected, 0, 0), expected.size() / 1000);
     EXPECT_EQ(count_beyond(actual, expected, 1.0F / 256, 256), 0) << "more than one code off";
+  });
+}
+
+/// The sums of a convolution of codes, spread over about [-8, 8], through a curve.
+Plan convolution_with(Function function, DType type) {
+  Plan plan = test::random_convolution(
+      {.channels = 32, .filters = 64, .size = {1, 48, 48}, .epilogue = {.outputs = {{type}}}});
+  Epilogue e;
+  const Register y = e.add(Curve{e.add(Affine{0, {1e-4F}, {0.3F}}), function, 17.3F});
+  e.results = {is_integer_code(type) ? e.add(Round{y, type}) : y};
+  plan.layers.front().stages.front().epilogue = std::move(e);
+  return plan;
+}
+
+TEST(Activations, AreCoarseOnlyWhereARoundingHidesThat) {
+  const auto is_coarse = [](const Plan& plan) {
+    return translate_epilogue(plan.layers.front().head()).function.find("coarse_") !=
+           std::string::npos;
+  };
+  EXPECT_TRUE(is_coarse(convolution_with(Function::swish, DType::i8)));
+  EXPECT_TRUE(is_coarse(convolution_with(Function::gelu, DType::f16)));
+  EXPECT_FALSE(is_coarse(convolution_with(Function::swish, DType::f32)));
+  EXPECT_FALSE(is_coarse(layer_of(approximate_steps(1), DType::i8)));
+
+  Epilogue magnified;
+  const Register swish = magnified.add(Curve{0, Function::swish});
+  magnified.results = {magnified.add(Quotient{0, swish})};
+  EXPECT_FALSE(is_coarse(layer_of(magnified, DType::f16)));
+}
+
+TEST(Activations, CoarseCurvesFlipFewCodesOnTheGpu) {
+  if (const auto reason = why_unavailable(0)) GTEST_SKIP() << *reason;
+  for (const Function function : {Function::swish, Function::gelu, Function::gelu_tanh}) {
+    const Plan plan = convolution_with(function, DType::i8);
+    const std::vector<Tensor> inputs = test::random_inputs(plan, 1);
+    const Tensor expected = test::run_plan(*cpu::make_backend(), plan, inputs).front();
+    const Tensor actual = test::run_plan(*make_backend({}), plan, inputs).front();
+    EXPECT_LE(count_beyond(actual, expected, 0, 0), expected.size() / 5000);
+    EXPECT_EQ(count_beyond(actual, expected, 1.0F / 256, 256), 0) << "more than one code off";
+  }
+}
+
+TEST(Activations, CoarseCurvesKeepTheRangeOfBfloat16OnTheGpu) {
+  if (const auto reason = why_unavailable(0)) GTEST_SKIP() << *reason;
+  Epilogue e;
+  for (const Function function : {Function::swish, Function::gelu, Function::gelu_tanh})
+    e.results.push_back(e.add(Curve{0, function}));
+  // One step of the type, and in the negative tail 3e-5.
+  on_both(layer_of(e, DType::bf16), [](const Tensor& actual, const Tensor& expected) {
+    EXPECT_EQ(count_beyond(actual, expected, 1.0F / 128, 4e-3F), 0);
   });
 }
 

@@ -435,9 +435,19 @@ TEST_F(Activations, EachOperatorTakesItsFewestSteps) {
   EXPECT_EQ(steps(apply(graph::HardSigmoid{}, {x}), {.scale = 1.0F / 127}), "Activate");
   EXPECT_EQ(steps(apply(graph::HardSwish{}, {x})), "Affine Activate Multiply");
   for (const graph::Op& op :
-       std::vector<graph::Op>{graph::Sigmoid{}, graph::Tanh{}, graph::Swish{}, graph::Gelu{},
+       std::vector<graph::Op>{graph::Sigmoid{}, graph::Tanh{}, graph::Gelu{},
                               graph::Gelu{graph::Gelu::Approximation::tanh}, graph::Mish{}})
     EXPECT_EQ(steps(apply(op, {x})), "Curve") << signature(op).name;
+}
+
+TEST_F(Activations, ASwishTakesItsGainAndTheZeroPointInOneStep) {
+  const ValueId y = apply(graph::Swish{}, {x});
+  EXPECT_EQ(steps(y), "Curve Affine");
+  const Lowered lowered = lower(b, {b.quantize("shifted", y, {0.0213F, 13, DType::u8})});
+  const plan::Layer& layer = lowered.plan.layers.back();
+  EXPECT_EQ(steps_of(layer), "Source Affine Curve Affine Round");
+  EXPECT_EQ(std::get<plan::Round>(layer.head().epilogue.steps.back()).zero_point, 0);
+  EXPECT_TRUE(is_right(lowered));
 }
 
 TEST_F(Activations, AClipKeepsOnlyTheBoundsThatSaturationDoesNotEnforce) {
@@ -450,8 +460,8 @@ TEST_F(Activations, AClipKeepsOnlyTheBoundsThatSaturationDoesNotEnforce) {
 }
 
 TEST_F(Activations, SpelledOutTheyTakeTheStepsOfTheirOperator) {
-  EXPECT_EQ(steps(times(x, apply(graph::Sigmoid{}, {x}))), "Curve");
-  EXPECT_EQ(steps(times(apply(graph::Sigmoid{}, {times(number(1.702F), x)}), x)), "Curve");
+  EXPECT_EQ(steps(times(x, apply(graph::Sigmoid{}, {x}))), "Curve Affine");
+  EXPECT_EQ(steps(times(apply(graph::Sigmoid{}, {times(number(1.702F), x)}), x)), "Curve Affine");
   EXPECT_EQ(steps(times(x, apply(graph::Tanh{}, {apply(graph::Softplus{}, {x})}))), "Curve");
   EXPECT_EQ(steps(times(times(x, erf_plus_one(0.70710678F)), number(0.5F))), "Curve");
   const ValueId cubic = plus(x, times(number(0.044715F), apply(graph::Pow{}, {x, number(3)})));

@@ -13,7 +13,7 @@ struct Curves {
 
   static Floats exp(Floats x) { return exp2(x * kLog2E); }
   static Floats logistic(Floats x) { return 1 / (1 + exp2(x)); }
-  static Floats swish(Floats x) { return x / (1 + exp2(x)); }
+  static Floats swish(Floats x) { return x * (2 / (1 + exp2(x * (-2 * kLog2E)))); }
 
   static Floats tanh(Floats x) {
     // The general form cancels near zero.

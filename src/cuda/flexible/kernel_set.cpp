@@ -141,8 +141,7 @@ void KernelSet::load(const Device& device) const {
     for (const auto& [constants_key, layer] : kernel->examples) {
       const auto tactic = resize(*kernel->tactic, layer, toolchain_.target);
       by_source.try_emplace(sources[i], device, layer, *tactic, cubins[i]);
-      constants[constants_key] =
-          toolchain_.constants->load(device, layer.name, tactic->pack(layer));
+      constants[constants_key] = toolchain_.constants->load(device, layer, tactic->pack(layer));
     }
     loaded->emplace(kernel.get(), OnDevice{by_source.at(sources[i++]), std::move(constants)});
   }
@@ -158,7 +157,7 @@ LoadedLayer KernelSet::load(const Device& device, const plan::Layer& layer,
   return {layer, launch.tactic, loaded.kernel,
           known != loaded.constants.end()
               ? known->second
-              : toolchain_.constants->load(device, layer.name, launch.tactic->pack(layer)),
+              : toolchain_.constants->load(device, layer, launch.tactic->pack(layer)),
           launch.sizes};
 }
 

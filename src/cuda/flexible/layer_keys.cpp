@@ -20,6 +20,7 @@ std::optional<std::string> key_of_constants(const plan::Layer& layer) {
   const auto add = [&](const auto& numbers) {
     parts += fingerprint(std::as_bytes(std::span(numbers)));
   };
+  add(scalars_of(layer));  // The lookups follow from them.
   for (const plan::Stage& stage : layer.stages) {
     for (const std::vector<float>& table : translate_epilogue(stage).tables) add(table);
     if (const auto* conv = stage.as<plan::Convolution>()) {

@@ -4,10 +4,13 @@
 #include <cmath>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/math.h"
+#include "core/overloaded.h"
+#include "cuda/jit/lookups.h"
 #include "plan/ir/faults.h"
 #include "plan/ir/ranges.h"
 
@@ -80,16 +83,18 @@ class Translator {
     const auto call = [&](std::string_view name, float factor) {
       return formatted("curve_{}(r{}, {})", name, step.x, constant({factor}));
     };
+    // As a literal, a gain of 1 costs no instruction.
+    const auto with_coarse_form = [&](std::string_view name) {
+      return formatted("{}_{}(r{}, {})", may_be_coarse ? "coarse" : "curve", name, step.x,
+                       step.gain == 1 ? "1.0f" : constant({step.gain}));
+    };
     switch (step.function) {
       case Function::logistic: return call("logistic", 1 / step.gain);
-      case Function::swish: return call("swish", 1 / step.gain);
+      case Function::swish: return with_coarse_form("swish");
       case Function::tanh: return call("tanh", step.gain);
       case Function::erf: return call("erf", step.gain);
-      // As a literal, a gain of 1 costs no instruction.
-      case Function::gelu:
-        return step.gain == 1 ? formatted("curve_gelu(r{}, 1.0f)", step.x)
-                              : call("gelu", step.gain);
-      case Function::gelu_tanh: return call("gelu_tanh", 1 / step.gain);
+      case Function::gelu: return with_coarse_form("gelu");
+      case Function::gelu_tanh: return with_coarse_form("gelu_tanh");
       case Function::softplus: return call("softplus", step.gain);
       case Function::mish: return call("mish", 1 / step.gain);
     }
@@ -170,10 +175,20 @@ class Translator {
     return round->zero_point == 0 ? formatted("r{}", round->x) : shifted(*round);
   }
 
+  /// In place of its result's step.
+  std::string look_up(const plan::Round& code) {
+    const std::int64_t first =
+        std::exchange(code_.lookup_entries, code_.lookup_entries + kEntriesOfALookup);
+    return formatted("look_up<{}>(lookups + {}, {})", kernel_type(code.type), first, shifted(code));
+  }
+
+  bool may_be_coarse = false;  ///< Of the next step.
+
  private:
   std::string shifted(const plan::Round& step) {
-    return formatted("round_and_shift(r{}, {})", step.x,
-                     constant({static_cast<float>(step.zero_point)}));
+    const auto [known, is_new] = zero_points_.try_emplace(&step);
+    if (is_new) known->second = constant({static_cast<float>(step.zero_point)});
+    return formatted("round_and_shift(r{}, {})", step.x, known->second);
   }
 
   std::string constant(const std::vector<float>& values) {
@@ -188,7 +203,34 @@ class Translator {
   EpilogueCode& code_;
   const std::vector<plan::ValueRange>& ranges_;
   bool stores_unsigned_codes_;
+  std::map<const plan::Round*, std::string> zero_points_;
 };
+
+/// The registers whose small errors are lost in a rounding to halves or codes. Codes count only
+/// after a convolution: other sources may have so few values that one flipped code is frequent.
+std::vector<bool> find_coarse_registers(const plan::Stage& stage) {
+  const plan::Epilogue& epilogue = stage.epilogue;
+  const auto* conv = stage.as<plan::Convolution>();
+  const auto hides_errors = [&](DType type) {
+    // FP8 resolves tiny numbers, but not those that come from its own products.
+    return is_half(type) || (conv && (is_integer_code(type) || is_float8(conv->operand_type)));
+  };
+  std::vector<bool> is_coarse(epilogue.steps.size(), true);
+  for (std::size_t i = 0; i < epilogue.results.size(); ++i)
+    if (!is_half(stage.outputs[i].type)) is_coarse[epilogue.results[i]] = false;
+  for (std::size_t i = epilogue.steps.size(); i-- > 0;) {
+    const bool own = is_coarse[i];
+    const Overloaded takes_coarse{[&](const plan::Round& step) { return hides_errors(step.type); },
+                                  [&](const plan::Affine&) { return own; },
+                                  [&](const plan::ScaledSum&) { return own; },
+                                  [&](const plan::Divide&) { return own; },
+                                  [&](const plan::Multiply&) { return own; },
+                                  [](const auto&) { return false; }};
+    if (!std::visit(takes_coarse, epilogue.steps[i]))
+      plan::for_each_argument(epilogue.steps[i], [&](plan::Register x) { is_coarse[x] = false; });
+  }
+  return is_coarse;
+}
 
 /// If register `stored` is a Relu's result, perhaps rounded.
 std::optional<plan::Register> input_of_relu(const plan::Epilogue& epilogue, plan::Register stored) {
@@ -214,15 +256,25 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
                         std::ranges::count(outputs, DType::u8, &plan::View::type) > 0);
   code.function =
       "INLINE float run(float source, const float* table, const float* scalar,\n"
-      "    const float* operand, float* result) {\n";
-  for (std::size_t i = 0; i < epilogue.steps.size(); ++i)
-    code.function +=
-        formatted("  const float r{} = {};\n", i, std::visit(translator, epilogue.steps[i]));
+      "    const float* lookups, const float* operand, float* result) {\n";
+  const std::vector<bool> is_coarse = find_coarse_registers(stage);
+  std::map<plan::Register, plan::Register> code_of;
+  for (const Lookup lookup : find_lookups(epilogue)) code_of[lookup.result] = lookup.code;
+  for (plan::Register r = 0; r < std::ssize(epilogue.steps); ++r) {
+    translator.may_be_coarse = is_coarse[r];
+    // The compiler drops the steps that a lookup replaces.
+    std::string value = std::visit(translator, epilogue.steps[r]);
+    if (code_of.contains(r))
+      value = translator.look_up(std::get<plan::Round>(epilogue.steps[code_of[r]]));
+    code.function += formatted("  const float r{} = {};\n", r, value);
+  }
   std::map<plan::Register, std::size_t> checked;  // With a result that holds each.
   for (std::size_t i = 0; i < epilogue.results.size(); ++i) {
     const plan::Register stored = epilogue.results[i];
     code.function +=
-        formatted("  result[{}] = {};\n", i, translator.result(epilogue, stored, outputs[i].type));
+        formatted("  result[{}] = {};\n", i,
+                  code_of.contains(stored) ? formatted("r{}", stored)
+                                           : translator.result(epilogue, stored, outputs[i].type));
     if (plan::checks_overflow(outputs[i]) && !(ranges[stored].magnitude < kHalfOverflow))
       checked.emplace(stored, i);
   }

@@ -14,6 +14,7 @@ struct EpilogueCode {
   std::string function;                    ///< Defines run(), for one element.
   std::vector<std::vector<float>> tables;  ///< Each has one entry per channel.
   std::vector<float> scalars;
+  std::int64_t lookup_entries = 0;  ///< How many it reads.
   /// Whether the function returns the magnitude of results that may overflow FP16, and not 0.
   bool checks_halves = false;
   /// Whether it returns a number with its sign instead, because only positive ones can overflow.

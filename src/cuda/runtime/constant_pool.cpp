@@ -1,14 +1,17 @@
 #include "cuda/runtime/constant_pool.h"
 
 #include "core/hash.h"
+#include "cuda/jit/lookups.h"
 
 namespace qfuse::cuda {
 
-LoadedConstants ConstantPool::load(const Device& device, std::string_view layer,
+LoadedConstants ConstantPool::load(const Device& device, const plan::Layer& layer,
                                    const Constants& constants) {
-  return {copy_of(device, layer, constants.weights.bytes()),
-          copy_of(device, layer, std::as_bytes(std::span(constants.tables))),
-          copy_of(device, layer, std::as_bytes(std::span(constants.corrections)))};
+  const auto copy = [&](const auto& numbers) {
+    return copy_of(device, layer.name, std::as_bytes(std::span(numbers)));
+  };
+  return {copy(constants.weights.bytes()), copy(constants.tables), copy(constants.corrections),
+          copy(lookup_entries(layer))};
 }
 
 plan::Memory ConstantPool::copy_of(const Device& device, std::string_view layer,

@@ -17,13 +17,14 @@ struct LoadedConstants {
   plan::Memory weights;
   plan::Memory tables;
   plan::Memory corrections;
+  plan::Memory lookups;
 };
 
 /// Lets the programs for a model's input sizes share what a layer packs alike in them. It keeps
 /// nothing alive. Any number of threads may use it.
 class ConstantPool {
  public:
-  LoadedConstants load(const Device& device, std::string_view layer, const Constants& constants);
+  LoadedConstants load(const Device& device, const plan::Layer& layer, const Constants& constants);
 
  private:
   plan::Memory copy_of(const Device& device, std::string_view layer,

@@ -83,12 +83,8 @@ LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
     : layer_(layer),
       tactic_(std::move(tactic)),
       kernel_(device, layer, *tactic_, cubin),
-      scalars_(scalars_of(layer)) {
-  const Constants constants = tactic_->pack(layer);
-  constants_ = {device.allocate_copy_of(constants.weights.bytes()),
-                device.allocate_copy_of(std::as_bytes(std::span(constants.tables))),
-                device.allocate_copy_of(std::as_bytes(std::span(constants.corrections)))};
-}
+      constants_(ConstantPool().load(device, layer, tactic_->pack(layer))),
+      scalars_(scalars_of(layer)) {}
 
 LoadedLayer::LoadedLayer(const plan::Layer& layer, std::shared_ptr<const Tactic> tactic,
                          LoadedKernel kernel, LoadedConstants constants,
@@ -128,7 +124,7 @@ KernelCall LoadedLayer::call(std::int64_t samples,
   for (const std::int64_t size : launch_sizes_) append(arguments, LaunchSize(size));
   append(arguments, first_element(layer_.input()));
   for (const plan::Memory* constants :
-       {&constants_.weights, &constants_.tables, &constants_.corrections})
+       {&constants_.weights, &constants_.tables, &constants_.corrections, &constants_.lookups})
     append(arguments, constants->get());
   append(arguments, fault);
   for (const plan::View& operand : layer_.operands()) append(arguments, first_element(operand));

@@ -80,11 +80,12 @@ struct Leak {
   std::vector<float> slope;
 };
 
-/// gain * function(x), to a few parts in 10^7.
+/// gain * function(x), to a few parts in 10^7. Where only halves or codes follow from it, a back
+/// end may be off by 1e-5 of gain * x.
 struct Curve {
   enum class Function : std::uint8_t {
     logistic,  ///< 1 / (1 + 2^x): the Affine before it supplies the sigmoid's factor, -log2(e).
-    swish,     ///< x / (1 + 2^x), likewise.
+    swish,     ///< x * (1 + tanh(x)), which is SiLU at 2x.
     tanh,
     erf,
     gelu,

@@ -105,7 +105,8 @@ std::vector<ValueRange> ranges_of(const Epilogue& epilogue, ValueRange source,
         using enum Curve::Function;
         const bool is_bounded =
             step.function == logistic || step.function == tanh || step.function == erf;
-        return within(std::abs(step.gain) * (is_bounded ? 1 : of[step.x].magnitude + 1),
+        const double slope = step.function == swish ? 2 : 1;
+        return within(std::abs(step.gain) * (is_bounded ? 1 : slope * of[step.x].magnitude + 1),
                       of[step.x].is_finite);
       },
       [&](const Round& step) {

@@ -43,8 +43,7 @@ struct Activations {
 
   Formula operator()(const graph::Swish& op) const {
     if (!is_tame(op.alpha)) return epilogue.multiply(x, sigmoid(op.alpha));
-    const double to_exponent = -op.alpha * std::numbers::log2e;
-    return scaled(epilogue.curve(scaled(x, to_exponent), Function::swish), 1 / to_exponent);
+    return scaled(epilogue.curve(scaled(x, op.alpha / 2.0), Function::swish), 1.0 / op.alpha);
   }
 
   Formula sigmoid(double steepness) const {

@@ -106,7 +106,9 @@ std::optional<Channelwise> pass_scale(Formula::Bend& bend, const Channelwise& sc
         return scale;
       },
       [&](Formula::Curved& curved) -> Passed {
-        if (!uniform || !is_tame(curved.gain * first)) return std::nullopt;
+        // A swish has no product that could take a gain, so an Affine may as well add to it too.
+        const bool costs_a_step = curved.function == Curve::Function::swish && first != 1;
+        if (!uniform || costs_a_step || !is_tame(curved.gain * first)) return std::nullopt;
         curved.gain *= first;
         return Channelwise{1};
       },
@@ -261,6 +263,14 @@ Formula EpilogueBuilder::round_to_half(const Formula& x, DType type) {
 }
 
 Formula EpilogueBuilder::quantize(const Formula& x, const graph::Quantization& parameters) {
+  // A curve is approximate, so no tie needs the zero point to come after the rounding.
+  if (follows_curve(x) && is_integer_code(parameters.code_type) && !is_half(parameters.precision) &&
+      std::ranges::all_of(parameters.scales, has_tame_reciprocal)) {
+    const Formula quotient = divide(x, widened(parameters.scales));
+    const Formula shifted = affine(quotient, {1}, widened(parameters.zero_points));
+    return exactly(epilogue_.add(Round{emit(shifted), parameters.code_type}), Spread::codes);
+  }
+
   Register quotient = emit_quotient(x, parameters);
   if (is_float8(parameters.code_type)) return exactly(emit_float8(quotient, parameters));
   const std::vector<std::int32_t>& zero_points = parameters.zero_points;
@@ -300,6 +310,14 @@ Formula EpilogueBuilder::bent(Formula x, Formula::Bend bend) {
   x.bend = std::move(bend);
   x.literal.reset();
   return x;
+}
+
+bool EpilogueBuilder::follows_curve(const Formula& x) const {
+  if (x.is_bent()) return std::holds_alternative<Formula::Curved>(x.bend);
+  const auto is_curve = [&](const Formula::Term& term) {
+    return std::holds_alternative<Curve>(epilogue_.steps[term.x]);
+  };
+  return !x.literal && std::ranges::any_of(x.terms, is_curve);
 }
 
 Register EpilogueBuilder::emit(const Formula& x) { return x.literal ? *x.literal : emit_folded(x); }

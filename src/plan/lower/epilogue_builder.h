@@ -118,6 +118,9 @@ class EpilogueBuilder {
   /// `bend` applied to `x`, with no literal.
   Formula bent(Formula x, Formula::Bend bend);
 
+  /// Whether `x` is a curve, or a sum with one.
+  bool follows_curve(const Formula& x) const;
+
   Register emit(const Formula& x);
   Register emit_folded(const Formula& x);
   Register emit_bend(Register sum, const Formula::Bend& bend);

@@ -29,7 +29,9 @@ INLINE float curve_logistic(float x, float loss) {
   return fast_reciprocal(fmaf(fast_exp2(x), loss, loss));
 }
 
-INLINE float curve_swish(float x, float loss) { return x * curve_logistic(x, loss); }
+INLINE float curve_swish(float x, float gain) {
+  return x * curve_logistic(x * (-2 * kLog2E), 0.5f) * gain;
+}
 
 INLINE float curve_tanh(float x, float gain) {
   // The general form cancels near zero.
@@ -48,9 +50,14 @@ INLINE float curve_gelu(float x, float gain) {
   return x * (x < 0 ? tail * gain : fmaf(-tail, gain, gain));
 }
 
-INLINE float curve_gelu_tanh(float x, float loss) {
-  constexpr float kLinear = -2 * 0.797884561f * kLog2E;
-  return x * curve_logistic(x * fmaf(x * x, 0.044715f * kLinear, kLinear), loss);
+/// `factor` times what GELU's approximation takes the tanh of.
+INLINE float gelu_cubic(float x, float factor) {
+  const float linear = 0.797884561f * factor;
+  return x * fmaf(x * x, 0.044715f * linear, linear);
+}
+
+INLINE float curve_gelu_tanh(float x, float gain) {
+  return x * curve_logistic(gelu_cubic(x, -2 * kLog2E), 1) * gain;
 }
 
 INLINE float curve_softplus(float x, float gain) {
@@ -66,4 +73,32 @@ INLINE float curve_mish(float x, float loss) {
   const float e = fast_exp2(fminf(x * kLog2E, 30.0f));
   const float n = e * (e + 2);
   return x * (n * fast_reciprocal(fmaf(n, loss, 2 * loss)));
+}
+
+// Quicker forms, for results that only become halves or codes. Their errors are small beside
+// gain * x, but not beside the vanishing results of a negative x.
+
+/// y * (1 + tanh(x)). PTX promises this tanh to 11 bits; Hopper's is within 8e-6.
+INLINE float gate_by_tanh(float y, float x) {
+  if constexpr (QFUSE_SM < 75)
+    return y * curve_logistic(x * (-2 * kLog2E), 0.5f);
+  else
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return fmaf(y, x, y);
+}
+
+INLINE float coarse_swish(float x, float gain) { return gate_by_tanh(x, x) * gain; }
+
+INLINE float coarse_gelu_tanh(float x, float gain) {
+  return gate_by_tanh(x * (gain / 2), gelu_cubic(x, 1));
+}
+
+INLINE float coarse_gelu(float x, float gain) {
+  // Twice the normal distribution's tail; the result is within 6e-7. The polynomial falls for
+  // ever, so x needs no limit.
+  const float tails =
+      fast_exp2(fabsf(x) * polynomial(fabsf(x), -1.15100057f, -0.459595722f, -0.0521468008f,
+                                      0.00719880869f, -0.000488118316f));
+  const float half = gain / 2;
+  return fmaf(fabsf(x), fmaf(-tails, half, half), x * half);
 }

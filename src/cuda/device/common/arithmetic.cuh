@@ -39,6 +39,17 @@ INLINE float saturate_code(float x) {
   return x == x ? fminf(fmaxf(x, -128.0f), 127.0f) : 0;
 }
 
+/// The entry for the code that `x` saturates to: see jit/lookups.h.
+template <Type kType>
+INLINE float look_up(const float* entries, float x) {
+  unsigned byte;
+  if constexpr (kType == Type::u8)
+    asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(byte) : "f"(x));
+  else
+    asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(byte) : "f"(x));
+  return __ldg(entries + (kType == Type::u8 ? byte : byte & 0xff));
+}
+
 /// The tensor cores would truncate. From sm_80 on only.
 INLINE unsigned round_to_tf32(unsigned bits) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));

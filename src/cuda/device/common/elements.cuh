@@ -142,7 +142,7 @@ INLINE void apply_epilogue(const Arguments& arguments, const Element& at, float 
     if constexpr (kIndex >= kOwnOperands)
       operand[kIndex] = load_float<kView>(arguments.operand(kIndex), at);
   });
-  arguments.check_half(Epilogue<0>::run(source, table, arguments.scalars, operand, result));
+  arguments.check_half(arguments.run<Epilogue<0>>(source, table, operand, result));
 }
 
 template <int kOwnOperands = 0>

@@ -9,6 +9,7 @@
 //   kOperands, kOperandCount      its operands
 //   kLoadedAs                     the index of each among the layer's operands, or -1
 //   kTableCount, kFirstScalar     its constants
+//   kFirstEntry                   where its lookups start
 #pragma once
 
 #include "device/common/launch.cuh"
@@ -37,8 +38,7 @@ INLINE Run<4> apply_inner(const Arguments& arguments, const float (&sources)[4],
     float table[at_least_one(Inner::kTableCount)];
 #pragma unroll
     for (int t = 0; t < Inner::kTableCount; ++t) table[t] = component(entries[t], i);
-    const float magnitude = Inner::run(sources[i], table, arguments.scalars + Inner::kFirstScalar,
-                                       nullptr, &results[i]);
+    const float magnitude = arguments.run<Inner>(sources[i], table, nullptr, &results[i]);
     if constexpr (Inner::kChecksHalves)
       largest = larger_result<Inner>(largest, i < valid ? magnitude : 0);
   }
@@ -101,8 +101,7 @@ struct OutputRuns {
         constexpr Type kType = Own::kOperands[kIndex].type;
         operand[kIndex] = operands.of[kIndex].template value<kType>(first + i);
       });
-      const float magnitude =
-          Own::run(sources[i], table, arguments.scalars + Own::kFirstScalar, operand, result);
+      const float magnitude = arguments.run<Own>(sources[i], table, operand, result);
       if constexpr (Own::kChecksHalves) {
         float& so_far = largest[first + i > (Own::kChannels - 1) % kCount];
         so_far = first + i == 0 ? magnitude : larger_result<Own>(so_far, magnitude);

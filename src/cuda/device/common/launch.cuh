@@ -31,6 +31,7 @@ struct Arguments {
   const char* weights;
   const float* tables;     ///< The epilogue's per-channel constants.
   const int* corrections;  ///< For an input zero point: see device/fragments/fragments.cuh.
+  const float* lookups;    ///< See jit/lookups.h.
   Fault* fault;            ///< The layer's word in host memory, or null if nobody reads it.
   void* tensors[kOperandCount + kOutputCount];
   int samples;
@@ -39,6 +40,13 @@ struct Arguments {
 
   INLINE const void* operand(int index) const { return tensors[index]; }
   INLINE void* output(int index) const { return tensors[kOperandCount + index]; }
+
+  /// One element through a stage's epilogue: see epilogue.cuh.
+  template <class Own>
+  INLINE float run(float source, const float* table, const float* operand, float* result) const {
+    return Own::run(source, table, scalars + Own::kFirstScalar, lookups + Own::kFirstEntry, operand,
+                    result);
+  }
 
   INLINE void report_if(bool is_found, Fault found) const {
     if (is_found && fault != nullptr) *fault = found;

@@ -35,8 +35,7 @@ struct DecodedElement {
 #pragma unroll
     for (int t = 0; t < Decode::kTableCount; ++t)
       table[t] = __ldg(tables + t * Decode::kChannels + at.along[kChannelAxis]);
-    const float magnitude =
-        Decode::run(source, table, arguments.scalars + Decode::kFirstScalar, operands, results);
+    const float magnitude = arguments.run<Decode>(source, table, operands, results);
     if (!exists) return;
     arguments.check_half(magnitude);
     for_each_index<Decode::kOutputCount>([&]<int kIndex>() {

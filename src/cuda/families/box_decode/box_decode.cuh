@@ -44,7 +44,7 @@ INLINE float expectation_at(const Arguments& arguments, i64 offset) {
     moment = fmaf(power, bin, moment);
   }
   arguments.check_half(
-      Own::run(moment * __frcp_rn(sum), arguments.tables, arguments.scalars, nullptr, &result));
+      arguments.run<Own>(moment * __frcp_rn(sum), arguments.tables, nullptr, &result));
   return as_stored<kResult.type>(result);
 }
 
@@ -76,8 +76,7 @@ struct Decoder {
       operands[kIndex] = read<Stage, kIndex + 1, Own::kOperands[kIndex]>();
     });
     float* own = results + Stage::kFirstResult;
-    arguments.check_half(Own::run(read<Stage, 0, Stage::kInput>(), table,
-                                  arguments.scalars + Own::kFirstScalar, operands, own));
+    arguments.check_half(arguments.run<Own>(read<Stage, 0, Stage::kInput>(), table, operands, own));
     for_each_index<Own::kOutputCount>(
         [&]<int kIndex>() { own[kIndex] = as_stored<Own::kOutputs[kIndex].type>(own[kIndex]); });
   }

@@ -38,8 +38,7 @@ struct PairEpilogue {
   float tables[2][at_least_one(Own::kTableCount)];
 
   INLINE float run(const Arguments& arguments, int channel, float source, float* results) const {
-    return Own::run(source, tables[channel], arguments.scalars + Own::kFirstScalar, nullptr,
-                    results);
+    return arguments.run<Own>(source, tables[channel], nullptr, results);
   }
 };
 

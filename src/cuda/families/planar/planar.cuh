@@ -118,8 +118,7 @@ INLINE void finish(const Arguments& arguments, const float* table, int filter, P
   for (int row = 0; row < kRows; ++row) {
     float results[kOutputCount];
     const float magnitude =
-        Epilogue<kStage>::run(sums[row], table, arguments.scalars + Epilogue<kStage>::kFirstScalar,
-                              operands[row], results);
+        arguments.run<Epilogue<kStage>>(sums[row], table, operands[row], results);
     if (exists(row)) arguments.check_half(magnitude);
     for_each_index<kOutputCount>([&]<int kIndex>() {
       constexpr View kView = kOutputs[kIndex];
