@@ -53,22 +53,25 @@ struct Taps {
 /// NV12's colours are computed from 0 to 1, where clamping them is free.
 constexpr float kLevelsPerUnit = kIsNv12 ? 255 : 1;
 
-/// Of the pixel `down` rows and `across` columns from (y, x).
+/// Of the pixel `down` rows and `across` columns from (y, x). Knowing whether y is odd, the
+/// compiler lets two rows of NV12 share their chroma.
+template <bool kIsOddRow>
 INLINE Colour colour_at(const unsigned char* frame, int y, int x, int down, int across) {
   constexpr i64 kPitch = kInput.size.w;
   if constexpr (kIsNv12) {
     constexpr float kUnit = 1 / kLevelsPerUnit;
-    // Pixels two apart have chroma at constant offsets, and neighbours may share its loads.
     const unsigned char* chroma =
-        frame + (kLengths[0] + unsigned(y + down % 2) / 2) * kPitch + (x + across % 2 & ~1);
-    const unsigned char* pair = chroma + (down / 2 * kPitch + across / 2 * 2);
+        frame + (kLengths[0] + unsigned(y) / 2) * kPitch + (x + across % 2 & ~1);
+    const unsigned char* pair = chroma + ((kIsOddRow + down) / 2 * kPitch + across / 2 * 2);
     const float level = (frame + y * kPitch + x)[down * kPitch + across];
     const float luma = __saturatef(fmaf(level, kUnit, -16 * kUnit));
-    const float u = pair[0] - 128, v = pair[1] - 128;
     const auto with_luma = [&](float rest) { return __saturatef(fmaf(kLumaGain, luma, rest)); };
-    return {with_luma(kRedOfV * kUnit * v),
-            with_luma(fmaf(kGreenOfV * kUnit, v, kGreenOfU * kUnit * u)),
-            with_luma(kBlueOfU * kUnit * u)};
+    const float u = pair[0], v = pair[1];
+    constexpr float kMiddle = 128 * kUnit;
+    const float green = fmaf(u, kGreenOfU * kUnit, -kMiddle * (kGreenOfU + kGreenOfV));
+    return {with_luma(fmaf(v, kRedOfV * kUnit, -kMiddle * kRedOfV)),
+            with_luma(fmaf(v, kGreenOfV * kUnit, green)),
+            with_luma(fmaf(u, kBlueOfU * kUnit, -kMiddle * kBlueOfU))};
   } else {
     const unsigned char* pixel = frame + y * kPitch + 3 * x + (down * kPitch + 3 * across);
     return {float(pixel[kReadsBgr ? 2 : 0]), float(pixel[1]), float(pixel[kReadsBgr ? 0 : 2])};
@@ -130,16 +133,22 @@ extern "C" __global__ __launch_bounds__(kThreads) void fit_frame(
     constexpr int kFrameRows = smaller(
         Rows::kCount + ((kRows - 1) * kLengths[0] + kScaled[0] - 1) / kScaled[0], kLengths[0]);
     const int first = min(rows[0].first, int(kLengths[0]) - kFrameRows);
+    const auto add_rows = [&]<bool kIsOddRow>() {
 #pragma unroll(kFrameRows <= 12 ? kFrameRows : 4)
-    for (int down = 0; down < kFrameRows; ++down) {
-      Colour line{};
+      for (int down = 0; down < kFrameRows; ++down) {
+        Colour line{};
 #pragma unroll 8
-      for (int tap = 0; tap < Columns::kCount; ++tap)
-        line.add(columns.weight_at(columns.first + tap),
-                 colour_at(frame, first, columns.first, down, tap));
+        for (int tap = 0; tap < Columns::kCount; ++tap)
+          line.add(columns.weight_at(columns.first + tap),
+                   colour_at<kIsOddRow>(frame, first, columns.first, down, tap));
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) sums[i].add(rows[i].weight_at(first + down), line);
-    }
+        for (int i = 0; i < kRows; ++i) sums[i].add(rows[i].weight_at(first + down), line);
+      }
+    };
+    if (kIsNv12 && first % 2 != 0)
+      add_rows.operator()<true>();
+    else
+      add_rows.operator()<false>();
   }
 
 #pragma unroll
