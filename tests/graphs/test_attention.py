@@ -45,6 +45,26 @@ def test_a_vision_transformer_moves_no_heads(device, fp16):
 
 
 @on_each_device
+@pytest.mark.parametrize("fp16", [False, True])
+def test_heads_in_an_images_channels_stay_channels_last(device, fp16):
+    """As in YOLO11: the values also pass through a depthwise convolution."""
+    g = Graph()
+    x = g.input(2, 16, 5, 7, declared=["batch", 16, 5, 7])
+    heads = g.op("Reshape", g.float_conv(x, 128, 16, 1, 1), [-1, 2, 64, 35])
+    q, k, v = (g.part(heads, *part, 2) for part in [(0, 16), (16, 32), (32, 64)])
+    scores = g.op("MatMul", g.op("Transpose", q, perm=[0, 1, 3, 2]), k)
+    weights = g.op("Transpose", g.op("Softmax", scores, axis=-1), perm=[0, 1, 3, 2])
+    mixed, values = (g.op("Reshape", y, [-1, 64, 5, 7]) for y in (g.op("MatMul", v, weights), v))
+    positions = g.float_conv(values, 64, 1, 3, 3, group=64)
+    model = g.model(g.float_conv(g.op("Add", mixed, positions), 16, 64, 1, 1))
+
+    runs = [{name: floats(batch, 16, 5, 7) for name in g.feeds} for batch in (2, 3)]
+    assert agrees(model, device, *runs, fp16=fp16, bound=HALVES if fp16 else 1e-5).batch_is_dynamic
+    kernels = [layer["kernel"].split()[0] for layer in layers_of(model)]
+    assert kernels[2:] == ["pointwise", "depthwise", "attention", "chain"]
+
+
+@on_each_device
 def test_shifted_windows_take_one_move_each_way(device):
     torch.manual_seed(0)
     block = timm.models.swin_transformer.SwinTransformerBlock(

@@ -69,7 +69,9 @@ View Placer::read_pitched(ValueId value, const Axes& frame) {
       return named(reframed(earlier, frame), names_.of(value));
 
   const View pitched = named(place_for_copy(value, frame), names_.of(value));
-  if (!pending_transpose(value) || !write(value, Layout::of(pitched))) {
+  // A Slice that is copied anyway may as well go to its place at once.
+  const bool is_copied = arranged_by<graph::Slice>(value) && !place.dense;
+  if (!(pending_transpose(value) || is_copied) || !write(value, Layout::of(pitched))) {
     const View source = read_dense(value, frame);
     if (plan_.buffers[source.buffer].role == Buffer::Role::arena && suits(source))
       return named(reframed(source, frame), source.value);

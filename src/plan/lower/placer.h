@@ -136,6 +136,9 @@ class Placer {
   /// Where to store `value` channels last. If it is a Transpose that thereby stays in the order of
   /// its input, the two share their memory.
   View place_for_copy(graph::ValueId value, const Axes& frame);
+  /// If a Transpose and a reshape make the heads of an attention an image's channels: has the
+  /// attention store that image channels last, and returns it.
+  std::optional<View> store_heads_as_image(graph::NodeId node);
   Stage transposing_layer(graph::NodeId node, Axes& frame);
   View move_axes(graph::NodeId node);
   View move_axis(graph::NodeId node, const View& source, const Shape& shape, std::size_t from,

@@ -137,6 +137,21 @@ View Placer::place_for_copy(ValueId value, const Axes& frame) {
   return shared.pixel_pitch() == fresh.pixel_pitch() ? reframed(shared, frame) : fresh;
 }
 
+std::optional<View> Placer::store_heads_as_image(NodeId node) {
+  const ValueId input = graph_.input(node, 0);
+  const ValueId result = graph_.output(node);
+  const std::optional<Axes> frame = frame_after_reshape(graph_, result);
+  if (!frame || !home(input) || !home(input)->stage.as<Attention>() ||
+      graph_.use_count(input) != 1 || arena_type(input) != arena_type(result))
+    return std::nullopt;
+  const View image = new_pitched(result, *frame);
+  const std::optional<Layout> own = Layout::of(image).reshaped(graph_.shape(result));
+  if (!own) return std::nullopt;
+  const Layout heads = own->permuted(graph::inverse(graph::permutation_of(graph_, node)));
+  if (heads.strides.back() != 1 || !write(input, heads)) return std::nullopt;
+  return image;
+}
+
 /// `frame` is that of the Transpose's result, unless the layer takes a better one.
 Stage Placer::transposing_layer(NodeId node, Axes& frame) {
   const ValueId input = graph_.input(node, 0);
@@ -147,6 +162,9 @@ Stage Placer::transposing_layer(NodeId node, Axes& frame) {
   Stage stage{.name = graph_.node(node).name, .operation = Pointwise{}};
   if (!may_gather && axes.size() > kViewRank) {
     stage.input = move_axes(node);
+  } else if (const std::optional<View> image = may_gather ? store_heads_as_image(node) : std::nullopt) {
+    frame = image->extent;
+    stage.input = *image;
   } else {
     const View source = read_in_shape(input);
     const Layout wanted = Layout::of(source).reshaped(graph_.shape(input))->permuted(axes);
