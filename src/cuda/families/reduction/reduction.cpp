@@ -53,9 +53,9 @@ std::int64_t count_blocks(const Rows& rows, Block block, std::int64_t samples) {
 double estimate(const plan::Layer& layer, const Target& target, const Rows& rows, Block block) {
   const auto& reduction = std::get<plan::Reduction>(layer.head().operation);
   using enum plan::Reduction::Kind;
-  const std::int64_t folds = reduction.kind == expected_index ? 3
-                             : reduction.kind <= minimum      ? 1
-                                                              : 2;
+  const std::int64_t folds = reduction.kind == expected_index                         ? 3
+                             : reduction.kind <= minimum || reduction.kind == moments ? 1
+                                                                                      : 2;
   const std::int64_t passes = folds + (reduction.keeps_extents() ? 1 : 0);
   const std::int64_t steps = ceil_div(rows.items, block.team);
   const std::int64_t teams = block.threads / block.team;

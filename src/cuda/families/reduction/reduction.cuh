@@ -117,6 +117,35 @@ class Team {
     return totals;
   }
 
+  /// The mean of each row and the sum of its squared deviations, from one pass over a row that is
+  /// too long to stay in the cache. Each member measures from its own first element, so that little
+  /// cancels even where the mean is far from 0.
+  INLINE void moments_of_channels(Totals& means, Totals& squares) const {
+    Totals firsts{}, sums{};
+    squares = {};
+    float count = 0;
+    for_each_run([&](const Place&, const Term(&terms)[kRun]) {
+#pragma unroll
+      for (int i = 0; i < Totals::kCount; ++i) {
+        if (count == 0) firsts.of[i] = terms[i].x;
+        const float distance = terms[i].x - firsts[i];
+        sums.of[i] += distance;
+        squares.of[i] = fmaf(distance, distance, squares[i]);
+      }
+      ++count;
+    });
+#pragma unroll
+    for (int i = 0; i < Totals::kCount; ++i) means.of[i] = fmaf(count, firsts[i], sums[i]);
+    share<Sum>(means);
+#pragma unroll
+    for (int i = 0; i < Totals::kCount; ++i) {
+      means.of[i] = __fdiv_rn(means[i], row_length());
+      const float shift = firsts[i] - means[i];
+      squares.of[i] += shift * fmaf(count, shift, 2 * sums[i]);
+    }
+    share<Sum>(squares);
+  }
+
   /// value(Term) is the epilogue's source for each element.
   INLINE void finish_elements(auto value) const {
     if (!exists_) return;
@@ -279,12 +308,17 @@ INLINE void exponentiate(const Team& team) {
 
 template <Kind kWanted>
 INLINE void center_and_scale(const Team& team) {
-  Totals means = team.fold<Sum>(Itself{});
-#pragma unroll
-  for (float& mean : means.of) mean = __fdiv_rn(mean, row_length());
+  Totals means, spreads;
   const auto deviation = [&](const Term& term) { return term.x - means[term.i]; };
-  Totals spreads = team.fold<Sum>(
-      [&](const Term& term) { return fmaf(deviation(term), deviation(term), term.second); });
+  if constexpr (kWanted == Kind::moments && !kAlongChannels) {
+    team.moments_of_channels(means, spreads);
+  } else {
+    means = team.fold<Sum>(Itself{});
+#pragma unroll
+    for (float& mean : means.of) mean = __fdiv_rn(mean, row_length());
+    spreads = team.fold<Sum>(
+        [&](const Term& term) { return fmaf(deviation(term), deviation(term), term.second); });
+  }
 #pragma unroll
   for (float& spread : spreads.of) {
     spread *= 1.0f / row_length();
