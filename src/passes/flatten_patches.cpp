@@ -6,6 +6,7 @@
 
 #include "graph/patch.h"
 #include "graph/permutation.h"
+#include "graph/reshapes.h"
 #include "graph/window.h"
 #include "passes/builders.h"
 
@@ -33,6 +34,21 @@ bool has_large_patches(const Graph& graph, NodeId conv) {
            element_count(weights) > kLargestStemPatch * weights[0]));
 }
 
+/// The Q and the DQ that lead from a model input to `value`, if nothing else needs them.
+std::vector<NodeId> pair_after_input(const Graph& graph, ValueId value) {
+  const std::optional<NodeId> dequantize = graph.producer<Dequantize>(value);
+  if (!dequantize || !has_one_reader(graph, value)) return {};
+  const ValueId codes = graph.input(*dequantize, 0);
+  const std::optional<NodeId> quantize = graph.producer<Quantize>(codes);
+  const auto has_one_scale = [&](NodeId node) {
+    return element_count(graph.shape(graph.input(node, 1))) == 1;
+  };
+  if (!quantize || !has_one_reader(graph, codes) || !has_one_scale(*quantize) ||
+      !has_one_scale(*dequantize) || !is_model_input(graph, graph.input(*quantize, 0)))
+    return {};
+  return {*quantize, *dequantize};
+}
+
 void flatten(Graph& graph, NodeId conv) {
   Patch patch(graph, "flatten_patches");
   std::vector<ValueId> inputs = graph.node(conv).inputs;
@@ -54,8 +70,12 @@ void flatten(Graph& graph, NodeId conv) {
   axes.insert(axes.end(), places.begin(), places.end());
   weights[1] = patches[1];
 
-  ValueId x = inputs[0];
   const bool covers_all = element_count(parts) == element_count(image);
+  // After the Transpose, a Q joins its layer. Before it, it would take one of its own.
+  const std::vector<NodeId> pair =
+      covers_all ? pair_after_input(graph, inputs[0]) : std::vector<NodeId>{};
+  const ValueId source = pair.empty() ? inputs[0] : graph.input(pair.front(), 0);
+  ValueId x = source;
   if (!covers_all) {
     Shape spatial(covered.size());
     std::iota(spatial.begin(), spatial.end(), 2);
@@ -64,9 +84,12 @@ void flatten(Graph& graph, NodeId conv) {
                    add_integers(patch, spatial)});
   }
   x = patch.add(conv, transpose_by(axes), {add_reshape(patch, conv, x, parts)});
-  if (covers_all)
-    patch.set_origin(x, {graph.name(inputs[0]), parts, transpose_by(axes).permutation});
+  if (covers_all) patch.set_origin(x, {graph.name(source), parts, transpose_by(axes).permutation});
   inputs[0] = add_reshape(patch, conv, x, patches);
+  for (const NodeId node : pair) {
+    inputs[0] = patch.add_copy(node, inputs[0]);
+    patch.remove(node);
+  }
   inputs[1] = add_reshape(patch, conv, inputs[1], weights);
   patch.replace(graph.output(conv), patch.add(conv, Conv{}, inputs));
   patch.remove(conv);

@@ -58,8 +58,9 @@ void move_quantize_up(Graph& graph, Remarks& remarks) {
     }
     if (!graph.contains(*selector) || !selects_elements(graph.node(*selector).op)) continue;
     // The layer that reads a model input through the Transpose takes the Quantize in.
-    if (is<Transpose>(graph.node(*selector).op) && is_model_input(graph, graph.input(*selector, 0)))
-      continue;
+    const auto transpose =
+        graph.producer<Transpose>(before_reshapes(graph, graph.output(*selector)));
+    if (transpose && is_model_input(graph, graph.input(*transpose, 0))) continue;
     const std::optional<NodeId> quantize = sole_quantize(graph, *selector, remarks);
     if (!quantize || !commutes(graph, *quantize, *selector, remarks)) continue;
 

@@ -33,8 +33,11 @@ INLINE Tap tap_at(const Arguments& arguments, Position at, int channel, int choi
           c.weight * d.weight * h.weight * w.weight};
 }
 
-/// Shows load_run() a single element.
-constexpr View kElement{.type = kInput.type, .channels = 1, .alignment = 1};
+/// Shows load_run() the elements that one tap of the channels' table leads to.
+constexpr View kPiece{.type = kInput.type,
+                      .channels = kReadsFours ? 4 : 1,
+                      .channel_stride = 1,
+                      .alignment = kAlignmentOfFours};
 
 /// Moves elements that floats cannot hold, past the epilogue.
 template <Type kType>
@@ -82,10 +85,13 @@ extern "C" __global__ __launch_bounds__(kThreads) void resampling(
       for (int i = 0; i < kRun; ++i) add(sources[i], choice, tap.weight, run.value<kInput.type>(i));
     } else {
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        const Tap tap = tap_at(arguments, at, min(mine.channel + i, kResult.channels - 1), choice);
-        const Run<4> run = load_run<kElement, 4>(arguments.input, tap.offset, 0);
-        add(sources[i], choice, tap.weight, run.value<kInput.type>(0));
+      for (int first = 0; first < kRun; first += kPiece.channels) {
+        const int channel = min(mine.channel + first, kResult.channels - kPiece.channels);
+        const Tap tap = tap_at(arguments, at, channel, choice);
+        const Run<4> run = load_run<kPiece, 4>(arguments.input, tap.offset, 0);
+#pragma unroll
+        for (int i = 0; i < kPiece.channels; ++i)
+          add(sources[first + i], choice, tap.weight, run.value<kInput.type>(i));
       }
     }
   }
