@@ -8,11 +8,21 @@ on tensors that lie on the GPU, up to the end of its kernels. The memory columns
 half of those sizes adds. For the first few sizes, `flexible` compares the kernels' time with that
 of an engine that is tuned for the size, and the outputs with those of the kernels that the
 background swaps in.
+
+The slowest first calls are listed, with what may explain them:
+
+    host     the time until the call returned; the rest is the wait for the GPU
+    cpu      what the calling thread computed; a host time far beyond it was spent waiting
+    faults   the pages that the process touched for the first time
+    mallocs  the blocks that PyTorch took from the driver meanwhile
+    again    a later first call at that size; if it is quick, the size was not the cause
+    layers   how many the size has, and how many of them were compiled for it
 """
 
 import argparse
 import os
 import random
+import resource
 import statistics
 import time
 from pathlib import Path
@@ -32,6 +42,9 @@ TARGET_RATIO = 1.3
 STEPS = {"yolo11n": 32, "segformer_b0": 1}
 NAMES = [f"{network}_{precision}" for network in STEPS for precision in ("fp16", "int8")]
 TIMING_SECONDS = 0.1
+SLOWEST_SHOWN = 5
+# After so many other sizes, an engine has forgotten one.
+SIZES_TO_FORGET = 20
 
 Shape = tuple[int, ...]
 
@@ -46,6 +59,15 @@ class Memory(NamedTuple):
         free, total = torch.cuda.mem_get_info()
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         return Memory(pages * os.sysconf("SC_PAGE_SIZE") / 2**20, (total - free) / 2**20)
+
+
+class Call(NamedTuple):
+    shape: Shape
+    ms: float
+    host_ms: float
+    cpu_ms: float
+    page_faults: int
+    mallocs: int
 
 
 def model_file(name: str, folder: Path) -> Path:
@@ -70,26 +92,58 @@ def random_shapes(built: Shape, step: int, count: int) -> list[Shape]:
     return random.Random(0).sample([shape for shape in shapes if shape != built], count)
 
 
-def first_calls(engine: qfuse.Engine, shapes: list[Shape]) -> list[float]:
-    """The milliseconds of each."""
-    times = []
-    for shape in shapes:
-        images = torch.randn(shape, device=engine.device)
-        torch.empty_like(images)  # PyTorch then has memory for the output, and need not get any.
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        engine(images)
-        torch.cuda.current_stream().synchronize()
-        times.append(1e3 * (time.perf_counter() - start))
-    return times
+def counters() -> tuple[int, int]:
+    """The page faults of the process, and PyTorch's allocations from the driver."""
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    return faults, torch.cuda.memory_stats()["segment.all.allocated"]
+
+
+def timed_call(engine: qfuse.Engine, shape: Shape) -> Call:
+    images = torch.randn(shape, device=engine.device)
+    # PyTorch then has memory for the output, and need not get any. It pools small blocks apart.
+    torch.empty_like(images)
+    torch.empty(2**20, dtype=torch.uint8, device=engine.device)
+    torch.cuda.synchronize()
+    faults, mallocs = counters()
+    cpu_start, start = time.thread_time(), time.perf_counter()
+    engine(images)
+    returned, cpu_end = time.perf_counter(), time.thread_time()
+    torch.cuda.current_stream().synchronize()
+    end = time.perf_counter()
+    all_faults, all_mallocs = counters()
+    return Call(
+        shape,
+        1e3 * (end - start),
+        1e3 * (returned - start),
+        1e3 * (cpu_end - cpu_start),
+        all_faults - faults,
+        all_mallocs - mallocs,
+    )
+
+
+def show_slowest(engine: qfuse.Engine, calls: list[Call]) -> None:
+    by_time = sorted(calls, key=lambda call: call.ms)
+    for call in by_time[:SIZES_TO_FORGET]:
+        timed_call(engine, call.shape)
+    for call in reversed(by_time[-SLOWEST_SHOWN:]):
+        again = timed_call(engine, call.shape)
+        layers = engine.resized(call.shape).explain_json()["layers"]
+        compiled = sum(not layer["kernel"].endswith("flexible") for layer in layers)
+        print(
+            f"  {call.shape[2]:4}x{call.shape[3]:<4} call {calls.index(call) + 1:3}: "
+            f"{call.ms:5.1f} ms, host {call.host_ms:5.1f}, cpu {call.cpu_ms:5.1f}, "
+            f"again {again.ms:5.1f}; {call.page_faults} faults, {call.mallocs} mallocs, "
+            f"{len(layers)} layers, {compiled} compiled"
+        )
 
 
 def show_first_calls(engine: qfuse.Engine, shapes: list[Shape]) -> None:
     half = len(shapes) // 2
-    times = first_calls(engine, shapes[:half])
+    calls = [timed_call(engine, shape) for shape in shapes[:half]]
     before = Memory.in_use()
-    times += first_calls(engine, shapes[half:])
+    calls += [timed_call(engine, shape) for shape in shapes[half:]]
     after = Memory.in_use()
+    times = [call.ms for call in calls]
     print(
         f"  {len(shapes)} sizes: call {statistics.median(times):.1f} ms in the median and "
         f"{max(times):.1f} ms at most, {sum(ms > TARGET_CALL_MS for ms in times)} over the "
@@ -97,6 +151,7 @@ def show_first_calls(engine: qfuse.Engine, shapes: list[Shape]) -> None:
         f"{after.host_mib - before.host_mib:+.0f} MiB on the host, "
         f"{after.gpu_mib - before.gpu_mib:+.0f} MiB on the GPU"
     )
+    show_slowest(engine, calls)
 
 
 def microseconds(engine: qfuse.Engine, images: torch.Tensor) -> float:
