@@ -81,6 +81,13 @@ std::vector<float> to_floats(const Tensor& tensor) {
   });
 }
 
+std::vector<double> read_elements(const Tensor& tensor) {
+  return with_storage_type(tensor.type(), [&]<class T>(T) {
+    const std::span<const T> values = tensor.values<T>();
+    return std::vector<double>(values.begin(), values.end());
+  });
+}
+
 Tensor from_floats(DType type, Shape shape, std::span<const float> values) {
   Tensor tensor(type, std::move(shape));
   ensure(tensor.size() == std::ssize(values), "from_floats needs one value per element");

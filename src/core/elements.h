@@ -55,6 +55,9 @@ void write_element(std::byte* data, DType type, std::int64_t index, double value
 
 std::vector<float> to_floats(const Tensor& tensor);
 
+/// All elements, as read_element() gives them.
+std::vector<double> read_elements(const Tensor& tensor);
+
 /// A tensor of `values`, converted as by write_element.
 Tensor from_floats(DType type, Shape shape, std::span<const float> values);
 

@@ -16,6 +16,7 @@ std::vector<std::size_t> dependency_order(std::size_t items, const std::vector<s
     std::size_t next_edge;
   };
   std::vector<std::size_t> order;
+  order.reserve(roots.size());
   std::vector<bool> entered(items);
   std::vector<Visit> stack;  // Recursion would overflow on a deep graph.
   const auto enter = [&](std::optional<std::size_t> item) {

@@ -1,5 +1,6 @@
 #include "graph/quantization.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/elements.h"
@@ -7,12 +8,32 @@
 #include "graph/infer.h"
 
 namespace qfuse::graph {
+namespace {
+
+const Tensor& parameter_of(const Graph& graph, ValueId id) {
+  ensure(graph.has_shapes() && graph.constant(id), "quantization parameters are not folded");
+  return *graph.constant(id);
+}
+
+}  // namespace
+
+std::vector<float> scales_of(const Graph& graph, NodeId node) {
+  const auto* quantize = std::get_if<Quantize>(&graph.node(node).op);
+  const DType precision = quantize ? quantize->precision : DType::f32;
+  const Tensor& given = parameter_of(graph, graph.input(node, 1));
+  std::vector<float> scales =
+      given.type() == precision ? to_floats(given) : to_floats(given.converted(precision));
+  for (const float scale : scales) {
+    if (!std::isfinite(scale) || (quantize && scale == 0))
+      fail(
+          "{} has the scale {}; expected a finite number other than zero\n"
+          "  help: calibrate the model again; this tensor's range was empty or not finite",
+          graph.describe(node), scale);
+  }
+  return scales;
+}
 
 Quantization quantization_of(const Graph& graph, NodeId node) {
-  const auto parameter = [&](ValueId id) -> const Tensor& {
-    ensure(graph.has_shapes() && graph.constant(id), "quantization parameters are not folded");
-    return *graph.constant(id);
-  };
   const bool quantizes = is<Quantize>(graph.node(node).op);
   const ValueId codes = quantizes ? graph.output(node) : graph.input(node, 0);
   const ValueId reals = quantizes ? graph.input(node, 0) : graph.output(node);
@@ -21,20 +42,12 @@ Quantization quantization_of(const Graph& graph, NodeId node) {
   if (quantizes && is_float8(result.code_type))
     result.saturates = graph.op<Quantize>(node).saturate;
   if (quantizes) result.precision = graph.op<Quantize>(node).precision;
-  result.scales = to_floats(parameter(graph.input(node, 1)).converted(result.precision));
-  for (const float scale : result.scales) {
-    if (!std::isfinite(scale) || (quantizes && scale == 0))
-      fail(
-          "{} has the scale {}; expected a finite number other than zero\n"
-          "  help: calibrate the model again; this tensor's range was empty or not finite",
-          graph.describe(node), scale);
-  }
+  result.scales = scales_of(graph, node);
   result.zero_points.resize(result.scales.size());
   if (const std::optional<ValueId> given = graph.optional_input(node, 2)) {
-    const Tensor& points = parameter(*given);
-    for (std::int64_t i = 0; i < points.size(); ++i)
-      result.zero_points[i] =
-          static_cast<std::int32_t>(read_element(points.bytes().data(), points.type(), i));
+    const std::vector<double> points = read_elements(parameter_of(graph, *given));
+    std::ranges::transform(points, result.zero_points.begin(),
+                           [](double point) { return static_cast<std::int32_t>(point); });
   }
   if (result.scales.size() > 1) {
     const std::int64_t axis =

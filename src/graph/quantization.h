@@ -28,4 +28,7 @@ struct Quantization {
 /// scale.
 Quantization quantization_of(const Graph& graph, NodeId node);
 
+/// Only its scales.
+std::vector<float> scales_of(const Graph& graph, NodeId node);
+
 }  // namespace qfuse::graph

@@ -11,7 +11,9 @@ void Remarks::missed(Remark remark) {
 }
 
 void Remarks::withdraw(const std::string& node) {
-  const auto is_on_it = [&](const Remark& remark) { return remark.nodes == std::vector{node}; };
+  const auto is_on_it = [&](const Remark& remark) {
+    return remark.nodes.size() == 1 && remark.nodes.front() == node;
+  };
   std::erase_if(remarks_, is_on_it);
   std::erase_if(seen_, is_on_it);
 }

@@ -45,22 +45,29 @@ void fold(Graph& graph, const std::vector<NodeId>& targets, std::string label) {
   const std::vector<NodeId> order = graph.nodes();
   const std::vector<Fate> fates = decide_fates(graph, order, targets);
 
+  const auto needs_interpreter = [&](NodeId node) {
+    return !graph.is_run_time(graph.output(node)) && !graph.known(graph.output(node));
+  };
   Tensors shape_arithmetic;
   std::vector<std::string> wanted;
   for (const NodeId node : order) {
-    const ValueId result = graph.output(node);
-    if (const Tensor* known = graph.known(result)) shape_arithmetic[graph.name(result)] = *known;
-    if (fates[index_of(node)].leaves_constant) wanted.push_back(graph.name(result));
+    if (!needs_interpreter(node)) continue;
+    for (const ValueId input : graph.node(node).inputs)
+      if (const Tensor* known = graph.known(input); known && graph.producer(input))
+        shape_arithmetic[graph.name(input)] = *known;
+    if (fates[index_of(node)].leaves_constant) wanted.push_back(graph.name(graph.output(node)));
   }
-  const Tensors constants = interpret_from(graph, shape_arithmetic, wanted);
+  const Tensors computed = interpret_from(graph, shape_arithmetic, wanted);
+  const auto elements_of = [&](ValueId value) {
+    return graph.known(value) ? *graph.known(value) : computed.at(graph.name(value));
+  };
 
   Patch patch(graph, std::move(label));
   for (const NodeId node : order) {
     const Fate& fate = fates[index_of(node)];
     if (!fate.goes) continue;
     const ValueId result = graph.output(node);
-    if (fate.leaves_constant)
-      patch.replace(result, patch.add_constant(constants.at(graph.name(result))));
+    if (fate.leaves_constant) patch.replace(result, patch.add_constant(elements_of(result)));
     if (fate.heir) patch.absorb(node, *fate.heir);
     patch.remove(node);
   }

@@ -15,6 +15,8 @@ void merge_duplicate_readers(Graph& graph, ValueId value) {
   for (const Use use : graph.uses(value))
     if (use.input == 0 && is<Quantize, Dequantize>(graph.node(use.node).op))
       readers.push_back(use.node);
+  if (readers.size() == 1) scales_of(graph, readers.front());  // It refuses a bad one.
+  if (readers.size() < 2) return;
   // The first of its kind stays. Outputs of the model come first, because they cannot go.
   const auto can_go = [&](NodeId node) { return !graph.is_output(graph.output(node)); };
   std::ranges::sort(readers, {}, [&](NodeId node) { return std::pair(can_go(node), node); });

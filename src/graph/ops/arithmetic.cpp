@@ -11,15 +11,16 @@ using namespace reference;
 namespace {
 
 Shape common_shape(const Operands& in) {
-  Shape result = in[0].shape;
-  for (const Operand& input : in) {
-    for (const Operand& other : in) {
+  std::optional<Shape> result = in[0].shape;
+  for (const Operand& input : in)
+    if (result && input.shape != *result)
+      result = broadcast_shapes(*std::move(result), input.shape);
+  if (result) return *std::move(result);
+  for (const Operand& input : in)
+    for (const Operand& other : in)
       if (!broadcast_shapes(input.shape, other.shape))
         fail("{} and {} do not broadcast to one shape", shown(input), shown(other));
-    }
-    result = broadcast_shapes(result, input.shape).value_or(result);
-  }
-  return result;
+  bug("shapes that broadcast in pairs must do so together");
 }
 
 }  // namespace

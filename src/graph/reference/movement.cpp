@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cstring>
 #include <functional>
+#include <numeric>
 
 #include "core/interrupt.h"
 #include "graph/permutation.h"
@@ -12,19 +14,31 @@ std::int64_t count_before(const Shape& shape, std::size_t axis) {
   return element_count({shape.begin(), shape.begin() + static_cast<std::ptrdiff_t>(axis)});
 }
 
+template <std::size_t kBytes>
+void copy_line(const std::byte* in, std::int64_t pitch, std::int64_t length, std::byte* out) {
+  for (std::int64_t i = 0; i < length; ++i)
+    std::memcpy(out + i * kBytes, in + i * pitch * kBytes, kBytes);
+}
+
 /// A step along an axis of the result moves by its pitch, in elements, through x.
 Tensor strided(const Tensor& x, const std::vector<std::int64_t>& pitches, const Shape& shape) {
+  if (shape.empty()) return x;
   const std::int64_t bytes = size_of(x.type());
+  const auto copy = bytes == 1   ? copy_line<1>
+                    : bytes == 2 ? copy_line<2>
+                    : bytes == 4 ? copy_line<4>
+                                 : copy_line<8>;
   Tensor result(x.type(), shape);
   const std::byte* in = x.bytes().data();
   std::byte* out = result.bytes().data();
-  for (std::int64_t i = 0, count = result.size(); i < count; ++i) {
-    if (i % 4096 == 0) poll_interrupt();
-    std::int64_t rest = i;
-    std::int64_t offset = 0;
-    for (std::size_t axis = shape.size(); axis-- > 0; rest /= shape[axis])
-      offset += rest % shape[axis] * pitches[axis];
-    out = std::copy_n(in + offset * bytes, bytes, out);
+  const std::int64_t length = shape.back();
+  Shape at(shape.size() - 1);  // Of the line.
+  for (std::int64_t line = 0; line * length < result.size(); ++line) {
+    if (line % 64 == 0) poll_interrupt();
+    const std::int64_t offset =
+        std::inner_product(at.begin(), at.end(), pitches.begin(), std::int64_t{0});
+    copy(in + offset * bytes, pitches.back(), length, out + line * length * bytes);
+    for (std::size_t axis = at.size(); axis-- > 0 && ++at[axis] == shape[axis];) at[axis] = 0;
   }
   return result;
 }
@@ -135,11 +149,14 @@ Tensor concatenate(const std::vector<Tensor>& parts, std::size_t axis, const Sha
   const std::int64_t rows = count_before(shape, axis);
   Tensor result(parts.front().type(), shape);
   std::byte* out = result.bytes().data();
-  for (std::int64_t row = 0; row < rows; ++row) {
-    for (const Tensor& part : parts) {
-      const std::int64_t run = std::ssize(part.bytes()) / rows;
-      out = std::copy_n(part.bytes().data() + row * run, run, out);
-    }
+  if (rows == 0) return result;
+  const std::int64_t row_bytes = std::ssize(result.bytes()) / rows;
+  for (const Tensor& part : parts) {
+    const std::span<const std::byte> bytes = part.bytes();
+    const std::int64_t run = std::ssize(bytes) / rows;
+    for (std::int64_t row = 0; row < rows; ++row)
+      std::copy_n(bytes.data() + row * run, run, out + row * row_bytes);
+    out += run;
   }
   return result;
 }

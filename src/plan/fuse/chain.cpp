@@ -66,8 +66,9 @@ bool narrows_again(const Survey& survey, const Layer& source, const Layer& link)
 /// The member of which `link` reads one whole output.
 const Layer* source_of(const Plan& plan, Members members, const Layer& link) {
   for (const std::size_t member : members)
-    for (const View& output : plan.layers[member].outputs())
-      if (same_elements(output, link.input())) return &plan.layers[member];
+    for (const Stage& stage : plan.layers[member].stages)
+      for (const View& output : stage.outputs)
+        if (output.is_stored && same_elements(output, link.input())) return &plan.layers[member];
   return nullptr;
 }
 
@@ -144,17 +145,18 @@ std::vector<std::size_t> longest_chain_from(const Survey& survey, std::size_t fi
 /// Nothing if one of the members reads from before the first.
 std::optional<Layer> as_one_layer(const Survey& survey, Members members) {
   const Plan& plan = survey.plan;
-  std::vector<Layer> layers{plan.layers[members.front()]};
-  if (members.size() == 1) return layers.front();
+  if (members.size() == 1) return plan.layers[members.front()];
+  std::vector<Layer> layers;
+  layers.push_back(plan.layers[members.front()]);
   for (std::size_t i = 1; i < members.size(); ++i) {
     layers.push_back(plan.layers[members[i]]);
     if (source_of(plan, members.first(i), layers.back()) == nullptr) return std::nullopt;
   }
-  Layer chain = in_sequence(layers, kChainKind);
+  Layer chain = in_sequence(std::move(layers), kChainKind);
   const auto is_member = [&](std::size_t layer) {
     return std::ranges::binary_search(members, layer);
   };
-  const std::size_t before_last = chain.stages.size() - layers.back().stages.size();
+  const std::size_t before_last = chain.stages.size() - plan.layers[members.back()].stages.size();
   for (Stage& stage : std::span(chain.stages).first(before_last))
     for (View& output : stage.outputs) {
       const std::vector<std::size_t>& readers = survey.traffic[output.buffer].readers;

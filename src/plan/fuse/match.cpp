@@ -1,6 +1,7 @@
 #include "plan/fuse/match.h"
 
 #include <algorithm>
+#include <iterator>
 #include <span>
 #include <utility>
 
@@ -28,12 +29,14 @@ Survey::Survey(Plan& plan, const Options& options, graph::Remarks& remarks)
       options(options),
       traffic(plan.buffers.size()),
       buffers_(plan.buffers),
-      remarks_(remarks) {
+      remarks_(&remarks) {
   for (std::size_t i = 0; i < plan.layers.size(); ++i) {
     const Layer& layer = plan.layers[i];
     traffic[layer.input().buffer].readers.push_back(i);
     for (const View& operand : layer.operands()) traffic[operand.buffer].readers.push_back(i);
-    for (const View& output : layer.outputs()) traffic[output.buffer].writers.push_back(i);
+    for (const Stage& stage : layer.stages)
+      for (const View& output : stage.outputs)
+        if (output.is_stored) traffic[output.buffer].writers.push_back(i);
   }
   for (Traffic& buffer : traffic)
     if (buffer.writers.size() == 1) buffer.writer = buffer.writers.front();
@@ -55,7 +58,7 @@ bool Survey::has_one_reader(const Layer& layer) const {
 
 std::nullopt_t Survey::decline(const OptionalFusion& fusion, std::string_view reason,
                                std::string remedy) const {
-  remarks_.missed(
+  remarks_->missed(
       {fusion.nodes, formatted("{}: {}", fusion.when_missed, reason), std::move(remedy)});
   return std::nullopt;
 }
@@ -84,11 +87,11 @@ std::vector<std::string> heads_of(const std::vector<const Layer*>& layers) {
   return heads;
 }
 
-Layer in_sequence(const std::vector<Layer>& layers, std::string_view kind) {
+Layer in_sequence(std::vector<Layer> layers, std::string_view kind) {
   Layer all("", {}, kind);
-  for (const Layer& layer : layers) {
+  for (Layer& layer : layers) {
     all.name += (all.stages.empty() ? "" : " + ") + layer.name;
-    all.stages.insert(all.stages.end(), layer.stages.begin(), layer.stages.end());
+    std::ranges::move(layer.stages, std::back_inserter(all.stages));
   }
   return all;
 }
@@ -96,7 +99,7 @@ Layer in_sequence(const std::vector<Layer>& layers, std::string_view kind) {
 Layer in_pipeline(std::vector<Layer> layers, std::string_view kind) {
   for (Layer& layer : std::span(layers).first(layers.size() - 1))
     for (View& output : layer.stages.back().outputs) output.is_stored = false;
-  return in_sequence(layers, kind);
+  return in_sequence(std::move(layers), kind);
 }
 
 const Convolution* whole_convolution(const Layer& layer) {

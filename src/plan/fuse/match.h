@@ -57,6 +57,9 @@ class Survey {
  public:
   Survey(Plan& plan, const Options& options, graph::Remarks& remarks);
 
+  /// Lets the next pattern, which sees the same layers, say elsewhere why it declines.
+  void report_to(graph::Remarks& remarks) { remarks_ = &remarks; }
+
   /// The matches that `match_at` finds, given each layer's position in order.
   std::vector<Match> at_each_layer(
       const std::function<std::optional<Match>(std::size_t)>& match_at) const;
@@ -77,7 +80,7 @@ class Survey {
 
  private:
   std::vector<Buffer>& buffers_;
-  graph::Remarks& remarks_;
+  graph::Remarks* remarks_;
 };
 
 /// Finds all the places where one kind of fusion could apply.
@@ -91,7 +94,7 @@ std::vector<std::string> joined(std::vector<std::string> first,
 std::vector<std::string> heads_of(const std::vector<const Layer*>& layers);
 
 /// The stages of all these layers in one, which is called "a + b" and still stores every output.
-Layer in_sequence(const std::vector<Layer>& layers, std::string_view kind = {});
+Layer in_sequence(std::vector<Layer> layers, std::string_view kind = {});
 
 /// The same, where each layer's outputs only feed the next, and so stay on the chip.
 Layer in_pipeline(std::vector<Layer> layers, std::string_view kind = {});

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <set>
 #include <span>
+#include <unordered_set>
 #include <utility>
 
 #include "plan/fuse/parallel.h"
@@ -91,8 +92,11 @@ class Selector {
   void apply(std::span<const Pattern> patterns) {
     for (bool goes_on = true; goes_on;) {
       std::vector<Proposal> proposals(patterns.size());
-      for (std::size_t i = 0; i < patterns.size(); ++i)
-        proposals[i].matches = patterns[i](Survey(plan_, options_, proposals[i].declined));
+      Survey survey(plan_, options_, proposals.front().declined);
+      for (std::size_t i = 0; i < patterns.size(); ++i) {
+        survey.report_to(proposals[i].declined);
+        proposals[i].matches = patterns[i](survey);
+      }
       goes_on = decide(proposals);
     }
   }
@@ -150,12 +154,14 @@ class Selector {
   /// Not those on nodes that another pattern has just fused. If they still hold, the next round
   /// brings them again.
   void keep_remarks_of(const Proposal& proposal, std::span<const PricedMatch* const> taken) {
-    std::set<std::string> fused_by_others;
+    if (proposal.declined.all().empty()) return;
+    std::unordered_set<std::string_view> fused_by_others;
     for (const PricedMatch* priced : taken) {
       const auto is_it = [&](const Match& own) { return &own == &priced->match(); };
       if (std::ranges::any_of(proposal.matches, is_it)) continue;
       for (const Layer& layer : priced->best().layers)
-        for (const std::string& node : layer.nodes()) fused_by_others.insert(node);
+        for (const Stage& stage : layer.stages)
+          fused_by_others.insert(stage.nodes.begin(), stage.nodes.end());
     }
     for (const graph::Remark& remark : proposal.declined.all())
       if (std::ranges::none_of(remark.nodes,

@@ -38,17 +38,20 @@ class StemFinder {
   explicit StemFinder(const Survey& survey)
       : survey_(survey), plan_(survey.plan), traffic_(survey.traffic) {}
 
-  Match match_at(std::size_t position) const {
+  std::optional<Match> match_at(std::size_t position) const {
     const Layer& layer = plan_.layers[position];
+    const std::optional<std::size_t> before = conversion_before(layer);
+    const std::optional<std::size_t> after = max_pool_after(layer);
+    if (!before && !after) return std::nullopt;
     Match match{.layers = {position}, .position = position, .forms = {{{layer}}}};
-    if (const std::optional<std::size_t> before = conversion_before(layer)) {
+    if (before) {
       const Layer& conversion = plan_.layers[*before];
       match.offer(*before, describe_conversion(conversion, layer), [&](Form& split, Form& fused) {
         split.layers.insert(split.layers.begin(), conversion);
         fused.layers.front() = with_conversion(conversion, fused.layers.front());
       });
     }
-    if (const std::optional<std::size_t> after = max_pool_after(layer)) {
+    if (after) {
       const Layer& pool = plan_.layers[*after];
       match.offer(*after, describe_pool(layer, pool), [&](Form& split, Form& fused) {
         split.layers.push_back(pool);
@@ -143,8 +146,8 @@ std::vector<Match> stem_matches(const Survey& survey) {
   for (std::size_t position = 0; position < plan.layers.size(); ++position) {
     const Layer& layer = plan.layers[position];
     if (!whole_convolution(layer)) continue;
-    Match match = finder.match_at(position);
-    if (match.forms.size() > 1) matches.push_back(std::move(match));
+    if (std::optional<Match> match = finder.match_at(position))
+      matches.push_back(*std::move(match));
   }
   return matches;
 }

@@ -40,8 +40,9 @@ std::optional<TokenRows> rows_of_channels(const View& view) {
 /// The stage with its indices as a table, if it is a Gather that only puts rows in another order.
 std::optional<Stage> as_reordering(const Plan& plan, const Layer& layer) {
   const auto* gather = layer.as<Gather>();
+  if (!gather) return std::nullopt;
   Stage stage = layer.head();
-  if (!gather || gather->indexed_axis != kChannelAxis || stage.epilogue.steps.size() > 1 ||
+  if (gather->indexed_axis != kChannelAxis || stage.epilogue.steps.size() > 1 ||
       stage.outputs.size() > 1 || !rows_of_channels(stage.outputs.front()) ||
       stage.outputs.front().extent != stage.input.extent ||
       stage.outputs.front().type != stage.input.type)
@@ -70,7 +71,6 @@ class TokenRun {
  public:
   TokenRun(const Survey& survey, std::size_t position)
       : survey_(survey), match_{.layers = {position}, .position = position} {
-    match_.forms = {{{survey.plan.layers[position]}}};
     for (const View& output : survey.plan.layers[position].outputs())
       if (const auto rows = rows_of_pixels(output)) results_.push_back(*rows);
   }
@@ -89,7 +89,11 @@ class TokenRun {
   void extend(const Stage& stage) {
     const Layer& layer = *next();
     const Layer& product = survey_.plan.layers[match_.position];
-    Layer fused = in_sequence({match_.forms.back().layers.back(), stage});
+    if (match_.forms.empty()) match_.forms.emplace_back().layers.push_back(product);
+    std::vector<Layer> parts;
+    parts.push_back(match_.forms.back().layers.back());
+    parts.emplace_back(stage);
+    Layer fused = in_sequence(std::move(parts));
     for (View& output : fused.stages.end()[-2].outputs)
       if (output.buffer == stage.input.buffer &&
           survey_.traffic[output.buffer].readers.size() == 1 &&
@@ -99,7 +103,8 @@ class TokenRun {
     fusions.push_back(match_.fusions.size());
 
     for (Form& form : match_.forms) form.layers.push_back(layer);
-    match_.forms.push_back({{std::move(fused)}, std::move(fusions)});
+    match_.forms.emplace_back(Form{.fusions = std::move(fusions)})
+        .layers.push_back(std::move(fused));
     match_.fusions.push_back({heads_of({&layer}),
                               formatted("'{}' is not fused into '{}'", layer.name, product.name),
                               formatted("'{}' is fused into '{}'", layer.name, product.name)});
@@ -108,7 +113,7 @@ class TokenRun {
     if (const auto rows = rows_of_channels(stage.outputs.front())) results_.push_back(*rows);
   }
 
-  const Match& match() const { return match_; }
+  Match match() && { return std::move(match_); }
 
  private:
   const Survey& survey_;
@@ -133,7 +138,7 @@ std::optional<Match> token_match(const Survey& survey, std::size_t position) {
                                       std::ranges::none_of(next->operands(), is_written_here))
     run.extend(next->head());
 
-  const Match& match = run.match();
+  Match match = std::move(run).match();
   if (!match.fusions.empty() && survey.options.allows(fusion::kTokens)) return match;
   for (const OptionalFusion& each : match.fusions) survey.decline_disabled(each, fusion::kTokens);
   return std::nullopt;

@@ -131,6 +131,7 @@ bool spread_over_filters(graph::Quantization& weights, const WeightLayout& layou
   if (!weights.axis) return true;
   const bool lists_groups = layout.filter_axis == 1 && *weights.axis == 0 && layout.channels == 1;
   if (*weights.axis != layout.filter_axis && !lists_groups) return false;
+  if (std::ssize(weights.scales) == layout.filters) return true;
   const graph::Quantization listed = weights;
   const std::int64_t count = std::ssize(listed.scales);
   weights.scales.clear();

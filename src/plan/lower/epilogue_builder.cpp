@@ -21,11 +21,17 @@ bool all_equal(const std::vector<Number>& values, Number wanted) {
 }
 
 template <class Operation>
-Channelwise combine(const Channelwise& a, const Channelwise& b, Operation operation) {
-  Channelwise result(std::max(a.size(), b.size()));
-  for (std::size_t i = 0; i < result.size(); ++i)
-    result[i] = operation(a[i % a.size()], b[i % b.size()]);
-  return result;
+Channelwise combine(Channelwise a, const Channelwise& b, Operation operation) {
+  if (a.size() == 1) a.resize(b.size(), double{a.front()});
+  for (std::size_t i = 0; a.size() < b.size(); ++i) a.push_back(a[i]);
+  if (b.size() == 1) {
+    const double only = b.front();
+    for (double& number : a) number = operation(number, only);
+  } else {
+    for (std::size_t i = 0, j = 0; i < a.size(); ++i, j = j + 1 < b.size() ? j + 1 : 0)
+      a[i] = operation(a[i], b[j]);
+  }
+  return a;
 }
 
 /// A single value where all are the same, so that kernels need not load one per channel.
@@ -146,12 +152,16 @@ Formula EpilogueBuilder::affine(Formula x, const Channelwise& scale, const Chann
   const bool only_adds = all_equal(scale, 1.0);
   const bool only_multiplies = all_equal(bias, 0.0);
   const std::optional<Channelwise> passed =
-      only_multiplies ? pass_scale(x.bend, scale) : std::nullopt;
+      only_multiplies && x.is_bent() ? pass_scale(x.bend, scale) : std::nullopt;
   if (x.is_bent() && !passed) evaluate(x);
 
   const Channelwise& factor = passed ? *passed : scale;
-  for (Formula::Term& term : x.terms) term.scale = combine(term.scale, factor, std::multiplies{});
-  x.bias = combine(combine(x.bias, factor, std::multiplies{}), bias, std::plus{});
+  if (!only_adds) {
+    for (Formula::Term& term : x.terms)
+      term.scale = combine(std::move(term.scale), factor, std::multiplies{});
+    x.bias = combine(std::move(x.bias), factor, std::multiplies{});
+  }
+  x.bias = combine(std::move(x.bias), bias, std::plus{});
 
   // One fma is the graph's own operation only if that is a lone sum or a lone product.
   if (!only_adds && !only_multiplies) x.literal.reset();

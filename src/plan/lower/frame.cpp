@@ -22,6 +22,7 @@ struct Run {
 /// Innermost first.
 std::vector<Run> find_runs(const Shape& shape, const Strides& strides) {
   std::vector<Run> runs;
+  runs.reserve(shape.size());
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     if (shape[axis] == 1) continue;
     if (!runs.empty() && runs.back().stride * runs.back().extent == strides[axis])
@@ -56,9 +57,9 @@ FramedAxis frame_with_axis(const Shape& shape, std::size_t axis) {
 }
 
 Strides dense_strides(const Shape& shape) {
-  Strides strides;
+  Strides strides(shape.size());
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
-    strides.push_back(product(shape, axis + 1, shape.size()));
+    strides[axis] = product(shape, axis + 1, shape.size());
   return strides;
 }
 

@@ -25,11 +25,7 @@ Tensor constant_value(const graph::Graph& graph, graph::ValueId value) {
 }
 
 Channelwise constant_numbers(const graph::Graph& graph, graph::ValueId value) {
-  const Tensor tensor = constant_value(graph, value);
-  Channelwise numbers(tensor.size());
-  for (std::int64_t i = 0; i < tensor.size(); ++i)
-    numbers[i] = read_element(tensor.bytes().data(), tensor.type(), i);
-  return numbers;
+  return read_elements(constant_value(graph, value));
 }
 
 std::optional<Channelwise> as_channelwise(const graph::Graph& graph, graph::ValueId constant,

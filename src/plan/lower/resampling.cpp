@@ -77,12 +77,12 @@ Resampling::Axis tabulate(const Sources& sources, std::size_t number, std::int64
                           std::int64_t output) {
   Resampling::Axis axis;
   require_table(sources.node, std::max(input, output));
+  std::vector<Taps> lists;
   for (std::int64_t i = 0; i < output; ++i) {
-    axis.taps = std::max(axis.taps, std::ssize(sources.taps(number, i)));
+    axis.taps = std::max(axis.taps, std::ssize(lists.emplace_back(sources.taps(number, i))));
     require_table(sources.node, axis.taps * output);
   }
-  for (std::int64_t i = 0; i < output; ++i) {
-    const Taps list = sources.taps(number, i);
+  for (const Taps& list : lists) {
     for (const auto& [index, weight] : list)
       axis.table.push_back({index, static_cast<float>(weight)});
     axis.table.resize(axis.table.size() + axis.taps - list.size());

@@ -41,6 +41,7 @@ std::vector<NodeId> schedule(const graph::Graph& graph) {
 
   std::vector<NodeId> order;
   std::vector<bool> entered(graph.node_limit());
+  std::vector<ValueId> inputs;
   while (!stack.empty()) {
     const Visit visit = stack.back();
     stack.pop_back();
@@ -51,8 +52,9 @@ std::vector<NodeId> schedule(const graph::Graph& graph) {
 
     entered[index_of(*node)] = true;
     stack.push_back({visit.value, true});
-    std::vector<ValueId> inputs = graph.node(*node).inputs;
-    std::ranges::stable_sort(inputs, std::greater{}, cost_of_storing);
+    inputs = graph.node(*node).inputs;
+    std::erase_if(inputs, [&](ValueId input) { return !graph.producer(input); });
+    if (inputs.size() > 1) std::ranges::stable_sort(inputs, std::greater{}, cost_of_storing);
     for (const ValueId input : inputs) stack.push_back({input});
   }
   return order;

@@ -80,6 +80,7 @@ std::vector<ResizeTap> resize_taps(const Resize& op, const ResizeAxis& axis, std
   const double narrowing = op.antialias ? std::min(axis.scale, 1.0) : 1;
   const double reach = (op.mode == Resize::Mode::linear ? 1 : 2) / narrowing;
   std::vector<ResizeTap> taps;
+  taps.reserve(static_cast<std::size_t>(std::min(2 * reach, last)) + 1);
   double total = 0;
   for (auto index = std::llround(std::ceil(x - reach)); index <= std::llround(x + reach); ++index) {
     const auto at = static_cast<double>(index);

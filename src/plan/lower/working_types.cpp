@@ -181,7 +181,7 @@ class WideValues {
   /// As the sides of a ConvInteger do, whose sums are large.
   bool holds_plain_codes(ValueId value) const {
     const std::optional<NodeId> node = graph_.producer<graph::Dequantize>(value);
-    return node && std::ranges::all_of(graph::quantization_of(graph_, *node).scales,
+    return node && std::ranges::all_of(graph::scales_of(graph_, *node),
                                        [](float scale) { return scale == 1; });
   }
 
