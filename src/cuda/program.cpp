@@ -1,9 +1,11 @@
 #include "cuda/program.h"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
 #include "core/threads.h"
+#include "cuda/jit/epilogue_code.h"
 #include "cuda/runtime/executor.h"
 
 namespace qfuse::cuda {
@@ -46,23 +48,35 @@ class CudaProgram final : public plan::Program {
 
   std::unique_ptr<plan::Executor> make_executor(std::int64_t largest_batch,
                                                 plan::Memory arena) const override {
-    return cuda::make_executor(loaded(), largest_batch, std::move(arena));
+    return cuda::make_executor(loaded(), largest_batch, std::move(arena),
+                               is_flexible() ? GraphFrom::second_run : GraphFrom::first_run);
   }
 
  private:
+  bool is_flexible() const {
+    return std::ranges::any_of(flexible_, [](const auto& load) { return load != nullptr; });
+  }
+
   std::shared_ptr<const LoadedPlan> loaded() const {
     const std::scoped_lock lock(mutex_);
     if (loaded_) return loaded_;
     const Device device = toolchain_.open_device();
     const std::vector<std::string> cubins = compile(sources(), toolchain_.target_on(device));
     auto cubin = cubins.begin();
-    loaded_ = std::make_shared<LoadedPlan>(device, plan_, [&](std::size_t i) {
+    const auto load_layer = [&](std::size_t i) {
       const plan::Layer& layer = plan_->layers[i];
       if (flexible_[i]) return flexible_[i](device, layer);
       const Tactic& tactic = *choices_[i].tactic;
       return LoadedLayer(layer, choices_[i].tactic, LoadedKernel(device, layer, tactic, *cubin++),
-                         toolchain_.constants->load(device, layer, tactic.pack(layer)));
-    });
+                         toolchain_.constants->load(device, layer, tactic.pack(layer)),
+                         scalars_of(layer));
+    };
+    const auto copy = [&](std::span<const std::byte> bytes) {
+      return is_flexible() ? toolchain_.constants->copy_of(device, {}, bytes,
+                                                           ConstantPool::Owner::flexible_size)
+                           : device.allocate_copy_of(bytes);
+    };
+    loaded_ = std::make_shared<LoadedPlan>(device, plan_, load_layer, copy);
     return loaded_;
   }
 

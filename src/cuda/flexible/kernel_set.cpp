@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/interrupt.h"
-#include "cuda/flexible/layer_keys.h"
+#include "cuda/jit/epilogue_code.h"
 
 namespace qfuse::cuda {
 
@@ -14,7 +14,7 @@ struct KernelSet::Kernel {
   std::shared_ptr<const Tactic> tactic;
   FlexibleSource source;
   std::int64_t shared_bytes;
-  /// Some layers that it serves, by key_of_constants(). What is packed for them stays loaded.
+  /// Some layers that it serves, by their ConstantKeys. What is packed for them stays loaded.
   std::map<std::optional<std::string>, plan::Layer> examples;
 };
 
@@ -52,7 +52,8 @@ void KernelSet::add_kernels(const std::string& key, const std::shared_ptr<const 
       Alike& alike = by_outline[source.outline];
       alike.sources.push_back(std::move(source));
       alike.shared_bytes = resized->grid(*layer, 1).shared_bytes;
-      alike.examples.emplace(key_of_constants(*layer), *layer);
+      if (alike.examples.try_emplace(constant_keys_.of(*layer), *layer).second)
+        constant_keys_.remember_weights(*layer);
     }
 
   for (const auto& [outline, alike] : by_outline) {
@@ -104,7 +105,8 @@ std::optional<KernelSet::Launch> KernelSet::find(const plan::Layer& layer) const
     auto tactic = resize(*kernel.tactic, layer, toolchain_.target);
     if (!tactic || tactic->grid(layer, 1).shared_bytes != kernel.shared_bytes) continue;
     if (auto sizes = kernel.source.launch_sizes(SizedSource(tactic->source(layer))))
-      return Launch{&kernel, std::move(tactic), *std::move(sizes)};
+      return Launch{&kernel, std::move(tactic), *std::move(sizes), scalars_of(layer),
+                    constant_keys_.of(layer)};
   }
   return std::nullopt;
 }
@@ -152,12 +154,16 @@ LoadedLayer KernelSet::load(const Device& device, const plan::Layer& layer,
                             const Launch& launch) const {
   load(device);
   const OnDevice& loaded = on_device_->at(launch.kernel);
-  const std::optional<std::string> key = key_of_constants(layer);
+  const std::optional<std::string>& key = launch.key_of_constants;
   const auto known = key ? loaded.constants.find(key) : loaded.constants.end();
-  return {layer, launch.tactic, loaded.kernel,
+  return {layer,
+          launch.tactic,
+          loaded.kernel,
           known != loaded.constants.end()
               ? known->second
-              : toolchain_.constants->load(device, layer, launch.tactic->pack(layer)),
+              : toolchain_.constants->load(device, layer, launch.tactic->pack(layer),
+                                           ConstantPool::Owner::flexible_size),
+          launch.scalars,
           launch.sizes};
 }
 

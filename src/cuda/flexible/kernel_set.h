@@ -9,6 +9,7 @@
 
 #include "core/threads.h"
 #include "cuda/flexible/flexible_tactics.h"
+#include "cuda/flexible/layer_keys.h"
 #include "cuda/flexible/sized_source.h"
 #include "cuda/runtime/loaded_layer.h"
 #include "cuda/toolchain.h"
@@ -25,6 +26,8 @@ class KernelSet {
     const Kernel* kernel = nullptr;
     std::shared_ptr<const Tactic> tactic;  ///< Resized to that layer.
     std::vector<std::int64_t> sizes;
+    std::vector<float> scalars;
+    std::optional<std::string> key_of_constants;
   };
 
   /// Compiles kernels for the layers of `samples`, which are fused plans of different sizes.
@@ -53,6 +56,7 @@ class KernelSet {
 
   Toolchain toolchain_;
   std::multimap<std::string, std::unique_ptr<const Kernel>> kernels_;  ///< By key_without_sizes().
+  ConstantKeys constant_keys_;
   plan::KernelArchive failures_;
   mutable PollingMutex loading_;
   mutable std::unique_ptr<const std::map<const Kernel*, OnDevice>> on_device_;

@@ -14,17 +14,32 @@ std::string key_without_sizes(const plan::Layer& layer) {
   return fingerprint(SizedSource(describe_sample(layer)).outline) + layer.name;
 }
 
-std::optional<std::string> key_of_constants(const plan::Layer& layer) {
+void ConstantKeys::remember_weights(const plan::Layer& layer) {
+  for (const plan::Stage& stage : layer.stages)
+    if (const auto* conv = stage.as<plan::Convolution>())
+      known_.emplace(conv->weights.bytes().data(),
+                     Weights{conv->weights, fingerprint_of(conv->weights)});
+}
+
+std::string ConstantKeys::fingerprint_of(const Tensor& weights) const {
+  const auto known = known_.find(weights.bytes().data());
+  return known != known_.end() && known->second.elements.bytes().size() == weights.bytes().size()
+             ? known->second.fingerprint
+             : fingerprint(weights.bytes());
+}
+
+std::optional<std::string> ConstantKeys::of(const plan::Layer& layer) const {
   if (std::ranges::none_of(layer.stages, &plan::Stage::as<plan::Convolution>)) return std::nullopt;
   std::string parts;
   const auto add = [&](const auto& numbers) {
     parts += fingerprint(std::as_bytes(std::span(numbers)));
   };
-  add(scalars_of(layer));  // The lookups follow from them.
   for (const plan::Stage& stage : layer.stages) {
-    for (const std::vector<float>& table : translate_epilogue(stage).tables) add(table);
+    const EpilogueCode code = translate_epilogue(stage);
+    add(code.scalars);  // The lookups follow from them.
+    for (const std::vector<float>& table : code.tables) add(table);
     if (const auto* conv = stage.as<plan::Convolution>()) {
-      add(conv->weights.bytes());
+      parts += fingerprint_of(conv->weights);
       add(conv->weight_zero_points);
       add(conv->channel_zero_points);
       add(conv->window.pad_before);

@@ -6,28 +6,37 @@
 namespace qfuse::cuda {
 
 LoadedConstants ConstantPool::load(const Device& device, const plan::Layer& layer,
-                                   const Constants& constants) {
+                                   const Constants& constants, Owner owner) {
   const auto copy = [&](const auto& numbers) {
-    return copy_of(device, layer.name, std::as_bytes(std::span(numbers)));
+    return copy_of(device, layer.name, std::as_bytes(std::span(numbers)), owner);
   };
   return {copy(constants.weights.bytes()), copy(constants.tables), copy(constants.corrections),
           copy(lookup_entries(layer))};
 }
 
 plan::Memory ConstantPool::copy_of(const Device& device, std::string_view layer,
-                                   std::span<const std::byte> bytes) {
+                                   std::span<const std::byte> bytes, Owner owner) {
   if (bytes.empty()) return nullptr;
   const std::string key = fingerprint(bytes).append(layer);
   std::unique_lock lock(mutex_);
   if (plan::Memory known = copies_[key].lock()) return known;
   lock.unlock();
-  plan::Memory copy = device.allocate_copy_of(bytes);
+  plan::Memory copy = new_copy_of(device, bytes, owner);
   lock.lock();
   copies_[key] = copy;
   if (copies_.size() > size_to_prune_at_) {
     std::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });
     size_to_prune_at_ = 2 * copies_.size();
   }
+  return copy;
+}
+
+plan::Memory ConstantPool::new_copy_of(const Device& device, std::span<const std::byte> bytes,
+                                       Owner owner) {
+  if (owner == Owner::lasting) return device.allocate_copy_of(bytes);
+  plan::Memory copy =
+      spares_.take(std::ssize(bytes), [&](std::int64_t size) { return device.allocate(size); });
+  device.upload(copy.get(), bytes);
   return copy;
 }
 

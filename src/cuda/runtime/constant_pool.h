@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -8,6 +9,7 @@
 #include <string_view>
 
 #include "cuda/runtime/device.h"
+#include "cuda/runtime/spare_blocks.h"
 #include "cuda/tactic.h"
 
 namespace qfuse::cuda {
@@ -21,15 +23,23 @@ struct LoadedConstants {
 };
 
 /// Lets the programs for a model's input sizes share what a layer packs alike in them. It keeps
-/// nothing alive. Any number of threads may use it.
+/// no constants alive. Any number of threads may use it.
 class ConstantPool {
  public:
-  LoadedConstants load(const Device& device, const plan::Layer& layer, const Constants& constants);
+  /// Flexible sizes come and go while calls wait, so the memory of their own constants is reused.
+  enum class Owner : std::uint8_t { lasting, flexible_size };
+
+  LoadedConstants load(const Device& device, const plan::Layer& layer, const Constants& constants,
+                       Owner owner = Owner::lasting);
+
+  /// Null if there are no bytes.
+  plan::Memory copy_of(const Device& device, std::string_view layer,
+                       std::span<const std::byte> bytes, Owner owner);
 
  private:
-  plan::Memory copy_of(const Device& device, std::string_view layer,
-                       std::span<const std::byte> bytes);
+  plan::Memory new_copy_of(const Device& device, std::span<const std::byte> bytes, Owner owner);
 
+  SpareBlocks spares_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<void>> copies_;  ///< By layer and content.
   std::size_t size_to_prune_at_ = 0;

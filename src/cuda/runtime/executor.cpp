@@ -14,10 +14,11 @@ namespace {
 class GraphExecutor final : public plan::Executor {
  public:
   GraphExecutor(std::shared_ptr<const LoadedPlan> loaded, std::int64_t largest_batch,
-                plan::Memory arena)
+                plan::Memory arena, GraphFrom graph_from)
       : loaded_(std::move(loaded)),
         plan_(*loaded_->plan),
         largest_batch_(largest_batch),
+        postpones_graph_(graph_from == GraphFrom::second_run),
         overlap_(loaded_->device.target().overlaps_launches() ? Overlap::with_previous
                                                               : Overlap::none),
         memory_(plan::plan_memory(plan_, largest_batch)),
@@ -48,7 +49,7 @@ class GraphExecutor final : public plan::Executor {
           "recording an event");
     }
 
-    if (fits_graph_)
+    if (fits_graph_ && !std::exchange(postpones_graph_, false))
       launch_graph(bindings, stream);
     else
       launch_one_by_one(bindings, stream);
@@ -175,6 +176,7 @@ class GraphExecutor final : public plan::Executor {
   std::shared_ptr<const LoadedPlan> loaded_;
   const plan::Plan& plan_;
   std::int64_t largest_batch_;
+  bool postpones_graph_;
   bool fits_graph_ = std::ranges::none_of(loaded_->layers, &LoadedLayer::launches_itself);
   Overlap overlap_;
   plan::MemoryPlan memory_;
@@ -190,7 +192,8 @@ class GraphExecutor final : public plan::Executor {
 }  // namespace
 
 LoadedPlan::LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded,
-                       const std::function<LoadedLayer(std::size_t)>& load)
+                       const std::function<LoadedLayer(std::size_t)>& load,
+                       const std::function<plan::Memory(std::span<const std::byte>)>& copy)
     : device(std::move(on)), plan(std::move(loaded)) {
   for (std::size_t i = 0; i < plan->layers.size(); ++i) {
     poll_interrupt();
@@ -199,12 +202,14 @@ LoadedPlan::LoadedPlan(Device on, std::shared_ptr<const plan::Plan> loaded,
         layers[i].direction_after(i > 0 ? directions[i - 1] : Direction::forwards));
   }
   for (const plan::Buffer& buffer : plan->buffers)
-    constants.push_back(device.allocate_copy_of(buffer.content.bytes()));
+    constants.push_back(copy(buffer.content.bytes()));
 }
 
 std::unique_ptr<plan::Executor> make_executor(std::shared_ptr<const LoadedPlan> loaded,
-                                              std::int64_t largest_batch, plan::Memory arena) {
-  return std::make_unique<GraphExecutor>(std::move(loaded), largest_batch, std::move(arena));
+                                              std::int64_t largest_batch, plan::Memory arena,
+                                              GraphFrom graph_from) {
+  return std::make_unique<GraphExecutor>(std::move(loaded), largest_batch, std::move(arena),
+                                         graph_from);
 }
 
 }  // namespace qfuse::cuda

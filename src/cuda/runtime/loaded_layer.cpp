@@ -87,14 +87,14 @@ LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
       scalars_(scalars_of(layer)) {}
 
 LoadedLayer::LoadedLayer(const plan::Layer& layer, std::shared_ptr<const Tactic> tactic,
-                         LoadedKernel kernel, LoadedConstants constants,
+                         LoadedKernel kernel, LoadedConstants constants, std::vector<float> scalars,
                          std::vector<std::int64_t> launch_sizes)
     : layer_(layer),
       tactic_(std::move(tactic)),
       kernel_(std::move(kernel)),
       constants_(std::move(constants)),
       launch_sizes_(std::move(launch_sizes)),
-      scalars_(scalars_of(layer)) {}
+      scalars_(std::move(scalars)) {}
 
 bool LoadedLayer::launches_itself() const {
   const auto* custom = layer_.as<plan::Custom>();

@@ -30,9 +30,10 @@ class LoadedLayer {
   /// `layer` must outlive this.
   LoadedLayer(const Device& device, const plan::Layer& layer, std::shared_ptr<const Tactic> tactic,
               const std::string& cubin);
-  /// `launch_sizes` are for a flexible kernel.
+  /// `scalars` are the layer's scalars_of(). `launch_sizes` are for a flexible kernel.
   LoadedLayer(const plan::Layer& layer, std::shared_ptr<const Tactic> tactic, LoadedKernel kernel,
-              LoadedConstants constants, std::vector<std::int64_t> launch_sizes = {});
+              LoadedConstants constants, std::vector<float> scalars,
+              std::vector<std::int64_t> launch_sizes = {});
 
   /// The launch for `samples` samples, given where each buffer lies, and where to report a fault.
   KernelCall call(std::int64_t samples,
