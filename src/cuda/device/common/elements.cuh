@@ -3,15 +3,20 @@
 
 #include "device/common/epilogue.cuh"
 
-constexpr int kAxes = 5, kChannelAxis = 1, kWidthAxis = 4;
+constexpr int kAxes = 5, kChannelAxis = 1, kHeightAxis = 3, kWidthAxis = 4;
 
-/// Coordinates or extents: of the batch, channels, depth, height and width.
+/// Coordinates: of the batch, channels, depth, height and width.
 struct Element {
   int along[kAxes];
 };
 
+/// Along the same axes. Any of them may come from the launch.
+struct Extents {
+  Size along[kAxes];
+};
+
 /// The batch size is not known until run time.
-constexpr Element extents_of(View view) {
+constexpr Extents extents_of(View view) {
   return {0, view.channels, view.size.d, view.size.h, view.size.w};
 }
 
@@ -20,18 +25,33 @@ constexpr Element with(Element element, int axis, int value) {
   return element;
 }
 
+constexpr Extents with(Extents extents, int axis, Size value) {
+  extents.along[axis] = value;
+  return extents;
+}
+
+constexpr Stride stride_along(View view, int axis) {
+  const Stride strides[kAxes] = {view.batch_stride, view.channel_stride, view.depth_stride,
+                                 view.height_stride, view.width_stride};
+  return strides[axis];
+}
+
+constexpr bool has_channels_inside(View view) { return is_always(view.channel_stride, 1); }
+
+/// The most that smaller(size, limit) can be at any input size.
+constexpr int capped(Size size, int limit) { return is_fixed(size) ? smaller(size, limit) : limit; }
+
 /// So many further along the width.
 constexpr Element beside(Element element, int distance) {
   return with(element, kWidthAxis, element.along[kWidthAxis] + distance);
 }
 
 /// Numbers the elements of all samples, with either the channels or the width running fastest.
-template <int kChannels, Spatial kSize, bool kChannelsInside>
+template <Extents kExtents, bool kChannelsInside>
 INLINE Element element_of(u64 index) {
   Element at;
   const auto take = [&]<int kAxis>() {
-    constexpr Size kExtents[kAxes] = {0, kChannels, kSize.d, kSize.h, kSize.w};
-    constexpr Size kExtent = kExtents[kAxis];
+    constexpr Size kExtent = kExtents.along[kAxis];
     if constexpr (is_fixed(kExtent)) {
       at.along[kAxis] = index % unsigned(kExtent);
       index /= unsigned(kExtent);
@@ -46,12 +66,6 @@ INLINE Element element_of(u64 index) {
   if constexpr (!kChannelsInside) take.template operator()<kChannelAxis>();
   at.along[0] = index;
   return at;
-}
-
-template <Element kExtents, bool kChannelsInside>
-INLINE Element element_of(u64 index) {
-  constexpr Spatial kSize{kExtents.along[2], kExtents.along[3], kExtents.along[4]};
-  return element_of<kExtents.along[kChannelAxis], kSize, kChannelsInside>(index);
 }
 
 template <View kView>
@@ -132,11 +146,13 @@ INLINE void store_integer(const Arguments& arguments, const Element& at, i64 val
 template <int kOwnOperands>
 INLINE void apply_epilogue(const Arguments& arguments, const Element& at, float source,
                            float (&result)[kOutputCount]) {
-  constexpr int kTableLength = kOutputs[0].channels;
+  // One channel needs no tables, unless the others have moved: see flexible/moved_channels.h.
+  constexpr int kTableAxis = kOutputs[0].channels > 1 ? kChannelAxis : kHeightAxis;
+  constexpr Size kTableLength = extents_of(kOutputs[0]).along[kTableAxis];
   float table[at_least_one(Epilogue<0>::kTableCount)], operand[at_least_one(kOperandCount)];
 #pragma unroll
   for (int t = 0; t < Epilogue<0>::kTableCount; ++t)
-    table[t] = arguments.tables[t * kTableLength + at.along[kChannelAxis]];
+    table[t] = arguments.tables[t * kTableLength + at.along[kTableAxis]];
   for_each_index<kOperandCount>([&]<int kIndex>() {
     constexpr View kView = kOperands[kIndex];
     if constexpr (kIndex >= kOwnOperands)
@@ -183,13 +199,11 @@ INLINE void finish_along_width(const Arguments& arguments, const Element& first,
   });
 }
 
-/// The first output element of this thread, where each has kCount along the width.
-template <int kCount = 1>
+/// The first output element of this thread, where a row has kRuns threads of kCount elements each.
+template <int kCount = 1, Size kRuns = kOutputs[0].size.w>
 INLINE Element element_of_thread() {
-  constexpr View kView = kOutputs[0];
-  constexpr Spatial kRuns{kView.size.d, kView.size.h,
-                          kCount == 1 ? kView.size.w : Size(kView.size.w / kCount)};
-  const Element run = element_of<kView.channels, kRuns, is_always(kView.channel_stride, 1)>(
+  constexpr Extents kPlaces = with(extents_of(kOutputs[0]), kWidthAxis, kRuns);
+  const Element run = element_of<kPlaces, has_channels_inside(kOutputs[0])>(
       u64(blockIdx.x) * kThreads + threadIdx.x);
   return with(run, kWidthAxis, run.along[kWidthAxis] * kCount);
 }

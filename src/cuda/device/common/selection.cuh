@@ -42,7 +42,7 @@ INLINE Digit find_digit(const int* counts, int wanted) {
 }
 
 /// A bound such that exactly `wanted` keys lie between it and `ceiling`, both included.
-template <int kLength, int kKeyBits, class Key>
+template <Size kLength, int kKeyBits, class Key>
 INLINE Key find_floor(const auto& row, Key ceiling, int wanted) {
   __shared__ int counts[kDigits];
   Key floor = 0;

@@ -7,7 +7,6 @@
 
 constexpr View kKeys = kOperands[0], kValues = kOperands[1], kBias = kOperands[kHasBias ? 2 : 0];
 constexpr int kOwnOperands = kHasBias ? 3 : 2;
-constexpr int kHeightAxis = 3;
 constexpr Size kQueryCount = kInput.size.h, kKeyCount = kKeys.size.h;
 constexpr int kHead = kKeys.size.w, kValueHead = kValues.size.w;
 constexpr int kPaddedHead = ceil_div(kHead, 16) * 16,
@@ -16,8 +15,8 @@ constexpr int kPaddedHead = ceil_div(kHead, 16) * 16,
 /// The first element of this block's queries.
 template <int kBlockQueries>
 INLINE Element first_query() {
-  constexpr Spatial kBlocks{kInput.size.d, kQueryBlocks, 1};
-  const Element block = element_of<kInput.channels, kBlocks, false>(blockIdx.x);
+  constexpr Extents kBlocks{0, kInput.channels, kInput.size.d, kQueryBlocks, 1};
+  const Element block = element_of<kBlocks, false>(blockIdx.x);
   return with(block, kHeightAxis, block.along[kHeightAxis] * kBlockQueries);
 }
 

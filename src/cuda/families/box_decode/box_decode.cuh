@@ -94,8 +94,8 @@ struct Decoder {
 
 extern "C" __global__ __launch_bounds__(kThreads) void box_decode(
     const __grid_constant__ Arguments arguments) {
-  Decoder decoder{arguments, element_of<kOutputs[0].channels, kOutputs[0].size, true>(
-                                 u64(blockIdx.x) * kThreads + threadIdx.x)};
+  Decoder decoder{arguments, element_of<extents_of(kOutputs[0]), true>(u64(blockIdx.x) * kThreads +
+                                                                       threadIdx.x)};
   await_previous_kernel();
   if (decoder.at.along[0] >= arguments.samples) return;
   // A store between the stages would keep their loads from overlapping.

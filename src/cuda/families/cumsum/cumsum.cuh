@@ -3,10 +3,10 @@
 // through their parts again.
 #include "device/common/elements.cuh"
 
-constexpr int kLength = extents_of(kInput).along[kAxis], kSteps = ceil_div(kLength, kTeam);
+constexpr Size kLength = extents_of(kInput).along[kAxis];
 constexpr int kGroup = smaller(kTeam, 32), kGroups = kTeam / kGroup;
 /// So many loads are in flight together.
-constexpr int kBatch = ceil_div(kSteps, ceil_div(kSteps, 12));
+constexpr int kBatch = is_fixed(kSteps) ? ceil_div(kSteps, ceil_div(kSteps, 12)) : 8;
 
 /// Only unsigned integers wrap around.
 using Sum = Choose<is_long_integer(kInput.type), u64, float>::Result;
@@ -81,8 +81,8 @@ INLINE Sum sum_of_earlier_groups(const Share& share) {
 
 extern "C" __global__ __launch_bounds__(kThreads) void cumsum(
     const __grid_constant__ Arguments arguments) {
-  constexpr Element kLines = with(extents_of(kInput), kAxis, 1);
-  const Share share{arguments, element_of<kLines, kInput.channel_stride == 1>(
+  constexpr Extents kLines = with(extents_of(kInput), kAxis, 1);
+  const Share share{arguments, element_of<kLines, has_channels_inside(kInput)>(
                                    (u64(blockIdx.x) * kThreads + threadIdx.x) / kTeam)};
   await_previous_kernel();
 

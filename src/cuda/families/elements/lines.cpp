@@ -30,31 +30,41 @@ struct InputLines {
 class ScatterTactic final : public ElementTactic {
  public:
   ScatterTactic(const plan::Layer& layer, const Target& target)
-      : ScatterTactic(layer, target, {layer, layer.as<plan::Scatter>()->axis, target}) {}
+      : ScatterTactic(layer, target, best_segments(lines_of(layer, target))) {}
 
- private:
-  ScatterTactic(const plan::Layer& layer, const Target& target, const InputLines& lines)
-      : ElementTactic(kScatter, layer, target, work(layer, lines)), segment_(segment(lines)) {}
+  ScatterTactic(const plan::Layer& layer, const Target& target, std::int64_t segments)
+      : ElementTactic(kScatter, layer, target, work(layer, lines_of(layer, target), segments)),
+        segments_(segments) {}
 
-  /// Each segment reads all indices again, so there are no more than fill the GPU.
-  static std::int64_t segment(const InputLines& lines) {
-    return ceil_div(lines.length, lines.threads_to_fill_gpu);
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<ScatterTactic>(layer, target, segments_);
   }
 
-  static Work work(const plan::Layer& layer, const InputLines& lines) {
+ private:
+  static InputLines lines_of(const plan::Layer& layer, const Target& target) {
+    return {layer, layer.as<plan::Scatter>()->axis, target};
+  }
+
+  /// Each segment reads all indices again, so there are no more than fill the GPU.
+  static std::int64_t best_segments(const InputLines& lines) {
+    return ceil_div(lines.length, ceil_div(lines.length, lines.threads_to_fill_gpu));
+  }
+
+  static Work work(const plan::Layer& layer, const InputLines& lines, std::int64_t segments) {
     const std::int64_t updates = elements_per_sample(layer.head().operands[1]) / lines.per_sample;
-    return {lines.per_sample * ceil_div(lines.length, segment(lines)),
-            40 + 6 * (segment(lines) + updates)};
+    return {lines.per_sample * segments, 40 + 6 * (ceil_div(lines.length, segments) + updates)};
   }
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
     const plan::Scatter& scatter = *layer.as<plan::Scatter>();
     source.integer("kAxis", static_cast<int>(scatter.axis))
         .integer("kReduction", static_cast<int>(scatter.reduction))
-        .integer("kSegment", segment_);
+        .size("kSegment", ceil_div(along(layer.input().extent, scatter.axis), segments_))
+        .size("kSegments", segments_);
   }
 
-  std::int64_t segment_;
+  std::int64_t segments_;
 };
 
 bool rows_share_indices(const plan::Layer& layer) {
@@ -63,8 +73,10 @@ bool rows_share_indices(const plan::Layer& layer) {
 
 /// A block's share of a scatter: see segments.cuh.
 struct Segments {
-  Segments(const plan::Layer& layer, const Target& target) {
-    constexpr std::int64_t kMostPlaces = 12 << 10;  // They fill 48 KiB.
+  static constexpr std::int64_t kMostPlaces = 12 << 10;  ///< They fill 48 KiB.
+
+  /// If `like` is given, only the length of a segment follows from the layer.
+  Segments(const plan::Layer& layer, const Target& target, const Segments* like = nullptr) {
     const plan::Scatter& scatter = *layer.as<plan::Scatter>();
     const plan::Axes& extent = layer.input().extent;
     const std::int64_t length = along(extent, scatter.axis);
@@ -75,20 +87,29 @@ struct Segments {
     columns = shares_indices ? std::min(width, kLargestBlock)
                              : std::min<std::int64_t>(power_of_two(width), 32);
     run = shares_indices && width > 1 && !reduces_codes ? run_along_width(layer) : 1;
+    if (like) {
+      columns = like->columns;
+      run = like->run;
+    }
     const std::int64_t lines = shares_indices ? 1 : columns;
     const std::int64_t strips =
         elements_per_sample(layer.input()) / length / width * ceil_div(width, columns);
     // Each segment reads all indices again, so there are no more than fill the GPU.
-    const std::int64_t segments = ceil_div(2 * target.multiprocessors, strips * extent.batch);
-    places = std::min(ceil_div(length, segments), kMostPlaces / lines);
+    const std::int64_t wanted =
+        like ? like->count : ceil_div(2 * target.multiprocessors, strips * extent.batch);
+    places = std::min(ceil_div(length, wanted), kMostPlaces / lines);
+    count = std::max(ceil_div(length, places), like ? like->count : 1);
     const std::int64_t items = places * columns / run;
     const std::int64_t indices = along(layer.head().operands[1].extent, scatter.axis) * lines;
-    const std::int64_t block = std::clamp<std::int64_t>(
-        power_of_two(std::max(std::max(items, indices) / 4, columns / run)), 32, kLargestBlock);
-    work = {strips * ceil_div(length, places) * block, 60 + (8 * indices + 24 * items) / block,
-            block};
+    const std::int64_t block =
+        like ? like->work.block
+             : std::clamp<std::int64_t>(
+                   power_of_two(std::max(std::max(items, indices) / 4, columns / run)), 32,
+                   kLargestBlock);
+    work = {strips * count * block, 60 + (8 * indices + 24 * items) / block, block};
   }
 
+  std::int64_t count;  ///< In a line. With `like`, the last ones may be empty.
   std::int64_t places, columns, run;
   ElementTactic::Work work{};
 };
@@ -99,20 +120,33 @@ class SegmentTactic final : public ElementTactic {
   SegmentTactic(const plan::Layer& layer, const Target& target)
       : SegmentTactic(layer, target, Segments(layer, target)) {}
 
- private:
   SegmentTactic(const plan::Layer& layer, const Target& target, const Segments& segments)
-      : ElementTactic(kFamily, layer, target, segments.work), segments_(segments) {}
+      : ElementTactic(kFamily, layer, target, segments.work),
+        segments_(segments),
+        shares_indices_(rows_share_indices(layer)) {}
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    if (rows_share_indices(layer) != shares_indices_ || run_along_width(layer) % segments_.run != 0)
+      return nullptr;
+    return std::make_shared<SegmentTactic>(layer, target, Segments(layer, target, &segments_));
+  }
+
+ private:
   void define(const plan::Layer& layer, KernelSource& source) const override {
     const plan::Scatter& scatter = *layer.as<plan::Scatter>();
     source.integer("kAxis", static_cast<int>(scatter.axis))
         .integer("kReduction", static_cast<int>(scatter.reduction))
-        .integer("kSegment", segments_.places)
+        .integer("kMostPlaces", Segments::kMostPlaces)
+        .size("kSegment", segments_.places)
+        .size("kSegments", segments_.count)
+        .size("kStrips", ceil_div(layer.input().extent.spatial[2], segments_.columns))
         .integer("kColumns", segments_.columns)
         .integer("kRun", segments_.run);
   }
 
   Segments segments_;
+  bool shares_indices_;
 };
 
 template <bool kReduces>
@@ -133,16 +167,27 @@ bool takes_scatter_of_rows(const plan::Layer& layer, const Target& target) {
 class CumSumTactic final : public ElementTactic {
  public:
   CumSumTactic(const plan::Layer& layer, const Target& target)
-      : CumSumTactic(layer, target, {layer, layer.as<plan::CumSum>()->axis, target}) {}
+      : CumSumTactic(layer, target, best_team(lines_of(layer, target))) {}
+
+  CumSumTactic(const plan::Layer& layer, const Target& target, std::int64_t team)
+      : ElementTactic(kCumSum, layer, target, work(lines_of(layer, target), team)), team_(team) {}
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<CumSumTactic>(layer, target, team_);
+  }
 
  private:
-  CumSumTactic(const plan::Layer& layer, const Target& target, const InputLines& lines)
-      : ElementTactic(kCumSum, layer, target,
-                      {lines.per_sample * team(lines), 100 + 12 * lines.length / team(lines),
-                       std::max(kElementThreads, team(lines))}),
-        team_(team(lines)) {}
+  static InputLines lines_of(const plan::Layer& layer, const Target& target) {
+    return {layer, layer.as<plan::CumSum>()->axis, target};
+  }
 
-  static std::int64_t team(const InputLines& lines) {
+  static Work work(const InputLines& lines, std::int64_t team) {
+    return {lines.per_sample * team, 100 + 12 * lines.length / team,
+            std::max(kElementThreads, team)};
+  }
+
+  static std::int64_t best_team(const InputLines& lines) {
     constexpr std::int64_t kShortestRun = 8;
     return power_of_two(
         std::min({lines.length / kShortestRun, lines.threads_to_fill_gpu, kLargestBlock}));
@@ -153,7 +198,8 @@ class CumSumTactic final : public ElementTactic {
     source.integer("kAxis", static_cast<int>(sum.axis))
         .flag("kExclusive", sum.exclusive)
         .flag("kReverse", sum.reverse)
-        .integer("kTeam", team_);
+        .integer("kTeam", team_)
+        .size("kSteps", ceil_div(along(layer.input().extent, sum.axis), team_));
   }
 
   std::int64_t team_;
@@ -165,6 +211,11 @@ class PositionsTactic final : public ElementTactic {
       : ElementTactic(kPositions, layer, target, {elements_per_sample(layer.first_output()), 200}) {
   }
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<PositionsTactic>(layer, target);
+  }
+
  private:
   void define(const plan::Layer&, KernelSource&) const override {}
 };
@@ -172,16 +223,28 @@ class PositionsTactic final : public ElementTactic {
 class SuppressTactic final : public ElementTactic {
  public:
   SuppressTactic(const plan::Layer& layer, const Target& target)
-      : ElementTactic(kSuppress, layer, target, work(layer.input().extent)) {}
+      : SuppressTactic(layer, target, best_block(layer.input().extent)) {}
+
+  SuppressTactic(const plan::Layer& layer, const Target& target, std::int64_t block)
+      : ElementTactic(kSuppress, layer, target, work(layer.input().extent, block)), block_(block) {}
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<SuppressTactic>(layer, target, block_);
+  }
 
  private:
-  static Work work(const plan::Axes& scores) {
-    const std::int64_t boxes = scores.spatial[2];
-    const std::int64_t block = std::clamp<std::int64_t>(power_of_two(boxes / 8), 32, kLargestBlock);
-    return {scores.channels * block, 3000 + 20 * boxes / block, block};
+  static std::int64_t best_block(const plan::Axes& scores) {
+    return std::clamp<std::int64_t>(power_of_two(scores.spatial[2] / 8), 32, kLargestBlock);
+  }
+
+  static Work work(const plan::Axes& scores, std::int64_t block) {
+    return {scores.channels * block, 3000 + 20 * scores.spatial[2] / block, block};
   }
 
   void define(const plan::Layer&, KernelSource&) const override {}
+
+  std::int64_t block_;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 // The host side of both families for products of two tensors.
 
+#include <numeric>
+
 #include "cuda/families/elements/element_tactic.h"
 #include "cuda/families/families.h"
 
@@ -10,12 +12,17 @@ struct ProductTile {
   std::int64_t rows;
   std::int64_t columns;
 
-  /// In one sample.
-  std::int64_t count(const plan::Layer& layer) const {
+  /// Of one sample.
+  plan::Axes counts(const plan::Layer& layer) const {
     plan::Axes tiles = layer.first_output().extent;
     const plan::Axis row_axis = layer.as<plan::MatrixProduct>()->row_axis;
     along(tiles, row_axis) = ceil_div(along(tiles, row_axis), rows);
     along(tiles, plan::kWidthAxis) = ceil_div(along(tiles, plan::kWidthAxis), columns);
+    return tiles;
+  }
+
+  std::int64_t count(const plan::Layer& layer) const {
+    const plan::Axes tiles = counts(layer);
     return tiles.channels * plan::volume(tiles.spatial);
   }
 
@@ -24,17 +31,30 @@ struct ProductTile {
   }
 };
 
-class ProductTactic : public ElementTactic {
+class ProductTactic final : public ElementTactic {
  public:
   ProductTactic(const Family& family, const plan::Layer& layer, const Target& target,
                 ProductTile tile, std::int64_t threads, std::int64_t instructions)
       : ElementTactic(family, layer, target, {tile.count(layer) * threads, instructions, threads},
                       formatted("{}x{}", tile.rows, tile.columns)),
-        tile_(tile) {}
+        family_(family),
+        tile_(tile),
+        threads_(threads),
+        instructions_(instructions) {}
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<ProductTactic>(family_, layer, target, tile_, threads_, instructions_);
+  }
 
  private:
   void define(const plan::Layer& layer, KernelSource& source) const override {
-    source.integer("kRowAxis", static_cast<int>(layer.as<plan::MatrixProduct>()->row_axis))
+    const plan::Axis row_axis = layer.as<plan::MatrixProduct>()->row_axis;
+    const plan::Axes tiles = tile_.counts(layer);
+    source.integer("kRowAxis", static_cast<int>(row_axis))
+        .size("kTilesDown", along(tiles, row_axis))
+        .size("kTilesAcross", along(tiles, plan::kWidthAxis))
+        .factor("kColumnFactor", std::gcd(layer.first_output().extent.spatial[2], 8))
         .integer("kTileRows", tile_.rows)
         .integer("kTileColumns", tile_.columns)
         .integer("kTermsInRun", plan::MatrixProduct::kTermsInRun);
@@ -46,7 +66,10 @@ class ProductTactic : public ElementTactic {
             static_cast<float>(product.right_zero_point)};
   }
 
+  const Family& family_;
   ProductTile tile_;
+  std::int64_t threads_;
+  std::int64_t instructions_;
 };
 
 std::int64_t terms_of(const plan::Layer& layer) { return layer.input().extent.spatial[2]; }

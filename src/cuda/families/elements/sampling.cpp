@@ -14,44 +14,57 @@ KernelSource& define_taps(const plan::GridSample& op, KernelSource& source) {
       .flag("kInPixels", op.in_pixels);
 }
 
+constexpr std::int64_t kStripColumns = 32;
+
 class GridSampleTactic final : public ElementTactic {
  public:
   /// `each` channels share the work of finding a pixel's taps.
-  GridSampleTactic(const plan::Layer& layer, const Target& target, std::int64_t each)
-      : ElementTactic(kGridSample, layer, target, work(layer.first_output().extent, each),
+  GridSampleTactic(const plan::Layer& layer, const Target& target, std::int64_t each,
+                   bool has_strips)
+      : ElementTactic(kGridSample, layer, target,
+                      work(layer.first_output().extent, each, has_strips),
                       formatted("channels={}", each)),
-        each_(each) {}
+        each_(each),
+        has_strips_(has_strips) {}
 
- private:
-  /// The columns of a strip.
-  static std::int64_t strip(const plan::Axes& result) {
-    constexpr std::int64_t kWarp = 32;
-    const std::int64_t width = result.spatial[2];
-    return width % kWarp == 0 || width > 4 * kWarp ? kWarp : width;
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<GridSampleTactic>(layer, target, each_, has_strips_);
   }
 
-  static Work work(const plan::Axes& result, std::int64_t each) {
+ private:
+  static std::int64_t strip(const plan::Axes& result, bool has_strips) {
+    return has_strips ? kStripColumns : result.spatial[2];
+  }
+
+  static Work work(const plan::Axes& result, std::int64_t each, bool has_strips) {
     constexpr std::int64_t kInstructionsOfAPoint = 100;
     constexpr std::int64_t kInstructionsOfASample = 15;
-    const std::int64_t columns = round_up(result.spatial[2], strip(result));
+    const std::int64_t columns = round_up(result.spatial[2], strip(result, has_strips));
     return {ceil_div(result.channels, each) * result.spatial[0] * result.spatial[1] * columns,
             kInstructionsOfAPoint + each * kInstructionsOfASample};
   }
 
   void define(const plan::Layer& layer, KernelSource& source) const override {
+    const plan::Axes& result = layer.first_output().extent;
+    const std::int64_t columns = strip(result, has_strips_);
     define_taps(*layer.as<plan::GridSample>(), source)
         .integer("kEach", each_)
-        .integer("kStrip", strip(layer.first_output().extent));
+        .size("kStrip", columns)
+        .size("kStrips", ceil_div(result.spatial[2], columns));
   }
 
   std::int64_t each_;
+  bool has_strips_;
 };
 
 Tactics grid_sample_tactics(const plan::Layer& layer, const Target& target) {
+  const std::int64_t width = layer.first_output().extent.spatial[2];
+  const bool has_strips = width % kStripColumns == 0 || width > 4 * kStripColumns;
   Tactics tactics;
   for (const std::int64_t each : {4, 8, 16})
     if (tactics.empty() || each <= layer.first_output().extent.channels)
-      tactics.push_back(std::make_shared<GridSampleTactic>(layer, target, each));
+      tactics.push_back(std::make_shared<GridSampleTactic>(layer, target, each, has_strips));
   return tactics;
 }
 
@@ -62,6 +75,11 @@ class WeightedSamplesTactic final : public ElementTactic {
       : ElementTactic(kWeightedSamples, layer, target, work(layer, each),
                       formatted("channels={}", each)),
         each_(each) {}
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<WeightedSamplesTactic>(layer, target, each_);
+  }
 
  private:
   static Work work(const plan::Layer& layer, std::int64_t each) {
@@ -98,6 +116,11 @@ class PoolRegionsTactic final : public ElementTactic {
       : ElementTactic(kPoolRegions, layer, target,
                       {elements_per_sample(layer.first_output()), 300}) {}
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<PoolRegionsTactic>(layer, target);
+  }
+
  private:
   void define(const plan::Layer& layer, KernelSource& source) const override {
     const plan::PoolRegions& op = *layer.as<plan::PoolRegions>();
@@ -119,6 +142,11 @@ class FitFrameTactic final : public ElementTactic {
                       formatted("rows={}", rows)),
         rows_(rows) {}
 
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    return std::make_shared<FitFrameTactic>(layer, target, rows_);
+  }
+
  private:
   static Work work(const plan::FitFrame& op, std::int64_t rows) {
     const auto taps = [](const FittedAxis& axis) {
@@ -134,8 +162,8 @@ class FitFrameTactic final : public ElementTactic {
   void define(const plan::Layer& layer, KernelSource& source) const override {
     const plan::FitFrame& op = *layer.as<plan::FitFrame>();
     const YuvGains gains = yuv_gains(op.pixels);
-    source.integers("kLengths", std::array{op.rows.length, op.columns.length})
-        .integers("kScaled", std::array{op.rows.scaled, op.columns.scaled})
+    source.sizes("kLengths", {1, op.rows.length, op.columns.length})
+        .sizes("kScaled", {1, op.rows.scaled, op.columns.scaled})
         .integer("kRows", rows_)
         .flag("kIsNv12", is_nv12(op.pixels))
         .flag("kReadsBgr", op.pixels == PixelFormat::bgr)

@@ -16,10 +16,23 @@ struct Colour {
 
 /// The taps of one pixel along one axis. Places count 2 * kTo to a pixel of the frame, so that they
 /// are whole numbers.
-template <i64 kFrom, i64 kTo, int kExtent>
+template <Size kFrom, Size kTo, int kExtent>
 struct Taps {
-  static constexpr i64 kReach = 2 * (kFrom > kTo ? kFrom : kTo);
-  static constexpr int kCount = smaller((kReach + kTo - 1) / kTo, kFrom);
+  static constexpr bool kIsFixed = is_fixed(kFrom) && is_fixed(kTo);
+
+  static constexpr int reach() { return 2 * (kFrom > kTo ? kFrom : kTo); }
+
+  /// The pixels of the frame that `places` cover.
+  static constexpr int pixels_under(int places) {
+    return kIsFixed ? ceil_div(places, kTo) : divided(unsigned(places + kTo - 1), kTo);
+  }
+
+  static constexpr int count() { return smaller(pixels_under(reach()), kFrom); }
+
+  /// Of so many neighbours together.
+  static constexpr int count(int neighbours) {
+    return smaller(count() + pixels_under((neighbours - 1) * kFrom), kFrom);
+  }
 
   bool is_border;
   int first;
@@ -28,24 +41,24 @@ struct Taps {
   Taps() = default;
 
   INLINE explicit Taps(int index) {
-    const i64 place = index + (kTo - kExtent) / 2, centre = (2 * place + 1) * kFrom;
-    const i64 start = centre - kReach + kTo;
+    const i64 place = i64(index) + (kTo - kExtent) / 2, centre = (2 * place + 1) * kFrom;
+    const i64 start = centre - reach() + kTo;
     is_border = place < 0 || place >= kTo;
     // All taps lie inside the frame, so that their addresses differ by constants.
-    first = min(start > 0 ? int(u64(start) / (2 * kTo)) : 0, int(kFrom) - kCount);
-    first_distance = (2 * first + 1) * kTo - centre;
+    first = min(start > 0 ? int(divided(u64(start) / 2, kTo)) : 0, kFrom - count());
+    first_distance = i64(2 * first + 1) * kTo - centre;
   }
 
   /// 0 for a pixel beyond the taps.
   INLINE float weight_at(int index) const {
-    const int distance = abs(first_distance + (index - first) * int(2 * kTo));
-    return max(int(kReach) - distance, 0);
+    const int distance = abs(first_distance + (index - first) * (2 * kTo));
+    return max(reach() - distance, 0);
   }
 
   INLINE float total() const {
     float sum = 0;
-#pragma unroll 8
-    for (int tap = 0; tap < kCount; ++tap) sum += weight_at(first + tap);
+#pragma unroll(kIsFixed ? 8 : 2)
+    for (int tap = 0; tap < count(); ++tap) sum += weight_at(first + tap);
     return sum;
   }
 };
@@ -57,11 +70,11 @@ constexpr float kLevelsPerUnit = kIsNv12 ? 255 : 1;
 /// compiler lets two rows of NV12 share their chroma.
 template <bool kIsOddRow>
 INLINE Colour colour_at(const unsigned char* frame, int y, int x, int down, int across) {
-  constexpr i64 kPitch = kInput.size.w;
+  constexpr Stride kPitch = kInput.height_stride;
   if constexpr (kIsNv12) {
     constexpr float kUnit = 1 / kLevelsPerUnit;
     const unsigned char* chroma =
-        frame + (kLengths[0] + unsigned(y) / 2) * kPitch + (x + across % 2 & ~1);
+        frame + (i64(kLengths.h) + unsigned(y) / 2) * kPitch + (x + across % 2 & ~1);
     const unsigned char* pair = chroma + ((kIsOddRow + down) / 2 * kPitch + across / 2 * 2);
     const float level = (frame + y * kPitch + x)[down * kPitch + across];
     const float luma = __saturatef(fmaf(level, kUnit, -16 * kUnit));
@@ -78,8 +91,8 @@ INLINE Colour colour_at(const unsigned char* frame, int y, int x, int down, int 
   }
 }
 
-using Rows = Taps<kLengths[0], kScaled[0], kResult.size.h>;
-using Columns = Taps<kLengths[1], kScaled[1], kResult.size.w>;
+using Rows = Taps<kLengths.h, kScaled.h, kResult.size.h>;
+using Columns = Taps<kLengths.w, kScaled.w, kResult.size.w>;
 
 /// With its padding, a pixel is one store instead of three parts of one.
 INLINE void finish_pixel(const Arguments& arguments, const Element& at, const Colour& colour) {
@@ -111,8 +124,7 @@ INLINE void finish_pixel(const Arguments& arguments, const Element& at, const Co
 
 extern "C" __global__ __launch_bounds__(kThreads) void fit_frame(
     const __grid_constant__ Arguments arguments) {
-  constexpr int kHeightAxis = 3;
-  constexpr Element kStrips = with(with(extents_of(kResult), kChannelAxis, 1), kHeightAxis,
+  constexpr Extents kStrips = with(with(extents_of(kResult), kChannelAxis, 1), kHeightAxis,
                                    ceil_div(kResult.size.h, kRows));
   const Element strip = element_of<kStrips, true>(u64(blockIdx.x) * kThreads + threadIdx.x);
   const int top = strip.along[kHeightAxis] * kRows;
@@ -130,15 +142,13 @@ extern "C" __global__ __launch_bounds__(kThreads) void fit_frame(
 #pragma unroll
   for (const Rows& row : rows) has_picture |= !row.is_border;
   if (has_picture && !columns.is_border) {
-    constexpr int kFrameRows = smaller(
-        Rows::kCount + ((kRows - 1) * kLengths[0] + kScaled[0] - 1) / kScaled[0], kLengths[0]);
-    const int first = min(rows[0].first, int(kLengths[0]) - kFrameRows);
+    const int first = min(rows[0].first, kLengths.h - Rows::count(kRows));
     const auto add_rows = [&]<bool kIsOddRow>() {
-#pragma unroll(kFrameRows <= 12 ? kFrameRows : 4)
-      for (int down = 0; down < kFrameRows; ++down) {
+#pragma unroll(!Rows::kIsFixed ? 2 : Rows::count(kRows) <= 12 ? Rows::count(kRows) : 4)
+      for (int down = 0; down < Rows::count(kRows); ++down) {
         Colour line{};
-#pragma unroll 8
-        for (int tap = 0; tap < Columns::kCount; ++tap)
+#pragma unroll(Columns::kIsFixed ? 8 : 2)
+        for (int tap = 0; tap < Columns::count(); ++tap)
           line.add(columns.weight_at(columns.first + tap),
                    colour_at<kIsOddRow>(frame, first, columns.first, down, tap));
 #pragma unroll

@@ -4,20 +4,26 @@
 
 constexpr View kIndices = kOperands[0];
 /// Whether neighbours in the output are neighbours in the input.
-constexpr bool kKeepsRuns = kIndexedAxis != kWidthAxis && kInput.size.w == kOutputs[0].size.w &&
-                            (kIndexedAxis == 0 || kIndices.width_stride == 0);
+constexpr bool kKeepsRuns = kIndexedAxis != kWidthAxis &&
+                            are_always_equal(kInput.size.w, kOutputs[0].size.w) &&
+                            (kIndexedAxis == 0 || is_always(kIndices.width_stride, 0));
+
+constexpr bool may_be_less(Size a, Size b) {
+  return is_fixed(a) && is_fixed(b) ? a < b : !are_always_equal(a, b);
+}
 
 INLINE Element source_of(const Arguments& arguments, const Element& at, bool& is_faulty) {
   Element from = at;
   for_each_index<kAxes - 1>([&]<int kIndex>() {
-    constexpr int kAxis = kIndex + 1, kExtent = extents_of(kInput).along[kAxis];
+    constexpr int kAxis = kIndex + 1;
+    constexpr Size kExtent = extents_of(kInput).along[kAxis];
     if constexpr (kAxis == kIndexedAxis) {
       const i64 index = load_integer<kIndices>(arguments.operand(0), at);
       const bool is_outside = index < -kExtent || index >= kExtent;
       is_faulty |= is_outside;
       from.along[kAxis] = is_outside ? 0 : index < 0 ? index + kExtent : index;
-    } else if constexpr (kExtent < extents_of(kOutputs[0]).along[kAxis]) {
-      from.along[kAxis] = unsigned(at.along[kAxis]) % kExtent;
+    } else if constexpr (may_be_less(kExtent, extents_of(kOutputs[0]).along[kAxis])) {
+      from.along[kAxis] = remainder_of(at.along[kAxis], kExtent);
     }
   });
   return from;
@@ -25,7 +31,7 @@ INLINE Element source_of(const Arguments& arguments, const Element& at, bool& is
 
 extern "C" __global__ __launch_bounds__(kThreads) void gather(
     const __grid_constant__ Arguments arguments) {
-  const Element at = element_of_thread<kRun>();
+  const Element at = element_of_thread<kRun, kRunsInRow>();
   await_previous_kernel();
   if (at.along[0] >= arguments.samples) return;
 

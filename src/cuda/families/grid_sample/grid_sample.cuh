@@ -9,12 +9,12 @@ constexpr int kChannels = kResult.channels, kGroups = ceil_div(kChannels, kEach)
 /// The first of this thread's results. Blocks go down strips of kStrip columns, so that the rows
 /// that neighbouring pixels share stay in the L1 cache.
 INLINE Element first_of_thread() {
-  constexpr Element kPlaces =
+  constexpr Extents kPlaces =
       with(with(extents_of(kResult), kChannelAxis, kGroups), kWidthAxis, kStrip);
-  constexpr unsigned kStrips = ceil_div(kResult.size.w, kStrip);
   const Element at =
-      element_of<kPlaces, kInput.channel_stride == 1>(u64(blockIdx.x) * kThreads + threadIdx.x);
-  return beside(with(at, 0, at.along[0] / kStrips), at.along[0] % kStrips * kStrip);
+      element_of<kPlaces, has_channels_inside(kInput)>(u64(blockIdx.x) * kThreads + threadIdx.x);
+  const unsigned strip = at.along[0];
+  return beside(with(at, 0, divided(strip, kStrips)), remainder_of(strip, kStrips) * kStrip);
 }
 
 extern "C" __global__ __launch_bounds__(kThreads) void grid_sample(
@@ -26,7 +26,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void grid_sample(
 
   Taps axes[kRank];
   for_each_index<kRank>([&]<int kIndex>() {
-    constexpr int kExtent = extents_of(kInput).along[kWidthAxis - kIndex];
+    constexpr Size kExtent = extents_of(kInput).along[kWidthAxis - kIndex];
     axes[kIndex] =
         taps_at<kExtent>(load_float<kGrid>(arguments.operand(0), {at.along[0], 0, 0, row, kIndex}));
   });

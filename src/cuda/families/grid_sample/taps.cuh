@@ -15,18 +15,18 @@ struct Taps {
   float weight[kTaps];
 };
 
-template <int kExtent>
+template <Size kExtent>
 INLINE int padded(int index) {
   if constexpr (Padding(kPadding) == Padding::zeros) {
     return unsigned(index) < kExtent ? index : -1;
-  } else if constexpr (Padding(kPadding) == Padding::border || kExtent == 1) {
+  } else if constexpr (Padding(kPadding) == Padding::border || is_always(kExtent, 1)) {
     return min(max(index, 0), kExtent - 1);
   } else {
     // Without aligned corners, a reflection repeats the outermost pixel.
     constexpr int kRepeat = kAlignCorners ? 0 : 1;
-    constexpr unsigned kPeriod = 2u * (kExtent - 1 + kRepeat);
-    const unsigned phase = unsigned(index < 0 ? -index - kRepeat : index) % kPeriod;
-    return phase < kExtent ? phase : kPeriod - kRepeat - phase;
+    const unsigned period = at_least_one(2 * (kExtent - 1 + kRepeat));
+    const unsigned phase = unsigned(index < 0 ? -index - kRepeat : index) % period;
+    return phase < kExtent ? phase : period - kRepeat - phase;
   }
 }
 
@@ -37,7 +37,7 @@ INLINE float weight_of(int tap, float t) {
   return tap == 1 || tap == 2 ? (1.25f * d - 2.25f) * d * d + 1 : -0.75f * d * (1 - d) * (1 - d);
 }
 
-template <int kExtent>
+template <Size kExtent>
 INLINE Taps taps_at(float coordinate) {
   constexpr float kFar = 1e9f;
   const float place = kInPixels       ? coordinate

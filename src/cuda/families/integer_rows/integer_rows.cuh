@@ -5,16 +5,12 @@
 /// In the order of plan::Reduction::Finish.
 enum class Finish { none, square_root, log };
 
-constexpr Element kPlaces = extents_of(kOutputs[0]);
+constexpr Extents kPlaces = extents_of(kOutputs[0]);
 
 /// The input's extents along the axes that the output lacks.
-constexpr Element row_extents() {
-  Element row = extents_of(kInput);
-  for (int axis = 1; axis < kAxes; ++axis) row.along[axis] /= kPlaces.along[axis];
-  return row;
-}
-constexpr Element kRow = row_extents();
-constexpr i64 kLength = i64(kRow.along[1]) * kRow.along[2] * kRow.along[3] * kRow.along[4];
+constexpr Extents kRow{0, kInput.channels / kOutputs[0].channels, kRowPixels.d, kRowPixels.h,
+                       kRowPixels.w};
+constexpr i64 row_length() { return i64(kRow.along[kChannelAxis]) * volume(kRowPixels); }
 constexpr i64 kLeast = i64(1ull << 63), kMost = ~kLeast;
 
 __shared__ u64 exchange[kThreads];
@@ -27,8 +23,8 @@ struct Team {
   template <class T>
   INLINE T fold(T total, auto combine, auto term) const {
 #pragma unroll 8
-    for (i64 index = threadIdx.x % kTeam; index < kLength; index += kTeam) {
-      Element at = element_of<kRow, kInput.channel_stride == 1>(index);
+    for (i64 index = threadIdx.x % kTeam; index < row_length(); index += kTeam) {
+      Element at = element_of<kRow, has_channels_inside(kInput)>(index);
 #pragma unroll
       for (int axis = 0; axis < kAxes; ++axis) at.along[axis] += place.along[axis];
       total = combine(total, term(load_integer<kInput>(arguments.input, at), index));
@@ -114,7 +110,7 @@ INLINE i64 finished(i64 total) {
 
 extern "C" __global__ __launch_bounds__(kThreads) void integer_rows(
     const __grid_constant__ Arguments arguments) {
-  const Element at = element_of<kPlaces, kInput.channel_stride == 1>(
+  const Element at = element_of<kPlaces, has_channels_inside(kInput)>(
       (u64(blockIdx.x) * kThreads + threadIdx.x) / kTeam);
   await_previous_kernel();
   // A spare team repeats a row of the last sample, so that every thread reaches the barriers.

@@ -10,15 +10,33 @@ std::int64_t tiles_of_state(const plan::Layer& layer) {
          ceil_div(layer.first_output().extent.spatial[2], 4);
 }
 
+bool suits_tensor_cores(const plan::Layer& layer, const Target& target) {
+  const auto suits = [](const plan::View& view) {
+    const std::int64_t head = view.extent.spatial[2];
+    return is_half(view.type) && (head == 16 || head == 32) && view.stride.spatial[2] == 1 &&
+           row_alignment(view) >= 4;
+  };
+  const std::vector<plan::View>& operands = layer.head().operands;
+  return target.tensor_cores && target.sm >= 80 && suits(layer.input()) && suits(operands[0]) &&
+         suits(operands[1]);
+}
+
 class LinearAttentionTactic final : public ElementTactic {
  public:
   LinearAttentionTactic(const plan::Layer& layer, const Target& target, std::int64_t threads,
                         bool on_tensor_cores)
       : ElementTactic(kLinearAttention, layer, target, work(layer, threads, on_tensor_cores),
                       formatted("threads={}{}", threads, on_tensor_cores ? " mma" : "")),
+        threads_(threads),
         on_tensor_cores_(on_tensor_cores) {}
 
   bool is_variant() const override { return on_tensor_cores_; }
+
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer,
+                                        const Target& target) const override {
+    if (on_tensor_cores_ && !suits_tensor_cores(layer, target)) return nullptr;
+    return std::make_shared<LinearAttentionTactic>(layer, target, threads_, on_tensor_cores_);
+  }
 
  private:
   static Work work(const plan::Layer& layer, std::int64_t threads, bool on_tensor_cores) {
@@ -42,19 +60,9 @@ class LinearAttentionTactic final : public ElementTactic {
     return {layer.as<plan::LinearAttention>()->epsilon};
   }
 
+  std::int64_t threads_;
   bool on_tensor_cores_;
 };
-
-bool suits_tensor_cores(const plan::Layer& layer, const Target& target) {
-  const auto suits = [](const plan::View& view) {
-    const std::int64_t head = view.extent.spatial[2];
-    return is_half(view.type) && (head == 16 || head == 32) && view.stride.spatial[2] == 1 &&
-           row_alignment(view) >= 4;
-  };
-  const std::vector<plan::View>& operands = layer.head().operands;
-  return target.tensor_cores && target.sm >= 80 && suits(layer.input()) && suits(operands[0]) &&
-         suits(operands[1]);
-}
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
   constexpr std::int64_t kMostStaticBytes = 48 << 10;

@@ -4,7 +4,7 @@
 
 extern "C" __global__ __launch_bounds__(kThreads) void linear_attention(
     const __grid_constant__ Arguments arguments) {
-  constexpr Element kHeads{0, kResult.channels, kResult.size.d, 1, 1};
+  constexpr Extents kHeads{0, kResult.channels, kResult.size.d, 1, 1};
   const Element head = element_of<kHeads, false>(blockIdx.x);
   const float epsilon = *reinterpret_cast<const float*>(arguments.weights);
   await_previous_kernel();

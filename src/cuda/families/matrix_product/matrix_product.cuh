@@ -3,9 +3,9 @@
 #include "device/common/elements.cuh"
 
 constexpr View kRight = kOperands[0];
-constexpr Element kProduct = extents_of(kOutputs[0]);
-constexpr int kRows = kProduct.along[kRowAxis], kColumns = kProduct.along[kWidthAxis];
-constexpr int kTerms = kInput.size.w;
+constexpr Extents kProduct = extents_of(kOutputs[0]);
+constexpr Size kRows = kProduct.along[kRowAxis], kColumns = kProduct.along[kWidthAxis];
+constexpr Size kTerms = kInput.size.w;
 constexpr int kSide = 16, kTile = kTileRows, kEach = kTile / kSide, kSlice = 64 / kEach;
 
 /// [term][row or column]. The odd pitch spreads both directions over the banks.
@@ -16,8 +16,8 @@ using Slice = float[kSlice][kTile + 1];
 template <View kView, int kAxis, int kTermAxis>
 INLINE void load_slice(const void* tensor, float zero_point, const Element& corner, int first_term,
                        Slice& slice) {
-  constexpr int kExtent = kProduct.along[kAxis];
-  constexpr bool kTermsInside = (kTermAxis == kWidthAxis) == (kView.width_stride == 1);
+  constexpr Size kExtent = kProduct.along[kAxis];
+  constexpr bool kTermsInside = (kTermAxis == kWidthAxis) == is_always(kView.width_stride, 1);
 #pragma unroll
   for (int step = 0; step < kSlice * kTile / kThreads; ++step) {
     const unsigned index = step * kThreads + threadIdx.x;
@@ -34,13 +34,12 @@ INLINE void load_slice(const void* tensor, float zero_point, const Element& corn
 extern "C" __global__ __launch_bounds__(kThreads) void matrix_product(
     const __grid_constant__ Arguments arguments) {
   __shared__ Slice left, right;
-  constexpr Element kTiles =
-      with(with(kProduct, kRowAxis, ceil_div(kRows, kTile)), kWidthAxis, ceil_div(kColumns, kTile));
+  constexpr Extents kTiles = with(with(kProduct, kRowAxis, kTilesDown), kWidthAxis, kTilesAcross);
   Element corner = element_of<kTiles, false>(blockIdx.x);
   corner.along[kRowAxis] *= kTile;
   corner.along[kWidthAxis] *= kTile;
   // Neighbouring threads store to neighbouring addresses.
-  constexpr bool kRowsInside = kRowAxis == kChannelAxis && kOutputs[0].channel_stride == 1;
+  constexpr bool kRowsInside = kRowAxis == kChannelAxis && has_channels_inside(kOutputs[0]);
   const int inner = threadIdx.x % kSide, outer = threadIdx.x / kSide;
   const int row = kRowsInside ? inner : outer, column = kRowsInside ? outer : inner;
   const float2 zero_points = *reinterpret_cast<const float2*>(arguments.weights);
@@ -54,7 +53,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void matrix_product(
                                              right);
     __syncthreads();
 #pragma unroll 8
-    for (int term = 0; term < smaller(kSlice, kTerms); ++term)
+    for (int term = 0; term < capped(kTerms, kSlice); ++term)
 #pragma unroll
       for (int i = 0; i < kEach * kEach; ++i)
         partial[i] = fmaf(left[term][row + i / kEach * kSide],

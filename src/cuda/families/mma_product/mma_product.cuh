@@ -5,15 +5,14 @@
 
 constexpr View kRight = kOperands[0], kResult = kOutputs[0];
 constexpr Type kHalf = kInput.type == Type::bf16 ? Type::bf16 : Type::f16;
-constexpr Element kProduct = extents_of(kResult);
-constexpr int kRows = kProduct.along[kRowAxis], kColumns = kProduct.along[kWidthAxis];
-constexpr int kTerms = kInput.size.w, kSlice = kTerms > 16 ? 32 : 16;
+constexpr Extents kProduct = extents_of(kResult);
+constexpr Size kRows = kProduct.along[kRowAxis], kColumns = kProduct.along[kWidthAxis];
+constexpr Size kTerms = kInput.size.w;
+constexpr int kSlice = capped(kTerms, 32) > 16 ? 32 : 16;
 constexpr int kRowTiles = kTileRows / 32, kColumnTiles = kTileColumns / 16;  // Of a warp.
 
-constexpr i64 stride_along(View view, int axis) {
-  return axis == kWidthAxis     ? view.width_stride
-         : axis == kChannelAxis ? view.channel_stride
-                                : view.height_stride;
+constexpr bool is_dense_along(View view, int axis) {
+  return is_always(stride_along(view, axis), 1);
 }
 
 /// One side's share of a slice of terms, on its way through registers to shared memory. Its lines
@@ -21,7 +20,7 @@ constexpr i64 stride_along(View view, int axis) {
 /// it.
 template <View kView, int kLineAxis, int kTermAxis, int kLines>
 class Side {
-  static constexpr bool kTermsInside = stride_along(kView, kTermAxis) == 1;
+  static constexpr bool kTermsInside = is_dense_along(kView, kTermAxis);
   static constexpr int kInnerAxis = kTermsInside ? kTermAxis : kLineAxis;
   static constexpr int kOuterAxis = kTermsInside ? kLineAxis : kTermAxis;
   static constexpr int kInner = kTermsInside ? kSlice : kLines, kOuter = kSlice * kLines / kInner;
@@ -39,7 +38,7 @@ class Side {
       Element at = with(corner_, kTermAxis, first_term);
       at.along[kOuterAxis] += outer;
       at.along[kInnerAxis] += inner;
-      run = at.along[kOuterAxis] < kExtents.along[kOuterAxis] ? load(at) : uint4{};
+      run = at.along[kOuterAxis] < kOuterExtent ? load(at) : uint4{};
     });
   }
 
@@ -61,7 +60,8 @@ class Side {
   }
 
  private:
-  static constexpr Element kExtents = extents_of(kView);
+  static constexpr Size kOuterExtent = extents_of(kView).along[kOuterAxis];
+  static constexpr Size kInnerExtent = extents_of(kView).along[kInnerAxis];
 
   INLINE void for_each_run(auto use) {
 #pragma unroll
@@ -75,9 +75,9 @@ class Side {
   /// Zeros beyond the matrix.
   INLINE uint4 load(const Element& first) const {
     constexpr int kRunBytes = 8 * size_of(kView.type);
-    const int count = kExtents.along[kInnerAxis] - first.along[kInnerAxis];
+    const int count = kInnerExtent - first.along[kInnerAxis];
     float x[8];
-    if constexpr (stride_along(kView, kInnerAxis) == 1 && kView.alignment >= 4) {
+    if constexpr (is_dense_along(kView, kInnerAxis) && kView.alignment >= 4) {
       if (count >= 8) {
         Run<8> run;
         load_words<kRunBytes, smaller(kRunBytes, kView.alignment)>(
@@ -150,8 +150,9 @@ INLINE void for_each_sum(auto use) {
 }
 
 INLINE void finish_tile(const Arguments& arguments, const Element& corner) {
-  constexpr bool kRowsInside = stride_along(kResult, kRowAxis) == 1 && kRows > 1;
-  constexpr int kRun = !kRowsInside && kColumns % 8 == 0 ? 8 : 1, kAcross = kTileColumns / kRun;
+  constexpr bool kRowsInside = is_dense_along(kResult, kRowAxis) && !is_always(kRows, 1);
+  constexpr int kRun = !kRowsInside && kColumnFactor % 8 == 0 ? 8 : 1,
+                kAcross = kTileColumns / kRun;
   for (unsigned item = threadIdx.x; item < kTileRows * kAcross; item += kThreads) {
     const int row = kRowsInside ? item % kTileRows : item / kAcross;
     const int column = kRun * (kRowsInside ? item / kTileRows : item % kAcross);
@@ -166,8 +167,7 @@ INLINE void finish_tile(const Arguments& arguments, const Element& corner) {
 
 extern "C" __global__ __launch_bounds__(kThreads) void mma_product(
     const __grid_constant__ Arguments arguments) {
-  constexpr Element kTiles = with(with(kProduct, kRowAxis, ceil_div(kRows, kTileRows)), kWidthAxis,
-                                  ceil_div(kColumns, kTileColumns));
+  constexpr Extents kTiles = with(with(kProduct, kRowAxis, kTilesDown), kWidthAxis, kTilesAcross);
   Element corner = element_of<kTiles, false>(blockIdx.x);
   corner.along[kRowAxis] *= kTileRows;
   corner.along[kWidthAxis] *= kTileColumns;

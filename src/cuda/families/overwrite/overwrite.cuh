@@ -3,12 +3,12 @@
 #include "families/scatter/segments.cuh"
 
 constexpr View kIndices = kOperands[0], kUpdates = kOperands[1], kResult = kOutputs[0];
-constexpr int kLength = extents_of(kInput).along[kAxis];
-constexpr int kUpdateCount = extents_of(kUpdates).along[kAxis];
+constexpr Size kLength = extents_of(kInput).along[kAxis];
+constexpr Size kUpdateCount = extents_of(kUpdates).along[kAxis];
 /// Lines with indices of their own.
-constexpr int kLines = kIndices.width_stride == 0 ? 1 : kColumns;
+constexpr int kLines = is_always(kIndices.width_stride, 0) ? 1 : kColumns;
 
-__shared__ int last_updates[kSegment * kLines];
+__shared__ int last_updates[capped(kSegment, kMostPlaces / kLines) * kLines];
 
 INLINE void find_last_updates(const Arguments& arguments, const Element& corner) {
   constexpr int kAtOnce = 4, kUpdatesInRound = kThreads / kLines;
@@ -56,7 +56,7 @@ extern "C" __global__ __launch_bounds__(kThreads) void overwrite(
   __syncthreads();
 
   constexpr int kRuns = kColumns / kRun;
-  const int places = min(kSegment, kLength - corner.along[kAxis]);
+  const int places = min(int(kSegment), max(kLength - corner.along[kAxis], 0));
   for (unsigned item = threadIdx.x; item < places * kRuns; item += kThreads) {
     const int place = item / kRuns, column = item % kRuns * kRun;
     if (!has_column(corner, column)) continue;

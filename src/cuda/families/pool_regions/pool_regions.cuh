@@ -11,7 +11,7 @@ struct Taps {
 };
 
 /// One side of a bin. Its arithmetic is not fused, as it decides which pixels are read.
-template <int kBins, int kExtent>
+template <int kBins, Size kExtent>
 struct Side {
   float start, length;
   int points;
@@ -39,7 +39,7 @@ INLINE float fold(float value, float term) {
 
 extern "C" __global__ __launch_bounds__(kThreads) void pool_regions(
     const __grid_constant__ Arguments arguments) {
-  const Element at = element_of<extents_of(kResult), kInput.channel_stride == 1>(
+  const Element at = element_of<extents_of(kResult), has_channels_inside(kInput)>(
       u64(blockIdx.x) * kThreads + threadIdx.x);
   const float scale = *reinterpret_cast<const float*>(arguments.weights);
   await_previous_kernel();

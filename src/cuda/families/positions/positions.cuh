@@ -11,8 +11,8 @@ extern "C" __global__ __launch_bounds__(kThreads) void positions(
     return load_integer<kInput>(arguments.input, with(at, kWidthAxis, place)) >
            at.along[kWidthAxis];
   };
-  constexpr int kLast = kInput.size.w - 1;
-  int low = 0, high = exceeds(kLast) ? kLast : 0;
+  const int last = kInput.size.w - 1;
+  int low = 0, high = exceeds(last) ? last : 0;
   while (low < high) {
     const int middle = low + (high - low) / 2;
     if (exceeds(middle))

@@ -5,8 +5,8 @@
 #include "device/common/elements.cuh"
 #include "device/common/selection.cuh"
 
-constexpr int kLength = extents_of(kInput).along[kAxis];
-constexpr int kRanks = extents_of(kOutputs[0]).along[kAxis];
+constexpr Size kLength = extents_of(kInput).along[kAxis];
+constexpr Size kRanks = extents_of(kOutputs[0]).along[kAxis];
 
 /// The element's bits, in an order that is that of the numbers, above 32 for its index.
 using Bits = Choose<kInput.type == Type::i64, u64, unsigned>::Result;
@@ -56,7 +56,7 @@ INLINE void rank_element(const Row& row) {
 }
 
 INLINE void rank_row(const Row& row) {
-  constexpr int kBatch = smaller(kRanks, 1024);
+  constexpr int kBatch = capped(kRanks, 1024);
   // They arrive in any order, which their ranks do not depend on.
   __shared__ Key winners[kBatch];
   __shared__ int arrived;
@@ -85,9 +85,9 @@ INLINE void rank_row(const Row& row) {
 
 extern "C" __global__ __launch_bounds__(kThreads) void ranking(
     const __grid_constant__ Arguments arguments) {
-  constexpr Element kPlaces = with(extents_of(kInput), kAxis, kBlockPerRow ? 1 : kLength);
+  constexpr Extents kPlaces = with(extents_of(kInput), kAxis, kBlockPerRow ? Size(1) : kLength);
   const u64 index = kBlockPerRow ? blockIdx.x : u64(blockIdx.x) * kThreads + threadIdx.x;
-  const Row row{arguments, element_of<kPlaces, kInput.channel_stride == 1>(index),
+  const Row row{arguments, element_of<kPlaces, has_channels_inside(kInput)>(index),
                 *reinterpret_cast<const float2*>(arguments.weights)};
   await_previous_kernel();
   if constexpr (kBlockPerRow)

@@ -5,10 +5,10 @@
 
 extern "C" __global__ __launch_bounds__(kThreads) void scatter(
     const __grid_constant__ Arguments arguments) {
-  constexpr Element kSegments = with(extents_of(kInput), kAxis, ceil_div(kLength, kSegment));
+  constexpr Extents kShares = with(extents_of(kInput), kAxis, kSegments);
   const Element line =
-      element_of<kSegments, kResult.channel_stride == 1>(u64(blockIdx.x) * kThreads + threadIdx.x);
-  const int first = line.along[kAxis] * kSegment, end = min(first + kSegment, kLength);
+      element_of<kShares, has_channels_inside(kResult)>(u64(blockIdx.x) * kThreads + threadIdx.x);
+  const int first = line.along[kAxis] * kSegment, end = min(first + kSegment, int(kLength));
   await_previous_kernel();
   if (line.along[0] >= arguments.samples) return;
 

@@ -4,10 +4,7 @@
 #include "device/common/elements.cuh"
 
 INLINE Element corner_of_block() {
-  constexpr Element kExtents = extents_of(kInput);
-  constexpr Element kSegments = with(kExtents, kAxis, ceil_div(kExtents.along[kAxis], kSegment));
-  constexpr Element kBlocks =
-      with(kSegments, kWidthAxis, ceil_div(kSegments.along[kWidthAxis], kColumns));
+  constexpr Extents kBlocks = with(with(extents_of(kInput), kWidthAxis, kStrips), kAxis, kSegments);
   Element corner = element_of<kBlocks, false>(blockIdx.x);
   corner.along[kAxis] *= kSegment;
   corner.along[kWidthAxis] *= kColumns;
@@ -15,5 +12,6 @@ INLINE Element corner_of_block() {
 }
 
 INLINE bool has_column(const Element& corner, int column) {
-  return kInput.size.w % kColumns == 0 || corner.along[kWidthAxis] + column < kInput.size.w;
+  return is_always_multiple(kInput.size.w, kColumns) ||
+         corner.along[kWidthAxis] + column < kInput.size.w;
 }

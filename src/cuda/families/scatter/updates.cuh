@@ -7,8 +7,8 @@
 enum class Reduction { none, add, mul, max, min };
 
 constexpr View kIndices = kOperands[0], kUpdates = kOperands[1], kResult = kOutputs[0];
-constexpr int kLength = extents_of(kInput).along[kAxis];
-constexpr int kUpdateCount = extents_of(kUpdates).along[kAxis];
+constexpr Size kLength = extents_of(kInput).along[kAxis];
+constexpr Size kUpdateCount = extents_of(kUpdates).along[kAxis];
 /// Those move one at a time.
 constexpr bool kHasIntegers = is_code(kInput.type) || is_long_integer(kInput.type);
 

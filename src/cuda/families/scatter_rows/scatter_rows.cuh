@@ -5,7 +5,7 @@
 #include "families/scatter/updates.cuh"
 
 constexpr int kWarps = kThreads / 32, kRuns = kColumns / kRun, kTeams = kThreads / kRuns;
-constexpr int kLoads = smaller(8, ceil_div(kUpdateCount, kThreads));
+constexpr int kLoads = ceil_div(capped(kUpdateCount, 8 * kThreads), kThreads);
 constexpr unsigned kUpdatesOfARound = kThreads * kLoads;
 
 /// An entry is the place in the segment times kUpdatesOfARound, plus the update's number there.
@@ -29,7 +29,7 @@ INLINE int list_updates(const Arguments& arguments, const Element& corner, int f
     const u64 place = update < kUpdateCount ? load_integer<kIndices>(arguments.operand(0),
                                                                      with(corner, kAxis, update)) -
                                                   corner.along[kAxis]
-                                            : kSegment;
+                                            : int(kSegment);
     places[i] = min(place, u64(kSegment));
   }
   int count = 0;
@@ -62,14 +62,14 @@ extern "C" __global__ __launch_bounds__(kThreads) void scatter_rows(
   const Element corner = corner_of_block();
   const int team = threadIdx.x / kRuns, column = threadIdx.x % kRuns * kRun;
   const int places = team < kTeams && has_column(corner, column)
-                         ? min(kSegment, kLength - corner.along[kAxis])
+                         ? min(int(kSegment), kLength - corner.along[kAxis])
                          : 0;
   const auto run_at = [&](int place) {
     return beside(with(corner, kAxis, corner.along[kAxis] + place), column);
   };
   await_previous_kernel();
   // A store between the loads would keep them from overlapping.
-  constexpr int kBatch = smaller(4, ceil_div(kSegment, kTeams));
+  constexpr int kBatch = ceil_div(capped(kSegment, 4 * kTeams), kTeams);
   for (int first = team; first < places; first += kBatch * kTeams) {
     Number values[kBatch][kRun];
 #pragma unroll

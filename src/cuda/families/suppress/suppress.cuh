@@ -4,7 +4,7 @@
 #include "device/common/selection.cuh"
 
 constexpr View kBoxes = kOperands[0], kOverlap = kOperands[1], kKept = kOutputs[0];
-constexpr int kLength = kInput.size.w, kLimit = kKept.size.w;
+constexpr Size kLength = kInput.size.w, kLimit = kKept.size.w;
 
 struct Box {
   float left, top, right, bottom;
@@ -58,7 +58,7 @@ INLINE int collect(const Row& row, u64 floor, u64 ceiling) {
   if (threadIdx.x == 0) arrived = 0;
   __syncthreads();
   // An atomic between the loads would keep them from overlapping.
-  constexpr int kBatch = smaller(ceil_div(kLength, kThreads), 10);
+  constexpr int kBatch = ceil_div(capped(kLength, 10 * kThreads), kThreads);
   for (int first = threadIdx.x; first < kLength; first += kBatch * kThreads) {
     u64 batch[kBatch];
 #pragma unroll
@@ -144,14 +144,14 @@ INLINE int keep_best(const Row& row, int count, int kept, float most) {
     }
     __syncthreads();
     is_candidate &= (hiders & keeping_lanes[first / 32]) == 0;
-    kept = min(kept + __popc(keeping_lanes[first / 32]), kLimit);
+    kept = min(kept + __popc(keeping_lanes[first / 32]), int(kLimit));
   }
   return kept;
 }
 
 extern "C" __global__ __launch_bounds__(kThreads) void suppress(
     const __grid_constant__ Arguments arguments) {
-  constexpr Element kRows = with(extents_of(kInput), kWidthAxis, 1);
+  constexpr Extents kRows = with(extents_of(kInput), kWidthAxis, 1);
   const Row row{arguments, element_of<kRows, true>(blockIdx.x)};
   await_previous_kernel();
   const float most = load_float<kOverlap>(arguments.operand(1), row.place);

@@ -40,7 +40,7 @@ INLINE int add_level(const Arguments& arguments, const Query& query, int first_t
 
 extern "C" __global__ __launch_bounds__(kThreads) void weighted_samples(
     const __grid_constant__ Arguments arguments) {
-  constexpr Element kOrder{0, kResult.size.w, 1, kResult.channels, kGroups};
+  constexpr Extents kOrder{0, kResult.size.w, 1, kResult.channels, kGroups};
   const Element place = element_of<kOrder, false>(u64(blockIdx.x) * kThreads + threadIdx.x);
   const Query query{place.along[0], place.along[3], place.along[1], place.along[4]};
   await_previous_kernel();
