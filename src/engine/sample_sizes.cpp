@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/math.h"
+#include "images/frames.h"
 
 namespace qfuse::engine {
 namespace {
@@ -14,12 +15,12 @@ namespace {
 using PerAxis = std::array<std::int64_t, 3>;
 
 /// Replaces each symbolic extent but the batch size by `change` of it and its place in a PerAxis.
-/// Extents with one symbol stay equal.
+/// Extents with one symbol stay equal, and frames stay as they are.
 graph::InputShapes changed(const graph::Graph& model, graph::InputShapes shapes,
                            const auto& change) {
   std::map<std::string, std::int64_t> symbols;
   for (const graph::Port& port : model.inputs()) {
-    if (!port.declared) continue;
+    if (!port.declared || images::frame_input(model, port.value)) continue;
     Shape& shape = shapes.at(model.name(port.value));
     for (std::size_t axis = 1; axis < shape.size(); ++axis) {
       const graph::Dimension& dimension = (*port.declared)[axis];
@@ -30,6 +31,27 @@ graph::InputShapes changed(const graph::Graph& model, graph::InputShapes shapes,
     }
   }
   return shapes;
+}
+
+/// Frames change only the layer that fits them. Few sizes therefore do, if they include odd pitches
+/// and both a wide and a tall picture. NV12 needs rows in threes, and a pitch may have a least
+/// value.
+void offer_frame_sizes(const graph::Graph& model, const graph::InputShapes& built,
+                       const auto& offer) {
+  for (const graph::Port& port : model.inputs()) {
+    if (!images::frame_input(model, port.value)) continue;
+    const std::string& name = model.name(port.value);
+    const auto offer_frame = [&](std::int64_t rows, std::int64_t columns) {
+      graph::InputShapes shapes = built;
+      shapes.at(name)[1] = rows;
+      shapes.at(name)[2] = columns;
+      return offer(shapes);
+    };
+    constexpr std::int64_t kManyRows = 16380;
+    const std::int64_t columns = built.at(name)[2];
+    for (const std::int64_t more : {0, 1, 2}) offer_frame(6 * (more + 1), columns + more);
+    if (!offer_frame(kManyRows, 3) && !offer_frame(kManyRows, 2)) offer_frame(kManyRows, columns);
+  }
 }
 
 }  // namespace
@@ -77,6 +99,7 @@ void offer_sample_sizes(const graph::Graph& model, const graph::InputShapes& bui
       }));
     break;
   }
+  offer_frame_sizes(model, built, offer);
   for (const graph::InputShapes& shapes : further) offer_with_twin(shapes, 1, {});
 }
 

@@ -59,6 +59,37 @@ def test_frames_of_any_size_are_fitted_as_pillow_does(device, fit):
         assert engine.check(frames)
 
 
+@pytest.mark.parametrize(
+    ("pixels", "fit", "built"),
+    [
+        ("rgb", "crop", (1, 720, 1280, 3)),
+        ("bgr", "stretch", None),
+        ("nv12", "letterbox", (1, 1620, 1920)),
+        ("nv12:42", "crop", None),
+    ],
+)
+def test_no_size_of_frames_needs_another_kernel(pixels, fit, built):
+    images, shapes = {"fit": fit, **LEVELS}, {"x": built} if built else {}
+    engine = engine_of(
+        copying(), None, target="sm_90", formats={"x": pixels}, images=images, shapes=shapes
+    )
+    for height, width in np.random.default_rng(0).integers(42, 1500, (30, 2)).tolist():
+        shape = (1, height * 3, width * 2) if "nv12" in pixels else (1, height, width, 3)
+        (layer,) = engine.resized(shape).explain_json()["layers"]
+        assert layer["kernel"].endswith(" flexible"), shape
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("pixels", "shape"), [("rgb", (2, 131, 37, 3)), ("nv12", (2, 69, 110))])
+def test_a_specialised_size_of_frames_keeps_its_bits(pixels, shape):
+    engine = engine_of(copying(), "cuda", formats={"x": pixels}, images=LEVELS, specialize_after=1)
+    assert engine.resized(shape).is_flexible
+    flexible = engine(noise(*shape))
+    engine.wait_for_specializations()
+    assert not engine.resized(shape).is_flexible
+    np.testing.assert_array_equal(engine(noise(*shape)), flexible)
+
+
 @pytest.mark.parametrize("frames_are_bgr", [False, True])
 @pytest.mark.parametrize("model_is_bgr", [False, True])
 @on_each_device
