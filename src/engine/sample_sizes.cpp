@@ -97,7 +97,8 @@ void offer_sample_sizes(const graph::Graph& model, const graph::InputShapes& bui
       offer(changed(model, built, [&](std::int64_t extent, std::size_t place) {
         return std::max(round_up(extent * eighths.at(place) / 8, step), std::min(extent, 2 * unit));
       }));
-    break;
+    // One size may suit by chance: 350 pixels, in steps of 14, give the planes that 352 do.
+    if (offer_with_twin(built, unit, {})) break;
   }
   offer_frame_sizes(model, built, offer);
   for (const graph::InputShapes& shapes : further) offer_with_twin(shapes, 1, {});
