@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/interrupt.h"
+#include "cuda/flexible/moved_channels.h"
 #include "cuda/jit/epilogue_code.h"
 
 namespace qfuse::cuda {
@@ -99,6 +100,16 @@ std::vector<std::string> KernelSet::texts() const {
 }
 
 std::optional<KernelSet::Launch> KernelSet::find(const plan::Layer& layer) const {
+  if (std::optional<Launch> launch = find_unmoved(layer)) return launch;
+  for (plan::Layer& form : with_moved_channels(layer))
+    if (std::optional<Launch> launch = find_unmoved(form)) {
+      launch->tactic = in_form(launch->tactic, std::move(form));
+      return launch;
+    }
+  return std::nullopt;
+}
+
+std::optional<KernelSet::Launch> KernelSet::find_unmoved(const plan::Layer& layer) const {
   const auto [first, end] = kernels_.equal_range(key_without_sizes(layer));
   for (auto entry = first; entry != end; ++entry) {
     const Kernel& kernel = *entry->second;

@@ -49,6 +49,7 @@ class KernelSet {
  private:
   struct OnDevice;
 
+  std::optional<Launch> find_unmoved(const plan::Layer& layer) const;
   void add_kernels(const std::string& key, const std::shared_ptr<const Tactic>& tactic,
                    std::span<const plan::Layer* const> layers);
   void compile();

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "cuda/flexible/kernel_set.h"
+#include "cuda/flexible/moved_channels.h"
 #include "cuda/program.h"
 #include "cuda/tune/branch_timer.h"
 
@@ -40,6 +41,17 @@ double input_elements(const plan::Plan& plan) {
   std::int64_t elements = 1;
   for (const plan::Port& port : plan.inputs) elements += element_count(port.shape);
   return static_cast<double>(elements);
+}
+
+/// Whether every tactic gives the same bits, and the flexible one has settings for another size.
+bool is_chosen_anew(const plan::Layer& layer, const KernelSet::Launch& flexible) {
+  if (flexible.sizes.empty()) return false;
+  const auto* pool = layer.as<plan::Pooling>();
+  const bool has_no_sums =
+      layer.as<plan::Pointwise>() || (pool && pool->kind == plan::Pooling::Kind::max);
+  return layer.as<plan::Gather>() || layer.as<plan::Ranking>() || layer.as<plan::Suppress>() ||
+         layer.as<plan::Scatter>() || layer.as<plan::GridSample>() || layer.as<plan::FitFrame>() ||
+         (has_no_sums && flexible.tactic->rearranges_layer());
 }
 
 class CudaResizer final : public plan::Resizer {
@@ -117,7 +129,7 @@ class CudaResizer final : public plan::Resizer {
     std::vector<Choice> choices;
     for (const plan::Layer& layer : plan.layers) {
       const std::optional<KernelSet::Launch> launch = kernels_->find(layer);
-      choices.push_back(launch && keeps_tactic(layer, plan)
+      choices.push_back(launch && keeps_tactic(layer, plan) && !is_chosen_anew(layer, *launch)
                             ? carried_over(launch->tactic, layer, plan)
                             : estimated_choice(layer, target));
     }
@@ -175,6 +187,7 @@ class CudaResizer final : public plan::Resizer {
       plans.push_back(plan::fused_again(sample, refusion, options_, unheard));
       if (plans.size() == 1) declined_ = refusion.declined;
     }
+    plans.push_back(cover_moved_channels(plans, tactics));
     return plans;
   }
 
