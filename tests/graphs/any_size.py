@@ -104,11 +104,105 @@ def weights_from_the_size() -> onnx.ModelProto:
     return g.model(g.op("Mul", x, g.op("Mul", g.random(16, 1, 1), height)))
 
 
-def ranked() -> onnx.ModelProto:
-    """TopK has no flexible kernel."""
+def _tokens(g: Graph, images: str) -> str:
+    """N x pixels x channels."""
+    return str(g.op("Transpose", g.op("Reshape", images, [0, 0, -1]), perm=[0, 2, 1]))
+
+
+def _model(g: Graph, *outputs: str) -> onnx.ModelProto:
+    return g.model(*(g.op("Cast", x, to=onnx.TensorProto.FLOAT) for x in outputs))
+
+
+def best_anchors() -> onnx.ModelProto:
+    """The ends of YOLO26 and RT-DETR, where the second axis counts anchors."""
+    g = Graph(opset=18)
+    anchors = _tokens(g, _images(g, 8))
+    places = g.op("Range", 0, g.op("Gather", g.op("Shape", anchors), 1), 1)
+    mask = g.op("Cast", g.op("Mod", places, 3), to=onnx.TensorProto.FLOAT)
+    anchors = g.op("Mul", anchors, g.op("Unsqueeze", g.op("Add", mask, 1.0), [0, 2]))
+    best = g.op("TopK", g.op("ReduceMax", anchors, [2], keepdims=0), [5], results=2)[1]
+    rows = g.op("Tile", g.op("Unsqueeze", best, [2]), [1, 1, 8])
+    return _model(
+        g, g.op("GatherElements", anchors, rows, axis=1), g.op("Softmax", anchors, axis=1)
+    )
+
+
+def pyramid() -> onnx.ModelProto:
+    """Its upsampled planes must fit the finer ones, as they do at multiples of 32."""
+    g = Graph(opset=18)
+    levels = [_images(g, 8)]
+    for side in (8, 2, 2):
+        window = {"kernel_shape": [side] * 2, "strides": [side] * 2, "ceil_mode": 1}
+        levels.append(g.op("MaxPool", levels[-1], **window))
+    x = levels[3]
+    for finer in (levels[2], levels[1]):
+        x = g.op("Add", g.op("Resize", x, "", [1.0, 1.0, 2.0, 2.0]), finer)
+    scores = g.op("ReduceMax", _tokens(g, levels[3]), [2], keepdims=0)
+    return g.model(x, g.op("TopK", scores, [5], results=2)[0])
+
+
+def samples() -> onnx.ModelProto:
+    """A warp, the deformable attention of each pixel, and a RoiAlign."""
     g = Graph()
-    scores = g.op("Reshape", g.float_conv(_images(g), 8, 3, 3, 3), [0, 8, -1])
-    return g.model(g.op("TopK", scores, [3], results=2)[0])
+    x = _images(g, 8)
+    flow = g.op("Transpose", g.part(x, 0, 2, 1), perm=[0, 2, 3, 1])
+    warped = g.op("GridSample", x, flow, padding_mode="reflection")
+    points = g.op("Reshape", _tokens(g, x), [0, -1, 4, 2])
+    weights = g.op("Unsqueeze", _tokens(g, g.part(x, 4, 8, 1)), [1])
+    terms = g.op("Mul", g.op("GridSample", x, points), weights)
+    boxes = [[1.0, 2.0, 9.5, 7.0], [0.0, 3.0, 30.0, 40.0]]
+    regions = g.op("RoiAlign", x, boxes, [0, 0], output_height=2, output_width=3, sampling_ratio=2)
+    return _model(g, warped, g.op("ReduceSum", terms, [3], keepdims=0), regions)
+
+
+def products() -> onnx.ModelProto:
+    """RAFT's correlation in INT8, a Gram matrix, and EfficientViT's linear attention."""
+    g = Graph()
+    x = _images(g, 96)
+    planes, tokens = g.op("Reshape", x, [0, 0, -1]), _tokens(g, x)
+    heads = g.op("Transpose", g.op("Reshape", x, [0, 6, 16, -1]), perm=[0, 1, 3, 2])
+    positive = g.op("Sigmoid", heads)
+    keys = g.op("Transpose", positive, perm=[0, 1, 3, 2])
+    state = g.op("MatMul", keys, g.op("Pad", heads, [0] * 7 + [1], 1.0))
+    sums = g.op("MatMul", positive, state)
+    attended = g.op("Div", g.part(sums, 0, 16, 3), g.part(sums, 16, 17, 3))
+    codes = g.q(x)
+    correlation = g.op("MatMul", _tokens(g, codes), g.op("Reshape", codes, [0, 0, -1]))
+    return _model(g, correlation, g.op("MatMul", planes, tokens), attended)
+
+
+def lines() -> onnx.ModelProto:
+    """Each row's places by rank, and the operators that take such integers."""
+    g = Graph(opset=18)
+    x = _images(g, 2)
+    order = g.op("TopK", x, g.part(g.op("Shape", x), 3, 4, 0), results=2)[1]
+    rows = g.op("Flatten", x, axis=3)
+    return _model(
+        g,
+        g.op("ScatterND", rows, [[3], [0], [3]], g.part(rows, 4, 7, 0), reduction="add"),
+        g.op("GatherElements", x, order, axis=3),
+        g.op("ScatterElements", x, order, x, axis=3),
+        g.op("ScatterElements", x, g.op("Div", order, 2), x, axis=3, reduction="add"),
+        g.op("CumSum", x, 2),
+        g.op("ReduceMean", order, [2]),
+    )
+
+
+def found_boxes() -> onnx.ModelProto:
+    """Each pixel is a box with two scores."""
+    g = Graph()
+    x = _images(g, 6)
+    scores = g.op("Reshape", g.part(x, 4, 6, 1), [0, 0, -1])
+    kept = g.op("NonMaxSuppression", _tokens(g, g.part(x, 0, 4, 1)), scores, [9], [0.3], [0.5])
+    return _model(g, kept, g.op("NonZero", g.op("Greater", g.op("Reshape", x, [-1]), 1.0)))
+
+
+def layer_norm_of_rows() -> onnx.ModelProto:
+    """A row's numbers are the norm's channels, so it has no flexible kernel."""
+    g = Graph()
+    x = g.float_conv(_images(g), 8, 3, 3, 3)
+    ones = g.op("Expand", 1.0, g.part(g.op("Shape", x), 3, 4, 0))
+    return g.model(g.op("LayerNormalization", x, g.op("CumSum", ones, 0)))
 
 
 Maker = Callable[[], onnx.ModelProto]

@@ -1,6 +1,7 @@
 """New input sizes on flexible kernels."""
 
 import numpy as np
+import onnx
 import pytest
 
 import qfuse
@@ -12,11 +13,30 @@ BUILT = (2, 3, 32, 48)
 # Odd and even at each level, smaller and larger, and at other batch sizes.
 SIZES = [(1, 3, 33, 49), (3, 3, 21, 34), (2, 3, 64, 32), (1, 3, 46, 71), (1, 3, 18, 20)]
 VOLUMES = [(1, 2, 16, 16, 20), (2, 2, 17, 15, 19), (1, 2, 9, 30, 22)]
+# With the families that each is there for.
+OPERATORS = {
+    any_size.best_anchors: {"gather", "pooling", "ranking", "reduction"},
+    any_size.samples: {"grid_sample", "pool_regions", "weighted_samples"},
+    any_size.products: {"linear_attention", "matrix_product", "mma_product"},
+    any_size.lines: {"cumsum", "integer_rows", "integers", "overwrite", "scatter", "scatter_rows"},
+    any_size.found_boxes: {"positions", "suppress"},
+}
+
+
+def kernels_of(engine: qfuse.Engine) -> list[str]:
+    return [layer["kernel"] for layer in engine.explain_json()["layers"]]
 
 
 def fixed_kernels(engine: qfuse.Engine) -> list[str]:
-    kernels = [layer["kernel"] for layer in engine.explain_json()["layers"]]
-    return [kernel for kernel in kernels if not kernel.endswith(" flexible")]
+    return [kernel for kernel in kernels_of(engine) if not kernel.endswith(" flexible")]
+
+
+def families_of(kernels: list[str]) -> set[str]:
+    return {kernel.split()[0] for kernel in kernels}
+
+
+def channels_of(model: onnx.ModelProto) -> int:
+    return int(model.graph.input[0].type.tensor_type.shape.dim[1].dim_value)
 
 
 def assert_right(model, engine, shapes, bound):
@@ -36,6 +56,25 @@ def test_every_layer_of_a_new_size_has_a_flexible_kernel(make: any_size.Maker, t
         assert fixed_kernels(engine.resized((2, 3, height, width))) == [], (height, width)
 
 
+@pytest.mark.parametrize("make", OPERATORS)
+def test_operators_besides_convolutions_have_flexible_kernels(make: any_size.Maker):
+    model = make()
+    channels = channels_of(model)
+    engine = engine_of(model, None, target="sm_90", shapes=(2, channels, 12, 16), fp16=True)
+    kernels = []
+    for height, width in np.random.default_rng(0).integers(4, 60, (20, 2)).tolist():
+        resized = engine.resized((2, channels, height, width))
+        assert fixed_kernels(resized) == [], (height, width)
+        kernels += kernels_of(resized)
+    assert families_of(kernels) >= OPERATORS[make]
+
+
+def test_a_size_that_suits_the_model_by_chance_does_not_end_the_search_for_samples():
+    """Of the sizes around 320 in steps of 14, only 350 does."""
+    engine = engine_of(any_size.pyramid(), None, target="sm_90", shapes=(1, 8, 320, 320))
+    assert fixed_kernels(engine.resized((1, 8, 352, 416))) == []
+
+
 def test_the_cpu_and_an_engine_without_flexible_kernels_build_each_size():
     for options in ({"device": "cpu"}, {"device": None, "target": "sm_90", "flexible": False}):
         resized = engine_of(any_size.detector(), shapes=BUILT, **options).resized(SIZES[0])
@@ -47,7 +86,7 @@ def test_the_largest_shape_gets_kernels_for_layers_that_only_it_has():
     """The pyramid of max-pools keeps a plane in shared memory, which this one exceeds."""
     huge, options = (2, 3, 1024, 1024), {"target": "sm_90", "shapes": (2, 3, 64, 96)}
     unprepared = engine_of(any_size.detector(), None, **options)
-    assert {kernel.split()[0] for kernel in fixed_kernels(unprepared.resized(huge))} == {"pooling"}
+    assert families_of(fixed_kernels(unprepared.resized(huge))) == {"pooling"}
     prepared = engine_of(any_size.detector(), None, max_shapes=huge, **options)
     loaded = engine_of(prepared.to_bytes(), None, target="sm_90")
     assert fixed_kernels(loaded.resized((2, 3, 900, 1000))) == []
@@ -93,12 +132,32 @@ def test_floats_are_right_at_every_size(make: any_size.Maker, shapes, fp16, boun
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("make", "fp16"), [*((make, False) for make in OPERATORS), (any_size.products, True)]
+)
+def test_those_operators_are_right_and_keep_their_bits_when_specialised(make: any_size.Maker, fp16):
+    model = make()
+    channels = channels_of(model)
+    engine = engine_of(model, "cuda", shapes=(2, channels, 12, 16), fp16=fp16, specialize_after=2)
+    shapes = [(2, channels, 9, 13), (2, channels, 5, 40), (2, channels, 21, 7)]
+    for shape in shapes:
+        assert fixed_kernels(engine.resized(shape)) == []
+    assert_right(model, engine, shapes, 1.5e-2 if fp16 else 1e-4)
+
+    feeds = {"x0": floats(*shapes[0])}
+    flexible = engine.run(feeds)
+    engine.wait_for_specializations()
+    assert not engine.resized(shapes[0]).is_flexible
+    assert_same(engine.run(feeds), flexible.values(), bound=0)
+
+
+@pytest.mark.gpu
 def test_a_layer_without_a_flexible_kernel_is_compiled_alone(caplog):
-    model = any_size.ranked()
+    model = any_size.layer_norm_of_rows()
     with caplog.at_level("INFO", "qfuse"):
         engine = engine_of(model, "cuda", shapes=BUILT)
-    assert "each new input size will compile 1 of the layers, such as 'TopK" in caplog.text
-    assert [kernel.split()[0] for kernel in fixed_kernels(engine.resized(SIZES[0]))] == ["ranking"]
+    assert "each new input size will compile 1 of the layers, such as 'LayerNorm" in caplog.text
+    assert families_of(fixed_kernels(engine.resized(SIZES[0]))) == {"reduction"}
     assert_right(model, engine, SIZES[:2], 1e-4)
 
 
