@@ -262,7 +262,7 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
   for (const Lookup lookup : find_lookups(epilogue)) code_of[lookup.result] = lookup.code;
   for (plan::Register r = 0; r < std::ssize(epilogue.steps); ++r) {
     translator.may_be_coarse = is_coarse[r];
-    // The compiler drops the steps that a lookup replaces.
+    // The compiler drops the steps that a lookup replaces. Their scalars still tell tables apart.
     std::string value = std::visit(translator, epilogue.steps[r]);
     if (code_of.contains(r))
       value = translator.look_up(std::get<plan::Round>(epilogue.steps[code_of[r]]));

@@ -81,7 +81,7 @@ struct Leak {
 };
 
 /// gain * function(x), to a few parts in 10^7. Where only halves or codes follow from it, a back
-/// end may be off by 1e-5 of gain * x.
+/// end may take a coarser form: see docs/kernels.md.
 struct Curve {
   enum class Function : std::uint8_t {
     logistic,  ///< 1 / (1 + 2^x): the Affine before it supplies the sigmoid's factor, -log2(e).

@@ -23,6 +23,7 @@ bool all_equal(const std::vector<Number>& values, Number wanted) {
 template <class Operation>
 Channelwise combine(Channelwise a, const Channelwise& b, Operation operation) {
   if (a.size() == 1) a.resize(b.size(), double{a.front()});
+  // The shorter repeats.
   for (std::size_t i = 0; a.size() < b.size(); ++i) a.push_back(a[i]);
   if (b.size() == 1) {
     const double only = b.front();
@@ -172,7 +173,8 @@ Formula EpilogueBuilder::affine(Formula x, const Channelwise& scale, const Chann
 
 Formula EpilogueBuilder::add(Formula a, Formula b) {
   // Wherever an activation gives zero, the sum is just the other side's codes.
-  if (a.is_bent() && !a.literal && std::ranges::all_of(b.terms, holds_codes))
+  const bool is_activation = a.is_bent() || argument_of_curve(a);
+  if (is_activation && !a.literal && std::ranges::all_of(b.terms, holds_codes))
     a = exactly(emit(a), Spread::smooth);
   if (a.is_bent()) evaluate(a);
   if (b.is_bent()) evaluate(b);
@@ -273,8 +275,10 @@ Formula EpilogueBuilder::round_to_half(const Formula& x, DType type) {
 }
 
 Formula EpilogueBuilder::quantize(const Formula& x, const graph::Quantization& parameters) {
-  // A curve is approximate, so no tie needs the zero point to come after the rounding.
-  if (follows_curve(x) && is_integer_code(parameters.code_type) && !is_half(parameters.precision) &&
+  // An odd zero point reverses ties unless it comes last, but a curve of a sum has hardly any.
+  if (const std::optional<Register> argument = argument_of_curve(x);
+      argument && follows_sum(*argument) && is_integer_code(parameters.code_type) &&
+      !is_half(parameters.precision) &&
       std::ranges::all_of(parameters.scales, has_tame_reciprocal)) {
     const Formula quotient = divide(x, widened(parameters.scales));
     const Formula shifted = affine(quotient, {1}, widened(parameters.zero_points));
@@ -322,12 +326,22 @@ Formula EpilogueBuilder::bent(Formula x, Formula::Bend bend) {
   return x;
 }
 
-bool EpilogueBuilder::follows_curve(const Formula& x) const {
-  if (x.is_bent()) return std::holds_alternative<Formula::Curved>(x.bend);
-  const auto is_curve = [&](const Formula::Term& term) {
-    return std::holds_alternative<Curve>(epilogue_.steps[term.x]);
-  };
-  return !x.literal && std::ranges::any_of(x.terms, is_curve);
+std::optional<Register> EpilogueBuilder::argument_of_curve(const Formula& x) const {
+  if (std::holds_alternative<Formula::Curved>(x.bend)) return x.terms.front().x;
+  if (x.is_bent() || x.literal) return std::nullopt;
+  for (const Formula::Term& term : x.terms)
+    if (const auto* curve = std::get_if<Curve>(&epilogue_.steps[term.x])) return curve->x;
+  return std::nullopt;
+}
+
+bool EpilogueBuilder::follows_sum(Register x) const {
+  std::vector<bool> follows{!source_is_exact_};
+  for (const Step& step : std::span(epilogue_.steps).subspan(1, x)) {
+    bool any = false;
+    for_each_argument(step, [&](Register argument) { any = any || follows[argument]; });
+    follows.push_back(any && !std::holds_alternative<Round>(step));
+  }
+  return follows.back();
 }
 
 Register EpilogueBuilder::emit(const Formula& x) { return x.literal ? *x.literal : emit_folded(x); }

@@ -118,8 +118,10 @@ class EpilogueBuilder {
   /// `bend` applied to `x`, with no literal.
   Formula bent(Formula x, Formula::Bend bend);
 
-  /// Whether `x` is a curve, or a sum with one.
-  bool follows_curve(const Formula& x) const;
+  /// If `x` is a curve, or a sum with one.
+  std::optional<Register> argument_of_curve(const Formula& x) const;
+  /// Whether the layer's own sum reaches `x` without being rounded.
+  bool follows_sum(Register x) const;
 
   Register emit(const Formula& x);
   Register emit_folded(const Formula& x);

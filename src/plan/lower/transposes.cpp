@@ -162,7 +162,8 @@ Stage Placer::transposing_layer(NodeId node, Axes& frame) {
   Stage stage{.name = graph_.node(node).name, .operation = Pointwise{}};
   if (!may_gather && axes.size() > kViewRank) {
     stage.input = move_axes(node);
-  } else if (const std::optional<View> image = may_gather ? store_heads_as_image(node) : std::nullopt) {
+  } else if (const std::optional<View> image =
+                 may_gather ? store_heads_as_image(node) : std::nullopt) {
     frame = image->extent;
     stage.input = *image;
   } else {

@@ -30,7 +30,7 @@ struct Taps {
   static constexpr int count() { return smaller(pixels_under(reach()), kFrom); }
 
   /// Of so many neighbours together.
-  static constexpr int count(int neighbours) {
+  static constexpr int count_for(int neighbours) {
     return smaller(count() + pixels_under((neighbours - 1) * kFrom), kFrom);
   }
 
@@ -142,10 +142,10 @@ extern "C" __global__ __launch_bounds__(kThreads) void fit_frame(
 #pragma unroll
   for (const Rows& row : rows) has_picture |= !row.is_border;
   if (has_picture && !columns.is_border) {
-    const int first = min(rows[0].first, kLengths.h - Rows::count(kRows));
+    const int first = min(rows[0].first, kLengths.h - Rows::count_for(kRows));
     const auto add_rows = [&]<bool kIsOddRow>() {
-#pragma unroll(!Rows::kIsFixed ? 2 : Rows::count(kRows) <= 12 ? Rows::count(kRows) : 4)
-      for (int down = 0; down < Rows::count(kRows); ++down) {
+#pragma unroll(!Rows::kIsFixed ? 2 : Rows::count_for(kRows) <= 12 ? Rows::count_for(kRows) : 4)
+      for (int down = 0; down < Rows::count_for(kRows); ++down) {
         Colour line{};
 #pragma unroll(Columns::kIsFixed ? 8 : 2)
         for (int tap = 0; tap < Columns::count(); ++tap)

@@ -28,8 +28,10 @@ plan::Layer along_adjacent_axis(const plan::Layer& layer) {
 
 class PointwiseTactic final : public RunPerThreadTactic {
  public:
-  PointwiseTactic(const plan::Layer& layer, const Target& target, std::int64_t batch)
-      : RunPerThreadTactic(kPointwise.name, along_adjacent_axis(layer), target, widest_run(along_adjacent_axis(layer)), 1, 1, batch) {}
+  /// `rearranged` comes from along_adjacent_axis().
+  PointwiseTactic(const plan::Layer& rearranged, const Target& target, std::int64_t batch)
+      : RunPerThreadTactic(kPointwise.name, rearranged, target, widest_run(rearranged), 1, 1,
+                           batch) {}
 
   bool can_run_backwards(const plan::Layer&) const override { return true; }
 
@@ -51,10 +53,10 @@ Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }
 Tactics tactics(const plan::Layer& layer, const Target& target) {
   // More than this would not fit a thread's registers.
   constexpr std::int64_t kMostElements = 32;
-  const std::int64_t run = widest_run(along_adjacent_axis(layer));
+  const plan::Layer rearranged = along_adjacent_axis(layer);
   Tactics found;
-  for (std::int64_t batch = 1; batch * run <= kMostElements; batch *= 2)
-    found.push_back(std::make_shared<PointwiseTactic>(layer, target, batch));
+  for (std::int64_t batch = 1; batch * widest_run(rearranged) <= kMostElements; batch *= 2)
+    found.push_back(std::make_shared<PointwiseTactic>(rearranged, target, batch));
   return found;
 }
 
