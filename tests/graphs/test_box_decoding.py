@@ -117,6 +117,11 @@ def test_a_head_with_anchors_decodes_its_own_boxes():
     assert len(fused) == len(layers_of(model, disabled_passes=["fuse_box_decode"])) - 1
 
 
+def test_a_head_with_anchors_compiles_for_hopper():
+    model, _ = anchor_head(20, 85)
+    assert b"anchor_gemm" in qfuse.build(model, target="sm_90", fp16=True).to_bytes()
+
+
 @on_each_device
 @pytest.mark.parametrize(("side", "fields"), [(20, 85), (13, 6), (7, 117)])
 def test_a_head_with_anchors_keeps_its_results(device, side, fields):

@@ -19,7 +19,7 @@ struct DecodedElement {
 
   INLINE void load(const Arguments& arguments, unsigned pixel, unsigned filter) {
     const Position place = position_of(pixel, kPlaces);
-    at = with({place.sample, int(filter / kFields), place.d, place.h, place.w}, kFieldAxis,
+    at = with(Element{place.sample, int(filter / kFields), place.d, place.h, place.w}, kFieldAxis,
               filter % kFields);
     for_each_index<Decode::kOperandCount>([&]<int kIndex>() {
       constexpr View kView = Decode::kOperands[kIndex];
