@@ -15,6 +15,7 @@
 namespace qfuse::check {
 namespace {
 
+constexpr double kSubnormalHalfRounding = 0x1p-25;
 // Relative L2 error of one layer.
 constexpr double kFp32Tolerance = 1e-5;
 constexpr double kHalfTolerance = 2e-3;
@@ -257,6 +258,8 @@ OutputCheck judge(const Tensor& actual, const Tensor& expected, const Bounds& bo
       continue;
     }
     result.largest_difference = std::max(result.largest_difference, difference);
+    // No FP16 is nearer to a subnormal number. A reader that magnifies the error shows it.
+    if (actual.type() == DType::f16 && difference <= kSubnormalHalfRounding) continue;
     const double noise =
         is_noisy ? 2 * tolerance * std::max<double>(typical, std::abs(wanted[i])) : 0;
     const double flip =
