@@ -133,31 +133,6 @@ def _median_us_by_heuristics(inference: Callable[[], object]) -> float:
         return thread.submit(torch.no_grad()(_median_us), inference).result()
 
 
-def _kernels_us(inference: Callable[[], object]) -> float:
-    """Leaves out the copies and the gaps between kernels, which favours PyTorch."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(_REPLAYS):
-            inference()
-        torch.cuda.synchronize()
-    on_gpu = [x for x in profile.events() or [] if x.device_type == torch.profiler.DeviceType.CUDA]
-    times = [x.time_range.elapsed_us() for x in on_gpu if not x.name.startswith("Memcpy")]
-    if not times:
-        raise RuntimeError("the profiler saw no kernel")
-    return sum(times) / _REPLAYS
-
-
-def _best_us(inference: Callable[[], object]) -> tuple[float, str]:
-    """The time, and how it was taken."""
-    try:
-        searched = _median_us(inference)
-    except RuntimeError as error:
-        reason = str(error).partition("\n")[0]
-        return _kernels_us(inference), f"as the sum of its kernels, for want of a graph: {reason}"
-    # cuDNN's search times each layer alone, and its choice can be the slower one in a network.
-    by_heuristics = _median_us_by_heuristics(inference)
-    return min((searched, "with cuDNN's search"), (by_heuristics, "with cuDNN's heuristics"))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("network", choices=[*NETWORKS, *ZOO])
@@ -170,8 +145,11 @@ def main() -> None:
     prepare = _inference_on_cuda_cores if arguments.no_tensor_cores else _compiled_inference
     inference = prepare(arguments.network, arguments.batch)
     await_turn()
-    us, method = _best_us(inference)
-    print(json.dumps({"us": us, "version": f"PyTorch {torch.__version__}, {method}"}), flush=True)
+    # cuDNN's search times each layer alone, and its choice can be the slower one in a network.
+    searched, by_heuristics = _median_us(inference), _median_us_by_heuristics(inference)
+    us, choice = min((searched, "search"), (by_heuristics, "heuristics"))
+    result = {"us": us, "version": f"PyTorch {torch.__version__}, with cuDNN's {choice}"}
+    print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":
