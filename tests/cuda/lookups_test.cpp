@@ -15,8 +15,8 @@ namespace {
 
 using namespace plan;
 using testing::ElementsAre;
-using testing::FieldsAre;
 using testing::IsEmpty;
+using testing::Pair;
 using Function = Curve::Function;
 
 /// Each number from -300 to 299.5 in steps of a half, so that all codes and all ties occur.
@@ -56,14 +56,14 @@ Epilogue curve_of_codes(Function function, std::vector<float> scale = {0.05F}) {
 
 TEST(Lookups, ReplaceAllThatFollowsFromOneCode) {
   const Epilogue epilogue = hard_swish_of_codes(DType::u8, 114);
-  EXPECT_THAT(find_lookups(epilogue), ElementsAre(FieldsAre(1, epilogue.results.front())));
+  EXPECT_THAT(find_lookups(epilogue), ElementsAre(Pair(epilogue.results.front(), 1)));
 }
 
 TEST(Lookups, EndWhereAnOperandJoins) {
   Epilogue e = curve_of_codes(Function::swish);
   const Register curve = e.results.front();
   e.results = {e.add(ScaledSum{e.add(Load{0}), 0.5F, curve})};
-  EXPECT_THAT(find_lookups(e), ElementsAre(FieldsAre(1, curve)));
+  EXPECT_THAT(find_lookups(e), ElementsAre(Pair(curve, 1)));
 }
 
 TEST(Lookups, LeaveStepsThatAreQuickOrDifferBetweenChannels) {

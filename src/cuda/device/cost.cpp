@@ -1,6 +1,5 @@
 #include "cuda/device/cost.h"
 
-#include <map>
 #include <set>
 
 #include "core/overloaded.h"
@@ -25,8 +24,7 @@ double instructions(const plan::Epilogue& epilogue) {
   // Only a store rounds for free. A code that later steps read takes two sums and two bounds.
   constexpr double kInnerRoundInstructions = 3.5;
   constexpr double kLookupInstructions = 6;
-  std::map<plan::Register, plan::Register> code_of;
-  for (const Lookup lookup : find_lookups(epilogue)) code_of[lookup.result] = lookup.code;
+  const Lookups code_of = find_lookups(epilogue);
 
   double total = 0;
   std::set<plan::Register> read;
@@ -35,7 +33,7 @@ double instructions(const plan::Epilogue& epilogue) {
     if (r > 0 && !read.contains(r) && std::ranges::count(epilogue.results, r) == 0) continue;
     if (code_of.contains(r)) {
       total += kLookupInstructions;
-      read.insert(std::get<plan::Round>(epilogue.steps[code_of[r]]).x);
+      read.insert(std::get<plan::Round>(epilogue.steps[code_of.at(r)]).x);
       continue;
     }
     total += std::visit(of_step, step);

@@ -258,14 +258,13 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
       "INLINE float run(float source, const float* table, const float* scalar,\n"
       "    const float* lookups, const float* operand, float* result) {\n";
   const std::vector<bool> is_coarse = find_coarse_registers(stage);
-  std::map<plan::Register, plan::Register> code_of;
-  for (const Lookup lookup : find_lookups(epilogue)) code_of[lookup.result] = lookup.code;
+  const Lookups code_of = find_lookups(epilogue);
   for (plan::Register r = 0; r < std::ssize(epilogue.steps); ++r) {
     translator.may_be_coarse = is_coarse[r];
     // The compiler drops the steps that a lookup replaces. Their scalars still tell tables apart.
     std::string value = std::visit(translator, epilogue.steps[r]);
     if (code_of.contains(r))
-      value = translator.look_up(std::get<plan::Round>(epilogue.steps[code_of[r]]));
+      value = translator.look_up(std::get<plan::Round>(epilogue.steps[code_of.at(r)]));
     code.function += formatted("  const float r{} = {};\n", r, value);
   }
   std::map<plan::Register, std::size_t> checked;  // With a result that holds each.

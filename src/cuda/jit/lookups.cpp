@@ -119,22 +119,23 @@ std::vector<Origin> origins_of(const plan::Epilogue& epilogue) {
   return origins;
 }
 
-void append_entries(const plan::Epilogue& epilogue, Lookup lookup, std::vector<float>& entries) {
+void append_entries(const plan::Epilogue& epilogue, plan::Register code, plan::Register result,
+                    std::vector<float>& entries) {
   const std::vector<Origin> origins = origins_of(epilogue);
-  const DType type = std::get<plan::Round>(epilogue.steps[lookup.code]).type;
+  const DType type = std::get<plan::Round>(epilogue.steps[code]).type;
   std::vector<float> values(epilogue.steps.size());
   for (int index = 0; index < kEntriesOfALookup; ++index) {
     const auto byte = static_cast<std::byte>(index);
-    values[lookup.code] = static_cast<float>(read_element(&byte, type, 0));
-    for (plan::Register r = lookup.code + 1; r <= lookup.result; ++r)
-      if (origins[r].code == lookup.code) values[r] = value_of(epilogue.steps[r], values);
-    entries.push_back(values[lookup.result]);
+    values[code] = static_cast<float>(read_element(&byte, type, 0));
+    for (plan::Register r = code + 1; r <= result; ++r)
+      if (origins[r].code == code) values[r] = value_of(epilogue.steps[r], values);
+    entries.push_back(values[result]);
   }
 }
 
 }  // namespace
 
-std::vector<Lookup> find_lookups(const plan::Epilogue& epilogue) {
+Lookups find_lookups(const plan::Epilogue& epilogue) {
   const std::vector<Origin> origins = origins_of(epilogue);
   std::vector<bool> leaves_its_code(origins.size());
   for (const plan::Register result : epilogue.results) leaves_its_code[result] = true;
@@ -143,18 +144,18 @@ std::vector<Lookup> find_lookups(const plan::Epilogue& epilogue) {
       if (origins[x].code != origins[reader].code) leaves_its_code[x] = true;
     });
 
-  std::vector<Lookup> found;
+  Lookups found;
   for (plan::Register r = 0; r < std::ssize(origins); ++r)
     if (const auto [code, is_slow] = origins[r]; code && is_slow && leaves_its_code[r])
-      found.push_back({*code, r});
+      found[r] = *code;
   return found;
 }
 
 std::vector<float> lookup_entries(const plan::Layer& layer) {
   std::vector<float> entries;
   for (const plan::Stage& stage : layer.stages)
-    for (const Lookup lookup : find_lookups(stage.epilogue))
-      append_entries(stage.epilogue, lookup, entries);
+    for (const auto [result, code] : find_lookups(stage.epilogue))
+      append_entries(stage.epilogue, code, result, entries);
   return entries;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "plan/ir/layer.h"
@@ -12,13 +13,12 @@ namespace qfuse::cuda {
 
 constexpr std::int64_t kEntriesOfALookup = 256;
 
-struct Lookup {
-  plan::Register code;    ///< A Round to i8 or u8. Its byte is the index.
-  plan::Register result;  ///< Depends on nothing else, not even on the channel.
-};
+/// For each step that a lookup replaces, the Round to i8 or u8 whose byte is the index. The step
+/// depends on nothing else, not even on the channel.
+using Lookups = std::map<plan::Register, plan::Register>;
 
-/// Those that save time, in the order of their results.
-std::vector<Lookup> find_lookups(const plan::Epilogue& epilogue);
+/// Those that save time.
+Lookups find_lookups(const plan::Epilogue& epilogue);
 
 /// Arguments::lookups: the entries of each stage's lookups in turn.
 std::vector<float> lookup_entries(const plan::Layer& layer);
