@@ -55,8 +55,7 @@ plan::Stage swap_channels_with(plan::Axis axis, plan::Stage stage) {
   // A Gather without indices does the same, and needs no runs of channels.
   if (stage.as<plan::Pointwise>() && axis != plan::kWidthAxis) stage.operation = plan::Gather{};
   plan::for_each_view(stage, [&](plan::View& view) {
-    for (plan::Axes* axes : {&view.extent, &view.stride})
-      std::swap(axes->channels, along(*axes, axis));
+    view.swap_channels_with(axis);
     if (view.extent.channels == 1) view.stride.channels = 1;
     view.padding = 0;
   });

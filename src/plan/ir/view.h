@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "qfuse/tensor.h"
 
@@ -74,6 +75,12 @@ struct View {
 
   /// Of a view that shows all pixels: every `step`-th one, from `first` on.
   View in_phase(const Spatial& first, const Spatial& step) const;
+
+  /// Makes that axis the channels, and the channels that axis, over the same memory.
+  void swap_channels_with(Axis axis) {
+    std::swap(extent.channels, along(extent, axis));
+    std::swap(stride.channels, along(stride, axis));
+  }
 
   /// Whether channels are adjacent and all pixels of all samples lie pixel_pitch() apart.
   bool has_pixel_pitch() const;

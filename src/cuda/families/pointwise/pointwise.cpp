@@ -8,44 +8,56 @@ namespace {
 
 /// An epilogue without tables treats all axes alike. So where all views have their depth or height
 /// innermost, as the heads in a tensor's channels do, that axis takes the place of the channels.
-plan::Layer along_adjacent_axis(const plan::Layer& layer) {
-  plan::Stage stage = layer.head();
-  if (count_tables(stage.epilogue) > 0) return layer;
-  for (const std::size_t axis : {0, 1}) {
-    bool is_innermost = stage.input.extent.spatial[axis] > 1 && stage.input.extent.spatial[2] > 1;
+plan::Axis axis_of_runs(const plan::Layer& layer) {
+  const plan::Stage& stage = layer.head();
+  if (count_tables(stage.epilogue) > 0 || stage.input.extent.spatial[2] == 1)
+    return plan::kChannelAxis;
+  for (plan::Axis axis = plan::kChannelAxis + 1; axis < plan::kWidthAxis; ++axis) {
+    bool is_innermost = along(stage.input.extent, axis) > 1;
     plan::for_each_view(stage, [&](const plan::View& view) {
-      is_innermost &= view.stride.spatial[axis] == 1 && view.padding == 0;
+      is_innermost &= along(view.stride, axis) == 1 && view.padding == 0;
     });
-    if (!is_innermost) continue;
-    plan::for_each_view(stage, [&](plan::View& view) {
-      std::swap(view.extent.channels, view.extent.spatial[axis]);
-      std::swap(view.stride.channels, view.stride.spatial[axis]);
-    });
-    return stage;
+    if (is_innermost) return axis;
   }
-  return layer;
+  return plan::kChannelAxis;
+}
+
+plan::Layer with_channels_along(plan::Axis axis, const plan::Layer& layer) {
+  plan::Stage stage = layer.head();
+  plan::for_each_view(stage, [&](plan::View& view) { view.swap_channels_with(axis); });
+  return stage;
 }
 
 class PointwiseTactic final : public RunPerThreadTactic {
  public:
-  /// `rearranged` comes from along_adjacent_axis().
-  PointwiseTactic(const plan::Layer& rearranged, const Target& target, std::int64_t batch)
+  /// `rearranged` has its channels along `axis`.
+  PointwiseTactic(const plan::Layer& rearranged, plan::Axis axis, const Target& target,
+                  std::int64_t batch)
       : RunPerThreadTactic(kPointwise.name, rearranged, target, widest_run(rearranged), 1, 1,
-                           batch) {}
+                           batch),
+        axis_(axis) {}
 
   bool can_run_backwards(const plan::Layer&) const override { return true; }
 
   std::string source(const plan::Layer& layer) const override {
-    return common_source(along_adjacent_axis(layer)).integer("kBatch", batch_).include(family());
+    return common_source(with_channels_along(axis_, layer))
+        .integer("kBatch", batch_)
+        .include(family());
   }
 
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
-    return RunPerThreadTactic::grid(along_adjacent_axis(layer), samples);
+    if (axis_ == plan::kChannelAxis) return RunPerThreadTactic::grid(layer, samples);
+    return RunPerThreadTactic::grid(with_channels_along(axis_, layer), samples);
   }
 
-  std::shared_ptr<const Tactic> resized(const plan::Layer&, const Target&) const override {
-    return std::make_shared<PointwiseTactic>(*this);
+  std::shared_ptr<const Tactic> resized(const plan::Layer& layer, const Target&) const override {
+    auto same = std::make_shared<PointwiseTactic>(*this);
+    same->axis_ = axis_of_runs(layer);
+    return same;
   }
+
+ private:
+  plan::Axis axis_;
 };
 
 Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }
@@ -53,10 +65,11 @@ Verdict applies(const plan::Layer&, const Target&) { return Verdict::yes(); }
 Tactics tactics(const plan::Layer& layer, const Target& target) {
   // More than this would not fit a thread's registers.
   constexpr std::int64_t kMostElements = 32;
-  const plan::Layer rearranged = along_adjacent_axis(layer);
+  const plan::Axis axis = axis_of_runs(layer);
+  const plan::Layer rearranged = with_channels_along(axis, layer);
   Tactics found;
   for (std::int64_t batch = 1; batch * widest_run(rearranged) <= kMostElements; batch *= 2)
-    found.push_back(std::make_shared<PointwiseTactic>(rearranged, target, batch));
+    found.push_back(std::make_shared<PointwiseTactic>(rearranged, axis, target, batch));
   return found;
 }
 
