@@ -12,15 +12,23 @@ using Decode = Epilogue<1>;
 /// The padding puts neighbouring pixels in different banks.
 using WarpResults = float[16][Product::kTileFilters + 16];
 
+/// So many pixels from a multiple of it on lie in one row, and so at constant distances.
+constexpr int kRowAxis = kFieldAxis == kWidthAxis ? kHeightAxis : kWidthAxis;
+constexpr int pixels_in_a_row(int most) {
+  const Size length = kRowAxis == kHeightAxis ? kPlaces.h : kPlaces.w;
+  return is_always_multiple(length, most) ? most : pixels_in_a_row(most / 2);
+}
+
 /// A thread loads the operands of several elements before it finishes the first.
 struct DecodedElement {
   Element at;
   float operands[at_least_one(Decode::kOperandCount)];
 
-  INLINE void load(const Arguments& arguments, unsigned pixel, unsigned filter) {
+  INLINE void load(const Arguments& arguments, unsigned pixel, int further, unsigned filter) {
     const Position place = position_of(pixel, kPlaces);
     at = with(Element{place.sample, int(filter / kFields), place.d, place.h, place.w}, kFieldAxis,
               filter % kFields);
+    at.along[kRowAxis] += further;
     for_each_index<Decode::kOperandCount>([&]<int kIndex>() {
       constexpr View kView = Decode::kOperands[kIndex];
       constexpr int kLoadedAs = Decode::kLoadedAs[kIndex];
@@ -28,16 +36,14 @@ struct DecodedElement {
     });
   }
 
-  INLINE void finish(const Arguments& arguments, float source, bool exists) const {
+  INLINE void finish(const Arguments& arguments, float source) const {
     const float* tables =
         arguments.tables + Product::kTableCount * Product::kFilterTiles * Product::kTileFilters;
     float table[at_least_one(Decode::kTableCount)], results[Decode::kOutputCount];
 #pragma unroll
     for (int t = 0; t < Decode::kTableCount; ++t)
       table[t] = __ldg(tables + t * Decode::kChannels + at.along[kChannelAxis]);
-    const float magnitude = arguments.run<Decode>(source, table, operands, results);
-    if (!exists) return;
-    arguments.check_half(magnitude);
+    arguments.check_half(arguments.run<Decode>(source, table, operands, results));
     for_each_index<Decode::kOutputCount>([&]<int kIndex>() {
       constexpr View kView = Decode::kOutputs[kIndex];
       store_float<kView>(arguments.output(kIndex), at, results[kIndex]);
@@ -48,6 +54,7 @@ struct DecodedElement {
 struct AnchorPipeline : Pipeline<Product, GatheredTiling<Product>> {
   static constexpr int kRun = Product::kRun, kLaneFilters = kTileFilters / 32;
   static constexpr int kPixelsAtOnce = kLaneFilters > 2 ? 4 : 8;
+  static constexpr int kRowPixels = pixels_in_a_row(kPixelsAtOnce);
 
   WarpResults* gathered;
 
@@ -62,15 +69,19 @@ struct AnchorPipeline : Pipeline<Product, GatheredTiling<Product>> {
       for (int i = 0; i < kPixelsAtOnce; ++i)
 #pragma unroll
         for (int j = 0; j < kLaneFilters; ++j)
-          elements[i][j].load(arguments, min(first_pixel + first + i, pixels - 1),
-                              min(first_filter + 32 * j, Head::kChannels - 1));
+          elements[i][j].load(arguments,
+                              min(first_pixel + first + i - i % kRowPixels, pixels - kRowPixels),
+                              i % kRowPixels, min(first_filter + 32 * j, Head::kChannels - 1));
 #pragma unroll
-      for (int i = 0; i < kPixelsAtOnce; ++i)
+      for (int row = 0; row < kPixelsAtOnce; row += kRowPixels)
 #pragma unroll
-        for (int j = 0; j < kLaneFilters; ++j)
-          elements[i][j].finish(
-              arguments, results[first + i][lane + 32 * j],
-              first_pixel + first + i < pixels && first_filter + 32 * j < Head::kChannels);
+        for (int j = 0; j < kLaneFilters; ++j) {
+          if (first_pixel + first + row >= pixels || first_filter + 32 * j >= Head::kChannels)
+            continue;
+#pragma unroll
+          for (int i = row; i < row + kRowPixels; ++i)
+            elements[i][j].finish(arguments, results[first + i][lane + 32 * j]);
+        }
     }
   }
 
