@@ -21,6 +21,8 @@ using Marks = std::vector<bool>;
 constexpr std::int64_t kLongestRow = 4096;
 /// A block works on up to eight channels at once, so this is no more work for it.
 constexpr std::int64_t kLongestRowOfAllChannels = 8 * kLongestRow;
+/// A block that normalizes a few channels uses little of each cache line, and reads it three times.
+constexpr std::int64_t kLongestNormalizedChannel = 1024;
 constexpr std::int64_t kLongestExactCount = std::int64_t{1} << 24;
 
 struct RowFrame {
@@ -314,7 +316,8 @@ class RowLowering {
     const bool is_channel = run == pixels;
     const bool is_sample = run == frame.channels * pixels;
     if (is_channel || is_sample) {
-      if (run > kLongestRow && pixels > 1) return std::nullopt;
+      if (run > (is_channel ? kLongestNormalizedChannel : kLongestRow) && pixels > 1)
+        return std::nullopt;
       return RowFrame{frame, {false, is_sample, true, true, true}};
     }
     return is_layer ? find_rows(marks) : std::nullopt;
