@@ -4,14 +4,26 @@
 #include "cuda/jit/lookups.h"
 
 namespace qfuse::cuda {
+namespace {
+
+LoadedConstants copy_each(const plan::Layer& layer, const Constants& constants, const auto& copy) {
+  const std::vector<float> lookups = lookup_entries(layer);
+  return {copy(constants.weights.bytes()), copy(std::as_bytes(std::span(constants.tables))),
+          copy(std::as_bytes(std::span(constants.corrections))),
+          copy(std::as_bytes(std::span(lookups)))};
+}
+
+}  // namespace
+
+LoadedConstants load_unshared(const Device& device, const plan::Layer& layer,
+                              const Constants& constants) {
+  return copy_each(layer, constants, [&](auto bytes) { return device.allocate_copy_of(bytes); });
+}
 
 LoadedConstants ConstantPool::load(const Device& device, const plan::Layer& layer,
                                    const Constants& constants, Owner owner) {
-  const auto copy = [&](const auto& numbers) {
-    return copy_of(device, layer.name, std::as_bytes(std::span(numbers)), owner);
-  };
-  return {copy(constants.weights.bytes()), copy(constants.tables), copy(constants.corrections),
-          copy(lookup_entries(layer))};
+  return copy_each(layer, constants,
+                   [&](auto bytes) { return copy_of(device, layer.name, bytes, owner); });
 }
 
 plan::Memory ConstantPool::copy_of(const Device& device, std::string_view layer,

@@ -22,6 +22,9 @@ struct LoadedConstants {
   plan::Memory lookups;
 };
 
+LoadedConstants load_unshared(const Device& device, const plan::Layer& layer,
+                              const Constants& constants);
+
 /// Lets the programs for a model's input sizes share what a layer packs alike in them. It keeps
 /// no constants alive. Any number of threads may use it.
 class ConstantPool {

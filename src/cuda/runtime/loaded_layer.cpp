@@ -83,7 +83,7 @@ LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
     : layer_(layer),
       tactic_(std::move(tactic)),
       kernel_(device, layer, *tactic_, cubin),
-      constants_(ConstantPool().load(device, layer, tactic_->pack(layer))),
+      constants_(load_unshared(device, layer, tactic_->pack(layer))),
       scalars_(scalars_of(layer)) {}
 
 LoadedLayer::LoadedLayer(const plan::Layer& layer, std::shared_ptr<const Tactic> tactic,

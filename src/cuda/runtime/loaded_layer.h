@@ -47,6 +47,7 @@ class LoadedLayer {
   /// the pixels that were written last, which are still in L2.
   Direction direction_after(Direction previous) const;
 
+  const Tactic& tactic() const { return *tactic_; }
   std::int64_t cubin_bytes() const { return kernel_.cubin_bytes; }
 
  private:

@@ -75,7 +75,7 @@ class NetworkTimer {
       // The GPU's clock drifts, so both run again, one right after the other.
       to_beat = time(kernels_);
       const double again = time(changed);
-      if (again + kLeastGainUs > to_beat || !is_right(group.layers.front(), alternative)) continue;
+      if (again + kLeastGainUs > to_beat || !is_right(changed, group.layers.front())) continue;
       to_beat = again;
       kernels_ = std::move(changed);
       for (const std::size_t layer : group.layers) tactics_[layer] = alternative.tactic;
@@ -92,8 +92,8 @@ class NetworkTimer {
     return std::make_shared<LoadedLayer>(device_, plan_.layers[layer], tactic, cubins.front());
   }
 
-  bool is_right(std::size_t layer, const TimedTactic& alternative) const {
-    return TacticTimer(toolchain_, plan_.layers[layer], {}).admits(device_, alternative.tactic);
+  bool is_right(const RandomArena::Kernels& kernels, std::size_t layer) const {
+    return TacticTimer(toolchain_, plan_.layers[layer], {}).admits(device_, *kernels[layer]);
   }
 
   const Toolchain& toolchain_;

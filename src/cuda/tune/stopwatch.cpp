@@ -12,6 +12,8 @@ namespace qfuse::cuda {
 namespace {
 
 constexpr std::int64_t kBeyondL2Bytes = 200 << 20;
+/// Beside this, the gap between two launches is too short to matter.
+constexpr double kLongLayerUs = 500;
 
 /// Where a layer's buffers lie in one set of scratch tensors.
 struct Placement {
@@ -74,8 +76,11 @@ double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int 
   const Placement outputs(written);
 
   const bool isolated = setting_ == Setting::isolated;
-  const std::int64_t launches = std::clamp<std::int64_t>(
-      kBeyondL2Bytes / (inputs.bytes + outputs.bytes) + 1, isolated ? 2 : 4, isolated ? 64 : 16);
+  const std::int64_t beyond_l2 = kBeyondL2Bytes / (inputs.bytes + outputs.bytes) + 1;
+  const std::int64_t launches = isolated ? std::clamp<std::int64_t>(beyond_l2, 2, 64)
+                                : loaded.tactic().estimate_us() > kLongLayerUs
+                                    ? 1
+                                    : std::clamp<std::int64_t>(beyond_l2, 4, 16);
   const std::int64_t sets = isolated ? launches : 1;
   const std::byte* input_sets = reserve(inputs_, sets * inputs.bytes);
   const std::byte* output_sets = reserve(outputs_, sets * outputs.bytes);

@@ -7,6 +7,19 @@
 #include "cuda/families/families.h"
 
 namespace qfuse::cuda {
+namespace {
+
+/// How many of the sorted timings are so close to the first that noise may have ordered them.
+std::size_t count_close(const std::vector<TimedTactic>& field) {
+  constexpr double kNoisyShare = 0.15;
+  constexpr double kMostNoiseUs = 20;
+  return std::ranges::count_if(field, [&](const TimedTactic& entry) {
+    const double best = field.front().microseconds;
+    return entry.microseconds - best <= std::min(kNoisyShare * best, kMostNoiseUs);
+  });
+}
+
+}  // namespace
 
 TacticTimer::TacticTimer(const Toolchain& toolchain, const plan::Layer& layer, Tactics tactics)
     : toolchain_(toolchain),
@@ -37,10 +50,10 @@ LoadedLayer TacticTimer::load(const Device& device,
   return {device, layer_, tactic, toolchain_.cache->find(key_of(*tactic)).value()};
 }
 
-bool TacticTimer::admits(const Device& device, const std::shared_ptr<const Tactic>& tactic) const {
+bool TacticTimer::admits(const Device& device, const LoadedLayer& loaded) const {
   try {
-    const auto fault = verifier_.find_fault(toolchain_, device, load(device, tactic));
-    if (fault) report(*tactic, *fault);
+    const auto fault = verifier_.find_fault(toolchain_, device, loaded);
+    if (fault) report(loaded.tactic(), *fault);
     return !fault;
   } catch (const LaunchRefused&) {
     return false;
@@ -50,32 +63,40 @@ bool TacticTimer::admits(const Device& device, const std::shared_ptr<const Tacti
 std::vector<TimedTactic> TacticTimer::run(
     const Device& device, Stopwatch& stopwatch,
     const std::map<std::string, std::string>& compiler_messages) const {
+  constexpr std::size_t kMostFinalists = 4;
   std::vector<TimedTactic> field;
-  const auto race = [&](std::size_t places, int replays) {
-    const auto best = std::span(field).first(std::min(places, field.size()));
-    for (TimedTactic& entry : best) try {
-        entry.microseconds = stopwatch.time(layer_, load(device, entry.tactic), replays);
-      } catch (const LaunchRefused&) {
-        entry.tactic = nullptr;
-      }
-    std::ranges::stable_sort(best, {}, &TimedTactic::microseconds);
-    std::erase_if(field, [](const TimedTactic& entry) { return !entry.tactic; });
+  // Loading takes longer than most timings, so those that may run again stay loaded.
+  std::map<std::shared_ptr<const Tactic>, LoadedLayer> kept;
+  const auto loaded = [&](const std::shared_ptr<const Tactic>& tactic) -> const LoadedLayer& {
+    if (!kept.contains(tactic)) kept.emplace(tactic, load(device, tactic));
+    return kept.at(tactic);
+  };
+  const auto enter = [&](const std::shared_ptr<const Tactic>& tactic) {
+    try {
+      field.push_back({tactic, stopwatch.time(layer_, loaded(tactic), 3)});
+    } catch (const LaunchRefused&) {
+      return;
+    }
+    std::ranges::stable_sort(field, {}, &TimedTactic::microseconds);
+    if (field.size() > kMostFinalists) kept.erase(field[kMostFinalists].tactic);
   };
 
   for (const auto& tactic : tactics_) {
     const auto message = compiler_messages.find(key_of(*tactic));
     if (message == compiler_messages.end())
-      field.push_back({tactic});
+      enter(tactic);
     else
       report(*tactic, message->second);
   }
-  race(field.size(), 3);
-  if (field.size() > 1) race(4, 9);
+  const auto finalists = std::span(field).first(std::min(kMostFinalists, count_close(field)));
+  if (finalists.size() > 1)
+    for (TimedTactic& entry : finalists)
+      entry.microseconds = stopwatch.time(layer_, loaded(entry.tactic), 9);
+  std::ranges::stable_sort(finalists, {}, &TimedTactic::microseconds);
 
   for (; !field.empty(); field.erase(field.begin()))
-    if (admits(device, field.front().tactic)) return field;
-  if (const auto plain = plain_tactic(layer_, toolchain_.target)) field.push_back({plain});
-  race(1, 3);
+    if (admits(device, loaded(field.front().tactic))) return field;
+  if (const auto plain = plain_tactic(layer_, toolchain_.target)) enter(plain);
   return field;
 }
 

@@ -31,8 +31,8 @@ class TacticTimer {
   std::vector<TimedTactic> run(const Device& device, Stopwatch& stopwatch,
                                const std::map<std::string, std::string>& compiler_messages) const;
 
-  /// Whether the verifier passes a tactic that has been compiled. A fault is reported as in run().
-  bool admits(const Device& device, const std::shared_ptr<const Tactic>& tactic) const;
+  /// Whether the verifier passes a kernel of the layer. A fault is reported as in run().
+  bool admits(const Device& device, const LoadedLayer& loaded) const;
 
  private:
   LoadedLayer load(const Device& device, const std::shared_ptr<const Tactic>& tactic) const;

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 #include <set>
+#include <utility>
 
 #include "core/elements.h"
 #include "core/math.h"
@@ -20,6 +21,7 @@ namespace {
 // A larger layer runs on fewer samples, and only some of its pixels are compared.
 constexpr std::int64_t kMostRunElements = 1 << 22;
 constexpr std::int64_t kMostComparedElements = 1 << 18;
+constexpr std::int64_t kComparedRuns = 64;
 
 /// Numbers of the size that a layer usually meets. A prime count never repeats in step with a row.
 Tensor random_pattern(DType type) {
@@ -69,37 +71,37 @@ class RandomBuffers {
         buffer.type = view.type;
         buffer.bytes = std::max(buffer.bytes, round_up(plan::bytes_reached(view), 1024));
       });
-    for (auto& [id, buffer] : buffers_) buffer.memory = device.allocate(buffer.bytes);
+    std::int64_t bytes = 0;
+    for (auto& [id, buffer] : buffers_) buffer.offset = std::exchange(bytes, bytes + buffer.bytes);
+    memory_ = device.allocate(bytes);
   }
 
   void reset() const {
     for (const auto& [id, buffer] : buffers_)
-      device_.fill(buffer.memory.get(), buffer.bytes, random_pattern(buffer.type).bytes());
+      device_.fill(address(id), buffer.bytes, random_pattern(buffer.type).bytes());
   }
 
   void run(const plan::Layer& layer, const LoadedLayer& kernel,
            Direction direction = Direction::forwards) const {
     const Device::Scope scope = device_.use();
     const KernelCall call = kernel.call(
-        share_.rows(layer.input()), [&](plan::BufferId id) { return buffers_.at(id).memory.get(); },
-        direction);
+        share_.rows(layer.input()), [&](plan::BufferId id) { return address(id); }, direction);
     launch_all({&call, 1}, Overlap::none, device_.stream());
     check(driver().cuStreamSynchronize(device_.stream()), "running a kernel");
   }
 
   /// All channels of pixels that are spread evenly over the view.
   std::vector<double> read(const plan::View& view) const {
-    const std::vector<std::byte> bytes = download(view.buffer);
-    const plan::Spatial& size = view.extent.spatial;
-    const std::int64_t plane = size[1] * size[2];
-    const std::int64_t rows = share_.rows(view);
-    const std::int64_t step = rows * elements_of_a_sample(view) / kMostComparedElements | 1;
+    const std::int64_t pixels = share_.rows(view) * plan::volume(view.extent.spatial);
+    const std::int64_t compared = ceil_div(kMostComparedElements, view.extent.channels);
+    if (pixels <= compared) return read(view, 0, pixels, 1);
+    if (!view.has_pixel_pitch()) return read(view, 0, pixels, pixels / compared | 1);
+    // Only such runs of neighbours can be fetched without all that lies between them.
+    const std::int64_t length = ceil_div(compared, kComparedRuns);
     std::vector<double> values;
-    for (std::int64_t pixel = 0; pixel < rows * size[0] * plane; pixel += step) {
-      const plan::Spatial at{pixel / plane % size[0], pixel % plane / size[2], pixel % size[2]};
-      for (std::int64_t channel = 0; channel < view.extent.channels; ++channel)
-        values.push_back(read_element(bytes.data(), view.type,
-                                      view.index(pixel / (size[0] * plane), channel, at)));
+    for (std::int64_t run = 0; run < kComparedRuns; ++run) {
+      const std::int64_t first = (pixels - length) * run / (kComparedRuns - 1);
+      std::ranges::copy(read(view, first, first + length, 1), std::back_inserter(values));
     }
     return values;
   }
@@ -107,7 +109,8 @@ class RandomBuffers {
   /// Each sample's and channel's sum over all pixels.
   std::vector<double> totals(plan::View view) const {
     view.extent.batch = share_.rows(view);
-    const std::vector<float> elements = to_floats(plan::gather(view, download(view.buffer)));
+    const std::vector<float> elements =
+        to_floats(plan::gather(view, download(view.buffer, 0, buffers_.at(view.buffer).bytes)));
     const std::int64_t pixels = plan::volume(view.extent.spatial);
     std::vector<double> sums(elements.size() / pixels);
     for (std::size_t i = 0; i < elements.size(); ++i) sums[i / pixels] += elements[i];
@@ -115,21 +118,48 @@ class RandomBuffers {
   }
 
  private:
-  std::vector<std::byte> download(plan::BufferId id) const {
-    std::vector<std::byte> bytes(buffers_.at(id).bytes);
-    device_.download(bytes, buffers_.at(id).memory.get());
+  std::vector<double> read(const plan::View& view, std::int64_t first, std::int64_t end,
+                           std::int64_t step) const {
+    const std::int64_t element_bytes = size_of(view.type);
+    std::int64_t begin = 0;
+    std::int64_t count = buffers_.at(view.buffer).bytes / element_bytes;
+    if (view.has_pixel_pitch()) {
+      begin = view.offset + first * view.pixel_pitch();
+      count = (end - first - 1) * view.pixel_pitch() + view.extent.channels;
+    }
+    const auto bytes = download(view.buffer, begin * element_bytes, count * element_bytes);
+    const plan::Spatial& size = view.extent.spatial;
+    const std::int64_t plane = size[1] * size[2];
+    std::vector<double> values;
+    for (std::int64_t pixel = first; pixel < end; pixel += step) {
+      const plan::Spatial at{pixel / plane % size[0], pixel % plane / size[2], pixel % size[2]};
+      for (std::int64_t channel = 0; channel < view.extent.channels; ++channel)
+        values.push_back(read_element(bytes.data(), view.type,
+                                      view.index(pixel / (size[0] * plane), channel, at) - begin));
+    }
+    return values;
+  }
+
+  std::vector<std::byte> download(plan::BufferId id, std::int64_t first, std::int64_t count) const {
+    std::vector<std::byte> bytes(count);
+    device_.download(bytes, address(id) + first);
     return bytes;
+  }
+
+  std::byte* address(plan::BufferId id) const {
+    return static_cast<std::byte*>(memory_.get()) + buffers_.at(id).offset;
   }
 
   struct Buffer {
     DType type = DType::f32;
     std::int64_t bytes = 0;
-    plan::Memory memory;
+    std::int64_t offset = 0;
   };
 
   const Device& device_;
   BatchShare share_;
   std::map<plan::BufferId, Buffer> buffers_;
+  plan::Memory memory_;  ///< One block, since the driver takes long to map each.
 };
 
 }  // namespace
