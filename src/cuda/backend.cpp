@@ -13,6 +13,16 @@
 namespace qfuse::cuda {
 namespace {
 
+std::vector<const plan::Layer*> countable_layers(std::span<const std::vector<plan::Layer>> lists) {
+  std::vector<const plan::Layer*> layers;
+  for (const std::vector<plan::Layer>& list : lists)
+    for (const plan::Layer& layer : list) {
+      require_countable(layer, layer.input().extent.batch);
+      layers.push_back(&layer);
+    }
+  return layers;
+}
+
 class CudaBackend final : public plan::Backend {
  public:
   CudaBackend(Toolchain toolchain, std::optional<Device> device, std::optional<bool> tune,
@@ -30,6 +40,10 @@ class CudaBackend final : public plan::Backend {
         target.sm == target.hardware_sm ? "" : formatted(" restricted to sm_{}", target.sm);
     return device_ ? device_->name() + limit
                    : formatted("sm_{}{} (tactics from the cost model)", target.hardware_sm, limit);
+  }
+
+  std::shared_ptr<void> prepare(const plan::Plan& plan) override {
+    return tuner_.prepare(countable_layers({&plan.layers, 1}));
   }
 
   std::vector<plan::Price> price(std::span<const std::vector<plan::Layer>> alternatives) override {
@@ -96,13 +110,7 @@ class CudaBackend final : public plan::Backend {
 
   /// One search for all the lists keeps every core compiling.
   std::vector<Choice> choose(std::span<const std::vector<plan::Layer>> lists) {
-    std::vector<const plan::Layer*> layers;
-    for (const std::vector<plan::Layer>& list : lists)
-      for (const plan::Layer& layer : list) {
-        require_countable(layer, layer.input().extent.batch);
-        layers.push_back(&layer);
-      }
-    return tuner_.choose(layers);
+    return tuner_.choose(countable_layers(lists));
   }
 
   Toolchain toolchain_;

@@ -226,6 +226,7 @@ Built assemble(Lowered lowered, OpenDevice on, std::shared_ptr<const plan::Progr
 
 Built compile(Lowered lowered, OpenDevice on) {
   const plan::Options& options = lowered.settings.plan;
+  const auto preparation = on.backend->prepare(lowered.plan);
   plan::PriceList prices;
   if (lowered.weight_cache && on.backend->has_resizers())
     prices = plan::fuse_and_list_prices(lowered.plan, *on.backend, options, lowered.remarks);

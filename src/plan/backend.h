@@ -115,6 +115,10 @@ class Backend : public Pricer {
   /// For people: "NVIDIA H100 80GB HBM3", "CPU (avx512-vnni, 16 threads)".
   virtual std::string device_name() const = 0;
 
+  /// Announces the plan that the next calls of price() and compile() are about, before its layers
+  /// are fused. The back end may work ahead on it for as long as the result lives.
+  [[nodiscard]] virtual std::shared_ptr<void> prepare(const Plan&) { return nullptr; }
+
   virtual std::shared_ptr<const Program> compile(Plan plan) = 0;
 
   /// Whether compile() is so slow that other input sizes are better served by a Resizer.

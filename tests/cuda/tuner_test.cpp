@@ -145,8 +145,8 @@ TEST(Shortlist, GrowsWithTheEffortAndWithTheLayersShareOfTheNetwork) {
       convolution({.channels = 64, .filters = 64, .size = {1, 20, 20}, .window = k3x3}), target);
   const std::array lists{shortlist(candidates, target, Effort::none),
                          shortlist(candidates, target, Effort::quick),
-                         shortlist(candidates, target, Effort::normal),
-                         shortlist(candidates, target, Effort::normal, 12),
+                         shortlist(candidates, target, Effort::normal, 0.02),
+                         shortlist(candidates, target, Effort::normal, 0.2),
                          shortlist(candidates, target, Effort::exhaustive)};
   EXPECT_EQ(lists.front().size(), 1);
   for (std::size_t i = 1; i < lists.size(); ++i) {

@@ -36,27 +36,27 @@ Tactics all_with_a_chance(const Candidates& candidates) {
   return found;
 }
 
-/// What a faster tactic can gain grows with the time that the network spends in such layers.
-std::size_t normal_places(double microseconds) {
-  constexpr double kPlacesOfAnyLayer = 1.5;
-  constexpr double kPlacesPerRootMicrosecond = 0.6;
-  return std::clamp(
-      std::lround(kPlacesOfAnyLayer + kPlacesPerRootMicrosecond * std::sqrt(microseconds)), 2L, 8L);
+/// What a faster tactic can gain grows with the network's time in such layers, and each further
+/// one gains less. A network of many layers thus gets fewer for each.
+std::size_t normal_places(double share) {
+  constexpr double kPlacesOfAnyLayer = 1;
+  constexpr double kPlacesPerRootOfShare = 18;
+  return std::clamp(std::lround(kPlacesOfAnyLayer + kPlacesPerRootOfShare * std::sqrt(share)), 2L,
+                    8L);
 }
 
 }  // namespace
 
-Tactics shortlist(const Candidates& candidates, const Target& target, Effort effort, int repeats) {
+Tactics shortlist(const Candidates& candidates, const Target& target, Effort effort, double share) {
   Tactics found = all_with_a_chance(candidates);
   if (found.empty() || effort == Effort::exhaustive) return found;
   const bool is_fitted = target.sm == 90;
   if (is_fitted) sort_by_fitted_times(found);
   // An order that no timings have corrected deserves less trust.
   const std::size_t doubt = is_fitted ? 1 : 2;
-  const double microseconds = repeats * candidates.tactics.front()->estimate_us();
   const std::size_t places = effort == Effort::none    ? 1
                              : effort == Effort::quick ? 2
-                                                       : doubt * normal_places(microseconds);
+                                                       : doubt * normal_places(share);
   found.resize(std::min(found.size(), places));
   return found;
 }

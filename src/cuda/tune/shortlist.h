@@ -5,8 +5,9 @@
 
 namespace qfuse::cuda {
 
-/// The candidates to time, the most promising first. `repeats` layers have the same ones.
+/// The candidates to time, the most promising first. The layers that have them take about
+/// `share` of their network's time.
 Tactics shortlist(const Candidates& candidates, const Target& target, Effort effort,
-                  int repeats = 1);
+                  double share = 1);
 
 }  // namespace qfuse::cuda

@@ -44,11 +44,32 @@ std::vector<TimedTactic> read_record(const std::string& record, const Tactics& t
 
 }  // namespace
 
+/// For all layers of one shape.
 struct Tuner::Search {
   const plan::Layer* layer = nullptr;
-  int repeats = 0;
+  std::vector<std::size_t> positions;  ///< Of those layers.
   Candidates candidates;
   Choice choice;
+
+  bool awaits_timing() const { return choice.timed && !choice.tactic; }
+
+  double estimate_us() const {
+    if (candidates.tactics.empty()) return 0;
+    return static_cast<double>(positions.size()) * candidates.tactics.front()->estimate_us();
+  }
+};
+
+/// What the searches for one network share.
+struct Tuner::Network {
+  Network(const Toolchain& toolchain, const Searches& searches)
+      : cache(toolchain.cache), pin(cache->pin()), compilation({}, toolchain.target, *cache) {
+    for (const auto& [shape, search] : searches) estimate_us += search.estimate_us();
+  }
+
+  std::shared_ptr<Cache> cache;
+  std::shared_ptr<void> pin;
+  Compilation compilation;
+  double estimate_us = 0;
 };
 
 Tuner::Tuner(Toolchain toolchain, std::optional<Device> device, Effort effort,
@@ -95,21 +116,56 @@ bool Tuner::recall_timing(Search& search, const std::string& problem) const {
                              });
 }
 
-void Tuner::time_all(const std::vector<Search*>& searches) const {
+void Tuner::look_up(Search& search, const std::string& shape) const {
+  search.candidates = find_candidates(*search.layer, toolchain_.target);
+  Choice& choice = search.choice;
+  choice.note = search.candidates.note;
+  choice.remedy = search.candidates.remedy;
+  if (search.candidates.tactics.empty()) return;
+  const std::string problem = kernels_of(search.candidates) + shape;
+  choice.timed = recall_timing(search, problem);
+  if (choice.timed || (recalls_estimates_ && recall(search, key_for(problem, Effort::none))))
+    return;
+  // A user's code need not survive the random inputs of a timing.
+  choice.timed = device_ && !search.layer->as<plan::Custom>();
+  choice.key = key_for(problem, choice.timed ? effort_ : Effort::none);
+  if (choice.timed) return;
+  choice.tactic = shortlist(search.candidates, toolchain_.target, Effort::none).front();
+  // The fit orders a layer's tactics, but does not compare layers.
+  choice.microseconds = search.candidates.tactics.front()->estimate_us();
+  choice.record = record_line(*choice.tactic, choice.microseconds);
+}
+
+Tuner::Searches Tuner::start_searches(std::span<const plan::Layer* const> layers) const {
+  Searches searches;
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    const auto [entry, is_new] = searches.try_emplace(describe_shape(*layers[i]), layers[i]);
+    entry->second.positions.push_back(i);
+    if (is_new) look_up(entry->second, entry->first);
+  }
+  return searches;
+}
+
+TacticTimer Tuner::timer_for(const Search& search, const Network& network) const {
+  return {toolchain_, *search.layer,
+          shortlist(search.candidates, toolchain_.target, effort_,
+                    search.estimate_us() / network.estimate_us)};
+}
+
+void Tuner::time_all(const std::vector<Search*>& searches, Network& network) const {
   Cache& cache = *toolchain_.cache;
-  const auto pin = cache.pin();
   std::vector<TacticTimer> timers;
   std::vector<std::string> sources;
   std::vector<std::size_t> sources_needed;
   for (const Search* search : searches) {
-    timers.emplace_back(toolchain_, *search->layer,
-                        shortlist(search->candidates, toolchain_.target, effort_, search->repeats));
+    timers.push_back(timer_for(*search, network));
     std::ranges::move(timers.back().sources(), std::back_inserter(sources));
     sources_needed.push_back(sources.size());
   }
 
   // The GPU times one layer while the cores compile for the next.
-  Compilation compilation(sources, toolchain_.target, cache);
+  Compilation& compilation = network.compilation;
+  compilation.require(sources);
   Stopwatch stopwatch(*device_, setting_);
   const int total = static_cast<int>(searches.size());
   for (int i = 0; i < total; ++i) {
@@ -132,47 +188,33 @@ void Tuner::time_all(const std::vector<Search*>& searches) const {
   }
 }
 
+std::shared_ptr<void> Tuner::prepare(std::span<const plan::Layer* const> layers) {
+  if (!device_) return nullptr;
+  const Searches searches = start_searches(layers);
+  const auto network = std::make_shared<Network>(toolchain_, searches);
+  for (const auto& [shape, search] : searches)
+    if (search.awaits_timing())
+      network->compilation.anticipate(timer_for(search, *network).sources());
+  prepared_ = network;
+  return network;
+}
+
 std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
-  std::map<std::string, Search> searches;
-  std::vector<const Search*> search_of_layer;
+  Searches searches = start_searches(layers);
   std::vector<Search*> to_time;
-  for (const plan::Layer* layer : layers) {
-    const std::string shape = describe_shape(*layer);
-    const auto [entry, is_new] = searches.try_emplace(shape);
-    Search& search = entry->second;
-    search_of_layer.push_back(&search);
-    ++search.repeats;
-    if (!is_new) continue;
-
-    search.layer = layer;
-    search.candidates = find_candidates(*layer, toolchain_.target);
-    Choice& choice = search.choice;
-    choice.note = search.candidates.note;
-    choice.remedy = search.candidates.remedy;
-    if (search.candidates.tactics.empty()) continue;
-    const std::string problem = kernels_of(search.candidates) + shape;
-    choice.timed = recall_timing(search, problem);
-    if (choice.timed || (recalls_estimates_ && recall(search, key_for(problem, Effort::none))))
-      continue;
-    // A user's code need not survive the random inputs of a timing.
-    choice.timed = device_ && !layer->as<plan::Custom>();
-    choice.key = key_for(problem, choice.timed ? effort_ : Effort::none);
-    if (choice.timed) {
-      to_time.push_back(&search);
-    } else {
-      choice.tactic = shortlist(search.candidates, toolchain_.target, Effort::none).front();
-      // The fit orders a layer's tactics, but does not compare layers.
-      choice.microseconds = search.candidates.tactics.front()->estimate_us();
-      choice.record = record_line(*choice.tactic, choice.microseconds);
-    }
+  for (auto& [shape, search] : searches)
+    if (search.awaits_timing()) to_time.push_back(&search);
+  if (!to_time.empty()) {
+    // Fused layers compile longest, and at the end they would leave most cores idle.
+    std::ranges::stable_sort(to_time, std::greater{},
+                             [](const Search* search) { return search->layer->stages.size(); });
+    const std::shared_ptr<Network> prepared = prepared_.lock();
+    time_all(to_time, *(prepared ? prepared : std::make_shared<Network>(toolchain_, searches)));
   }
-  // Fused layers compile longest, and at the end they would leave most cores idle.
-  std::ranges::stable_sort(to_time, std::greater{},
-                           [](const Search* search) { return search->layer->stages.size(); });
-  if (!to_time.empty()) time_all(to_time);
 
-  std::vector<Choice> choices;
-  for (const Search* search : search_of_layer) choices.push_back(search->choice);
+  std::vector<Choice> choices(layers.size());
+  for (const auto& [shape, search] : searches)
+    for (const std::size_t position : search.positions) choices[position] = search.choice;
   return choices;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -38,22 +39,32 @@ class Tuner {
   /// It then also times the layers for which the cache holds the cost model's choice.
   void ignore_estimates() { recalls_estimates_ = false; }
 
+  /// Tells it the unfused layers of a network. While the result lives, choose() weighs a layer
+  /// against that whole network, and cores that it leaves idle compile for these layers.
+  [[nodiscard]] std::shared_ptr<void> prepare(std::span<const plan::Layer* const> layers);
+
   /// Layers that differ only in their constants are tuned once.
   std::vector<Choice> choose(std::span<const plan::Layer* const> layers);
 
  private:
   struct Search;
+  struct Network;
+  using Searches = std::map<std::string, Search>;
 
+  Searches start_searches(std::span<const plan::Layer* const> layers) const;
+  void look_up(Search& search, const std::string& shape) const;
+  TacticTimer timer_for(const Search& search, const Network& network) const;
   std::string key_for(const std::string& problem, Effort effort) const;
   bool recall(Search& search, const std::string& key) const;
   bool recall_timing(Search& search, const std::string& problem) const;
-  void time_all(const std::vector<Search*>& searches) const;
+  void time_all(const std::vector<Search*>& searches, Network& network) const;
 
   Toolchain toolchain_;
   std::optional<Device> device_;
   Effort effort_;
   Stopwatch::Setting setting_;
   bool recalls_estimates_ = true;
+  std::weak_ptr<Network> prepared_;
 };
 
 }  // namespace qfuse::cuda
