@@ -47,6 +47,19 @@ auto chain(ChainCase description) {
   return [=] { return random_chain(description); };
 }
 
+/// The chain's first convolution reads the depthwise one's result.
+auto separable_chain(ConvCase depthwise, ChainCase rest) {
+  depthwise.dynamic_batch = rest.head.dynamic_batch = true;
+  rest.head.batch = depthwise.batch;
+  rest.head.channels = depthwise.filters;
+  rest.head.input = depthwise.epilogue.outputs.front();
+  return [=] {
+    plan::Plan plan = random_chain(rest);
+    prepend_convolution(plan, depthwise);
+    return plan;
+  };
+}
+
 auto pool(PoolCase description) {
   description.dynamic_batch = true;
   return [=] { return random_pooling(description); };
@@ -199,6 +212,10 @@ std::vector<LayerCase> depthwise_cases() {
                                                 .epilogue = {.outputs = {{u8, 140}}}}, 75, {.outputs = {{u8, 3}, {f16}}}}), 3},
     {"channel_zero_points", "separable", separable({{.batch = 2, .channels = 72, .filters = 72, .groups = 72, .size = {1, 14, 17}, .window = k3x3, .input = {u8, 60}, .channel_zero_points = true,
                                                      .epilogue = relu_to(i8)}, 24, relu_to(i8)}), 3},
+    {"linked", "separable", separable_chain({.batch = 3, .channels = 144, .filters = 144, .groups = 144, .size = {1, 13, 11}, .window = k3x3, .epilogue = {.outputs = {{i8, -7}}}},
+                                            {{.filters = 24, .size = {1, 13, 11}, .epilogue = {.residual = TensorCase{i8}, .outputs = {{u8, 90}}}}, {{0, 200, relu_to(i8)}}})},
+    {"linked_halves_3d", "separable", separable_chain({.batch = 2, .channels = 26, .filters = 26, .groups = 26, .size = {5, 9, 14}, .window = k3x3x3, .input = {f16}, .epilogue = relu_to(f16)},
+                                                      {{.filters = 69, .size = {5, 9, 14}, .epilogue = relu_to(f16)}, {{0, 20, residual_of(f16)}}, {0}}), 2},
     {"wide", "separable", separable({{.channels = 960, .filters = 960, .groups = 960, .size = {1, 7, 7}, .window = k5x5, .epilogue = {.outputs = {{i8, 5}}}}, 304, relu_to(i8)})},
     {"halves_3d", "separable", separable({{.batch = 2, .channels = 26, .filters = 26, .groups = 26, .size = {6, 9, 14}, .window = k3x3x3, .input = {f16}, .epilogue = relu_to(f16)}, 64, residual_of(f16)}), 2},
     {"diagonal_halves", "separable", separable({{.batch = 3, .channels = 48, .filters = 48, .groups = 48, .size = {1, 13, 21}, .window = {.kernel = {1, 5, 5}, .stride = {1, 2, 2}, .padding = {0, 2, 2}}, .input = {f16}, .epilogue = relu_to(f16)},
@@ -294,6 +311,20 @@ std::vector<LayerCase> general_cases() {
   };
 }
 
+std::vector<LayerCase> few_pixels_cases() {
+  const EpilogueCase to_u8{.relu = true, .outputs = {{u8, 9, kSlice}}};
+  return {
+    {"classifier", "few_pixels", conv({.batch = 3, .channels = 1000, .filters = 203, .epilogue = {.outputs = {{f32}}}})},
+    {"strided_3d", "few_pixels", conv({.batch = 2, .channels = 72, .filters = 50, .size = {3, 7, 9}, .window = {.stride = {2, 2, 2}}, .input = {u8, 77, kSlice}, .epilogue = to_u8})},
+    {"dilated_halves", "few_pixels", conv({.channels = 37, .filters = 45, .size = {1, 11, 13}, .window = {.kernel = {1, 3, 3}, .dilation = {1, 2, 2}, .padding = {0, 2, 2}}, .input = {f16}, .epilogue = residual_of(f16)})},
+    {"bottleneck", "few_pixels", chain({{.channels = 256, .filters = 256, .size = {1, 13, 11}, .window = k3x3, .epilogue = relu_to(i8)},
+                                        {{0, 1024, residual_of(i8)}, {1, 256, relu_to(i8)}}, {0}})},
+    {"siblings", "few_pixels", chain({{.batch = 2, .channels = 40, .filters = 72, .size = {1, 15, 13}, .window = k3x3Stride2, .input = {i8, -20}, .epilogue = to_u8},
+                                      {{0, 40, to_u8}, {0, 33, relu_to(i8)}, {1, 100, residual_of(i8)}}}), 32},
+    {"bf16", "few_pixels", chain({{.channels = 21, .filters = 68, .size = {1, 9, 7}, .input = {bf16}, .epilogue = relu_to(bf16)}, {{0, 24, {.outputs = {{f32, 0, kFirst}}}}}, {0}}), 8},
+  };
+}
+
 std::vector<LayerCase> chain_cases() {
   const EpilogueCase to_u8{.relu = true, .outputs = {{u8, 9, kSlice}}};
   return {
@@ -374,10 +405,11 @@ std::vector<LayerCase> bfloat16_cases() {
 
 std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
-  for (const auto& cases : {window_cases(), implicit_gemm_cases(), tiled_cases(), stem_cases(),
-                            grouped_cases(), parallel_cases(), chain_cases(), depthwise_cases(),
-                            banded_cases(), inverted_residual_cases(), planar_cases(),
-                            resampling_cases(), general_cases(), float8_cases(), bfloat16_cases()})
+  for (const auto& cases :
+       {window_cases(), implicit_gemm_cases(), tiled_cases(), stem_cases(), grouped_cases(),
+        parallel_cases(), chain_cases(), few_pixels_cases(), depthwise_cases(), banded_cases(),
+        inverted_residual_cases(), planar_cases(), resampling_cases(), general_cases(),
+        float8_cases(), bfloat16_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

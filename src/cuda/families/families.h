@@ -11,6 +11,7 @@ namespace qfuse::cuda {
 extern const Family kWindow;
 extern const Family kImplicitGemm;
 extern const Family kChain;
+extern const Family kFewPixels;
 extern const Family kTokenGemm;
 extern const Family kAnchorGemm;
 extern const Family kDenseSweep;
@@ -70,7 +71,7 @@ inline constexpr std::array kFastFamilies{
     &kPoolRegions,      &kCustom,          &kAttention,   &kOverwrite,     &kFitFrame,
     &kMmaProduct,       &kWeightedSamples, &kScatterRows, &kNormalization, &kTokenGemm,
     &kBoxDecode,        &kLinearAttention, &kAnchorGemm,  &kDenseSweep,    &kMlp,
-    &kInvertedResidual, &kBanded};
+    &kInvertedResidual, &kBanded,          &kFewPixels};
 
 /// For what none of those takes, and to verify them.
 inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention,

@@ -6,6 +6,7 @@
 
 #include "core/elements.h"
 #include "core/format.h"
+#include "plan/fuse/separable.h"
 #include "plan/ir/overlap.h"
 
 namespace qfuse::plan {
@@ -16,6 +17,9 @@ constexpr std::size_t kMostChained = 3;
 /// A link's weights stay in shared memory, beside those of the others. Only after a norm do several
 /// blocks divide them, each of which repeats the norm.
 constexpr std::int64_t kMostLinkBytes = 128 << 10;
+/// With so few pixels, the blocks of a cluster can share them and divide the weights.
+constexpr std::int64_t kFewPixels = 1024;
+constexpr std::int64_t kMostLinkBytesForFewPixels = 1 << 20;
 /// An MLP's results stay in registers.
 constexpr std::int64_t kMostMlpFilters = 256;
 /// Bounds the search for a position.
@@ -48,11 +52,22 @@ bool starts_with_prologue(const Layer& layer) {
   return layer.kind == kChainKind && layer.head().as<Pointwise>();
 }
 
+/// A depthwise and a 1x1 convolution, with room for one more.
+bool is_separable(const Layer& layer) {
+  return layer.kind == kSeparableKind && layer.stages.size() == 2;
+}
+
 std::int64_t weight_bytes(const Layer& layer) {
   std::int64_t bytes = 0;
   for (const Stage& branch : layer.stages)
     bytes += std::ssize(branch.as<Convolution>()->weights.bytes());
   return bytes;
+}
+
+std::int64_t most_link_bytes(const Layer& link) {
+  const Axes& extent = link.input().extent;
+  return extent.batch * volume(extent.spatial) <= kFewPixels ? kMostLinkBytesForFewPixels
+                                                             : kMostLinkBytes;
 }
 
 /// Whether the two could run as an MLP, whose weights pass through shared memory in slices.
@@ -119,9 +134,10 @@ std::optional<std::vector<std::size_t>> extended(const Survey& survey,
       can_be_prologue(*source) ? link.input().type : source->stages.back().input.type;
   if (link.input().type != type && !(is_integer_code(link.input().type) && is_integer_code(type)))
     return survey.decline(joint, "they multiply different types", "quantize both in one format");
-  if (weight_bytes(link) > kMostLinkBytes && !standardizes_pixels(source->head()) &&
+  if (weight_bytes(link) > most_link_bytes(link) && !standardizes_pixels(source->head()) &&
       !narrows_again(survey, *source, link))
-    return survey.decline(joint, formatted("its weights exceed {} KiB", kMostLinkBytes >> 10),
+    return survey.decline(joint,
+                          formatted("its weights exceed {} KiB", most_link_bytes(link) >> 10),
                           "none: a layer this wide loses little to a launch of its own");
   if (has_operand_among(plan, members, link))
     return survey.decline(joint, "its residual is computed inside the chain",
@@ -136,7 +152,8 @@ std::optional<std::vector<std::size_t>> extended(const Survey& survey,
 std::vector<std::size_t> longest_chain_from(const Survey& survey, std::size_t first) {
   std::vector<std::size_t> members{first};
   const std::size_t end = std::min(survey.plan.layers.size(), first + kFarthestLink + 1);
-  const std::size_t most = kMostChained + (can_be_prologue(survey.plan.layers[first]) ? 1 : 0);
+  const Layer& head = survey.plan.layers[first];
+  const std::size_t most = is_separable(head) ? 2 : kMostChained + (can_be_prologue(head) ? 1 : 0);
   for (std::size_t next = first + 1; next < end && members.size() < most; ++next)
     if (auto longer = extended(survey, members, next)) members = *std::move(longer);
   return members;
@@ -152,7 +169,8 @@ std::optional<Layer> as_one_layer(const Survey& survey, Members members) {
     layers.push_back(plan.layers[members[i]]);
     if (source_of(plan, members.first(i), layers.back()) == nullptr) return std::nullopt;
   }
-  Layer chain = in_sequence(std::move(layers), kChainKind);
+  Layer chain = in_sequence(
+      std::move(layers), is_separable(plan.layers[members.front()]) ? kSeparableKind : kChainKind);
   const auto is_member = [&](std::size_t layer) {
     return std::ranges::binary_search(members, layer);
   };
@@ -211,7 +229,9 @@ std::vector<Match> chain_matches(const Survey& survey) {
   std::vector<Match> matches;
   for (std::size_t first = 0; first < survey.plan.layers.size(); ++first) {
     const Layer& head = survey.plan.layers[first];
-    if (!can_be_chained(head) && !can_be_prologue(head) && !starts_with_prologue(head)) continue;
+    if (!can_be_chained(head) && !can_be_prologue(head) && !starts_with_prologue(head) &&
+        !is_separable(head))
+      continue;
     const std::vector<std::size_t> members = longest_chain_from(survey, first);
     if (members.size() == 1) continue;
     Match match = match_among(survey, members);

@@ -71,7 +71,8 @@ std::optional<Match> inverted_residual_at(const Survey& survey, std::size_t posi
       .position = *reader,
       .fusions = {fusion},
       .forms = {{{first, second}}, {{in_pipeline({first, second}, kInvertedResidualKind)}, {0}}}};
-  if (const std::optional<Match> separable = separable_match(survey, *reader))
+  const std::optional<Match> separable = separable_match(survey, *reader);
+  if (separable && survey.plan.layers[separable->position].stages.size() == 1)
     extend(match, *separable);
   return match;
 }

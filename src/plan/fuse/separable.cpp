@@ -1,5 +1,6 @@
 #include "plan/fuse/separable.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/format.h"
@@ -7,12 +8,22 @@
 namespace qfuse::plan {
 namespace {
 
-/// The first convolution with one tap that reads an output of `layer`.
+/// A 1x1 convolution, and another that reads its result.
+bool is_chain_of_two(const Layer& layer) {
+  const auto is_link = [](const Stage& stage) {
+    return stage.as<Convolution>() && is_per_pixel(*stage.as<Convolution>());
+  };
+  return layer.stages.size() == 2 && !layer.is_side_by_side() &&
+         std::ranges::all_of(layer.stages, is_link);
+}
+
+/// The first layer that reads an output of `layer` with a convolution of one tap.
 std::optional<std::size_t> one_tap_reader(const Survey& survey, const Layer& layer) {
   for (const View& output : layer.outputs())
     for (const std::size_t reader : survey.traffic[output.buffer].readers) {
       const Layer& next = survey.plan.layers[reader];
-      const Convolution* conv = whole_convolution(next);
+      const Convolution* conv =
+          is_chain_of_two(next) ? next.head().as<Convolution>() : whole_convolution(next);
       if (conv && volume(conv->window.kernel) == 1 && reads_as_written(next.input(), output))
         return reader;
     }
@@ -29,7 +40,7 @@ std::optional<Match> separable_match(const Survey& survey, std::size_t position)
   const std::optional<std::size_t> reader = one_tap_reader(survey, first);
   if (!reader) return std::nullopt;
   const Layer& second = survey.plan.layers[*reader];
-  const Convolution& pointwise = *second.as<Convolution>();
+  const Convolution& pointwise = *second.head().as<Convolution>();
 
   const OptionalFusion fusion{
       joined(first.nodes(), second.nodes()),
@@ -57,7 +68,7 @@ std::optional<Match> separable_match(const Survey& survey, std::size_t position)
   return Match{.layers = {position, *reader},
                .position = *reader,
                .fusions = {fusion},
-               .forms = {{{first, second}}, {{in_pipeline({first, second}, "separable")}, {0}}}};
+               .forms = {{{first, second}}, {{in_pipeline({first, second}, kSeparableKind)}, {0}}}};
 }
 
 std::vector<Match> separable_matches(const Survey& survey) {

@@ -6,6 +6,8 @@
 
 namespace qfuse::plan {
 
+constexpr std::string_view kSeparableKind = "separable";
+
 /// A depthwise convolution and the 1x1 convolution after it can be one layer.
 std::vector<Match> separable_matches(const Survey& survey);
 

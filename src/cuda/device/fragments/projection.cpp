@@ -1,61 +1,62 @@
 #include "cuda/device/fragments/projection.h"
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 #include "core/elements.h"
 #include "core/math.h"
 #include "cuda/device/cost.h"
 
 namespace qfuse::cuda {
-namespace {
 
-Branches last_stage(const plan::Layer& layer) { return {&layer.stages.back(), 1}; }
-
-}  // namespace
-
-Projection::Projection(const plan::Layer& layer, const Target& target, std::int64_t width,
+Projection::Projection(const plan::Stage& stage, const Target& target, std::int64_t width,
                        std::int64_t most_copies)
-    : multiplier(geometry_of(layer.stages.back()), target),
+    : multiplier(geometry_of(stage), target),
       tile_filters(width),
-      table_bytes(table_bytes_per_filter(last_stage(layer))) {
-  const plan::Convolution& conv = geometry_of(layer.stages.back());
+      table_bytes(table_bytes_per_filter({&stage, 1})) {
+  const plan::Convolution& conv = geometry_of(stage);
   const std::int64_t tiles = ceil_div(conv.filters(), width);
   block_tiles = ceil_div(tiles, most_copies);
   copies = ceil_div(tiles, block_tiles);
   steps = ceil_div(conv.channels_per_group() * size_of(conv.operand_type), 32);
 }
 
-double Projection::task_instructions(const plan::Layer& layer) const {
+double Projection::task_instructions(const plan::Stage& stage) const {
   constexpr double kSetupInstructions = 45;
   // A product takes four issue slots, and 512 bytes of shared memory take 16 of the SM's four.
   const Multiplier::Cost step = multiplier.cost(1, tile_filters);
   return real(steps) * std::max({real(8 + tile_filters), step.product_cycles, step.instructions}) +
-         real(tile_filters) / 2 * (cost::instructions(layer.stages.back().epilogue) + 1) +
-         kSetupInstructions;
+         real(tile_filters) / 2 * (cost::instructions(stage.epilogue) + 1) + kSetupInstructions;
 }
 
-double Projection::task_cycles(const plan::Layer& layer) const {
+double Projection::task_cycles(const plan::Stage& stage) const {
   constexpr double kLatencyCycles = 100;
   constexpr double kOperandLatencyCycles = 500;
-  return 2 * task_instructions(layer) +
-         (layer.stages.back().operands.empty() ? kLatencyCycles : kOperandLatencyCycles);
+  return 2 * task_instructions(stage) +
+         (stage.operands.empty() ? kLatencyCycles : kOperandLatencyCycles);
 }
 
-void Projection::define(KernelSource& source, const plan::Layer& layer) const {
-  FilterTiles(last_stage(layer), tile_filters)
-      .add_constants(source.begin("struct Product"), layer, last_stage(layer));
+void Projection::define(KernelSource& source, std::string_view name, const plan::Layer& layer,
+                        const plan::Stage& stage) const {
+  FilterTiles({&stage, 1}, tile_filters)
+      .add_constants(source.begin(formatted("struct {}", name)), layer, {&stage, 1});
   multiplier.add_constants(source);
   source.end();
 }
 
-Constants Projection::pack(const plan::Layer& layer, const Tensor& first) const {
-  const plan::Convolution& conv = geometry_of(layer.stages.back());
-  const FilterTiles tiles(last_stage(layer), tile_filters);
-  Constants constants = tiles.pack_epilogue(last_stage(layer));
+Constants Projection::pack(const plan::Stage& stage, Constants before) const {
+  const plan::Convolution& conv = geometry_of(stage);
+  const FilterTiles tiles({&stage, 1}, tile_filters);
+  Constants own = tiles.pack_epilogue({&stage, 1});
 
   // The last copy may have tiles past the last filter, which it loads but does not use.
   const std::int64_t all_tiles = copies * block_tiles;
-  constants.tables.resize(constants.tables.size() / tiles.count() * all_tiles);
+  own.tables.resize(own.tables.size() / tiles.count() * all_tiles);
+  Constants constants = std::move(before);
+  std::ranges::copy(own.tables, std::back_inserter(constants.tables));
+  std::ranges::copy(own.corrections, std::back_inserter(constants.corrections));
+  const Tensor first = std::move(constants.weights);
   constants.weights =
       Tensor(DType::u8, {std::ssize(first.bytes()) + all_tiles * tile_filters * column_bytes()});
   std::byte* const packed =
@@ -75,8 +76,8 @@ Constants Projection::pack(const plan::Layer& layer, const Tensor& first) const 
   return constants;
 }
 
-std::vector<std::int64_t> projection_widths(const plan::Layer& layer) {
-  const std::int64_t filters = geometry_of(layer.stages.back()).filters();
+std::vector<std::int64_t> projection_widths(const plan::Stage& stage) {
+  const std::int64_t filters = geometry_of(stage).filters();
   std::vector<std::int64_t> widths{16, 32, 64};
   std::erase_if(widths, [&](std::int64_t width) {
     return 3 * round_up(filters, width) > 4 * round_up(filters, 16);

@@ -22,9 +22,10 @@ struct Projection {
   }
 
   /// A warp's 16 rows through one of the block's tiles. `pixels` are the thread's two, or -1.
+  /// `store` is optional, and as for Fragments::finish().
   template <int kPitch>
   INLINE void run(const Arguments& arguments, const char* rows, const int (&pixels)[2],
-                  unsigned share, int tile) const {
+                  unsigned share, int tile, auto... store) const {
     const int filter_tile = share * kTiles + tile;
     Fragments<Config, 1> fragments[1] = {};
     Fragments<Config, 1>& mine = fragments[0];
@@ -39,6 +40,6 @@ struct Projection {
       };
       Products::add(fragments, address, weights[tile][step]);
     }
-    mine.finish(arguments, tables[tile], filter_tile);
+    mine.finish(arguments, tables[tile], filter_tile, store...);
   }
 };

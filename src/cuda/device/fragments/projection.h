@@ -8,9 +8,9 @@
 
 namespace qfuse::cuda {
 
-/// The host side of projection.cuh: how the filters of a layer's last stage are shared out.
+/// The host side of projection.cuh: how the filters of one stage are shared out.
 struct Projection {
-  Projection(const plan::Layer& layer, const Target& target, std::int64_t width,
+  Projection(const plan::Stage& stage, const Target& target, std::int64_t width,
              std::int64_t most_copies = 1);
 
   Multiplier multiplier;
@@ -26,14 +26,15 @@ struct Projection {
   }
 
   /// Of one warp, for 16 pixels by one tile.
-  double task_instructions(const plan::Layer& layer) const;
-  double task_cycles(const plan::Layer& layer) const;
+  double task_instructions(const plan::Stage& stage) const;
+  double task_cycles(const plan::Stage& stage) const;
 
-  /// The struct Product.
-  void define(KernelSource& source, const plan::Layer& layer) const;
+  /// Its Config, as a struct of that name. `stage` is one of `layer`.
+  void define(KernelSource& source, std::string_view name, const plan::Layer& layer,
+              const plan::Stage& stage) const;
 
-  /// Its weights follow the bytes of `first`.
-  Constants pack(const plan::Layer& layer, const Tensor& first) const;
+  /// Its constants follow those of the stages before it.
+  Constants pack(const plan::Stage& stage, Constants before) const;
 
  private:
   /// Of one filter's weights.
@@ -41,6 +42,6 @@ struct Projection {
 };
 
 /// The widths of tiles that leave few columns idle.
-std::vector<std::int64_t> projection_widths(const plan::Layer& layer);
+std::vector<std::int64_t> projection_widths(const plan::Stage& stage);
 
 }  // namespace qfuse::cuda

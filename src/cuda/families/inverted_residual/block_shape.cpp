@@ -85,8 +85,9 @@ class BlockSearch {
     const std::int64_t all = ceil_div(stages_.depthwise.filters(), 16);
     // Wider tiles of filters would leave most warps without a task.
     if (stages_.projects)
-      shape.projection.emplace(layer_, target_,
-                               std::min<std::int64_t>(projection_widths(layer_).back(), 32));
+      shape.projection.emplace(
+          layer_.stages.back(), target_,
+          std::min<std::int64_t>(projection_widths(layer_.stages.back()).back(), 32));
     std::vector<BlockShape> found;
     for (const bool uses_wgmma : {false, true}) {
       if (uses_wgmma && !target_.has_wgmma()) continue;
@@ -180,8 +181,10 @@ class BlockSearch {
     double latency = kBarrierCycles + kLoneWarpStall * issue + products / 2;
     if (shape.projection) {
       const std::int64_t tasks = ceil_div(output_slots(shape), 16) * shape.projection->block_tiles;
-      issue += real(tasks) / real(shape.warps) * shape.projection->task_instructions(layer_) / 2;
-      latency += real(ceil_div(tasks, shape.warps)) * shape.projection->task_cycles(layer_) / 2;
+      issue += real(tasks) / real(shape.warps) *
+               shape.projection->task_instructions(layer_.stages.back()) / 2;
+      latency += real(ceil_div(tasks, shape.warps)) *
+                 shape.projection->task_cycles(layer_.stages.back()) / 2;
     }
     const double issuing = cost::kEpilogueStretch *
                            real(ceil_div(sm_blocks * shape.warps, cost::kSchedulers)) *

@@ -110,7 +110,7 @@ class InvertedResidualTactic final : public Tactic {
           wgmma_function(stages.widening.operand_type, shape_.input_slots(), Pixels::as_columns));
     source.end();
     if (shape_.projection)
-      shape_.projection->define(source, layer);
+      shape_.projection->define(source, "Product", layer, layer.stages.back());
     else
       source.begin("struct Product").end();
     return source.integer("kSharedBytes", shape_.shared_bytes).include(family());
@@ -126,7 +126,8 @@ class InvertedResidualTactic final : public Tactic {
     for (std::int64_t i = 0; i < std::ssize(rows); ++i)
       std::ranges::copy(std::as_bytes(std::span(rows[i])),
                         &packed.bytes()[widening_bytes(stages) + i * row_bytes]);
-    return shape_.projection ? shape_.projection->pack(layer, packed) : Constants{packed};
+    return shape_.projection ? shape_.projection->pack(layer.stages.back(), {packed})
+                             : Constants{packed};
   }
 
   Grid grid(const plan::Layer& layer, std::int64_t samples) const override {
