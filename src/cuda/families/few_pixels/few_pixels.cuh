@@ -39,8 +39,14 @@ struct Stage : Stage<kIndex + 1> {
   /// In the epilogue, a thread has four channels of every kPlacesAtOnce-th pixel.
   static constexpr int kPlacesAtOnce = smaller(kThreads / (kSlice / 4), kPixels);
   static constexpr int kRounds = ceil_div(kPixels, kPlacesAtOnce);
-  const unsigned first_place = threadIdx.x / (kSlice / 4);
-  const int filter = threadIdx.x % (kSlice / 4) * 4, channel = blockIdx.y * kSlice + filter;
+  struct Share {
+    const unsigned thread = thread_index(), first_place = thread / (kSlice / 4);
+    const int filter = thread % (kSlice / 4) * 4, channel = blockIdx.y * kSlice + filter;
+
+    INLINE unsigned place(int round) const {
+      return first_place < kPlacesAtOnce ? first_place + round * kPlacesAtOnce : kPixels;
+    }
+  };
 
   uint4 weights[Shape::kWarpSteps][Shape::kWarpTiles];
   TableEntries entries;
@@ -53,6 +59,7 @@ struct Stage : Stage<kIndex + 1> {
 #pragma unroll
     for (int i = 0; i < Shape::kWarpSteps * Shape::kWarpTiles; ++i)
       weights[i / Shape::kWarpTiles][i % Shape::kWarpTiles] = first[i * kThreads];
+    const int channel = Share().channel;
     entries = table_entries<Own>(arguments.tables + Shape::kTablesAt + channel, kSlices * kSlice);
     if constexpr (Shape::kCorrectionsAt >= 0)
       correction =
@@ -60,11 +67,13 @@ struct Stage : Stage<kIndex + 1> {
   }
 
   INLINE void load_operands(const Arguments& arguments, const Patch& patch) {
+    const Share mine;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       operands[round] = {};
-      if (const int pixel = pixel_of(patch, round); pixel >= 0 && channel < Own::kChannels)
-        operands[round].template load<Own>(arguments, pixel, channel);
+      if (const int pixel = patch.pixel(mine.place(round));
+          pixel >= 0 && mine.channel < Own::kChannels)
+        operands[round].template load<Own>(arguments, pixel, mine.channel);
     }
   }
 
@@ -84,13 +93,8 @@ struct Stage : Stage<kIndex + 1> {
  private:
   static constexpr int kKeptSize = size_of(Own::kOutputs[Shape::kKept > 0 ? Shape::kKept : 0].type);
 
-  INLINE unsigned place_of(int round) const {
-    return first_place < kPlacesAtOnce ? first_place + round * kPlacesAtOnce : kPixels;
-  }
-  INLINE int pixel_of(const Patch& patch, int round) const { return patch.pixel(place_of(round)); }
-
   INLINE void multiply(const char* source, Sums& all) const {
-    const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32 % kWarps;
+    const unsigned thread = thread_index(), lane = thread % 32, warp = thread / 32;
     const unsigned split = warp / Shape::kGroups;
     const int first_tile = warp % Shape::kGroups * Shape::kWarpTiles;
     Sum sums[Shape::kWarpTiles][kPixels / 8][4] = {};
@@ -140,9 +144,11 @@ struct Stage : Stage<kIndex + 1> {
     struct alignas(16) Four {
       Sum of[4];
     };
+    const Share mine;
+    const int filter = mine.filter, channel = mine.channel;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      const unsigned place = place_of(round);
+      const unsigned place = mine.place(round);
       if (place >= kPixels) break;
       Four total = *reinterpret_cast<const Four*>(&all[0][place][filter]);
 #pragma unroll
@@ -167,7 +173,7 @@ struct Stage : Stage<kIndex + 1> {
         store_words<4 * kKeptSize, 4 * kKeptSize>(
             kept + place * Shape::kKeptPitch + channel * kKeptSize, run.words);
       }
-      if (const int pixel = pixel_of(patch, round); pixel >= 0 && has_channels) {
+      if (const int pixel = patch.pixel(place); pixel >= 0 && has_channels) {
         outputs.check_halves(arguments, channel);
         outputs.store(arguments, pixel, channel);
       }
@@ -178,10 +184,11 @@ struct Stage : Stage<kIndex + 1> {
   INLINE void exchange(char* kept, Barrier& arrived, unsigned turn) const {
     constexpr unsigned kPieces = kSlice * kKeptSize / 16, kOwn = kPixels * kPieces;
     constexpr unsigned kAll = (kClusterBlocks - 1) * kOwn;
-    if (threadIdx.x == 0) arrived.expect(16 * kAll);
+    const unsigned thread = thread_index();
+    if (thread == 0) arrived.expect(16 * kAll);
 #pragma unroll
     for (unsigned first = 0; first < kAll; first += kThreads) {
-      const unsigned item = first + threadIdx.x, own = item % kOwn;
+      const unsigned item = first + thread, own = item % kOwn;
       if (item >= kAll) break;
       auto* piece = reinterpret_cast<uint4*>(kept + own / kPieces * Shape::kKeptPitch) +
                     blockIdx.y * kPieces + own % kPieces;
@@ -204,12 +211,14 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void few_pixels(
   }
   Stage<0> stages;
   for_each_index<kStages>([&]<int kIndex>() { stages.Stage<kIndex>::load_constants(arguments); });
-  await_previous_kernel();
 
   const int tiles = Patch::count(arguments.samples);
   for (unsigned turn = 0, tile = blockIdx.x;; ++turn) {
     const Patch patch(tile, arguments.samples);
-    patch.load<Product<0>::kSourcePitch>(arguments, shared.rows);
+    const InputPieces<Product<0>::kSourcePitch> input(arguments, patch, shared.rows);
+    // Without the branch, the compiler would put those addresses off until after the wait.
+    if (turn == 0) await_previous_kernel();
+    input.start_copies();
     for_each_index<kStages>(
         [&]<int kIndex>() { stages.Stage<kIndex>::load_operands(arguments, patch); });
     await_copies<0>();

@@ -105,9 +105,11 @@ bool place_rows(const plan::Layer& layer, Layout& layout) {
 }
 
 std::int64_t count_registers(const plan::Layer& layer, const Layout& layout) {
-  constexpr std::int64_t kOtherRegisters = 28;
+  constexpr std::int64_t kOtherRegisters = 32;
   std::int64_t lasting = 0;
-  std::int64_t sums = 0;
+  // The addresses of the input take the registers of the sums, three for each piece.
+  std::int64_t sums =
+      3 * ceil_div(plan::volume(layout.loaded) * 2 * layout.products.front().tap_steps, kThreads);
   for (const plan::Stage& stage : layer.stages) {
     const Product& product = layout.products[index_of(stage, layer)];
     lasting += product.weight_bytes() / 4 / kThreads + 4 * count_tables(stage.epilogue) +

@@ -9,6 +9,14 @@
 
 constexpr int kInputBytes = kInput.channels * size_of(kInput.type);
 
+/// The compiler would keep all that follows from threadIdx.x through the loop over tiles, in the
+/// registers that the weights need.
+INLINE unsigned thread_index() {
+  unsigned index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index % kThreads;
+}
+
 struct Patch {
   static INLINE int count(int samples) {
     return kHasOneTap ? ceil_div(samples * volume(kWindow.output), kPixels)
@@ -49,31 +57,7 @@ struct Patch {
            tap % kWindow.kernel.w * kWindow.dilation.w;
   }
 
-  /// Starts the copies. Padding is the zero point, and bytes past the last channel are zeros.
-  template <int kPitch>
-  INLINE void load(const Arguments& arguments, char* rows) const {
-    constexpr unsigned kPieces = ceil_div(kInputBytes, 32) * 2, kAll = volume(kLoaded) * kPieces;
-    constexpr unsigned kPadding = (kInputZeroPoint & 0xff) * 0x01010101u;
-#pragma unroll
-    for (unsigned first = 0; first < kAll; first += kThreads) {
-      const unsigned piece = first + threadIdx.x, row = piece / kPieces;
-      if (piece >= kAll) break;
-      const int byte = piece % kPieces * 16;
-      const int bytes = kInputBytes % 32 == 0 ? 16 : min(kInputBytes - byte, 16);
-      const int pixel = input_pixel(row);
-      char* to = rows + row * kPitch + byte;
-      if (pixel >= 0 && bytes > 0)
-        copy_piece(to,
-                   static_cast<const char*>(arguments.input) +
-                       offset_of<kInput>(pixel) * size_of(kInput.type) + byte,
-                   bytes);
-      else
-        *reinterpret_cast<uint4*>(to) = {kPadding, kPadding, kPadding, kPadding};
-    }
-    commit_copies();
-  }
-
- private:
+  /// The input pixel in a loaded row, or -1.
   INLINE int input_pixel(unsigned row) const {
     if constexpr (kIsPerPixel) return pixel(row);
     Position at = tap_position(kWindow, origin, 0);
@@ -84,5 +68,50 @@ struct Patch {
       at = tap_position(kWindow, position_of(pixel(row), kWindow.output), 0);
     }
     return is_inside(at, kWindow.input) ? pixel_at(at, kWindow.input) : -1;
+  }
+};
+
+/// A thread's pieces of a patch's input. Their addresses are worked out before that input is ready.
+template <int kPitch>
+struct InputPieces {
+  static constexpr unsigned kOfAPixel = ceil_div(kInputBytes, 32) * 2;
+  static constexpr unsigned kAll = volume(kLoaded) * kOfAPixel, kCount = ceil_div(kAll, kThreads);
+
+  const unsigned thread = thread_index();
+  const char* from[kCount];  ///< Null if there is nothing to copy.
+  unsigned to[kCount];
+
+  /// Writes the padding, which is the zero point.
+  INLINE InputPieces(const Arguments& arguments, const Patch& patch, char* rows) {
+    constexpr unsigned kPadding = (kInputZeroPoint & 0xff) * 0x01010101u;
+#pragma unroll
+    for (unsigned i = 0; i < kCount; ++i) {
+      const unsigned piece = i * kThreads + thread, row = piece / kOfAPixel;
+      const int pixel = patch.input_pixel(row);
+      const bool is_copied = piece < kAll && pixel >= 0 && bytes_of(i) > 0;
+      const char* first = static_cast<const char*>(arguments.input) +
+                          offset_of<kInput>(pixel) * size_of(kInput.type);
+      char* place = rows + row * kPitch + byte_of(i);
+      if (piece < kAll && !is_copied)
+        *reinterpret_cast<uint4*>(place) = {kPadding, kPadding, kPadding, kPadding};
+      from[i] = is_copied ? first + byte_of(i) : nullptr;
+      to[i] = shared_address(place);
+      asm volatile("" : "+l"(from[i]), "+r"(to[i]));
+    }
+  }
+
+  /// Bytes past the last channel become zeros.
+  INLINE void start_copies() const {
+#pragma unroll
+    for (unsigned i = 0; i < kCount; ++i)
+      if (from[i] != nullptr)
+        copy_piece(static_cast<char*>(__cvta_shared_to_generic(to[i])), from[i], bytes_of(i));
+    commit_copies();
+  }
+
+ private:
+  INLINE int byte_of(unsigned i) const { return (i * kThreads + thread) % kOfAPixel * 16; }
+  INLINE int bytes_of(unsigned i) const {
+    return kInputBytes % 32 == 0 ? 16 : min(kInputBytes - byte_of(i), 16);
   }
 };
