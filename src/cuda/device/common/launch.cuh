@@ -58,6 +58,15 @@ struct Arguments {
   }
 };
 
+/// Keeps the compiler from putting off the work for a value, such as until after the next wait.
+template <class Words>
+INLINE Words computed_here(Words value) {
+#pragma unroll
+  for (int i = 0; i < sizeof(value) / 4; ++i)
+    asm volatile("" : "+r"(reinterpret_cast<int*>(&value)[i]));
+  return value;
+}
+
 /// Must precede every access to a tensor; weights and tables may be read before it. It also lets
 /// the next kernel start, up to its own call. Doing so earlier is slower: kernels then queue up
 /// several deep, and their blocks land unevenly on the multiprocessors.

@@ -125,15 +125,16 @@ struct Pipeline {
   }
 
   INLINE void load_inputs() {
-    await_previous_kernel();
     unsigned turn = 0;
     for (int index = first_tile; index < tiles; index += tile_step) {
-      const Tiling tile = tile_at(index);
+      const Tiling tile = computed_here(tile_at(index));
 #pragma unroll 1
       for (int load = 0; load < kLoads; ++load, ++turn) {
         shared.input_ring.await_empty(turn);
         Barrier& full = shared.input_ring.full[turn % kInputStages];
         full.expect(kLoadBytes);
+        // So late, because the lone thread takes hundreds of cycles to work out the first copy.
+        if (turn == 0) await_previous_kernel();
         tile.load(shared.inputs[turn % kInputStages], arguments.input_map, part * kLoads + load,
                   full);
       }

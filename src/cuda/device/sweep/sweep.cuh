@@ -138,7 +138,8 @@ struct PlaneSweep {
         kept(shared_address(stages) + top * kStride.h * Shape::kRowBytes +
              left / kColumns * Shape::kGroupBytes + lane_filter * Shape::kElementBytes);
     constexpr int kAhead = at_least_one(kStages - 1);
-    await_previous_kernel();
+    // The compiler would put the addresses off until after a wait that has no branch around it.
+    if (arguments.samples > 0) await_previous_kernel();
 #pragma unroll 1
     for (int plane = 0; plane < kAhead; ++plane) start_loading(skipped * kStride.d + plane);
 

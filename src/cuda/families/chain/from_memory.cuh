@@ -33,9 +33,10 @@ INLINE void run_chain(const Arguments& arguments, char* memory) {
     return tile < tiles && pixel < pixels ? pixel : -1;
   };
   const int step = gridDim.x * kGroupsPerBlock;
-  await_previous_kernel();
   for (int tile = warp / 4 * gridDim.x + blockIdx.x; tile < tiles; tile += step) {
-    ChainRows rows{arguments, constants, {pixel_of(tile, 0), pixel_of(tile, 1)}};
+    ChainRows rows{
+        arguments, constants, {computed_here(pixel_of(tile, 0)), computed_here(pixel_of(tile, 1))}};
+    if (tile < step) await_previous_kernel();
     if constexpr (kFirstLink > 0) {
       run_prologue(rows);
     } else {
