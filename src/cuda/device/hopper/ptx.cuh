@@ -90,6 +90,14 @@ INLINE void multicast_bytes(void* to, const void* from, int bytes, Barrier& arri
       : "memory");
 }
 
+/// Starts the whole pieces of 16 bytes in a range on their way into L2.
+INLINE void prefetch_bytes(const void* begin, const void* end) {
+  const u64 first = (u64(begin) + 15) & ~15ull, last = u64(end) & ~15ull;
+  if (first < last)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first),
+                 "r"(unsigned(last - first)));
+}
+
 INLINE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

@@ -68,6 +68,28 @@ INLINE void load_cells(const Arguments& arguments, Shared& shared, Position orig
   if constexpr (kOnWgmma) fence_for_async_units();
 }
 
+/// Starts a later tile's rows on their way into L2, so that memory works while this one is
+/// convolved.
+INLINE void prefetch_cells(const Arguments& arguments, Position origin) {
+  constexpr int kRows = (kTile.h + kCellTaps.h - 1) * kCellRows;
+  const int left = (origin.w - kCellsBefore.w) * kCellWidth;
+  const int begin = max(left, 0), end = min(left + kPitch * kCellWidth, kWindow.input.w);
+  // The lanes of a warp take turns at this instruction, so neighbouring rows go to different warps.
+#pragma unroll 1
+  for (unsigned i = threadIdx.x % 32 * (kThreads / 32) + threadIdx.x / 32; i < kRows;
+       i += kThreads) {
+    const Position corner{origin.sample, origin.d * kWindow.stride.d - kWindow.pad_before.d,
+                          (origin.h + int(i / kCellRows) - kCellsBefore.h) * kWindow.stride.h,
+                          begin};
+    const Position at = Cell::position(corner, i % kCellRows, 0);
+    if (!is_inside(at, kWindow.input) || end <= begin) continue;
+    const auto* first = static_cast<const BitsOf<kInput.type>*>(arguments.input) +
+                        offset_of<kInput>(at) +
+                        i % kCellRows / kWindow.stride.h % kInput.channels * kInput.channel_stride;
+    prefetch_bytes(first, first + (end - begin));
+  }
+}
+
 INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin,
                      StemMoments& moments) {
   const TablesInRegisters tables(shared.constants.tables);
@@ -80,9 +102,10 @@ INLINE void convolve(const Arguments& arguments, Shared& shared, Position origin
       const unsigned cell = fragment * 64 + mine.place_of(row), h = cell / kPitch,
                      w = cell % kPitch;
       const Position at{origin.sample, origin.d, origin.h + int(h), origin.w + int(w)};
-      mine.pixels[row] = h < kTile.h && w < kTile.w && is_inside(at, kWindow.output)
-                             ? pixel_at(at, kWindow.output)
-                             : -1;
+      // A branch here would hold up the products that are running.
+      const bool exists = (h < kTile.h) & (w < kTile.w) & (unsigned(at.h) < kWindow.output.h) &
+                          (unsigned(at.w) < kWindow.output.w);
+      mine.pixels[row] = pixel_at(at, kWindow.output) | (exists ? 0 : -1);
     }
     mine.load_operands(arguments, blockIdx.y);
     if constexpr (kOnWgmma) mine.await_sums();
@@ -174,15 +197,20 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
   StemMoments moments(shared.moments, blockIdx.x, gridDim.x);
   await_previous_kernel();
 
-  // Without a pool, kPool is a window of one tap.
-  for (int tile = blockIdx.x; tile < arguments.samples * volume(kTiles); tile += gridDim.x) {
-    Position first = position_of(tile, kTiles);
-    first.h *= kOutputTile.h;
-    first.w *= kOutputTile.w;
-    const Position origin = tap_position(kPool, first, 0);
+  const int tiles = arguments.samples * volume(kTiles);
+  const auto first_of = [](int tile) {
+    const Position at = position_of(tile, kTiles);
+    return Position{at.sample, at.d, at.h * kOutputTile.h, at.w * kOutputTile.w};
+  };
+  for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+    // Without a pool, kPool is a window of one tap.
+    const Position first = first_of(tile), origin = tap_position(kPool, first, 0);
     moments.close_before(first.sample, arguments, blockIdx.y);
     load_cells(arguments, shared, origin);
     __syncthreads();
+    if constexpr (kOnWgmma && is_always(kInput.width_stride, 1))
+      if (const int next = tile + gridDim.x; next < tiles)
+        prefetch_cells(arguments, tap_position(kPool, first_of(next), 0));
     shared.constants.await();
     convolve(arguments, shared, origin, moments);
     __syncthreads();
