@@ -20,6 +20,8 @@ TIMINGS = REPOSITORY / "bench/tactic_timings.tsv"
 TERMS = REPOSITORY / "src/cuda/tune/fitted_terms.inc"
 RIDGE = 10
 """Keeps a term that few timings have near zero."""
+LEAST_WEIGHT = 0.01
+"""Smaller corrections change next to no choice."""
 
 
 class Timing(NamedTuple):
@@ -35,10 +37,14 @@ Fit = dict[str, tuple[float, float]]
 """For each term, its weight in any layer and what a short layer adds to that."""
 
 
+def _group_of(family: str) -> str:
+    return "pipeline" if family == "window" or family.endswith("_gemm") else family
+
+
 def terms_of(timing: Timing) -> Iterator[tuple[str, float]]:
     """As in src/cuda/tune/fitted_order.cpp."""
     family, *settings = timing.tactic.split()
-    group = "pipeline" if family == "window" or family.endswith("_gemm") else family
+    group = _group_of(family)
     yield family, 1
     yield f"{group} estimate", float(np.log(timing.estimated_us))
     for setting in settings:
@@ -48,6 +54,8 @@ def terms_of(timing: Timing) -> Iterator[tuple[str, float]]:
             continue
         if equals or not numbers:
             yield f"{group} {key or value}", 1
+        if numbers and (equals or group in ("pipeline", "chain")):
+            yield f"{group} {setting}", 1
         for i, number in enumerate(numbers):
             yield f"{group} {key}#{i}", float(np.log2(max(int(number), 1))) / 2
 
@@ -75,7 +83,11 @@ def fit(layers: list[Layer]) -> Fit:
     x, y = table[:, :-1], table[:, -1]
     solution = np.linalg.solve(x.T @ x + RIDGE * np.eye(x.shape[1]), x.T @ y).round(3) + 0
     pairs = {name: (solution[i], solution[i + 1]) for name, i in columns.items()}
-    return {name: pair for name, pair in pairs.items() if any(pair)}
+    return {
+        name: pair
+        for name, pair in pairs.items()
+        if name.endswith(" estimate") or np.abs(pair).max() >= LEAST_WEIGHT
+    }
 
 
 def in_fitted_order(layer: Layer, weights: Fit) -> Layer:
@@ -84,7 +96,9 @@ def in_fitted_order(layer: Layer, weights: Fit) -> Layer:
         short = _shortness(layer)
         return float(np.log(timing.estimated_us) + sum(v * (a + b * short) for (a, b), v in terms))
 
-    return sorted(layer, key=score)
+    favourite = min(layer, key=lambda timing: timing.estimated_us)
+    is_unknown = f"{_group_of(favourite.tactic.split()[0])} estimate" not in weights
+    return sorted(layer, key=lambda t: (not (is_unknown and t is favourite), score(t)))
 
 
 def as_source(weights: Fit) -> str:
@@ -122,15 +136,19 @@ def all_layers(networks: Networks) -> dict[str, Layer]:
     return {key: layer for layers in networks.values() for key, layer in layers.items()}
 
 
-def normal_places(layer: Layer) -> int:
-    """As in src/cuda/tune/shortlist.cpp, for a layer that occurs once."""
-    return int(np.clip(1.5 + 0.6 * np.sqrt(min(t.estimated_us for t in layer)) + 0.5, 2, 8))
+def normal_places(share: float) -> int:
+    """As in src/cuda/tune/shortlist.cpp."""
+    return int(np.clip(1 + 15 * np.sqrt(share) + 0.5, 2, 8))
 
 
-def _loss(layers: list[Layer], weights: Fit, places: Callable[[Layer], int]) -> float:
-    chosen = (in_fitted_order(layer, weights)[: places(layer)] for layer in layers)
-    fastest = sum(min(t.measured_us for t in layer) for layer in layers)
-    return sum(min(t.measured_us for t in layer) for layer in chosen) / fastest
+def _loss(layers: list[Layer], weights: Fit, places: Callable[[float], int]) -> float:
+    """As if each layer occurred once."""
+    fastest = [min(timing.measured_us for timing in layer) for layer in layers]
+    chosen = (
+        in_fitted_order(layer, weights)[: places(us / sum(fastest))]
+        for layer, us in zip(layers, fastest, strict=True)
+    )
+    return sum(min(timing.measured_us for timing in layer) for layer in chosen) / sum(fastest)
 
 
 def _print_losses(networks: Networks) -> None:

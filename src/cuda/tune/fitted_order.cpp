@@ -37,6 +37,9 @@ void for_each_term(const Tactic& tactic, const auto& add) {
     std::sregex_iterator number(value.begin(), value.end(), kNumber);
     const std::sregex_iterator end;
     if (!key.empty() || number == end) add(formatted("{} {}", group, key.empty() ? value : key), 1);
+    // Such settings have few values, each of which may have a correction of its own.
+    if (number != end && (!key.empty() || group == "pipeline" || group == "chain"))
+      add(formatted("{} {}", group, setting), 1);
     for (int i = 0; number != end; ++number, ++i)
       add(formatted("{} {}#{}", group, key, i),
           std::log2(std::max(std::stod(number->str()), 1.0)) / 2);

@@ -40,7 +40,7 @@ Tactics all_with_a_chance(const Candidates& candidates) {
 /// one gains less. A network of many layers thus gets fewer for each.
 std::size_t normal_places(double share) {
   constexpr double kPlacesOfAnyLayer = 1;
-  constexpr double kPlacesPerRootOfShare = 18;
+  constexpr double kPlacesPerRootOfShare = 15;
   return std::clamp(std::lround(kPlacesOfAnyLayer + kPlacesPerRootOfShare * std::sqrt(share)), 2L,
                     8L);
 }
