@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <ranges>
 #include <set>
 #include <tuple>
 
@@ -35,7 +34,8 @@ Compilation::JobList Compilation::jobs_for(std::span<const std::string> sources)
     poll_interrupt();
     const std::string key = cubin_key(sources[i], target_);
     if (!seen.insert(key).second || cache_.find(key)) continue;
-    list.emplace_back(i, &jobs_.try_emplace(key, sources[i], key).first->second);
+    if (!jobs_.contains(key)) jobs_.emplace(key, Job{sources[i], key});
+    list.emplace_back(i, &jobs_.at(key));
   }
   return list;
 }
@@ -44,7 +44,8 @@ void Compilation::require(std::span<const std::string> sources) {
   required_ = jobs_for(sources);
   awaited_ = 0;
   const std::scoped_lock lock(mutex_);
-  for (const auto& [position, job] : std::views::reverse(required_)) queue_.push_front(job);
+  for (auto entry = required_.rbegin(); entry != required_.rend(); ++entry)
+    queue_.push_front(entry->second);
   add_workers();
 }
 

@@ -154,7 +154,7 @@ Lookups find_lookups(const plan::Epilogue& epilogue) {
 std::vector<float> lookup_entries(const plan::Layer& layer) {
   std::vector<float> entries;
   for (const plan::Stage& stage : layer.stages)
-    for (const auto [result, code] : find_lookups(stage.epilogue))
+    for (const auto& [result, code] : find_lookups(stage.epilogue))
       append_entries(stage.epilogue, code, result, entries);
   return entries;
 }

@@ -130,8 +130,7 @@ plan::Memory Device::allocate_copy_of(std::span<const std::byte> source) const {
 }
 
 std::shared_ptr<CUfunc_st> Device::load_kernel(const std::string& cubin, const std::string& entry,
-                                               std::int64_t shared_bytes,
-                                               std::int64_t cluster) const {
+                                               std::int64_t shared_bytes) const {
   const Scope scope = use();
   const Driver& api = driver();
   CUmodule module = nullptr;
@@ -142,11 +141,6 @@ std::shared_ptr<CUfunc_st> Device::load_kernel(const std::string& cubin, const s
   check_launch(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                       static_cast<int>(shared_bytes)),
                "reserving shared memory");
-  constexpr std::int64_t kLargestPortableCluster = 8;
-  if (cluster > kLargestPortableCluster)
-    check_launch(
-        api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
-        "allowing a large cluster");
   // Kernels can overlap only while they agree on how much of L1 is shared memory.
   if (target_.overlaps_launches())
     check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,

@@ -54,7 +54,7 @@ class Device {
 
   /// The kernel `entry` of a cubin, which stays loaded as long as the handle lives.
   std::shared_ptr<CUfunc_st> load_kernel(const std::string& cubin, const std::string& entry,
-                                         std::int64_t shared_bytes, std::int64_t cluster) const;
+                                         std::int64_t shared_bytes) const;
 
   /// A stream that does not synchronise with the default one.
   std::shared_ptr<CUstream_st> make_stream() const;

@@ -126,11 +126,19 @@ void Graph::launch(CUstream stream) const {
   check_launch(driver().cuGraphLaunch(executable_.get(), stream), "launching a graph");
 }
 
-double Graph::median_us(const Device& device, int replays) const {
+std::vector<double> Graph::sorted_times(const Device& device, int replays) const {
   std::vector<double> times = device.time([&](CUstream stream) { launch(stream); }, replays + 1);
   times.erase(times.begin());  // It uploads the graph, and waits for the host.
   std::ranges::sort(times);
-  return times[times.size() / 2];
+  return times;
+}
+
+double Graph::median_us(const Device& device, int replays) const {
+  return sorted_times(device, replays)[replays / 2];
+}
+
+double Graph::shortest_us(const Device& device, int replays) const {
+  return sorted_times(device, replays).front();
 }
 
 }  // namespace qfuse::cuda

@@ -43,8 +43,11 @@ class Graph {
 
   /// The median time of `replays` launches, back to back.
   double median_us(const Device& device, int replays) const;
+  double shortest_us(const Device& device, int replays) const;
 
  private:
+  std::vector<double> sorted_times(const Device& device, int replays) const;
+
   std::shared_ptr<CUgraph_st> graph_;
   std::shared_ptr<CUgraphExec_st> executable_;
   std::vector<CUgraphNode> nodes_;

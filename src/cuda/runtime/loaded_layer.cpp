@@ -74,11 +74,9 @@ KernelCall call_of_user(const plan::Layer& layer, const auto& address_of) {
 
 LoadedKernel::LoadedKernel(const Device& device, const plan::Layer& layer, const Tactic& tactic,
                            const std::string& cubin)
-    : cubin_bytes(std::ssize(cubin)) {
-  const Grid grid = tactic.grid(layer, 1);
-  function = device.load_kernel(cubin, std::string(tactic.family()), grid.shared_bytes,
-                                grid.cluster * grid.filter_cluster);
-}
+    : function(device.load_kernel(cubin, std::string(tactic.family()),
+                                  tactic.grid(layer, 1).shared_bytes)),
+      cubin_bytes(std::ssize(cubin)) {}
 
 LoadedLayer::LoadedLayer(const Device& device, const plan::Layer& layer,
                          std::shared_ptr<const Tactic> tactic, const std::string& cubin)

@@ -92,14 +92,16 @@ class NetworkTimer {
     return std::make_shared<LoadedLayer>(device_, plan_.layers[layer], tactic, cubins.front());
   }
 
-  bool is_right(const RandomArena::Kernels& kernels, std::size_t layer) const {
-    return TacticTimer(toolchain_, plan_.layers[layer], {}).admits(device_, *kernels[layer]);
+  bool is_right(const RandomArena::Kernels& kernels, std::size_t layer) {
+    return TacticTimer(toolchain_, plan_.layers[layer], {})
+        .admits(device_, *kernels[layer], scratch_);
   }
 
   const Toolchain& toolchain_;
   const Device& device_;
   const plan::Plan& plan_;
   RandomArena arena_;
+  Scratch scratch_;
   RandomArena::Kernels kernels_;
   Tactics tactics_;
 };

@@ -55,12 +55,13 @@ plan::Memory allocate_random(const Device& device, std::int64_t bytes) {
   return memory;
 }
 
-std::byte* Stopwatch::reserve(Scratch& scratch, std::int64_t bytes) const {
-  if (bytes > scratch.bytes) {
-    scratch = {};
-    scratch = {allocate_random(device_, bytes), bytes};
+std::byte* Scratch::reserve(const Device& device, std::int64_t bytes) {
+  if (bytes > bytes_) {
+    *this = {};
+    memory_ = allocate_random(device, bytes);
+    bytes_ = bytes;
   }
-  return static_cast<std::byte*>(scratch.memory.get());
+  return static_cast<std::byte*>(memory_.get());
 }
 
 double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int replays) {
@@ -82,8 +83,8 @@ double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int 
                                     ? 1
                                     : std::clamp<std::int64_t>(beyond_l2, 4, 16);
   const std::int64_t sets = isolated ? launches : 1;
-  const std::byte* input_sets = reserve(inputs_, sets * inputs.bytes);
-  const std::byte* output_sets = reserve(outputs_, sets * outputs.bytes);
+  const std::byte* input_sets = inputs_.reserve(device_, sets * inputs.bytes);
+  const std::byte* output_sets = outputs_.reserve(device_, sets * outputs.bytes);
 
   std::vector<KernelCall> calls;
   for (std::int64_t i = 0; i < launches; ++i)
@@ -94,7 +95,10 @@ double Stopwatch::time(const plan::Layer& layer, const LoadedLayer& loaded, int 
     }));
   const bool overlaps = !isolated && device_.target().overlaps_launches();
   const Graph graph(device_, calls, overlaps ? Overlap::with_previous : Overlap::none);
-  const double each_us = graph.median_us(device_, replays) / static_cast<double>(launches);
+  // While all cores compile, the GPU may wait for this thread in most replays.
+  const double all_us =
+      isolated ? graph.median_us(device_, replays) : graph.shortest_us(device_, replays);
+  const double each_us = all_us / static_cast<double>(launches);
   return isolated ? each_us : each_us + cold_code_us(loaded.cubin_bytes());
 }
 

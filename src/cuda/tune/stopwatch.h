@@ -11,6 +11,17 @@ namespace qfuse::cuda {
 /// floats. Zeros would draw less power and run faster than real data does.
 plan::Memory allocate_random(const Device& device, std::int64_t bytes);
 
+/// Such memory for one use after the other, since the driver takes milliseconds to map a block.
+class Scratch {
+ public:
+  /// Valid until the next call. It holds what the last user left.
+  std::byte* reserve(const Device& device, std::int64_t bytes);
+
+ private:
+  plan::Memory memory_;
+  std::int64_t bytes_ = 0;
+};
+
 /// Times layers on scratch memory full of random numbers.
 class Stopwatch {
  public:
@@ -24,17 +35,13 @@ class Stopwatch {
 
   Stopwatch(Device device, Setting setting) : device_(std::move(device)), setting_(setting) {}
 
-  /// Microseconds per launch: the median of `replays` replays of a graph of several launches.
+  /// Microseconds per launch: from `replays` replays of a graph of several launches.
   double time(const plan::Layer& layer, const LoadedLayer& loaded, int replays);
 
- private:
-  /// Scratch memory that is only read, and memory that is written.
-  struct Scratch {
-    plan::Memory memory;
-    std::int64_t bytes = 0;
-  };
-  std::byte* reserve(Scratch& scratch, std::int64_t bytes) const;
+  /// Others may write to it between timings.
+  Scratch& outputs() { return outputs_; }
 
+ private:
   Device device_;
   Setting setting_;
   Scratch inputs_;

@@ -50,9 +50,9 @@ LoadedLayer TacticTimer::load(const Device& device,
   return {device, layer_, tactic, toolchain_.cache->find(key_of(*tactic)).value()};
 }
 
-bool TacticTimer::admits(const Device& device, const LoadedLayer& loaded) const {
+bool TacticTimer::admits(const Device& device, const LoadedLayer& loaded, Scratch& scratch) const {
   try {
-    const auto fault = verifier_.find_fault(toolchain_, device, loaded);
+    const auto fault = verifier_.find_fault(toolchain_, device, loaded, scratch);
     if (fault) report(loaded.tactic(), *fault);
     return !fault;
   } catch (const LaunchRefused&) {
@@ -95,7 +95,7 @@ std::vector<TimedTactic> TacticTimer::run(
   std::ranges::stable_sort(finalists, {}, &TimedTactic::microseconds);
 
   for (; !field.empty(); field.erase(field.begin()))
-    if (admits(device, loaded(field.front().tactic))) return field;
+    if (admits(device, loaded(field.front().tactic), stopwatch.outputs())) return field;
   if (const auto plain = plain_tactic(layer_, toolchain_.target)) enter(plain);
   return field;
 }

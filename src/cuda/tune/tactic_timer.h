@@ -32,7 +32,7 @@ class TacticTimer {
                                const std::map<std::string, std::string>& compiler_messages) const;
 
   /// Whether the verifier passes a kernel of the layer. A fault is reported as in run().
-  bool admits(const Device& device, const LoadedLayer& loaded) const;
+  bool admits(const Device& device, const LoadedLayer& loaded, Scratch& scratch) const;
 
  private:
   LoadedLayer load(const Device& device, const std::shared_ptr<const Tactic>& tactic) const;

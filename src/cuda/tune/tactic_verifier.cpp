@@ -62,23 +62,25 @@ struct BatchShare {
 /// element that is never written differs.
 class RandomBuffers {
  public:
-  RandomBuffers(const Device& device, const std::vector<plan::Layer>& layers, BatchShare share)
+  RandomBuffers(const Device& device, const std::vector<plan::Layer>& layers, BatchShare share,
+                Scratch& scratch)
       : device_(device), share_(share) {
     for (const plan::Layer& layer : layers)
       plan::for_each_view(layer, [&](plan::View view) {
         view.extent.batch = share.rows(view);
         Buffer& buffer = buffers_[view.buffer];
         buffer.type = view.type;
+        if (!patterns_.contains(view.type)) patterns_[view.type] = random_pattern(view.type);
         buffer.bytes = std::max(buffer.bytes, round_up(plan::bytes_reached(view), 1024));
       });
     std::int64_t bytes = 0;
     for (auto& [id, buffer] : buffers_) buffer.offset = std::exchange(bytes, bytes + buffer.bytes);
-    memory_ = device.allocate(bytes);
+    memory_ = scratch.reserve(device, bytes);
   }
 
   void reset() const {
     for (const auto& [id, buffer] : buffers_)
-      device_.fill(address(id), buffer.bytes, random_pattern(buffer.type).bytes());
+      device_.fill(address(id), buffer.bytes, patterns_.at(buffer.type).bytes());
   }
 
   void run(const plan::Layer& layer, const LoadedLayer& kernel,
@@ -94,14 +96,19 @@ class RandomBuffers {
   std::vector<double> read(const plan::View& view) const {
     const std::int64_t pixels = share_.rows(view) * plan::volume(view.extent.spatial);
     const std::int64_t compared = ceil_div(kMostComparedElements, view.extent.channels);
-    if (pixels <= compared) return read(view, 0, pixels, 1);
-    if (!view.has_pixel_pitch()) return read(view, 0, pixels, pixels / compared | 1);
-    // Only such runs of neighbours can be fetched without all that lies between them.
-    const std::int64_t length = ceil_div(compared, kComparedRuns);
     std::vector<double> values;
+    if (pixels <= compared || view.stride.channels != 1 || compared < kComparedRuns) {
+      const std::int64_t step = pixels / compared | 1;
+      values.reserve(ceil_div(pixels, step) * view.extent.channels);
+      read(view, 0, pixels, step, values);
+      return values;
+    }
+    // Runs of neighbours can be fetched without all that lies between them.
+    const std::int64_t length = ceil_div(compared, kComparedRuns);
+    values.reserve(kComparedRuns * length * view.extent.channels);
     for (std::int64_t run = 0; run < kComparedRuns; ++run) {
       const std::int64_t first = (pixels - length) * run / (kComparedRuns - 1);
-      std::ranges::copy(read(view, first, first + length, 1), std::back_inserter(values));
+      read(view, first, first + length, 1, values);
     }
     return values;
   }
@@ -118,26 +125,24 @@ class RandomBuffers {
   }
 
  private:
-  std::vector<double> read(const plan::View& view, std::int64_t first, std::int64_t end,
-                           std::int64_t step) const {
-    const std::int64_t element_bytes = size_of(view.type);
-    std::int64_t begin = 0;
-    std::int64_t count = buffers_.at(view.buffer).bytes / element_bytes;
-    if (view.has_pixel_pitch()) {
-      begin = view.offset + first * view.pixel_pitch();
-      count = (end - first - 1) * view.pixel_pitch() + view.extent.channels;
-    }
-    const auto bytes = download(view.buffer, begin * element_bytes, count * element_bytes);
+  void read(const plan::View& view, std::int64_t first, std::int64_t end, std::int64_t step,
+            std::vector<double>& values) const {
     const plan::Spatial& size = view.extent.spatial;
     const std::int64_t plane = size[1] * size[2];
-    std::vector<double> values;
+    std::vector<std::int64_t> starts;
     for (std::int64_t pixel = first; pixel < end; pixel += step) {
       const plan::Spatial at{pixel / plane % size[0], pixel % plane / size[2], pixel % size[2]};
-      for (std::int64_t channel = 0; channel < view.extent.channels; ++channel)
-        values.push_back(read_element(bytes.data(), view.type,
-                                      view.index(pixel / (size[0] * plane), channel, at) - begin));
+      starts.push_back(view.index(pixel / (size[0] * plane), 0, at));
     }
-    return values;
+    const auto [lowest, highest] = std::ranges::minmax(starts);
+    const std::int64_t count =
+        highest - lowest + (view.extent.channels - 1) * view.stride.channels + 1;
+    const std::vector<std::byte> bytes =
+        download(view.buffer, lowest * size_of(view.type), count * size_of(view.type));
+    for (const std::int64_t start : starts)
+      for (std::int64_t channel = 0; channel < view.extent.channels; ++channel)
+        values.push_back(
+            read_element(bytes.data(), view.type, start - lowest + channel * view.stride.channels));
   }
 
   std::vector<std::byte> download(plan::BufferId id, std::int64_t first, std::int64_t count) const {
@@ -146,9 +151,7 @@ class RandomBuffers {
     return bytes;
   }
 
-  std::byte* address(plan::BufferId id) const {
-    return static_cast<std::byte*>(memory_.get()) + buffers_.at(id).offset;
-  }
+  std::byte* address(plan::BufferId id) const { return memory_ + buffers_.at(id).offset; }
 
   struct Buffer {
     DType type = DType::f32;
@@ -159,7 +162,8 @@ class RandomBuffers {
   const Device& device_;
   BatchShare share_;
   std::map<plan::BufferId, Buffer> buffers_;
-  plan::Memory memory_;  ///< One block, since the driver takes long to map each.
+  std::map<DType, Tensor> patterns_;
+  std::byte* memory_ = nullptr;
 };
 
 }  // namespace
@@ -186,11 +190,12 @@ std::vector<std::string> TacticVerifier::sources() const {
 
 std::optional<std::string> TacticVerifier::find_fault(const Toolchain& toolchain,
                                                       const Device& device,
-                                                      const LoadedLayer& kernel) const {
+                                                      const LoadedLayer& kernel,
+                                                      Scratch& scratch) const {
   if (plain_tactics_.empty()) return std::nullopt;
   std::vector<plan::Layer> all = plain_layers_;
   all.push_back(layer_);
-  const RandomBuffers buffers(device, all, BatchShare(layer_));
+  const RandomBuffers buffers(device, all, BatchShare(layer_), scratch);
 
   const std::vector<std::string> cubins =
       compile_all(sources(), toolchain.target, *toolchain.cache, nullptr);

@@ -7,6 +7,7 @@
 
 #include "cuda/runtime/loaded_layer.h"
 #include "cuda/toolchain.h"
+#include "cuda/tune/stopwatch.h"
 
 namespace qfuse::cuda {
 
@@ -22,7 +23,7 @@ class TacticVerifier {
   /// How the kernel's outputs differ, if they do: at all where sums are exact, or else by more than
   /// any order of summing explains.
   std::optional<std::string> find_fault(const Toolchain& toolchain, const Device& device,
-                                        const LoadedLayer& kernel) const;
+                                        const LoadedLayer& kernel, Scratch& scratch) const;
 
  private:
   const plan::Layer& layer_;

@@ -139,7 +139,8 @@ void Tuner::look_up(Search& search, const std::string& shape) const {
 Tuner::Searches Tuner::start_searches(std::span<const plan::Layer* const> layers) const {
   Searches searches;
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    const auto [entry, is_new] = searches.try_emplace(describe_shape(*layers[i]), layers[i]);
+    const auto [entry, is_new] =
+        searches.try_emplace(describe_shape(*layers[i]), Search{layers[i]});
     entry->second.positions.push_back(i);
     if (is_new) look_up(entry->second, entry->first);
   }
@@ -147,9 +148,11 @@ Tuner::Searches Tuner::start_searches(std::span<const plan::Layer* const> layers
 }
 
 TacticTimer Tuner::timer_for(const Search& search, const Network& network) const {
+  // Each stage of a fused layer adds to the time that a tactic takes to compile.
+  const auto stages = static_cast<double>(search.layer->stages.size());
+  const double share = search.estimate_us() / stages / network.estimate_us;
   return {toolchain_, *search.layer,
-          shortlist(search.candidates, toolchain_.target, effort_,
-                    search.estimate_us() / network.estimate_us)};
+          shortlist(search.candidates, toolchain_.target, effort_, share)};
 }
 
 void Tuner::time_all(const std::vector<Search*>& searches, Network& network) const {
