@@ -55,6 +55,17 @@ class Separable(nn.Module):
         return self.next(self.pointwise(functional.relu6(self.depthwise(x))))
 
 
+class LinkedSeparable(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.depthwise = nn.Conv2d(192, 192, 3, padding=1, groups=192)
+        self.project = nn.Conv2d(192, 32, 1)
+        self.expand = nn.Conv2d(32, 192, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.expand(self.project(functional.relu6(self.depthwise(x))))
+
+
 class InvertedResidual(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -185,6 +196,16 @@ class Bottleneck(nn.Module):
         return self.reduce(self.expand(self.spread(x).relu()).relu())
 
 
+class WideBottleneck(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.spread = nn.Conv2d(32, 144, 3, padding=1)
+        self.expand = nn.Conv2d(144, 1024, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.expand(self.spread(x).relu())
+
+
 # By the name of its files: each network and the shape of one sample.
 EXAMPLES: dict[str, tuple[type[nn.Module], tuple[int, ...]]] = {
     "activation": (Activation, (16, 56, 56)),
@@ -197,9 +218,11 @@ EXAMPLES: dict[str, tuple[type[nn.Module], tuple[int, ...]]] = {
     "stem": (Stem, (3, 224, 224)),
     "pyramid": (Pyramid, (16, 20, 20)),
     "separable": (Separable, (32, 112, 112)),
+    "linked_separable": (LinkedSeparable, (192, 28, 28)),
     "inverted_residual": (InvertedResidual, (16, 448, 448)),
     "excitation": (Excitation, (16, 14, 14)),
     "gated": (Gated, (64, 112, 112)),
     "parallel": (Parallel, (16, 56, 56)),
     "bottleneck": (Bottleneck, (16, 56, 56)),
+    "wide_bottleneck": (WideBottleneck, (32, 7, 7)),
 }

@@ -28,16 +28,18 @@ constexpr std::string_view kPyramid = "fuse_pyramid";
 constexpr std::string_view kParallel = "fuse_parallel";
 constexpr std::string_view kStatistics = "fuse_statistics";
 constexpr std::string_view kChain = "fuse_chain";
+constexpr std::string_view kWideChain = "fuse_wide_chain";
 constexpr std::string_view kPoolSums = "fuse_pool_sums";
 constexpr std::string_view kPrologue = "fuse_prologue";
 constexpr std::string_view kTokens = "fuse_tokens";
 constexpr std::string_view kBoxDecode = "fuse_box_decode";
 constexpr std::string_view kBranches = "overlap_branches";
 
-inline constexpr std::array kAll{
-    kBatchNorm, kAdd,        kActivation, kQuantize,  kInputConversion,  kMaxPool,
-    kSeparable, kExcitation, kPyramid,    kParallel,  kStatistics,       kChain,
-    kPoolSums,  kPrologue,   kTokens,     kBoxDecode, kInvertedResidual, kBranches};
+inline constexpr std::array kAll{kBatchNorm,        kAdd,      kActivation, kQuantize,
+                                 kInputConversion,  kMaxPool,  kSeparable,  kExcitation,
+                                 kPyramid,          kParallel, kStatistics, kChain,
+                                 kPoolSums,         kPrologue, kTokens,     kBoxDecode,
+                                 kInvertedResidual, kBranches, kWideChain};
 }  // namespace fusion
 
 class WeightCache;

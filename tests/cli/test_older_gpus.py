@@ -39,14 +39,14 @@ def instructions(qfuse, model, *flags):
     [
         (["--target", "sm_61"], "cuda_cores"),
         (["--target", "sm_75"], "mma"),
-        (["--target", "sm_120"], "mma"),
-        ([*HOPPER, "--restrict-to", "sm_80"], "mma"),
+        (["--target", "sm_120"], "few_pixels"),
+        ([*HOPPER, "--restrict-to", "sm_80"], "few_pixels"),
         ([*HOPPER, "--no-tensor-cores"], "cuda_cores"),
     ],
 )
 def test_every_convolution_gets_the_family_of_its_cores(qfuse, flags, family):
     first, *others = (words[0] for words in kernels(qfuse, "model.onnx", *flags))
-    assert first == ("stem" if family == "mma" else family)
+    assert first == (family if family == "cuda_cores" else "stem")
     assert set(others) == {family}
 
 

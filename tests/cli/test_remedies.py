@@ -11,11 +11,11 @@ HOPPER = ["--target", "sm_90"]
 
 
 class Model:
-    """Nodes on a 1 x `channels` x 32 x 32 input x. Each is named after its result."""
+    """Nodes on a `batch` x `channels` x 32 x 32 input x. Each is named after its result."""
 
-    def __init__(self, channels=16):
+    def __init__(self, channels=16, batch=1):
         self.graph = onnx.GraphProto(name="test")
-        shape = [1, channels, 32, 32]
+        shape = [batch, channels, 32, 32]
         self.graph.input.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, shape))
 
     def node(self, operator, name, *inputs, **attributes):
@@ -109,7 +109,7 @@ def test_each_float_convolution_of_a_quantized_graph_has_its_own_reason(explain)
     ],
 )
 def test_a_general_kernel_says_why(explain, options, flags, reason, remedy):
-    slow, fast = Model(), Model()
+    slow, fast = Model(batch=600), Model(batch=600)  # Few pixels have a family for any window.
     slow.conv("conv", "x", **options)
     layer = explain(slow, *flags)["layers"][-1]
     assert layer["kernel"].startswith("general")
@@ -134,7 +134,7 @@ def test_a_refused_separable_pair_names_what_would_let_it_fuse(explain):
 
 def test_a_missed_chain_says_why(explain):
     def block(filters, residual):
-        m = Model(256)
+        m = Model(256, batch=2)
         inner = m.pair("inner", m.conv("first", "x", (256, 256, 1, 1)))
         y = m.conv("second", inner, (filters, 256, 1, 1), pairs=["weights"])
         if residual:

@@ -7,7 +7,7 @@ from tests.dialects.judge import checked_outputs, hopper_layers
 from tests.dialects.sketch import Sketch
 
 MICROSOFT = {"domain": "com.microsoft"}
-TENSOR_CORES = {"window", "implicit_gemm"}
+TENSOR_CORES = {"window", "implicit_gemm", "few_pixels"}
 SOURCE, OTHER, RESULT = (0.031, np.uint8(114)), (0.023, np.uint8(140)), (0.043, np.uint8(99))
 
 

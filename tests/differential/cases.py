@@ -247,9 +247,12 @@ def depthwise_block(seed):
         x = blocks.epilogue(s, steps.convolve(s, x, channels, window, channels))
         return finish(s, [way_out(s, x)], precision=s.pick("fp16", "fp16", "bf16"))
     x = entrance(s, [s.between(1, 5), steps.any_channels(s), *sides])
-    x = blocks.inverted_residual(s, x)
+    ends = [blocks.inverted_residual(s, x)]
+    if s.one_in(2):  # The next block begins, and may need this one's result later.
+        wide = blocks.epilogue(s, steps.convolve(s, ends[0], s.between(8, 200)))
+        ends = s.pick([wide], [*ends, wide])
     precision = s.pick("fp32", "fp16") if s.codes else s.pick("fp16", "fp16", "bf16")
-    return finish(s, [way_out(s, x)], precision=precision)
+    return finish(s, [way_out(s, end) for end in ends], precision=precision)
 
 
 def lookup(seed):

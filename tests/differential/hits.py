@@ -27,6 +27,10 @@ FUSIONS = {
     "merged phases": lambda layer, ops: layer["parallel"] and layer["phase"],
     "statistics": lambda layer, ops: layer["moments"],
     "pool sums": lambda layer, ops: layer["sums"],
+    "linked separable": lambda layer, ops: " link=" in layer["kernel"],
+    "cluster chain": lambda layer, ops: (
+        layer["kernel"].startswith("few_pixels") and "cluster=" in layer["kernel"]
+    ),
     "prologue": lambda layer, ops: layer["prologue"],
     "norm prologue": lambda layer, ops: layer["norm"],
 }

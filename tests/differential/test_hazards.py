@@ -11,12 +11,13 @@ from tests.differential.trial import LIMIT_SECONDS, Trial
 
 CASES_PER_FAMILY = 3
 # Few layers are chains.
-CANDIDATES = [(kind, seed) for seed in range(6) for kind in ("chains", "gates")]
+CANDIDATES = [(kind, seed) for seed in range(12) for kind in ("chains", "gates")]
 CANDIDATES += [("blocks", seed) for seed in range(60)]
 CANDIDATES += [("lookups", seed) for seed in range(150)]
 CANDIDATES += [("heads", seed) for seed in range(30)]
 CANDIDATES += [("tokens", seed) for seed in range(150)]
 CANDIDATES += [("layers", seed) for seed in range(1500)]
+WANTED = [*FAMILIES, "fusion: linked separable", "fusion: cluster chain"]
 CLEAN = {
     "memcheck": "ERROR SUMMARY: 0 errors",
     "racecheck": "RACECHECK SUMMARY: 0 hazards",
@@ -27,7 +28,7 @@ CLEAN = {
 @pytest.fixture(scope="module")
 def families_by_case(tmp_path_factory):
     """The first cases that reach each family in a plan for an H100."""
-    wanted = Counter(dict.fromkeys(FAMILIES, CASES_PER_FAMILY))
+    wanted = Counter(dict.fromkeys(WANTED, CASES_PER_FAMILY))
     found = {}
     with Trial("plan", tmp_path_factory.mktemp("failures")) as trial:
         for case in CANDIDATES:
@@ -41,7 +42,7 @@ def families_by_case(tmp_path_factory):
 
 def test_random_layers_reach_every_family(families_by_case):
     counts = Counter(family for families in families_by_case.values() for family in families)
-    assert counts == dict.fromkeys(FAMILIES, CASES_PER_FAMILY)
+    assert counts == dict.fromkeys(WANTED, CASES_PER_FAMILY)
 
 
 @pytest.mark.gpu

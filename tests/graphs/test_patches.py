@@ -33,4 +33,4 @@ def test_patches_of_any_size_give_the_graphs_results(device, patch, size, quanti
 def test_one_layer_converts_the_image_and_cuts_it_into_patches(quantized):
     model, _ = embedding(16, (32, 48), quantized)
     kernels = [layer["kernel"].split()[0] for layer in layers_of(model)]
-    assert kernels == ["resampling", "implicit_gemm"]
+    assert kernels == ["resampling", "few_pixels"]

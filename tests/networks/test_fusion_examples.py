@@ -28,7 +28,7 @@ HOPPER, CPU = ["--target", "sm_90"], ["--device", "cpu"]
 
 
 def section_of(name):
-    (section,) = (text for text in PAGE.split("\n## ") if f"/{name}.onnx)" in text)
+    (section,) = (text for text in re.split(r"\n###? ", PAGE) if f"/{name}.onnx)" in text)
     return section
 
 
@@ -86,7 +86,7 @@ def test_mobilenet_v3_becomes_an_engine_with_separable_layers(tmp_path, monkeypa
     layers = Qfuse(engine, [*HOPPER, "--shape", "32x3x224x224"], 120).explain()["layers"]
     kinds = Counter(layer["kind"] for layer in layers)
     assert {layer["precision"] for layer in layers} == {"int8"}
-    assert (len(layers), kinds["separable"], kinds["excitation"]) == (41, 5, 8)
+    assert (len(layers), kinds["separable"], kinds["excitation"]) == (38, 5, 8)
     assert kinds["inverted_residual"] == 6
-    claim = "41 layers, all INT8: 6 are inverted residuals, 5 are separable and 8 are excitations"
+    claim = "38 layers, all INT8: 6 are inverted residuals, 5 are separable and 8 are excitations"
     assert claim in " ".join(PAGE.split())

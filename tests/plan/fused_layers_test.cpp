@@ -278,8 +278,34 @@ TEST(Chain, SaysWhyItIsNotUsed) {
   }
 }
 
-TEST(Chain, EndsBeforeWeightsThatAreTooLarge) {
-  EXPECT_EQ(bottleneck({}, 20000).plan.layers.back().name, "reduce");
+TEST(Chain, EndsBeforeWeightsThatAreTooLargeForItsPixels) {
+  const auto last_layer = [](const Variant& variant, std::int64_t filters) {
+    return bottleneck(variant, filters).plan.layers.back().name;
+  };
+  EXPECT_EQ(last_layer({}, 20000), "spread + expand + add + reduce");
+  EXPECT_EQ(last_layer({}, 90000), "reduce");
+  EXPECT_EQ(last_layer({.input = {2, 12, 23, 23}}, 20000), "reduce");
+  EXPECT_EQ(last_layer({.options = {.disabled = {"fuse_wide_chain"}}}, 20000), "reduce");
+}
+
+Lowered linked_separable(const Variant& variant) {
+  Network n(variant);
+  const ValueId narrow = n.one_by_one("project", n.depthwise(), {.filters = 7});
+  return n.finish(n.one_by_one("widen", narrow, {.filters = 20}), true);
+}
+
+TEST(Chain, JoinsTheDepthwiseConvolutionBeforeIt) {
+  for (const std::string also_output : {"", "project"}) {
+    const Lowered lowered = linked_separable({.also_output = also_output});
+    ASSERT_EQ(kinds_of(lowered.plan), "pointwise separable");
+    EXPECT_EQ(lowered.plan.layers.back().name, "dw + project + widen");
+    EXPECT_EQ(lowered.plan.layers.back().outputs().size(), also_output.empty() ? 1U : 2U);
+    EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
+  }
+  EXPECT_EQ(kinds_of(linked_separable({.options = {.disabled = {"fuse_chain"}}}).plan),
+            "pointwise separable convolution");
+  EXPECT_EQ(kinds_of(linked_separable({.options = {.disabled = {"fuse_separable"}}}).plan),
+            "pointwise convolution chain");
 }
 
 TEST(Chain, EndsBeforeAResidualThatItComputes) {

@@ -42,6 +42,7 @@ FlexibleTactics::FlexibleTactics(const plan::Plan& built, std::span<const Choice
   for (std::size_t i = 0; i < choices.size(); ++i) {
     const std::string key = key_without_sizes(built.layers[i]);
     if (!built_shapes_.emplace(key, describe_sample(built.layers[i])).second) continue;
+    built_rows_[key] = built.layers[i].input().extent.batch;
     Tactics& timed = timed_[key];
     timed.push_back(choices[i].tactic);
     for (const TimedTactic& other : choices[i].runners_up) timed.push_back(other.tactic);
@@ -52,8 +53,13 @@ void FlexibleTactics::keep_unchanged(const plan::Plan& other) {
   for (const plan::Layer& layer : other.layers) {
     const std::string key = key_without_sizes(layer);
     const auto built = built_shapes_.find(key);
-    if (built != built_shapes_.end() && built->second == describe_sample(layer))
-      picked_[key] = {std::make_shared<OneShape>(timed_.at(key).front(), built->second)};
+    if (built == built_shapes_.end() || built->second != describe_sample(layer)) continue;
+    // Tokens are samples, and a tactic that is not flexible may suit only a few of them.
+    const std::shared_ptr<const Tactic> tactic = timed_.at(key).front();
+    if (layer.input().extent.batch != built_rows_.at(key) && !resize(*tactic, layer, target_) &&
+        cover(layer))
+      continue;
+    picked_[key] = {std::make_shared<OneShape>(tactic, built->second)};
   }
 }
 

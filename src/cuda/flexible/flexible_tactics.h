@@ -28,6 +28,7 @@ class FlexibleTactics {
  private:
   Target target_;
   std::map<std::string, std::string> built_shapes_;  ///< Their describe_sample().
+  std::map<std::string, std::int64_t> built_rows_;
   std::map<std::string, Tactics> timed_;
   std::map<std::string, Tactics> picked_;
 };

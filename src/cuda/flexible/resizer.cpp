@@ -63,6 +63,8 @@ class CudaResizer final : public plan::Resizer {
         prices_(samples.prices),
         built_elements_(input_elements(built.plan())),
         has_branches_(!built.plan().prerequisites.empty()) {
+    // Such chains come and go with the size, and have no flexible kernels.
+    options_.disabled.emplace_back(plan::fusion::kWideChain);
     toolchain_.progress = nullptr;  // Its programs are loaded on any thread.
     const std::vector<Choice>& choices = choices_of(built);
     for (std::size_t i = 0; i < choices.size(); ++i)

@@ -64,10 +64,13 @@ std::int64_t weight_bytes(const Layer& layer) {
   return bytes;
 }
 
-std::int64_t most_link_bytes(const Layer& link) {
+std::int64_t most_link_bytes(const Survey& survey, const Layer& link) {
   const Axes& extent = link.input().extent;
-  return extent.batch * volume(extent.spatial) <= kFewPixels ? kMostLinkBytesForFewPixels
-                                                             : kMostLinkBytes;
+  const bool has_few_pixels = extent.batch * volume(extent.spatial) <= kFewPixels;
+  return has_few_pixels && !is_float8(link.input().type) &&
+                 survey.options.allows(fusion::kWideChain)
+             ? kMostLinkBytesForFewPixels
+             : kMostLinkBytes;
 }
 
 /// Whether the two could run as an MLP, whose weights pass through shared memory in slices.
@@ -125,7 +128,7 @@ std::optional<std::vector<std::size_t>> extended(const Survey& survey,
   const Layer& link = plan.layers[next];
   if (!can_be_chained(link) || !is_per_pixel(*link.head().as<Convolution>())) return std::nullopt;
   const Layer* source = source_of(plan, members, link);
-  if (source == nullptr) return std::nullopt;
+  if (source == nullptr || (is_separable(*source) && link.stages.size() > 1)) return std::nullopt;
 
   const OptionalFusion joint = joint_of(*source, link);
   if (can_be_prologue(*source) && !survey.options.allows(fusion::kPrologue))
@@ -134,11 +137,11 @@ std::optional<std::vector<std::size_t>> extended(const Survey& survey,
       can_be_prologue(*source) ? link.input().type : source->stages.back().input.type;
   if (link.input().type != type && !(is_integer_code(link.input().type) && is_integer_code(type)))
     return survey.decline(joint, "they multiply different types", "quantize both in one format");
-  if (weight_bytes(link) > most_link_bytes(link) && !standardizes_pixels(source->head()) &&
+  if (weight_bytes(link) > most_link_bytes(survey, link) && !standardizes_pixels(source->head()) &&
       !narrows_again(survey, *source, link))
-    return survey.decline(joint,
-                          formatted("its weights exceed {} KiB", most_link_bytes(link) >> 10),
-                          "none: a layer this wide loses little to a launch of its own");
+    return survey.decline(
+        joint, formatted("its weights exceed {} KiB", most_link_bytes(survey, link) >> 10),
+        "none: a layer this wide loses little to a launch of its own");
   if (has_operand_among(plan, members, link))
     return survey.decline(joint, "its residual is computed inside the chain",
                           "take the residual from before the first convolution");
@@ -240,8 +243,9 @@ std::vector<Match> chain_matches(const Survey& survey) {
     else
       for (const OptionalFusion& each : match.fusions)
         survey.decline_disabled(each, fusion::kChain);
-    // The layers between the members must stay where they are.
-    first = members.back();
+    // The layers between the members must stay where they are. But if a separable layer does not
+    // take its link, that may start a chain of its own.
+    if (!is_separable(head)) first = members.back();
   }
   return matches;
 }

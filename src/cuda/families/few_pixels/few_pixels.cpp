@@ -109,14 +109,6 @@ class FewPixelsTactic final : public Tactic {
             .filter_cluster = layout_.cluster};
   }
 
-  std::shared_ptr<const Tactic> resized(const plan::Layer& layer, const Target&) const override {
-    // Each round waits for its input, so other families soon take over.
-    constexpr std::int64_t kMostRounds = 2;
-    if (layout_.tiles(layer, layer.input().extent.batch) > kMostRounds * layout_.most_tiles)
-      return nullptr;
-    return std::make_shared<FewPixelsTactic>(*this);
-  }
-
  private:
   void define_products(KernelSource& source, const plan::Layer& layer) const {
     source.function("template <int> struct Product;\n");
@@ -171,8 +163,7 @@ bool takes(const plan::Layer& layer, const Target& target) {
   if (target.sm < 80 || !target.tensor_cores || !std::ranges::all_of(layer.stages, suits))
     return false;
   const plan::Window& window = geometry_of(layer).window;
-  return layer.input().extent.batch * plan::volume(window.output) <= kMostPixels &&
-         (plan::volume(window.kernel) == 1 || plan::is_flat(window)) &&
+  return (plan::volume(window.kernel) == 1 || plan::is_flat(window)) &&
          has_aligned_pixels(layer.input());
 }
 
@@ -185,7 +176,7 @@ Verdict applies(const plan::Layer& layer, const Target&) {
 std::vector<std::int64_t> counts_of_slices(const plan::Layer& layer, const Target& target) {
   std::vector<std::int64_t> counts;
   if (layer.stages.size() > 1 && !layer.is_side_by_side()) {
-    const std::int64_t largest_cluster = target.sm != 90 ? 1 : target.is_partition ? 8 : 16;
+    const std::int64_t largest_cluster = target.sm == 90 ? 8 : 1;
     for (std::int64_t blocks = 1; blocks <= largest_cluster; blocks *= 2) counts.push_back(blocks);
     return counts;
   }
@@ -199,6 +190,8 @@ std::vector<std::int64_t> counts_of_slices(const plan::Layer& layer, const Targe
 
 Tactics tactics(const plan::Layer& layer, const Target& target) {
   Tactics found;
+  const plan::Spatial& size = geometry_of(layer).window.output;
+  if (layer.input().extent.batch * plan::volume(size) > kMostPixels) return found;
   for (const std::int64_t pixels : {8, 16, 32})
     for (const std::int64_t slices : counts_of_slices(layer, target)) {
       std::optional<Layout> layout = few_pixels::lay_out(layer, target, pixels, slices);

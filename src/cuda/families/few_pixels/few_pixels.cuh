@@ -206,7 +206,10 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void few_pixels(
   extern __shared__ __align__(128) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   if constexpr (kIsCluster) {
-    if (threadIdx.x < kStages) shared.arrived[threadIdx.x].init(1);
+    // The assembler counts these instructions, and compute-sanitizer tracks only so many barriers.
+    if (threadIdx.x == 0)
+      for_each_index<kStages>([&]<int kIndex>() { shared.arrived[kIndex].init(1); });
+    __syncwarp();
     sync_cluster_barriers();
   }
   Stage<0> stages;

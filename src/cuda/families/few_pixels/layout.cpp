@@ -78,7 +78,7 @@ std::int64_t rounds_of(const Product& product, std::int64_t pixels) {
   return ceil_div(pixels, kThreads / (product.slice / 4));
 }
 
-/// False if later stages read two outputs of one stage.
+/// False unless later stages read one whole output of a stage at most.
 bool place_rows(const plan::Layer& layer, Layout& layout) {
   const std::int64_t input_pitch = pitch_for(32 * layout.products.front().tap_steps);
   layout.row_bytes = plan::volume(layout.loaded) * input_pitch;
@@ -88,8 +88,7 @@ bool place_rows(const plan::Layer& layer, Layout& layout) {
     const plan::Stage* source = layer.source_of(stage);
     if (source == nullptr) continue;
     Product& writer = layout.products[index_of(*source, layer)];
-    const auto is_read = [&](const plan::View& view) { return same_elements(view, stage.input); };
-    const auto output = std::ranges::find_if(source->outputs, is_read) - source->outputs.begin();
+    const std::int64_t output = plan::index_among(source->outputs, stage.input);
     if (writer.kept < 0) {
       writer.kept = output;
       writer.kept_at = layout.row_bytes;
@@ -97,7 +96,7 @@ bool place_rows(const plan::Layer& layer, Layout& layout) {
       layout.row_bytes += layout.pixels * writer.kept_pitch;
       layout.cluster = layout.slices;
     }
-    if (writer.kept != output) return false;
+    if (output < 0 || writer.kept != output) return false;
     reader.source_at = writer.kept_at;
     reader.source_pitch = writer.kept_pitch;
   }

@@ -100,7 +100,7 @@ struct InputPieces {
     }
   }
 
-  /// Bytes past the last channel become zeros.
+  /// A piece that ends after the last channel is filled up with zeros.
   INLINE void start_copies() const {
 #pragma unroll
     for (unsigned i = 0; i < kCount; ++i)

@@ -66,15 +66,6 @@ std::string name_of(const Projections& projections) {
   return name + projections.front().multiplier.settings();
 }
 
-/// Which output of the first 1x1 convolution the second one reads.
-std::int64_t linked_output(const plan::Layer& layer) {
-  const std::vector<plan::View>& outputs = layer.stages[1].outputs;
-  const auto is_read = [&](const plan::View& output) {
-    return plan::same_elements(output, layer.stages.back().input);
-  };
-  return std::ranges::find_if(outputs, is_read) - outputs.begin();
-}
-
 class SeparableTactic final : public Tactic {
  public:
   SeparableTactic(const PricedSweep& priced, const Projections& projections)
@@ -92,7 +83,8 @@ class SeparableTactic final : public Tactic {
     if (has_link) {
       projections_.back().define(source, "Link", layer, layer.stages.back());
       source.integer("kLinkTiles", projections_.back().block_tiles)
-          .integer("kLinkedOutput", linked_output(layer));
+          .integer("kLinkedOutput",
+                   plan::index_among(layer.stages[1].outputs, layer.stages.back().input));
     }
     return source.integer("kBlockTiles", projections_.front().block_tiles)
         .integer("kSharedBytes", grid(layer, 1).shared_bytes)
@@ -143,6 +135,9 @@ Verdict applies(const plan::Layer& layer, const Target&) {
           .unless("quantize the tensor between them and the 1x1 weights, or add --fp16");
     if (Verdict verdict = weights_apply(geometry_of(stage)); !verdict) return verdict;
   }
+  if (layer.stages.size() == 3 &&
+      plan::index_among(layer.stages[1].outputs, layer.stages.back().input) < 0)
+    return Verdict::no("needs the second 1x1 convolution to read a whole result of the first");
   if (const std::int64_t channels = depthwise_of(layer).filters(); channels > kMostChannels)
     return Verdict::no("needs at most {} channels between the convolutions; got {}", kMostChannels,
                        channels);
