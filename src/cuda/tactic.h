@@ -97,6 +97,10 @@ class Tactic {
   virtual std::optional<InputMap> input_map(const plan::Layer&, std::int64_t /*samples*/) const {
     return std::nullopt;
   }
+  /// The same for the first operand. The kernel gets it after its Arguments.
+  virtual std::optional<InputMap> operand_map(const plan::Layer&, std::int64_t /*samples*/) const {
+    return std::nullopt;
+  }
 
   /// Whether it gives its family a rearranged layer, and so asks by itself whether that applies.
   virtual bool rearranges_layer() const { return false; }

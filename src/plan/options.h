@@ -29,6 +29,7 @@ constexpr std::string_view kParallel = "fuse_parallel";
 constexpr std::string_view kStatistics = "fuse_statistics";
 constexpr std::string_view kChain = "fuse_chain";
 constexpr std::string_view kWideChain = "fuse_wide_chain";
+constexpr std::string_view kShortcut = "fuse_shortcut";
 constexpr std::string_view kPoolSums = "fuse_pool_sums";
 constexpr std::string_view kPrologue = "fuse_prologue";
 constexpr std::string_view kTokens = "fuse_tokens";
@@ -39,7 +40,7 @@ inline constexpr std::array kAll{kBatchNorm,        kAdd,      kActivation, kQua
                                  kInputConversion,  kMaxPool,  kSeparable,  kExcitation,
                                  kPyramid,          kParallel, kStatistics, kChain,
                                  kPoolSums,         kPrologue, kTokens,     kBoxDecode,
-                                 kInvertedResidual, kBranches, kWideChain};
+                                 kInvertedResidual, kBranches, kWideChain,  kShortcut};
 }  // namespace fusion
 
 class WeightCache;

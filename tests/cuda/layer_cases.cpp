@@ -42,6 +42,15 @@ auto parallel(ConvCase shared, const std::vector<ParallelCase::Branch>& branches
   return [=] { return random_parallel({shared, branches}); };
 }
 
+auto shortcut(ConvCase first, ConvCase product) {
+  first.batch = product.batch;
+  first.filters = product.filters;
+  first.epilogue.outputs = {product.epilogue.residual.value()};
+  first.seed = 2;
+  product.dynamic_batch = true;
+  return [=] { return random_shortcut(first, product); };
+}
+
 auto chain(ChainCase description) {
   description.head.dynamic_batch = true;
   return [=] { return random_chain(description); };
@@ -325,6 +334,19 @@ std::vector<LayerCase> few_pixels_cases() {
   };
 }
 
+std::vector<LayerCase> shortcut_cases() {
+  constexpr WindowCase kStride2{.stride = {1, 2, 2}};
+  return {
+    {"projection", "shortcut_gemm", shortcut({.channels = 200, .size = {1, 27, 31}, .window = kStride2},
+                                             {.batch = 3, .channels = 128, .filters = 250, .size = {1, 14, 16}, .epilogue = {.residual = TensorCase{f16}, .relu = true}}), 4},
+    {"zero_points", "shortcut_gemm", shortcut({.channels = 24, .size = {3, 9, 11}, .window = k3x3x3, .input = {u8, 77, kSlice}},
+                                              {.batch = 2, .channels = 40, .filters = 45, .size = {3, 9, 11}, .window = k3x3, .input = {i8, -9},
+                                               .epilogue = {.residual = TensorCase{u8, 120}, .outputs = {{u8, 9, kSlice}, {f32}}}}), 2},
+    {"halves", "shortcut_gemm", shortcut({.channels = 37, .size = {1, 21, 19}, .input = {f16}},
+                                         {.channels = 70, .filters = 60, .size = {1, 21, 19}, .input = {f16}, .epilogue = residual_of(f16)}), 2},
+  };
+}
+
 std::vector<LayerCase> chain_cases() {
   const EpilogueCase to_u8{.relu = true, .outputs = {{u8, 9, kSlice}}};
   return {
@@ -407,9 +429,9 @@ std::vector<LayerCase> layer_cases() {
   std::vector<LayerCase> all;
   for (const auto& cases :
        {window_cases(), implicit_gemm_cases(), tiled_cases(), stem_cases(), grouped_cases(),
-        parallel_cases(), chain_cases(), few_pixels_cases(), depthwise_cases(), banded_cases(),
-        inverted_residual_cases(), planar_cases(), resampling_cases(), general_cases(),
-        float8_cases(), bfloat16_cases()})
+        parallel_cases(), chain_cases(), few_pixels_cases(), shortcut_cases(), depthwise_cases(),
+        banded_cases(), inverted_residual_cases(), planar_cases(), resampling_cases(),
+        general_cases(), float8_cases(), bfloat16_cases()})
     for (LayerCase each : cases) {
       each.name = each.family + "_" + each.name;
       all.push_back(each);

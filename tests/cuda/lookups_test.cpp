@@ -66,6 +66,15 @@ TEST(Lookups, EndWhereAnOperandJoins) {
   EXPECT_THAT(find_lookups(e), ElementsAre(Pair(curve, 1)));
 }
 
+TEST(Lookups, HoldCodesAsBytesAndLeaveTheirLastDequantizing) {
+  Epilogue e = hard_swish_of_codes(DType::u8, 114);
+  const Register code = e.results.front();
+  e.results = {e.add(Affine{code, {0.3F}, {-2.7F}})};
+  EXPECT_THAT(find_lookups(e), ElementsAre(Pair(code, 1)));
+  EXPECT_THAT(lookup_entries(layer_on_numbers(e, DType::f32).layers.front()),
+              testing::SizeIs(kEntriesOfALookup));
+}
+
 TEST(Lookups, LeaveStepsThatAreQuickOrDifferBetweenChannels) {
   Epilogue requantizing;
   const Register code = requantizing.add(Round{0, DType::i8});
@@ -84,8 +93,9 @@ TEST(Lookups, HoldEachCurveAsTheCpuComputesIt) {
     const Plan plan = layer_on_numbers(curve_of_codes(function), DType::f32);
     std::vector<float> computed = run_on(*cpu::make_backend(), plan, codes);
     computed.resize(kEntriesOfALookup);
-    EXPECT_THAT(lookup_entries(plan.layers.front()),
-                testing::Pointwise(testing::FloatNear(3e-6F), computed))
+    Tensor entries(DType::f32, {kEntriesOfALookup});
+    std::ranges::copy(lookup_entries(plan.layers.front()), entries.bytes().begin());
+    EXPECT_THAT(to_floats(entries), testing::Pointwise(testing::FloatNear(3e-6F), computed))
         << "function " << static_cast<int>(function);
   }
 }

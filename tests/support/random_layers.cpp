@@ -336,6 +336,19 @@ void prepend_convolution(plan::Plan& plan, const ConvCase& description) {
   layer = plan::in_pipeline({first, layer});
 }
 
+plan::Plan random_shortcut(const ConvCase& shortcut, const ConvCase& product) {
+  plan::Plan plan = random_convolution(product);
+  plan::Stage first = random_convolution(shortcut).layers.front().head();
+  const View& residual = plan.layers.front().head().operands.front();
+  plan.buffers[residual.buffer].role = Buffer::Role::arena;
+  plan.inputs.pop_back();
+  first.input = add_buffer(plan, Buffer::Role::input, shortcut.input.type, shortcut.input.layout,
+                           first.input.extent);
+  first.outputs = {residual};
+  plan.layers = {plan::in_pipeline({first, plan.layers.front()})};
+  return plan;
+}
+
 plan::Plan random_parallel(const ParallelCase& description) {
   ConvCase each = description.shared;
   plan::Plan plan{.batch = each.batch, .batch_is_dynamic = each.dynamic_batch};

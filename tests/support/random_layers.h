@@ -156,6 +156,8 @@ plan::Plan random_separable(const SeparableCase& description);
 plan::Plan random_inverted_residual(const InvertedResidualCase& description);
 plan::Plan random_parallel(const ParallelCase& description);
 plan::Plan random_chain(const ChainCase& description);
+/// The only output of `shortcut` is the residual of `product`, and must have its type and extents.
+plan::Plan random_shortcut(const ConvCase& shortcut, const ConvCase& product);
 plan::Plan random_pooling(const PoolCase& description);
 plan::Plan random_pointwise(const PointwiseCase& description);
 /// Its epilogue only gives the layouts of the outputs, one for each reach.

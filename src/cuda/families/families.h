@@ -14,6 +14,7 @@ extern const Family kChain;
 extern const Family kFewPixels;
 extern const Family kTokenGemm;
 extern const Family kAnchorGemm;
+extern const Family kShortcutGemm;
 extern const Family kDenseSweep;
 extern const Family kMlp;
 extern const Family kStem;
@@ -71,7 +72,7 @@ inline constexpr std::array kFastFamilies{
     &kPoolRegions,      &kCustom,          &kAttention,   &kOverwrite,     &kFitFrame,
     &kMmaProduct,       &kWeightedSamples, &kScatterRows, &kNormalization, &kTokenGemm,
     &kBoxDecode,        &kLinearAttention, &kAnchorGemm,  &kDenseSweep,    &kMlp,
-    &kInvertedResidual, &kBanded,          &kFewPixels};
+    &kInvertedResidual, &kBanded,          &kFewPixels,   &kShortcutGemm};
 
 /// For what none of those takes, and to verify them.
 inline constexpr std::array kGeneralFamilies{&kGeneral, &kPointwise, &kGeneralAttention,

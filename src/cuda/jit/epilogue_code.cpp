@@ -176,10 +176,11 @@ class Translator {
   }
 
   /// In place of its result's step.
-  std::string look_up(const plan::Round& code) {
+  std::string look_up(const plan::Round& code, DType entry) {
     const std::int64_t first =
-        std::exchange(code_.lookup_entries, code_.lookup_entries + kEntriesOfALookup);
-    return formatted("look_up<{}>(lookups + {}, {})", kernel_type(code.type), first, shifted(code));
+        std::exchange(code_.lookup_bytes, code_.lookup_bytes + kEntriesOfALookup * size_of(entry));
+    return formatted("look_up<{}, {}>(lookups + {}, {})", kernel_type(code.type),
+                     kernel_type(entry), first, shifted(code));
   }
 
   bool may_be_coarse = false;  ///< Of the next step.
@@ -256,7 +257,7 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
                         std::ranges::count(outputs, DType::u8, &plan::View::type) > 0);
   code.function =
       "INLINE float run(float source, const float* table, const float* scalar,\n"
-      "    const float* lookups, const float* operand, float* result) {\n";
+      "    const char* lookups, const float* operand, float* result) {\n";
   const std::vector<bool> is_coarse = find_coarse_registers(stage);
   const Lookups code_of = find_lookups(epilogue);
   for (plan::Register r = 0; r < std::ssize(epilogue.steps); ++r) {
@@ -264,7 +265,8 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
     // The compiler drops the steps that a lookup replaces. Their scalars still tell tables apart.
     std::string value = std::visit(translator, epilogue.steps[r]);
     if (code_of.contains(r))
-      value = translator.look_up(std::get<plan::Round>(epilogue.steps[code_of.at(r)]));
+      value = translator.look_up(std::get<plan::Round>(epilogue.steps[code_of.at(r)]),
+                                 entry_type(epilogue.steps[r]));
     code.function += formatted("  const float r{} = {};\n", r, value);
   }
   std::map<plan::Register, std::size_t> checked;  // With a result that holds each.
@@ -274,6 +276,8 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
         formatted("  result[{}] = {};\n", i,
                   code_of.contains(stored) ? formatted("r{}", stored)
                                            : translator.result(epilogue, stored, outputs[i].type));
+    code.is_code.push_back(code_of.contains(stored) && is_integer_code(outputs[i].type) &&
+                           entry_type(epilogue.steps[stored]) == outputs[i].type);
     if (plan::checks_overflow(outputs[i]) && !(ranges[stored].magnitude < kHalfOverflow))
       checked.emplace(stored, i);
   }

@@ -14,7 +14,9 @@ struct EpilogueCode {
   std::string function;                    ///< Defines run(), for one element.
   std::vector<std::vector<float>> tables;  ///< Each has one entry per channel.
   std::vector<float> scalars;
-  std::int64_t lookup_entries = 0;  ///< How many it reads.
+  std::int64_t lookup_bytes = 0;
+  /// For each output, whether its result is a code already, and so needs no rounding.
+  std::vector<std::int64_t> is_code;
   /// Whether the function returns the magnitude of results that may overflow FP16, and not 0.
   bool checks_halves = false;
   /// Whether it returns a number with its sign instead, because only positive ones can overflow.

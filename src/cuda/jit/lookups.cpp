@@ -120,16 +120,19 @@ std::vector<Origin> origins_of(const plan::Epilogue& epilogue) {
 }
 
 void append_entries(const plan::Epilogue& epilogue, plan::Register code, plan::Register result,
-                    std::vector<float>& entries) {
+                    std::vector<std::byte>& entries) {
   const std::vector<Origin> origins = origins_of(epilogue);
   const DType type = std::get<plan::Round>(epilogue.steps[code]).type;
+  const DType entry = entry_type(epilogue.steps[result]);
+  const std::size_t first = entries.size();
+  entries.resize(first + kEntriesOfALookup * size_of(entry));
   std::vector<float> values(epilogue.steps.size());
   for (int index = 0; index < kEntriesOfALookup; ++index) {
     const auto byte = static_cast<std::byte>(index);
     values[code] = static_cast<float>(read_element(&byte, type, 0));
     for (plan::Register r = code + 1; r <= result; ++r)
       if (origins[r].code == code) values[r] = value_of(epilogue.steps[r], values);
-    entries.push_back(values[result]);
+    write_element(&entries[first], entry, index, values[result]);
   }
 }
 
@@ -145,14 +148,23 @@ Lookups find_lookups(const plan::Epilogue& epilogue) {
     });
 
   Lookups found;
-  for (plan::Register r = 0; r < std::ssize(origins); ++r)
-    if (const auto [code, is_slow] = origins[r]; code && is_slow && leaves_its_code[r])
-      found[r] = *code;
+  for (plan::Register r = 0; r < std::ssize(origins); ++r) {
+    const auto [code, is_slow] = origins[r];
+    if (!code || !is_slow || !leaves_its_code[r]) continue;
+    // A last DQ is quicker to compute than floats are to look up.
+    const auto* affine = std::get_if<plan::Affine>(&epilogue.steps[r]);
+    const bool dequantizes = affine && gives_a_code(epilogue.steps[affine->x]);
+    found[dequantizes ? affine->x : r] = *code;
+  }
   return found;
 }
 
-std::vector<float> lookup_entries(const plan::Layer& layer) {
-  std::vector<float> entries;
+DType entry_type(const plan::Step& step) {
+  return gives_a_code(step) ? std::get<plan::Round>(step).type : DType::f32;
+}
+
+std::vector<std::byte> lookup_entries(const plan::Layer& layer) {
+  std::vector<std::byte> entries;
   for (const plan::Stage& stage : layer.stages)
     for (const auto& [result, code] : find_lookups(stage.epilogue))
       append_entries(stage.epilogue, code, result, entries);

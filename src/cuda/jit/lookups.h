@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <vector>
@@ -20,7 +21,11 @@ using Lookups = std::map<plan::Register, plan::Register>;
 /// Those that save time.
 Lookups find_lookups(const plan::Epilogue& epilogue);
 
+/// Of the entries for a step: i8 or u8 if it gives codes, else f32. A warp reads all over a table,
+/// and each cache line that it touches costs a cycle.
+DType entry_type(const plan::Step& step);
+
 /// Arguments::lookups: the entries of each stage's lookups in turn.
-std::vector<float> lookup_entries(const plan::Layer& layer);
+std::vector<std::byte> lookup_entries(const plan::Layer& layer);
 
 }  // namespace qfuse::cuda

@@ -121,7 +121,7 @@ void KernelSource::define_epilogues(const plan::Layer& layer) {
   std::int64_t most_operands = 0;
   std::int64_t outputs = 0;
   std::int64_t scalars = 0;
-  std::int64_t entries = 0;
+  std::int64_t lookup_bytes = 0;
   std::int64_t most_tables = 0;
   for (const plan::Stage& stage : layer.stages) {
     const EpilogueCode code = translate_epilogue(stage);
@@ -147,14 +147,15 @@ void KernelSource::define_epilogues(const plan::Layer& layer) {
         .integer("kOperandCount", std::ssize(stage.operands))
         .integer("kTableCount", std::ssize(code.tables))
         .integer("kFirstScalar", scalars)
-        .integer("kFirstEntry", entries)
+        .integer("kLookupsAt", lookup_bytes)
+        .integers("kIsCode", code.is_code)
         .flag("kChecksHalves", code.checks_halves)
         .flag("kChecksSigned", code.checks_signed)
         .function(code.function)
         .end();
     most_operands = std::max(most_operands, std::ssize(stage.operands));
     scalars += std::ssize(code.scalars);
-    entries += code.lookup_entries;
+    lookup_bytes += code.lookup_bytes;
     most_tables = std::max(most_tables, std::ssize(code.tables));
   }
   integer("kScalarCount", scalars);

@@ -7,10 +7,9 @@ namespace qfuse::cuda {
 namespace {
 
 LoadedConstants copy_each(const plan::Layer& layer, const Constants& constants, const auto& copy) {
-  const std::vector<float> lookups = lookup_entries(layer);
+  const std::vector<std::byte> lookups = lookup_entries(layer);
   return {copy(constants.weights.bytes()), copy(std::as_bytes(std::span(constants.tables))),
-          copy(std::as_bytes(std::span(constants.corrections))),
-          copy(std::as_bytes(std::span(lookups)))};
+          copy(std::as_bytes(std::span(constants.corrections))), copy(std::span(lookups))};
 }
 
 }  // namespace

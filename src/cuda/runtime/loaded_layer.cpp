@@ -127,13 +127,16 @@ KernelCall LoadedLayer::call(std::int64_t samples,
        {&constants_.weights, &constants_.tables, &constants_.corrections, &constants_.lookups})
     append(arguments, constants->get());
   append(arguments, fault);
-  for (const plan::View& operand : layer_.operands()) append(arguments, first_element(operand));
+  const std::vector<plan::View> operands = layer_.operands();
+  for (const plan::View& operand : operands) append(arguments, first_element(operand));
   for (const plan::View& output : layer_.outputs()) append(arguments, first_element(output));
   append(arguments, static_cast<std::int32_t>(samples));
   append(arguments, static_cast<std::int32_t>(direction == Direction::backwards));
   for (const float scalar : scalars_) append(arguments, scalar);
   if (scalars_.empty()) append(arguments, 0.0F);
   arguments.resize(round_up(std::ssize(arguments), 64));
+  if (const std::optional<InputMap> second = tactic_->operand_map(layer_, samples))
+    append(arguments, encode(*second, operands.front().type, first_element(operands.front())));
   return {kernel_.function.get(), tactic_->grid(layer_, samples), std::move(arguments)};
 }
 

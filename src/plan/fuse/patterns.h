@@ -12,6 +12,7 @@
 #include "plan/fuse/pool_sums.h"
 #include "plan/fuse/pyramid.h"
 #include "plan/fuse/separable.h"
+#include "plan/fuse/shortcut.h"
 #include "plan/fuse/statistics.h"
 #include "plan/fuse/stem.h"
 #include "plan/fuse/tokens.h"
@@ -25,10 +26,10 @@ namespace qfuse::plan {
 inline constexpr std::array<Pattern, 4> kEarlyPatterns{stem_matches, pyramid_matches,
                                                        pool_sum_matches, phase_matches};
 
-inline constexpr std::array<Pattern, 9> kPatterns{
-    excitation_matches, separable_matches,     statistics_matches,
-    chain_matches,      normalization_matches, token_matches,
-    box_decode_matches, anchor_matches,        inverted_residual_matches};
+inline constexpr std::array<Pattern, 10> kPatterns{
+    excitation_matches,        separable_matches, statistics_matches, chain_matches,
+    normalization_matches,     token_matches,     box_decode_matches, anchor_matches,
+    inverted_residual_matches, shortcut_matches};
 
 /// These build on the layers that the others make.
 inline constexpr std::array<Pattern, 1> kLatePatterns{window_prologue_matches};

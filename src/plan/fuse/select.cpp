@@ -15,7 +15,9 @@
 namespace qfuse::plan {
 namespace {
 
-std::size_t first_layer(const Match& match) { return std::ranges::min(match.layers); }
+std::size_t first_layer(const Match& match) {
+  return match.only_delays ? match.position : std::ranges::min(match.layers);
+}
 std::size_t last_layer(const Match& match) { return std::ranges::max(match.layers); }
 
 /// A match moves its layers past those between them, which must therefore stay where they are. So
@@ -42,6 +44,14 @@ std::vector<const PricedMatch*> most_saving(std::vector<const PricedMatch*> offe
     count = helps ? ending_before(offers[count - 1]) : count - 1;
   }
   std::ranges::reverse(taken);
+  // A delayed layer lies outside its match's stretch, and so perhaps in an earlier match.
+  std::set<std::size_t> used;
+  std::erase_if(taken, [&](const PricedMatch* offer) {
+    const std::vector<std::size_t>& layers = offer->match().layers;
+    const std::size_t before = used.size();
+    used.insert(layers.begin(), layers.end());
+    return used.size() < before + layers.size();
+  });
   return taken;
 }
 

@@ -51,7 +51,7 @@ std::vector<BufferId> find_overwritten_operands(const Plan& plan) {
     for (const Stage& stage : layer.stages) {
       if (!writes_where_it_reads(layer, stage)) continue;
       for (const View& operand : stage.operands) {
-        if (uses_so_far[operand.buffer] < uses[operand.buffer] || views_of(operand.buffer) > 1)
+        if (uses_so_far[operand.buffer] < uses[operand.buffer] || views_of(operand.buffer) != 1)
           continue;
         const auto heir = std::ranges::find_if(stage.outputs, [&](const View& output) {
           return is_free(output) && lie_alike(plan, operand, output);

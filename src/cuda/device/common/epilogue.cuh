@@ -9,7 +9,8 @@
 //   kOperands, kOperandCount      its operands
 //   kLoadedAs                     the index of each among the layer's operands, or -1
 //   kTableCount, kFirstScalar     its constants
-//   kFirstEntry                   where its lookups start
+//   kLookupsAt                    the byte where its lookups start
+//   kIsCode                       for each output, whether a lookup gives it as a code
 #pragma once
 
 #include "device/common/launch.cuh"
@@ -111,7 +112,10 @@ struct OutputRuns {
         results[output][i] = result[output];
     }
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
-      of[kIndex].template set_four<Own::kOutputs[kIndex].type>(first, results[kIndex]);
+      if constexpr (Own::kIsCode[kIndex])
+        of[kIndex].words[first / 4] = pack_whole_codes(results[kIndex]);
+      else
+        of[kIndex].template set_four<Own::kOutputs[kIndex].type>(first, results[kIndex]);
     });
   }
 

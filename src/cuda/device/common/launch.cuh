@@ -31,7 +31,7 @@ struct Arguments {
   const char* weights;
   const float* tables;     ///< The epilogue's per-channel constants.
   const int* corrections;  ///< For an input zero point: see device/fragments/fragments.cuh.
-  const float* lookups;    ///< See jit/lookups.h.
+  const char* lookups;     ///< See jit/lookups.h.
   Fault* fault;            ///< The layer's word in host memory, or null if nobody reads it.
   void* tensors[kOperandCount + kOutputCount];
   int samples;
@@ -44,7 +44,7 @@ struct Arguments {
   /// One element through a stage's epilogue: see epilogue.cuh.
   template <class Own>
   INLINE float run(float source, const float* table, const float* operand, float* result) const {
-    return Own::run(source, table, scalars + Own::kFirstScalar, lookups + Own::kFirstEntry, operand,
+    return Own::run(source, table, scalars + Own::kFirstScalar, lookups + Own::kLookupsAt, operand,
                     result);
   }
 

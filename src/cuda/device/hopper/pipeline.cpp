@@ -20,6 +20,24 @@ class OneProduct final : public PipelineTactic {
 
 }  // namespace
 
+void add_pipeline_constants(KernelSource& source, const Schedule& schedule, const Tiling& tiling) {
+  source.integer("kProductFilters", schedule.product_filters)
+      .integer("kChunks", schedule.chunks)
+      .integer("kTeams", schedule.layout.teams)
+      .integer("kTeamGroups", schedule.layout.groups)
+      .integer("kFragments", schedule.layout.fragments)
+      .integer("kChunkBytes", schedule.chunk_bytes)
+      .integer("kSummedLoads", schedule.summed_loads)
+      .integer("kSlabTaps", schedule.slab_taps)
+      .integer("kInputStages", schedule.input_stages)
+      .integer("kWeightStages", schedule.weight_stages)
+      .integer("kSplit", schedule.split)
+      .integer("kMulticast", schedule.multicast)
+      .integer("kSharedBytes", schedule.shared_bytes)
+      .integer("kBlocksPerSm", schedule.leaves_room ? 2 : 1);
+  tiling.add_constants(source);
+}
+
 PipelineTactic::PipelineTactic(std::string_view family, std::string settings, double estimate_us,
                                const Target& target, const Schedule& schedule,
                                std::shared_ptr<const Tiling> tiling)
@@ -36,21 +54,7 @@ bool PipelineTactic::can_run_backwards(const plan::Layer& layer) const {
 KernelSource PipelineTactic::constants(const plan::Layer& layer) const {
   KernelSource source(layer);
   add_wgmma_constants(source.begin("struct Product"), layer, schedule_.tiles(branches_of(layer)));
-  source.integer("kProductFilters", schedule_.product_filters)
-      .integer("kChunks", schedule_.chunks)
-      .integer("kTeams", schedule_.layout.teams)
-      .integer("kTeamGroups", schedule_.layout.groups)
-      .integer("kFragments", schedule_.layout.fragments)
-      .integer("kChunkBytes", schedule_.chunk_bytes)
-      .integer("kSummedLoads", schedule_.summed_loads)
-      .integer("kSlabTaps", schedule_.slab_taps)
-      .integer("kInputStages", schedule_.input_stages)
-      .integer("kWeightStages", schedule_.weight_stages)
-      .integer("kSplit", schedule_.split)
-      .integer("kMulticast", schedule_.multicast)
-      .integer("kSharedBytes", schedule_.shared_bytes)
-      .integer("kBlocksPerSm", schedule_.leaves_room ? 2 : 1);
-  tiling_->add_constants(source);
+  add_pipeline_constants(source, schedule_, *tiling_);
   return source.end();
 }
 

@@ -135,8 +135,7 @@ struct Pipeline {
         full.expect(kLoadBytes);
         // So late, because the lone thread takes hundreds of cycles to work out the first copy.
         if (turn == 0) await_previous_kernel();
-        tile.load(shared.inputs[turn % kInputStages], arguments.input_map, part * kLoads + load,
-                  full);
+        tile.load(shared.inputs[turn % kInputStages], arguments, part * kLoads + load, full);
       }
     }
   }
@@ -184,25 +183,30 @@ struct Pipeline {
       empty.arrive();
   }
 
-  /// Sums the block's tile number `round` into `fragments`.
-  INLINE void multiply(Accumulators& fragments, int team, int group, unsigned round) {
+  /// Sums the block's tile number `round` into `fragments`. A tile of several products takes a call
+  /// for each, with its own Config and its range of the loads.
+  template <int kFirst = 0, int kEnd = kLoads, class Own>
+  INLINE void multiply(GroupFragments<Own, kFragments>& fragments, int team, int group,
+                       unsigned round) {
     const Descriptor inputs =
         Descriptor::swizzled<kChunkBytes>(shared.inputs, Tiling::kGroupRows * kChunkBytes);
     const Descriptor weights = Descriptor::swizzled<kChunkBytes>(shared.weights, 8 * kChunkBytes);
-    unsigned input_turn = round * kLoads, weight_turn = kWeightsStay ? 0 : round * kSlabs;
+    unsigned input_turn = round * kLoads + kFirst;
+    unsigned weight_turn = (kWeightsStay ? 0 : round * kSlabs) + kFirst * kSlabsPerLoad;
 
     // A barrier tells phases apart by parity alone, so a team may look at the rings only after the
     // team before it has seen all its stages full.
-    if (kTeams > 1 && round > 0) shared.turns[team].wait((round - 1) / kTeams);
+    if (kTeams > 1 && kFirst == 0 && round > 0) shared.turns[team].wait((round - 1) / kTeams);
     Sum totals[kPromotes ? kSums : 1] = {};
 #pragma unroll 1
-    for (int load = 0; load < kLoads; ++load, ++input_turn) {
+    for (int load = 0; load < kEnd - kFirst; ++load, ++input_turn) {
       shared.input_ring.await_full(input_turn);
       const Descriptor stage = inputs + input_turn % kInputStages * sizeof(shared.inputs[0]);
 #pragma unroll
       for (int slab = 0; slab < kSlabsPerLoad; ++slab, ++weight_turn) {
         if (!kWeightsStay || round < kTeams) shared.weight_ring.await_full(weight_turn);
-        if (kTeams > 1 && load == kLoads - 1 && slab == kSlabsPerLoad - 1 && threadIdx.x % 32 == 0)
+        if (kTeams > 1 && kFirst + load == kLoads - 1 && slab == kSlabsPerLoad - 1 &&
+            threadIdx.x % 32 == 0)
           shared.turns[(team + 1) % kTeams].arrive();
         const Descriptor filters = weights + weight_turn % kWeightStages * kSlabBytes;
         begin_products();
@@ -215,7 +219,7 @@ struct Pipeline {
               const Descriptor pixels =
                   stage + Tiling::first_row(group * kFragments + fragment) * kChunkBytes;
               const int block = Config::kProductFilters < kTileFilters ? byte / 32 : 0;
-              Config::wgmma(
+              Own::wgmma(
                   fragments.sums[fragment] + block * (Config::kProductFilters / 2),
                   (pixels + (Tiling::tap_row(slab * Config::kSlabTaps + tap) * kChunkBytes + byte))
                       .bits(),

@@ -11,6 +11,9 @@
 
 namespace qfuse::cuda {
 
+/// The part of a Config that pipeline.cuh and the tiling read.
+void add_pipeline_constants(KernelSource& source, const Schedule& schedule, const Tiling& tiling);
+
 class PipelineTactic : public Tactic {
  public:
   PipelineTactic(std::string_view family, std::string settings, double estimate_us,
@@ -24,6 +27,9 @@ class PipelineTactic : public Tactic {
   std::optional<InputMap> input_map(const plan::Layer& layer, std::int64_t samples) const override;
 
  protected:
+  const Schedule& schedule() const { return schedule_; }
+  const Tiling& tiling() const { return *tiling_; }
+
   /// With the struct Product, for the first product of the layer.
   KernelSource constants(const plan::Layer& layer) const;
 

@@ -128,7 +128,8 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
   for (const Reduction& reduction : reductions(branches_of(layer)))
     for (const Sharing& sharing : kSharings) {
       const std::int64_t loads =
-          plan::volume(conv.window.kernel) / tiling.taps_per_load * reduction.chunks;
+          plan::volume(conv.window.kernel) / tiling.taps_per_load * reduction.chunks +
+          links_cost.loads;
       Schedule schedule{reduction, layout};
       schedule.filter_tiles = reduction.tiles(branches_of(layer)).count();
       schedule.loads = loads / sharing.split;

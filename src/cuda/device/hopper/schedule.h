@@ -53,8 +53,9 @@ struct Schedule : Reduction {
   std::string name(const Tiling& tiling) const;
 };
 
-/// What else a block does with each tile, and needs for that: the links of a chain.
+/// What else a block does with each tile, and needs for that: the links of a chain, for example.
 struct ChainCost {
+  std::int64_t loads = 0;  ///< Of another product, which pass through the same rings.
   std::int64_t shared_bytes = 0;
   double product_cycles = 0;  ///< For 64 pixels.
   double epilogue_cycles = 0;

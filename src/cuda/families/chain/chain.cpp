@@ -242,7 +242,9 @@ bool takes(const plan::Layer& layer, const Target&) {
     return conv && !plan::is_depthwise(*conv) && conv->operand_type != DType::f32;
   };
   const auto is_link = [&](const plan::Stage& stage) {
-    return is_dense(stage) && plan::is_per_pixel(geometry_of(stage));
+    const auto is_inside = [&](const plan::View& view) { return layer.producer_of(view, stage); };
+    return is_dense(stage) && plan::is_per_pixel(geometry_of(stage)) &&
+           std::ranges::none_of(stage.operands, is_inside);
   };
   const bool has_head = has_prologue(layer) ? layer.input().has_pixel_pitch() &&
                                                   !plan::is_long_integer(layer.input().type)

@@ -35,7 +35,12 @@ struct GatheredTiling : TapTiling<Config> {
       : first_pixel(tile * kTileRows),
         corner(tap_position(kWindow, position_of(first_pixel, kWindow.output), 0)) {}
 
-  INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
+  INLINE void load(void* stage, const Arguments& arguments, unsigned index,
+                   Barrier& arrived) const {
+    load_from(arguments.input_map, stage, index, arrived);
+  }
+
+  INLINE void load_from(const TensorMap& map, void* stage, unsigned index, Barrier& arrived) const {
     const int channel = channel_of_load<Config>(index);
     if constexpr (Config::kInputIsMatrix) {
       copy_matrix_rows(stage, map, channel, first_pixel, arrived);
@@ -70,8 +75,9 @@ struct ColumnTiling : TapTiling<Config> {
       : origin{int(tile / kWindow.output.d / kPlaneTiles), int(tile % kWindow.output.d), 0,
                int(tile / kWindow.output.d % kPlaneTiles * kTileRows)} {}
 
-  INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
-    copy_box(stage, map, channel_of_load<Config>(index),
+  INLINE void load(void* stage, const Arguments& arguments, unsigned index,
+                   Barrier& arrived) const {
+    copy_box(stage, arguments.input_map, channel_of_load<Config>(index),
              tap_position(kWindow, origin, index / Config::kChunks), arrived);
   }
 

@@ -48,10 +48,11 @@ struct StripTiling : HaloTiling<Config> {
   INLINE explicit StripTiling(int tile)
       : start(tile * kTileRows), corner(tap_position(kWindow, position_of(start, padded()), 0)) {}
 
-  INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
+  INLINE void load(void* stage, const Arguments& arguments, unsigned index,
+                   Barrier& arrived) const {
     const Spatial offset{int(index / Config::kChunks) * kWindow.dilation.d, 0, 0};
-    copy_im2col<Config::kHasDepth>(stage, map, channel_of_load<Config>(index), corner, offset,
-                                   arrived);
+    copy_im2col<Config::kHasDepth>(stage, arguments.input_map, channel_of_load<Config>(index),
+                                   corner, offset, arrived);
   }
 
   INLINE int pixel(int row, int samples) const {
@@ -80,10 +81,11 @@ struct PatchTiling : HaloTiling<Config> {
     origin.w *= kWidth;
   }
 
-  INLINE void load(void* stage, const TensorMap& map, unsigned index, Barrier& arrived) const {
+  INLINE void load(void* stage, const Arguments& arguments, unsigned index,
+                   Barrier& arrived) const {
     const Position corner =
         tap_position(kWindow, origin, index / Config::kChunks * this->kTapsPerLoad);
-    copy_box(stage, map, channel_of_load<Config>(index), corner, arrived);
+    copy_box(stage, arguments.input_map, channel_of_load<Config>(index), corner, arrived);
   }
 
   INLINE int pixel(unsigned row, int samples) const {

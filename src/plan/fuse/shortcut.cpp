@@ -1,0 +1,99 @@
+#include "plan/fuse/shortcut.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/format.h"
+#include "plan/fuse/parallel.h"
+#include "plan/ir/overlap.h"
+
+namespace qfuse::plan {
+namespace {
+
+constexpr std::string_view kShortcutKind = "shortcut";
+/// Bounds the layers that a match holds in their places.
+constexpr std::size_t kFarthestSibling = 4;
+
+bool is_dense(const Stage& stage) {
+  const auto* conv = stage.as<Convolution>();
+  return conv && conv->groups == 1 && !is_phase(stage);
+}
+
+bool has_one_tap(const Stage& stage) { return volume(stage.as<Convolution>()->window.kernel) == 1; }
+
+/// The stage of `writer` that computes nothing but `operand` for `reader`, from another input.
+const Stage* shortcut_in(const Layer& writer, const View& operand, const Stage& reader) {
+  if (writer.stages.size() > 1 && !writer.is_side_by_side()) return nullptr;
+  for (const Stage& stage : writer.stages)
+    if (is_dense(stage) && stage.operands.empty() && stage.outputs.size() == 1 &&
+        same_elements(stage.outputs.front(), operand) &&
+        !same_elements(stage.input, reader.input) && (has_one_tap(stage) || has_one_tap(reader)))
+      return &stage;
+  return nullptr;
+}
+
+/// A layer of parallel convolutions must stay where it is, and gives up only the shortcut.
+void keep_siblings_in_place(const Plan& plan, const Stage& shortcut, Match& match) {
+  const std::size_t first = match.layers.front();
+  std::vector<Layer> siblings;
+  for (const Stage& stage : plan.layers[first].stages)
+    if (&stage != &shortcut) siblings.emplace_back(stage);
+  std::vector<Layer> before{plan.layers[first]};
+  for (std::size_t between = first + 1; between < match.position; ++between) {
+    match.layers.push_back(between);
+    before.push_back(plan.layers[between]);
+  }
+  std::vector<Layer>& apart = match.forms.front().layers;
+  apart.insert(apart.begin() + 1, before.begin() + 1, before.end());
+  before.front() = in_parallel(siblings);
+  std::vector<Layer>& fused = match.forms.back().layers;
+  fused.insert(fused.begin(), before.begin(), before.end());
+}
+
+std::optional<Match> match_of(const Survey& survey, std::size_t position, const View& operand) {
+  const Plan& plan = survey.plan;
+  const Traffic& traffic = survey.traffic[operand.buffer];
+  if (!traffic.writer || traffic.readers.size() > 1 ||
+      plan.buffers[operand.buffer].role != Buffer::Role::arena)
+    return std::nullopt;
+  const Layer& writer = plan.layers[*traffic.writer];
+  const Layer& reader = plan.layers[position];
+  const Stage* stage = shortcut_in(writer, operand, reader.head());
+  const bool has_siblings = writer.stages.size() > 1;
+  if (stage == nullptr || (has_siblings && position > *traffic.writer + kFarthestSibling))
+    return std::nullopt;
+  const Layer shortcut = *stage;
+  for (std::size_t between = *traffic.writer + 1; between < position; ++between)
+    if (writes_into(plan.layers[between], shortcut)) return std::nullopt;
+
+  const OptionalFusion fusion{
+      .nodes = heads_of({&shortcut}),
+      .when_missed =
+          formatted("the shortcut '{}' is not fused into '{}'", shortcut.name, reader.name),
+      .when_kept = formatted("the shortcut '{}' is fused into '{}'", shortcut.name, reader.name),
+      .settles = heads_of({&shortcut})};
+  if (!survey.options.allows(fusion::kShortcut))
+    return survey.decline_disabled(fusion, fusion::kShortcut);
+  Match match{
+      .layers = {*traffic.writer, position},
+      .position = position,
+      .fusions = {fusion},
+      .forms = {{{writer, reader}}, {{in_pipeline({shortcut, reader}, kShortcutKind)}, {0}}},
+      .only_delays = !has_siblings};
+  if (has_siblings) keep_siblings_in_place(plan, *stage, match);
+  return match;
+}
+
+}  // namespace
+
+std::vector<Match> shortcut_matches(const Survey& survey) {
+  return survey.at_each_layer([&](std::size_t position) -> std::optional<Match> {
+    const Layer& reader = survey.plan.layers[position];
+    if (reader.stages.size() > 1 || !is_dense(reader.head())) return std::nullopt;
+    for (const View& operand : reader.head().operands)
+      if (std::optional<Match> match = match_of(survey, position, operand)) return match;
+    return std::nullopt;
+  });
+}
+
+}  // namespace qfuse::plan
