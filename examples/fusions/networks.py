@@ -206,6 +206,17 @@ class WideBottleneck(nn.Module):
         return self.expand(self.spread(x).relu())
 
 
+class Downsampling(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.spread = nn.Conv2d(64, 160, 3, stride=2, padding=1)
+        self.expand = nn.Conv2d(160, 1024, 1)
+        self.shortcut = nn.Conv2d(64, 1024, 1, stride=2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.expand(self.spread(x).relu()) + self.shortcut(x)).relu()
+
+
 # By the name of its files: each network and the shape of one sample.
 EXAMPLES: dict[str, tuple[type[nn.Module], tuple[int, ...]]] = {
     "activation": (Activation, (16, 56, 56)),
@@ -225,4 +236,5 @@ EXAMPLES: dict[str, tuple[type[nn.Module], tuple[int, ...]]] = {
     "parallel": (Parallel, (16, 56, 56)),
     "bottleneck": (Bottleneck, (16, 56, 56)),
     "wide_bottleneck": (WideBottleneck, (32, 7, 7)),
+    "shortcut": (Downsampling, (64, 56, 56)),
 }

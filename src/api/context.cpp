@@ -70,6 +70,11 @@ void ExecutionContext::State::swap_in_better_kernels() {
     postponed = better;
 }
 
+std::shared_ptr<const engine::Built> ExecutionContext::State::kernels_for(
+    const std::shared_ptr<const engine::Built>& built, std::int64_t batch) {
+  return workspace.choose(built, sizes->for_batch(built, batch), batch);
+}
+
 ExecutionContext::ExecutionContext(std::unique_ptr<State> state) : state_(std::move(state)) {}
 ExecutionContext::ExecutionContext(ExecutionContext&& other) noexcept = default;
 ExecutionContext& ExecutionContext::operator=(ExecutionContext&& other) noexcept = default;
@@ -126,7 +131,7 @@ void ExecutionContext::enqueue(void* stream) {
   engine::Workspace& workspace = state_->workspace;
   workspace.check_faults("an earlier run failed: ");
   state_->swap_in_better_kernels();
-  workspace.enqueue(state_->bound, bindings, stream);
+  workspace.enqueue(state_->kernels_for(state_->bound, bindings.batch), bindings, stream);
   if (state_->bound->device == Device::cpu()) workspace.check_faults();
 }
 
@@ -145,9 +150,10 @@ Shape ExecutionContext::output_shape(std::string_view name) {
 
 NamedTensors ExecutionContext::run(const NamedTensors& inputs) {
   auto built = state_->sizes->running(state_->bound, inputs);
-  built = state_->sizes->count_run(built, engine::batch_of(built->plan(), inputs));
+  const std::int64_t batch = engine::batch_of(built->plan(), inputs);
+  built = state_->sizes->count_run(built, batch);
   state_->drop_old_sizes(*built);
-  return state_->workspace.run(built, inputs);
+  return state_->workspace.run(state_->kernels_for(built, batch), inputs);
 }
 
 }  // namespace qfuse

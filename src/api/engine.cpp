@@ -83,7 +83,8 @@ Engine Engine::specialized(const NamedShapes& shapes) const {
 
 Engine Engine::resized(const NamedShapes& shapes) const {
   const Stopwatch stopwatch;
-  const auto built = state_->sizes->serving(state_->built, shapes);
+  auto built = state_->sizes->serving(state_->built, shapes);
+  built = state_->sizes->for_batch(built, engine::fitting_batch(built->plan(), shapes).value());
   if (built == state_->built) return *this;
   return Engine(std::make_shared<State>(State{state_->sizes, built, stopwatch.seconds()}));
 }

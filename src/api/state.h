@@ -32,6 +32,10 @@ struct ExecutionContext::State {
   /// Counts a run of the bound size, and binds better kernels for it if they are ready.
   void swap_in_better_kernels();
 
+  /// What runs that size at that batch size: itself, or kernels for a larger batch.
+  std::shared_ptr<const engine::Built> kernels_for(
+      const std::shared_ptr<const engine::Built>& built, std::int64_t batch);
+
   const plan::Plan& plan() const { return bound->plan(); }
 
   std::shared_ptr<engine::Specializations> sizes;

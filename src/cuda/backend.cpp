@@ -78,7 +78,10 @@ class CudaBackend final : public plan::Backend {
       records.merge(retime_in_network(toolchain_, *device_, plan, choices));
       records.merge(time_branches(toolchain_, *device_, plan, choices));
     }
-    return make_program(toolchain_, std::move(plan), std::move(choices), std::move(records));
+    auto program =
+        make_program(toolchain_, std::move(plan), std::move(choices), std::move(records));
+    if (is_in_background_) load_in_background(toolchain_, *program);
+    return program;
   }
 
   bool has_resizers() const override { return true; }
@@ -86,6 +89,14 @@ class CudaBackend final : public plan::Backend {
   std::shared_ptr<const plan::Resizer> make_resizer(
       const plan::Program& program, const plan::SizeSamples& samples) const override {
     return cuda::make_resizer(toolchain_, device_, program, samples);
+  }
+
+  std::shared_ptr<plan::Backend> in_background() const override {
+    Toolchain quiet = toolchain_;
+    quiet.progress = nullptr;
+    auto other = std::make_shared<CudaBackend>(std::move(quiet), device_, false, Effort::none);
+    other->is_in_background_ = true;
+    return other;
   }
 
   plan::Memory allocate(std::int64_t bytes) const override { return device().allocate(bytes); }
@@ -117,6 +128,7 @@ class CudaBackend final : public plan::Backend {
   std::optional<Device> device_;  ///< Absent when building for a target.
   Tuner tuner_;
   Effort effort_;
+  bool is_in_background_ = false;
   plan::KernelArchive prices_;
 };
 

@@ -113,6 +113,19 @@ std::shared_ptr<const plan::Program> make_program(Toolchain toolchain, plan::Pla
                                        std::move(records), std::move(flexible));
 }
 
+void load_in_background(const Toolchain& toolchain, const plan::Program& program) {
+  std::vector<std::string> sources;
+  for (const Choice& choice : choices_of(program))
+    sources.push_back(choice.tactic->source(program.plan().layers[sources.size()]));
+  const auto pin = toolchain.cache->pin();
+  const Compilation::Messages failures =
+      Compilation(sources, toolchain.target_on(toolchain.open_device()), *toolchain.cache,
+                  Compilation::Urgency::background)
+          .await(sources.size(), nullptr);
+  if (!failures.empty()) throw Error(failures.begin()->second);
+  program.load();
+}
+
 const std::vector<Choice>& choices_of(const plan::Program& program) {
   return dynamic_cast<const CudaProgram&>(program).choices();
 }

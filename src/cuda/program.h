@@ -21,6 +21,9 @@ std::shared_ptr<const plan::Program> make_program(Toolchain toolchain, plan::Pla
                                                   plan::KernelArchive records = {},
                                                   std::vector<FlexibleLoader> flexible = {});
 
+/// Program::load(), with a share of the cores and a low priority for the compiler.
+void load_in_background(const Toolchain& toolchain, const plan::Program& program);
+
 /// Of a program that make_program() made.
 const std::vector<Choice>& choices_of(const plan::Program& program);
 

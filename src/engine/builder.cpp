@@ -279,6 +279,18 @@ Built specialize(const graph::Graph& imported, const Built& base,
                  {base.device, base.backend});
 }
 
+Built build_for_batch(const graph::Graph& imported, const Built& base, std::int64_t batch) {
+  graph::InputShapes shapes = base.settings.shapes;
+  for (auto& [name, shape] : shapes) shape.front() = batch;
+  Built built = compile(
+      lower_for(imported, base.settings, shapes, base.weight_cache, passes::Verify::at_the_end),
+      {base.device, base.backend->in_background()});
+  if (!built.plan().batch_is_dynamic) fail("a plan for batch {} serves no other", batch);
+  built.backend = base.backend;
+  built.kernels = Built::Kernels::specialized;
+  return built;
+}
+
 std::shared_ptr<const plan::Resizer> make_resizer(const graph::Graph& imported, const Built& base) {
   const Settings& settings = base.settings;
   if (!settings.is_flexible || !base.weight_cache || !base.backend->has_resizers()) return nullptr;

@@ -24,7 +24,7 @@ struct Built {
   /// The better ones last.
   enum class Kernels : std::uint8_t {
     flexible,     ///< See plan::Resizer::flexible().
-    specialized,  ///< See plan::Resizer::specialized().
+    specialized,  ///< See plan::Resizer::specialized() and build_for_batch().
     tuned,
   };
 
@@ -66,6 +66,9 @@ Built build_on(const OpenDevice& device, const Source& source, const Options& op
 
 /// As `base`, and with its back end, but able to run inputs of other `shapes`.
 Built specialize(const graph::Graph& imported, const Built& base, const graph::InputShapes& shapes);
+
+/// As `base`, with the cost model's kernels for a larger batch, compiled in the background.
+Built build_for_batch(const graph::Graph& imported, const Built& base, std::int64_t batch);
 
 /// Compiles the flexible kernels that go with `base`. Null if its settings or its back end want
 /// none, or if the model takes no other size.

@@ -151,6 +151,7 @@ bool Specializations::was_saved_tuned(const graph::InputShapes& shapes) const {
 
 std::shared_ptr<const Built> Specializations::count_run(const std::shared_ptr<const Built>& built,
                                                         std::int64_t batch) {
+  if (built == first_) count_batch(batch);
   if (built->kernels != Built::Kernels::flexible) return built;
   graph::InputShapes arrays;
   for (const plan::Port& port : built->plan().inputs)
@@ -167,6 +168,27 @@ std::shared_ptr<const Built> Specializations::count_run(const std::shared_ptr<co
   return built;
 }
 
+/// If the job fails, as it does without NVRTC, the batch keeps the first's kernels.
+void Specializations::count_batch(std::int64_t batch) {
+  const std::int64_t wanted = batch_to_build_for(*first_, batch);
+  if (wanted == first_->plan().batch ||
+      larger_batches_.count_run(wanted) != options_.specialize_after)
+    return;
+  background_.add([this, wanted] {
+    larger_batches_.add(wanted,
+                        std::make_shared<const Built>(build_for_batch(imported_, *first_, wanted)));
+  });
+}
+
+std::shared_ptr<const Built> Specializations::for_batch(const std::shared_ptr<const Built>& built,
+                                                        std::int64_t batch) {
+  if (built != first_) return built;
+  const std::int64_t wanted = batch_to_build_for(*first_, batch);
+  if (wanted == first_->plan().batch) return built;
+  const std::shared_ptr<const Built> found = larger_batches_.find(wanted);
+  return found ? found : built;
+}
+
 /// If it fails, as it does without NVRTC, the size keeps its flexible kernels.
 void Specializations::specialize_in_background(const graph::InputShapes& shapes) {
   const graph::InputShapes arrays = array_shapes(first_->settings, shapes);
@@ -179,7 +201,7 @@ void Specializations::specialize_in_background(const graph::InputShapes& shapes)
 }
 
 bool Specializations::keeps(const Built& built) {
-  return &built == first_.get() ||
+  return &built == first_.get() || larger_batches_.contains(built) ||
          std::ranges::any_of(recent_.all(), [&](const auto& kept) { return kept.get() == &built; });
 }
 

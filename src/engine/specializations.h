@@ -10,6 +10,7 @@
 #include "core/background.h"
 #include "core/threads.h"
 #include "engine/builder.h"
+#include "engine/larger_batches.h"
 #include "engine/recent_sizes.h"
 
 namespace qfuse::engine {
@@ -28,7 +29,7 @@ class Specializations {
   /// The working memory that the settings' largest shapes need on flexible kernels, or else 0.
   std::int64_t largest_arena_bytes() const { return largest_arena_bytes_; }
 
-  /// Whether it is the first, or among the latest.
+  /// Whether it is the first, one of its larger batches, or among the latest.
   bool keeps(const Built& built);
 
   /// The files behind the model that an engine file must not replace.
@@ -48,9 +49,14 @@ class Specializations {
                                      const graph::InputShapes& arrays);
 
   /// Hears that `built` is about to run at `batch`, and returns what could run in its place with
-  /// better kernels, or else `built`. A flexible size that keeps running is specialised in the
-  /// background.
+  /// better kernels, or else `built`. A flexible size or a large batch that keeps running is
+  /// specialised in the background.
   std::shared_ptr<const Built> count_run(const std::shared_ptr<const Built>& built,
+                                         std::int64_t batch);
+
+  /// What runs `batch` with better kernels than `built`, which was tuned for a much smaller one, or
+  /// else `built`.
+  std::shared_ptr<const Built> for_batch(const std::shared_ptr<const Built>& built,
                                          std::int64_t batch);
 
   void wait_for_background() { background_.wait(); }
@@ -70,6 +76,7 @@ class Specializations {
   std::shared_ptr<const Built> tuned_at(const graph::InputShapes& shapes);
   bool was_saved_tuned(const graph::InputShapes& shapes) const;
   std::shared_ptr<const plan::Resizer> resizer();
+  void count_batch(std::int64_t batch);
   void specialize_in_background(const graph::InputShapes& shapes);
 
   graph::Graph imported_;
@@ -78,6 +85,7 @@ class Specializations {
   Options options_;
   RecentSizes recent_;  ///< Besides the first.
   std::shared_ptr<const Built> first_;
+  LargerBatches larger_batches_;  ///< Of the first.
 
   PollingMutex backend_mutex_;  ///< Held while tuning, so that other sizes need not wait.
   PollingMutex resizer_mutex_;

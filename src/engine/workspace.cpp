@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "engine/larger_batches.h"
 #include "engine/real_shapes.h"
 #include "plan/memory/arena.h"
 
@@ -28,8 +29,11 @@ Workspace::Entry& Workspace::entry_for(const std::shared_ptr<const Built>& built
   });
   if (grows) {
     arena_.reset();  // The old and the new arena need not fit at once.
-    arena_ = built->backend->allocate(bytes);
-    arena_bytes_ = bytes;
+    // Kernels for this batch may come later, fuse other layers, and so need a little more.
+    const bool awaits_others = batch_to_build_for(*built, batch) != built->plan().batch;
+    const std::int64_t room = bytes + (awaits_others ? bytes / 4 : 0);
+    arena_ = built->backend->allocate(room);
+    arena_bytes_ = room;
   }
   plan::Memory sizes;
   if (const plan::Plan& plan = built->plan(); !built->sizes.output.empty())
@@ -48,6 +52,20 @@ bool Workspace::prepare_swap(const Built& built, const std::shared_ptr<const Bui
     return false;
   entry_for(better, batch);
   return true;
+}
+
+const std::shared_ptr<const Built>& Workspace::choose(const std::shared_ptr<const Built>& built,
+                                                      const std::shared_ptr<const Built>& other,
+                                                      std::int64_t batch) {
+  if (other == built) return built;
+  Entry& own = entry_for(built, batch);
+  const auto is_ready = [&](const Entry& entry) {
+    return entry.built == other && entry.largest_batch >= own.largest_batch;
+  };
+  if (std::ranges::any_of(entries_, is_ready)) return other;
+  if (own.too_large != other.get() && prepare_swap(*built, other)) return other;
+  own.too_large = other.get();
+  return built;
 }
 
 void Workspace::enqueue(const std::shared_ptr<const Built>& built, plan::Bindings& bindings,

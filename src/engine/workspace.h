@@ -28,6 +28,12 @@ class Workspace {
   /// have to grow for that. It waits for no run. Returns whether there is one.
   bool prepare_swap(const Built& built, const std::shared_ptr<const Built>& better);
 
+  /// `other` if it can run `batch` in place of `built` within the arena, or else `built`. Both then
+  /// have executors for the same batches.
+  const std::shared_ptr<const Built>& choose(const std::shared_ptr<const Built>& built,
+                                             const std::shared_ptr<const Built>& other,
+                                             std::int64_t batch);
+
   /// `bindings` have the model's outputs. It adds the memory for the list of sizes, if there is
   /// one.
   void enqueue(const std::shared_ptr<const Built>& built, plan::Bindings& bindings,
@@ -53,7 +59,8 @@ class Workspace {
     plan::Memory sizes;
     std::unique_ptr<plan::Executor> executor;
     std::int64_t largest_batch;
-    bool has_sizes = false;  ///< Whether a run has been queued that writes them.
+    bool has_sizes = false;            ///< Whether a run has been queued that writes them.
+    const Built* too_large = nullptr;  ///< The last that choose() had no room for.
   };
 
   Entry& entry_for(const std::shared_ptr<const Built>& built, std::int64_t batch);

@@ -129,6 +129,10 @@ class Backend : public Pricer {
     return nullptr;
   }
 
+  /// One for the same device that times nothing, and whose compile() takes few cores and loads the
+  /// program. Only with has_resizers().
+  virtual std::shared_ptr<Backend> in_background() const { return nullptr; }
+
   virtual Memory allocate(std::int64_t bytes) const = 0;
 
   /// The back end's own, which neither waits for the application's streams nor holds them up.

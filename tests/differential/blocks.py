@@ -25,6 +25,14 @@ def residual(s, x):
     return activation(s, s.node("Add", s.quantized(branch) if s.one_in(4) else branch, x))
 
 
+def projected_residual(s, x):
+    filters, window = s.pick(any_channels(s), s.between(41, 300)), any_window(s, x)
+    shortcut = s.maybe_quantized(convolve(s, x, filters, window))
+    branch = activation(s, convolve(s, x, s.pick(any_channels(s), s.between(41, 200)), window))
+    branch = convolve(s, branch, filters, same_size(s, branch))
+    return activation(s, s.node("Add", s.quantized(branch) if s.one_in(4) else branch, shortcut))
+
+
 def pooled_convolution(s, x):
     x = epilogue(s, convolve(s, x, any_channels(s), any_window(s, x)))
     attributes = steps.window(s, x, (2, 3))

@@ -197,12 +197,14 @@ def graph(seed):
 
 def chain(seed):
     """A convolution and the 1x1 convolutions after it, with residuals and inner outputs. Now and
-    then it is a LayerNormalization and linear layers."""
+    then it is a LayerNormalization and linear layers, or a convolution and its shortcut."""
     s = RandomSketch(f"chain {seed}")
     if s.one_in(4):
         precision = s.pick("fp32", "fp16") if s.codes else s.pick("fp16", "fp16", "bf16")
         return finish(s, attention.normalized_layers(s), precision=precision)
     x = entrance(s, any_shape(s, s.pick(steps.any_channels(s), 16 * s.between(1, 6))))
+    if s.one_in(3):
+        return finish(s, [way_out(s, blocks.projected_residual(s, x))], needs_hopper=True)
     values = [s.quantized(blocks.epilogue(s, steps.convolution(s, x)))]
     for _ in range(s.between(1, 3)):
         filters = s.pick(steps.any_channels(s), s.between(41, 300))

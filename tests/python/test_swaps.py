@@ -75,3 +75,34 @@ def test_a_swap_may_fall_into_a_capture(model, images, expected):
     y.zero_()
     graph.replay()
     assert_array_equal(y.cpu(), expected(images(2, 14, 17)))
+
+
+def test_a_much_larger_batch_gets_kernels_of_its_own(model, images, expected):
+    engine = eager_engine(model)
+    for batch in (7, 7, 40, 40):
+        assert_array_equal(engine(images(batch, 9, 11)), expected(images(batch, 9, 11)))
+    engine.wait_for_specializations()
+    served_by = {batch: engine.resized((batch, 3, 9, 11)).batch for batch in (7, 8, 32, 500)}
+    assert served_by == {7: 2, 8: 2, 32: 64, 500: 64}
+    for batch in (40, 1, 500, 8, 33):
+        x = images(batch, 9, 11)
+        assert_array_equal(engine(x), expected(x))
+        assert_array_equal(engine(torch.tensor(x, device="cuda")).cpu(), expected(x))
+
+
+def test_captured_graphs_outlive_the_kernels_for_a_larger_batch(model, images, expected):
+    engine = eager_engine(model)
+    context = engine.create_context()
+    replays = []
+    for batch in (40, 40, 2, 33):
+        x = torch.tensor(images(batch, 9, 11), device="cuda")
+        y = context(x)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            context(x, out=y)
+        engine.wait_for_specializations()
+        replays.append((graph, x, y))
+    for graph, x, y in replays:
+        x.copy_(torch.tensor(images(len(x), 9, 11, seed=1)))
+        graph.replay()
+        assert_array_equal(y.cpu(), expected(images(len(x), 9, 11, seed=1)))

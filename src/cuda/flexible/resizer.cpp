@@ -135,18 +135,8 @@ class CudaResizer final : public plan::Resizer {
                             ? carried_over(launch->tactic, layer, plan)
                             : estimated_choice(layer, target));
     }
-    auto program = finish(std::move(plan), choices, {});
-
-    std::vector<std::string> sources;
-    for (std::size_t i = 0; i < choices.size(); ++i)
-      sources.push_back(choices[i].tactic->source(program->plan().layers[i]));
-    const auto pin = toolchain_.cache->pin();
-    const Compilation::Messages failures =
-        Compilation(sources, toolchain_.target_on(toolchain_.open_device()), *toolchain_.cache,
-                    Compilation::Urgency::background)
-            .await(sources.size(), nullptr);
-    if (!failures.empty()) throw Error(failures.begin()->second);
-    program->load();
+    auto program = finish(std::move(plan), std::move(choices), {});
+    load_in_background(toolchain_, *program);
     return program;
   }
 

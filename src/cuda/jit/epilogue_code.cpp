@@ -269,6 +269,7 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
                                  entry_type(epilogue.steps[r]));
     code.function += formatted("  const float r{} = {};\n", r, value);
   }
+  code.is_code.resize(outputs.size());
   std::map<plan::Register, std::size_t> checked;  // With a result that holds each.
   for (std::size_t i = 0; i < epilogue.results.size(); ++i) {
     const plan::Register stored = epilogue.results[i];
@@ -276,8 +277,8 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
         formatted("  result[{}] = {};\n", i,
                   code_of.contains(stored) ? formatted("r{}", stored)
                                            : translator.result(epilogue, stored, outputs[i].type));
-    code.is_code.push_back(code_of.contains(stored) && is_integer_code(outputs[i].type) &&
-                           entry_type(epilogue.steps[stored]) == outputs[i].type);
+    code.is_code[i] = code_of.contains(stored) && is_integer_code(outputs[i].type) &&
+                      entry_type(epilogue.steps[stored]) == outputs[i].type;
     if (plan::checks_overflow(outputs[i]) && !(ranges[stored].magnitude < kHalfOverflow))
       checked.emplace(stored, i);
   }

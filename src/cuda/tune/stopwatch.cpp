@@ -1,8 +1,8 @@
 #include "cuda/tune/stopwatch.h"
 
 #include <algorithm>
-#include <map>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "core/math.h"
@@ -14,22 +14,6 @@ namespace {
 constexpr std::int64_t kBeyondL2Bytes = 200 << 20;
 /// Beside this, the gap between two launches is too short to matter.
 constexpr double kLongLayerUs = 500;
-
-/// Where a layer's buffers lie in one set of scratch tensors.
-struct Placement {
-  std::map<plan::BufferId, std::int64_t> offsets;
-  std::int64_t bytes = 0;
-
-  explicit Placement(const std::vector<plan::View>& views) {
-    std::map<plan::BufferId, std::int64_t> sizes;
-    for (const plan::View& view : views)
-      sizes[view.buffer] = std::max(sizes[view.buffer], plan::bytes_reached(view));
-    for (const auto& [buffer, size] : sizes) {
-      offsets[buffer] = bytes;
-      bytes += round_up(size, 1024);
-    }
-  }
-};
 
 /// Repeated launches find their instructions cached. In a network they come from memory, and the
 /// overlap with the layer before hides only the first of them.
@@ -47,6 +31,12 @@ std::vector<std::uint16_t> random_block() {
 }
 
 }  // namespace
+
+Placement::Placement(const std::vector<plan::View>& views) {
+  for (const plan::View& view : views)
+    sizes[view.buffer] = std::max(sizes[view.buffer], round_up(plan::bytes_reached(view), 1024));
+  for (const auto& [buffer, size] : sizes) offsets[buffer] = std::exchange(bytes, bytes + size);
+}
 
 plan::Memory allocate_random(const Device& device, std::int64_t bytes) {
   static const std::vector<std::uint16_t> block = random_block();

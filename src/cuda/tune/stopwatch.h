@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <vector>
 
 #include "cuda/runtime/device.h"
 #include "cuda/runtime/loaded_layer.h"
@@ -20,6 +22,15 @@ class Scratch {
  private:
   plan::Memory memory_;
   std::int64_t bytes_ = 0;
+};
+
+/// Where the buffers under some views lie in one block of such memory.
+struct Placement {
+  explicit Placement(const std::vector<plan::View>& views);
+
+  std::map<plan::BufferId, std::int64_t> sizes;
+  std::map<plan::BufferId, std::int64_t> offsets;
+  std::int64_t bytes = 0;
 };
 
 /// Times layers on scratch memory full of random numbers.

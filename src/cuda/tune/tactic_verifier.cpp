@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <mutex>
 #include <numeric>
 #include <random>
 #include <set>
@@ -35,6 +36,14 @@ Tensor random_pattern(DType type) {
   return from_floats(type, {std::ssize(values)}, values);
 }
 
+const Tensor& pattern_of(DType type) {
+  static std::mutex mutex;
+  static std::map<DType, Tensor> patterns;
+  const std::scoped_lock lock(mutex);
+  if (!patterns.contains(type)) patterns.emplace(type, random_pattern(type));
+  return patterns.at(type);
+}
+
 std::int64_t elements_of_a_sample(const plan::View& view) {
   return view.extent.channels * plan::volume(view.extent.spatial);
 }
@@ -54,6 +63,16 @@ struct BatchShare {
 
   std::int64_t rows(const plan::View& view) const { return view.extent.batch / samples * kept; }
 
+  std::vector<plan::View> views_of(const std::vector<plan::Layer>& layers) const {
+    std::vector<plan::View> views;
+    for (const plan::Layer& layer : layers)
+      plan::for_each_view(layer, [&](plan::View view) {
+        view.extent.batch = rows(view);
+        views.push_back(std::move(view));
+      });
+    return views;
+  }
+
   std::int64_t samples = 0;
   std::int64_t kept = 0;
 };
@@ -64,23 +83,16 @@ class RandomBuffers {
  public:
   RandomBuffers(const Device& device, const std::vector<plan::Layer>& layers, BatchShare share,
                 Scratch& scratch)
-      : device_(device), share_(share) {
-    for (const plan::Layer& layer : layers)
-      plan::for_each_view(layer, [&](plan::View view) {
-        view.extent.batch = share.rows(view);
-        Buffer& buffer = buffers_[view.buffer];
-        buffer.type = view.type;
-        if (!patterns_.contains(view.type)) patterns_[view.type] = random_pattern(view.type);
-        buffer.bytes = std::max(buffer.bytes, round_up(plan::bytes_reached(view), 1024));
-      });
-    std::int64_t bytes = 0;
-    for (auto& [id, buffer] : buffers_) buffer.offset = std::exchange(bytes, bytes + buffer.bytes);
-    memory_ = scratch.reserve(device, bytes);
+      : device_(device),
+        share_(share),
+        placement_(share.views_of(layers)),
+        memory_(scratch.reserve(device, placement_.bytes)) {
+    for (const plan::View& view : share.views_of(layers)) types_[view.buffer] = view.type;
   }
 
   void reset() const {
-    for (const auto& [id, buffer] : buffers_)
-      device_.fill(address(id), buffer.bytes, patterns_.at(buffer.type).bytes());
+    for (const auto& [id, type] : types_)
+      device_.fill(address(id), placement_.sizes.at(id), pattern_of(type).bytes());
   }
 
   void run(const plan::Layer& layer, const LoadedLayer& kernel,
@@ -117,7 +129,7 @@ class RandomBuffers {
   std::vector<double> totals(plan::View view) const {
     view.extent.batch = share_.rows(view);
     const std::vector<float> elements =
-        to_floats(plan::gather(view, download(view.buffer, 0, buffers_.at(view.buffer).bytes)));
+        to_floats(plan::gather(view, download(view.buffer, 0, placement_.sizes.at(view.buffer))));
     const std::int64_t pixels = plan::volume(view.extent.spatial);
     std::vector<double> sums(elements.size() / pixels);
     for (std::size_t i = 0; i < elements.size(); ++i) sums[i / pixels] += elements[i];
@@ -151,19 +163,13 @@ class RandomBuffers {
     return bytes;
   }
 
-  std::byte* address(plan::BufferId id) const { return memory_ + buffers_.at(id).offset; }
-
-  struct Buffer {
-    DType type = DType::f32;
-    std::int64_t bytes = 0;
-    std::int64_t offset = 0;
-  };
+  std::byte* address(plan::BufferId id) const { return memory_ + placement_.offsets.at(id); }
 
   const Device& device_;
   BatchShare share_;
-  std::map<plan::BufferId, Buffer> buffers_;
-  std::map<DType, Tensor> patterns_;
-  std::byte* memory_ = nullptr;
+  Placement placement_;
+  std::byte* memory_;
+  std::map<plan::BufferId, DType> types_;
 };
 
 }  // namespace

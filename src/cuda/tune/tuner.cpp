@@ -61,15 +61,14 @@ struct Tuner::Search {
 
 /// What the searches for one network share.
 struct Tuner::Network {
-  Network(const Toolchain& toolchain, const Searches& searches)
-      : cache(toolchain.cache), pin(cache->pin()), compilation({}, toolchain.target, *cache) {
-    for (const auto& [shape, search] : searches) estimate_us += search.estimate_us();
-  }
+  explicit Network(const Toolchain& toolchain)
+      : cache(toolchain.cache), pin(cache->pin()), compilation({}, toolchain.target, *cache) {}
 
   std::shared_ptr<Cache> cache;
   std::shared_ptr<void> pin;
   Compilation compilation;
-  double estimate_us = 0;
+  double estimate_us = 0;                        ///< Of the first layers that it was asked for.
+  std::map<std::string, Candidates> candidates;  ///< By shape.
 };
 
 Tuner::Tuner(Toolchain toolchain, std::optional<Device> device, Effort effort,
@@ -117,7 +116,6 @@ bool Tuner::recall_timing(Search& search, const std::string& problem) const {
 }
 
 void Tuner::look_up(Search& search, const std::string& shape) const {
-  search.candidates = find_candidates(*search.layer, toolchain_.target);
   Choice& choice = search.choice;
   choice.note = search.candidates.note;
   choice.remedy = search.candidates.remedy;
@@ -136,14 +134,21 @@ void Tuner::look_up(Search& search, const std::string& shape) const {
   choice.record = record_line(*choice.tactic, choice.microseconds);
 }
 
-Tuner::Searches Tuner::start_searches(std::span<const plan::Layer* const> layers) const {
+Tuner::Searches Tuner::start_searches(std::span<const plan::Layer* const> layers,
+                                      Network& network) const {
   Searches searches;
   for (std::size_t i = 0; i < layers.size(); ++i) {
     const auto [entry, is_new] =
         searches.try_emplace(describe_shape(*layers[i]), Search{layers[i]});
     entry->second.positions.push_back(i);
-    if (is_new) look_up(entry->second, entry->first);
+    if (!is_new) continue;
+    const auto [known, is_unknown] = network.candidates.try_emplace(entry->first);
+    if (is_unknown) known->second = find_candidates(*layers[i], toolchain_.target);
+    entry->second.candidates = known->second;
+    look_up(entry->second, entry->first);
   }
+  if (network.estimate_us == 0)
+    for (const auto& [shape, search] : searches) network.estimate_us += search.estimate_us();
   return searches;
 }
 
@@ -193,9 +198,8 @@ void Tuner::time_all(const std::vector<Search*>& searches, Network& network) con
 
 std::shared_ptr<void> Tuner::prepare(std::span<const plan::Layer* const> layers) {
   if (!device_) return nullptr;
-  const Searches searches = start_searches(layers);
-  const auto network = std::make_shared<Network>(toolchain_, searches);
-  for (const auto& [shape, search] : searches)
+  const auto network = std::make_shared<Network>(toolchain_);
+  for (const auto& [shape, search] : start_searches(layers, *network))
     if (search.awaits_timing())
       network->compilation.anticipate(timer_for(search, *network).sources());
   prepared_ = network;
@@ -203,7 +207,9 @@ std::shared_ptr<void> Tuner::prepare(std::span<const plan::Layer* const> layers)
 }
 
 std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
-  Searches searches = start_searches(layers);
+  std::shared_ptr<Network> network = prepared_.lock();
+  if (!network) network = std::make_shared<Network>(toolchain_);
+  Searches searches = start_searches(layers, *network);
   std::vector<Search*> to_time;
   for (auto& [shape, search] : searches)
     if (search.awaits_timing()) to_time.push_back(&search);
@@ -211,8 +217,7 @@ std::vector<Choice> Tuner::choose(std::span<const plan::Layer* const> layers) {
     // Fused layers compile longest, and at the end they would leave most cores idle.
     std::ranges::stable_sort(to_time, std::greater{},
                              [](const Search* search) { return search->layer->stages.size(); });
-    const std::shared_ptr<Network> prepared = prepared_.lock();
-    time_all(to_time, *(prepared ? prepared : std::make_shared<Network>(toolchain_, searches)));
+    time_all(to_time, *network);
   }
 
   std::vector<Choice> choices(layers.size());

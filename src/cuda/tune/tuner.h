@@ -51,7 +51,7 @@ class Tuner {
   struct Network;
   using Searches = std::map<std::string, Search>;
 
-  Searches start_searches(std::span<const plan::Layer* const> layers) const;
+  Searches start_searches(std::span<const plan::Layer* const> layers, Network& network) const;
   void look_up(Search& search, const std::string& shape) const;
   TacticTimer timer_for(const Search& search, const Network& network) const;
   std::string key_for(const std::string& problem, Effort effort) const;

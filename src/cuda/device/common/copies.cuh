@@ -4,6 +4,9 @@
 #include "device/common/types.cuh"
 
 INLINE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+INLINE char* shared_pointer(unsigned address) {
+  return static_cast<char*>(__cvta_shared_to_generic(address));
+}
 
 /// Starts to copy the first `bytes` of an aligned piece.
 INLINE void copy_piece(char* to, const char* from, int bytes) {

@@ -80,10 +80,6 @@ INLINE unsigned kept(unsigned value) {
   return value;
 }
 
-INLINE char* shared_pointer(unsigned address) {
-  return static_cast<char*>(__cvta_shared_to_generic(address));
-}
-
 /// How a stage is cut into shares of so many rows, among `threads`.
 struct Shares {
   int stage_rows, row_pieces, threads;

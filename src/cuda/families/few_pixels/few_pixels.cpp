@@ -7,7 +7,6 @@
 #include "core/math.h"
 #include "cuda/device/fragments/borders.h"
 #include "cuda/device/fragments/filter_tiles.h"
-#include "cuda/device/fragments/multiplier.h"
 #include "cuda/families/families.h"
 #include "cuda/families/few_pixels/layout.h"
 #include "cuda/jit/epilogue_code.h"

@@ -104,8 +104,7 @@ struct InputPieces {
   INLINE void start_copies() const {
 #pragma unroll
     for (unsigned i = 0; i < kCount; ++i)
-      if (from[i] != nullptr)
-        copy_piece(static_cast<char*>(__cvta_shared_to_generic(to[i])), from[i], bytes_of(i));
+      if (from[i] != nullptr) copy_piece(shared_pointer(to[i]), from[i], bytes_of(i));
     commit_copies();
   }
 

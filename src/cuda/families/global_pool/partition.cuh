@@ -42,13 +42,8 @@ struct Column {
         index < kCount && channel < kChannels ? min(kPartPixels, kSamplePixels - start) - lane : 0;
   }
 
-  /// This thread's first column. The empty statement keeps the compiler from putting this work off
-  /// until after await_previous_kernel().
-  static INLINE Column first(Part part) {
-    Column column(part, threadIdx.x);
-    asm volatile("" : "+r"(column.channel), "+r"(column.first_pixel), "+r"(column.reach));
-    return column;
-  }
+  /// This thread's first column, worked out before await_previous_kernel().
+  static INLINE Column first(Part part) { return computed_here(Column(part, threadIdx.x)); }
 
   INLINE bool has(int step) const { return step * kLanes < reach; }
 

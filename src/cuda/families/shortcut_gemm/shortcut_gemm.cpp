@@ -117,10 +117,9 @@ ChainCost cost_of_shortcut(const plan::Layer& layer, const WarpgroupLayout& layo
                              cost::instructions(layer.head().epilogue) / cost::kLanes};
 }
 
-bool takes(const plan::Layer& layer, const Target& target) {
-  const auto is_dense = [&](const plan::Stage& stage) {
-    return stage.as<plan::Convolution>() && geometry_of(stage).groups == 1 &&
-           kImplicitGemm.takes(stage, target);
+bool takes(const plan::Layer& layer, const Target&) {
+  const auto is_dense = [](const plan::Stage& stage) {
+    return stage.as<plan::Convolution>() && geometry_of(stage).groups == 1;
   };
   return layer.stages.size() == 2 && layer.head().outputs.size() == 1 &&
          plan::index_among(layer.stages.back().operands, layer.head().outputs.front()) >= 0 &&
@@ -130,6 +129,11 @@ bool takes(const plan::Layer& layer, const Target& target) {
 Verdict applies(const plan::Layer& layer, const Target& target) {
   for (const plan::Stage& stage : layer.stages)
     if (Verdict verdict = kImplicitGemm.applies(stage, target); !verdict) return verdict;
+  // Longer sums are taken in pieces, which would need further registers.
+  const plan::Convolution& shortcut = geometry_of(layer);
+  if (is_float8(shortcut.operand_type) &&
+      shortcut.weights.size() > kMostFloat8Terms * shortcut.filters())
+    return Verdict::no("needs a shortcut of at most {} products of FP8", kMostFloat8Terms);
   return Verdict::yes();
 }
 
@@ -139,11 +143,6 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
   const auto tiling_of = [](const plan::Layer& own, const WarpgroupLayout& layout) {
     return std::make_shared<const Tiling>(gathered_tilings(own, layout.tile_rows()).front());
   };
-  // Sums of FP8 that must be taken in pieces would need further registers.
-  const plan::Convolution& conv = geometry_of(shortcut);
-  if (is_float8(conv.operand_type) && conv.weights.size() > kMostFloat8Terms * conv.filters())
-    return {};
-
   Tactics found;
   for (const WarpgroupLayout& layout : warpgroup_layouts()) {
     const auto first = tiling_of(shortcut, layout);
