@@ -292,7 +292,7 @@ TEST(Chain, EndsBeforeWeightsThatAreTooLargeForItsPixels) {
 Lowered projected_block(const Variant& variant, std::int64_t stride) {
   Network n(variant);
   const ValueId x = n.batched_input("x", DType::f32, variant.input);
-  const ValueId inner = n.relu("act", n.one_by_one("reduce", x, {.filters = 12}));
+  const ValueId inner = n.relu("act", n.one_by_one("reduce", x, {.filters = variant.input[1]}));
   const ValueId branch = n.one_by_one("expand", n.depthwise_of(inner, stride), {.filters = 20});
   const Shape strides(variant.input.size() - 2, stride);
   return n.finish(
