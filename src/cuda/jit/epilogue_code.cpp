@@ -257,16 +257,20 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
                         std::ranges::count(outputs, DType::u8, &plan::View::type) > 0);
   code.function =
       "INLINE float run(float source, const float* table, const float* scalar,\n"
-      "    const char* lookups, const float* operand, float* result) {\n";
+      "    const char* lookups, const float* operand, float* result, int* code) {\n";
   const std::vector<bool> is_coarse = find_coarse_registers(stage);
   const Lookups code_of = find_lookups(epilogue);
   for (plan::Register r = 0; r < std::ssize(epilogue.steps); ++r) {
     translator.may_be_coarse = is_coarse[r];
     // The compiler drops the steps that a lookup replaces. Their scalars still tell tables apart.
     std::string value = std::visit(translator, epilogue.steps[r]);
-    if (code_of.contains(r))
-      value = translator.look_up(std::get<plan::Round>(epilogue.steps[code_of.at(r)]),
-                                 entry_type(epilogue.steps[r]));
+    if (code_of.contains(r)) {
+      code.function +=
+          formatted("  const auto entry{} = {};\n", r,
+                    translator.look_up(std::get<plan::Round>(epilogue.steps[code_of.at(r)]),
+                                       entry_type(epilogue.steps[r])));
+      value = formatted("entry{}", r);
+    }
     code.function += formatted("  const float r{} = {};\n", r, value);
   }
   code.is_code.resize(outputs.size());
@@ -279,6 +283,7 @@ EpilogueCode translate_epilogue(const plan::Stage& stage) {
                                            : translator.result(epilogue, stored, outputs[i].type));
     code.is_code[i] = code_of.contains(stored) && is_integer_code(outputs[i].type) &&
                       entry_type(epilogue.steps[stored]) == outputs[i].type;
+    if (code.is_code[i] != 0) code.function += formatted("  code[{}] = entry{};\n", i, stored);
     if (plan::checks_overflow(outputs[i]) && !(ranges[stored].magnitude < kHalfOverflow))
       checked.emplace(stored, i);
   }

@@ -24,10 +24,9 @@ INLINE unsigned pack_codes(const float (&values)[4]) {
   return all;
 }
 
-/// For values that were codes before they became floats. The compiler cancels both conversions.
-INLINE unsigned pack_whole_codes(const float (&values)[4]) {
-  return __byte_perm(__byte_perm(int(values[0]), int(values[1]), 0x40),
-                     __byte_perm(int(values[2]), int(values[3]), 0x40), 0x5410);
+INLINE unsigned pack_bytes(const int (&codes)[4]) {
+  return __byte_perm(__byte_perm(codes[0], codes[1], 0x40), __byte_perm(codes[2], codes[3], 0x40),
+                     0x5410);
 }
 
 /// round_half_even(x) + zero_point, wherever that is within reach of a code. Two additions are four
@@ -47,17 +46,22 @@ INLINE float saturate_code(float x) {
 
 /// The entry for the code that `x` saturates to: see jit/lookups.h.
 template <Type kType, Type kEntry>
-INLINE float look_up(const char* entries, float x) {
+INLINE auto look_up(const char* entries, float x) {
   unsigned byte;
   if constexpr (kType == Type::u8)
     asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(byte) : "f"(x));
   else
     asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(byte) : "f"(x));
   const unsigned index = kType == Type::u8 ? byte : byte & 0xff;
-  if constexpr (kEntry == Type::f32) return __ldg(reinterpret_cast<const float*>(entries) + index);
-  if constexpr (kEntry == Type::i8)
-    return __ldg(reinterpret_cast<const signed char*>(entries) + index);
-  return __ldg(reinterpret_cast<const unsigned char*>(entries) + index);
+  // The grid has no depth. With a factor that the compiler does not know to be 1, an address takes
+  // one instruction instead of two.
+  const char* code = entries + u64(index) * gridDim.z;
+  if constexpr (kEntry == Type::f32)
+    return __ldg(reinterpret_cast<const float*>(entries) + index);
+  else if constexpr (kEntry == Type::i8)
+    return int(__ldg(reinterpret_cast<const signed char*>(code)));
+  else
+    return int(__ldg(reinterpret_cast<const unsigned char*>(code)));
 }
 
 /// The tensor cores would truncate. From sm_80 on only.

@@ -10,7 +10,7 @@
 //   kLoadedAs                     the index of each among the layer's operands, or -1
 //   kTableCount, kFirstScalar     its constants
 //   kLookupsAt                    the byte where its lookups start
-//   kIsCode                       for each output, whether a lookup gives it as a code
+//   kIsCode                       for each output, whether run() also gives it as an integer `code`
 #pragma once
 
 #include "device/common/launch.cuh"
@@ -92,6 +92,7 @@ struct OutputRuns {
   INLINE void compute_four(const Arguments& arguments, int first, const float (&sources)[4],
                            const TableEntries& entries, const OperandRuns<kCount>& operands) {
     float results[Own::kOutputCount][4];
+    int codes[Own::kOutputCount][4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float table[at_least_one(Own::kTableCount)], operand[at_least_one(Own::kOperandCount)],
@@ -102,18 +103,19 @@ struct OutputRuns {
         constexpr Type kType = Own::kOperands[kIndex].type;
         operand[kIndex] = operands.of[kIndex].template value<kType>(first + i);
       });
-      const float magnitude = arguments.run<Own>(sources[i], table, operand, result);
+      int code[Own::kOutputCount] = {};
+      const float magnitude = arguments.run<Own>(sources[i], table, operand, result, code);
       if constexpr (Own::kChecksHalves) {
         float& so_far = largest[first + i > (Own::kChannels - 1) % kCount];
         so_far = first + i == 0 ? magnitude : larger_result<Own>(so_far, magnitude);
       }
 #pragma unroll
       for (int output = 0; output < Own::kOutputCount; ++output)
-        results[output][i] = result[output];
+        results[output][i] = result[output], codes[output][i] = code[output];
     }
     for_each_index<Own::kOutputCount>([&]<int kIndex>() {
       if constexpr (Own::kIsCode[kIndex])
-        of[kIndex].words[first / 4] = pack_whole_codes(results[kIndex]);
+        of[kIndex].words[first / 4] = pack_bytes(codes[kIndex]);
       else
         of[kIndex].template set_four<Own::kOutputs[kIndex].type>(first, results[kIndex]);
     });

@@ -43,9 +43,15 @@ struct Arguments {
 
   /// One element through a stage's epilogue: see epilogue.cuh.
   template <class Own>
-  INLINE float run(float source, const float* table, const float* operand, float* result) const {
+  INLINE float run(float source, const float* table, const float* operand, float* result,
+                   int* code) const {
     return Own::run(source, table, scalars + Own::kFirstScalar, lookups + Own::kLookupsAt, operand,
-                    result);
+                    result, code);
+  }
+  template <class Own>
+  INLINE float run(float source, const float* table, const float* operand, float* result) const {
+    int code[Own::kOutputCount];
+    return run<Own>(source, table, operand, result, code);
   }
 
   INLINE void report_if(bool is_found, Fault found) const {
