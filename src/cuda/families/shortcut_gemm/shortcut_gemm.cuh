@@ -91,14 +91,16 @@ struct ShortcutPipeline : Pipeline<Product, TwoTilings> {
             tile.pixel(group * kFragments * 64 + shortcut.place_of(row), arguments.samples);
       multiply<0, kShortcutLoads>(shortcut, team, group, round);
 
-      Accumulators sums;
+      Accumulators sums{};
 #pragma unroll
       for (int row = 0; row < sums.kRows; ++row) sums.pixels[row] = shortcut.pixels[row];
       sums.load_operands(arguments, filter_tile);
       // The next team waits until this one has started its last product.
-      if constexpr (!kHoldsBothSums) finish_shortcut(shortcut, sums);
-      for (auto& fragment : sums.sums)
-        for (Sum& sum : fragment) sum = 0;
+      if constexpr (!kHoldsBothSums) {
+        finish_shortcut(shortcut, sums);
+        // The values do not matter, but only so does the assembler reuse the registers.
+        memcpy(sums.sums, shortcut.sums, sizeof(sums.sums));
+      }
       multiply<kShortcutLoads, kLoads>(sums, team, group, round);
       if constexpr (kHoldsBothSums) finish_shortcut(shortcut, sums);
       shared.tables_arrived.wait(0);
