@@ -20,6 +20,7 @@ struct Target {
   /// Whether only tactics with a Tactic::resized() are of use, for families that list only their
   /// best.
   bool needs_flexible_tactics = false;
+  std::int64_t static_shared_bytes = 0;  ///< What each block may have beside what it asks for.
 
   /// A typical GPU of a compute capability. Throws Error for one that qfuse does not know.
   static Target typical(int sm);
@@ -35,7 +36,8 @@ struct Target {
   std::int64_t shared_bytes_per_block(std::int64_t blocks) const {
     constexpr std::int64_t kReserved = 1024;
     constexpr std::int64_t kMostOnPascal = 48 << 10;
-    const std::int64_t share = (shared_bytes / blocks - kReserved) / 128 * 128;
+    const std::int64_t share =
+        (shared_bytes / blocks - kReserved - static_shared_bytes) / 128 * 128;
     return sm < 70 ? std::min(share, kMostOnPascal) : share;
   }
 

@@ -71,8 +71,7 @@ TEST(Lookups, HoldCodesAsBytesAndLeaveTheirLastDequantizing) {
   const Register code = e.results.front();
   e.results = {e.add(Affine{code, {0.3F}, {-2.7F}})};
   EXPECT_THAT(find_lookups(e), ElementsAre(Pair(code, 1)));
-  EXPECT_THAT(lookup_entries(layer_on_numbers(e, DType::f32).layers.front()),
-              testing::SizeIs(kEntriesOfALookup));
+  EXPECT_EQ(entry_type(e.steps[code]), DType::u8);
 }
 
 TEST(Lookups, LeaveStepsThatAreQuickOrDifferBetweenChannels) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/families/paired_pixels.h"
+#include "cuda/jit/lookups.h"
 
 namespace qfuse::cuda {
 namespace {
@@ -11,6 +12,11 @@ const Family* general_family(const plan::Layer& layer, const Target& target) {
   for (const Family* family : kGeneralFamilies)
     if (family->takes(layer, target) && family->applies(layer, target)) return family;
   return nullptr;
+}
+
+Target beside_lookups(const plan::Layer& layer, Target target) {
+  target.static_shared_bytes = shared_bytes_for_lookups(layer);
+  return target;
 }
 
 const Family& family_of(const Tactic& tactic) {
@@ -22,7 +28,8 @@ const Family& family_of(const Tactic& tactic) {
 
 }  // namespace
 
-Candidates find_candidates(const plan::Layer& layer, const Target& target) {
+Candidates find_candidates(const plan::Layer& layer, const Target& whole) {
+  const Target target = beside_lookups(layer, whole);
   Candidates found;
   for (const Family* family : kFastFamilies) {
     if (!family->takes(layer, target)) continue;
@@ -57,7 +64,7 @@ std::shared_ptr<const Tactic> resize(const Tactic& tactic, const plan::Layer& la
   const Family& family = family_of(tactic);
   const bool applies =
       tactic.rearranges_layer() || (family.takes(layer, target) && family.applies(layer, target));
-  return applies ? tactic.resized(layer, target) : nullptr;
+  return applies ? tactic.resized(layer, beside_lookups(layer, target)) : nullptr;
 }
 
 std::shared_ptr<const Tactic> plain_tactic(const plan::Layer& layer, const Target& target) {

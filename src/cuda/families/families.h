@@ -85,7 +85,7 @@ struct Candidates {
 };
 
 /// The tactics of every fast family that applies to the layer, or else of its general family.
-Candidates find_candidates(const plan::Layer& layer, const Target& target);
+Candidates find_candidates(const plan::Layer& layer, const Target& whole);
 
 /// Tactic::resized(), if the tactic's family applies to the layer. Otherwise null.
 std::shared_ptr<const Tactic> resize(const Tactic& tactic, const plan::Layer& layer,

@@ -9,6 +9,7 @@
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/float8.h"
+#include "core/math.h"
 #include "core/overloaded.h"
 
 namespace qfuse::cuda {
@@ -163,11 +164,22 @@ DType entry_type(const plan::Step& step) {
   return gives_a_code(step) ? std::get<plan::Round>(step).type : DType::f32;
 }
 
+std::int64_t shared_bytes_for_lookups(const plan::Layer& layer) {
+  constexpr std::int64_t kAlignment = 1024;  // Of the dynamic shared memory after it.
+  constexpr std::int64_t kMostBytes = 4096;
+  std::int64_t bytes = 0;
+  for (const plan::Stage& stage : layer.stages)
+    for (const auto& [result, code] : find_lookups(stage.epilogue))
+      bytes += kEntriesOfALookup * size_of(entry_type(stage.epilogue.steps[result]));
+  return bytes <= kMostBytes ? round_up(bytes, kAlignment) : 0;
+}
+
 std::vector<std::byte> lookup_entries(const plan::Layer& layer) {
   std::vector<std::byte> entries;
   for (const plan::Stage& stage : layer.stages)
     for (const auto& [result, code] : find_lookups(stage.epilogue))
       append_entries(stage.epilogue, code, result, entries);
+  entries.resize(std::max(std::ssize(entries), shared_bytes_for_lookups(layer)));
   return entries;
 }
 

@@ -25,7 +25,11 @@ Lookups find_lookups(const plan::Epilogue& epilogue);
 /// and each cache line that it touches costs a cycle.
 DType entry_type(const plan::Step& step);
 
-/// Arguments::lookups: the entries of each stage's lookups in turn.
+/// The static shared memory of a kernel that copies the layer's entries there. It is 0 if there are
+/// none, or too many to be worth it.
+std::int64_t shared_bytes_for_lookups(const plan::Layer& layer);
+
+/// Arguments::lookups: the entries of each stage's lookups in turn, padded to that size.
 std::vector<std::byte> lookup_entries(const plan::Layer& layer);
 
 }  // namespace qfuse::cuda

@@ -8,6 +8,7 @@
 #include "core/format.h"
 #include "core/overloaded.h"
 #include "cuda/jit/epilogue_code.h"
+#include "cuda/jit/lookups.h"
 #include "plan/ir/overlap.h"
 
 namespace qfuse::cuda {
@@ -223,6 +224,12 @@ KernelSource& KernelSource::window(std::string_view name, const plan::Window& va
       formatted("{{{{{}}}, {{{}}}, {{{}}}, {}, {}, {{{}}}, {{{}}}}}", size_list(value.input),
                 size_list(value.output), size_list(value.kernel), literal(value.stride),
                 literal(value.dilation), size_list(value.pad_before), size_list(value.pad_after)));
+}
+
+KernelSource& KernelSource::lookups_in_shared_memory(const plan::Layer& layer) {
+  if (const std::int64_t bytes = shared_bytes_for_lookups(layer); bytes > 0)
+    text_ += formatted("#define QFUSE_SHARED_LOOKUP_BYTES {}\n", bytes);
+  return *this;
 }
 
 KernelSource& KernelSource::function(std::string_view definition) {

@@ -40,6 +40,9 @@ class KernelSource {
   KernelSource& window(std::string_view name, const plan::Window& value);
   KernelSource& function(std::string_view definition);
 
+  /// For a kernel that calls Arguments::copy_lookups().
+  KernelSource& lookups_in_shared_memory(const plan::Layer& layer);
+
   /// What is defined between these two becomes static members of a struct, such as "struct
   /// Product": the configuration that the shared device code takes as a template argument.
   KernelSource& begin(std::string_view declaration);

@@ -44,6 +44,13 @@ INLINE float saturate_code(float x) {
   return x == x ? fminf(fmaxf(x, -128.0f), 127.0f) : 0;
 }
 
+/// The compiler knows which kind of memory it is.
+template <class Entry>
+INLINE Entry read_entry(const char* entries, unsigned index) {
+  const Entry* entry = reinterpret_cast<const Entry*>(entries) + index;
+  return __isShared(entries) ? *entry : __ldg(entry);
+}
+
 /// The entry for the code that `x` saturates to: see jit/lookups.h.
 template <Type kType, Type kEntry>
 INLINE auto look_up(const char* entries, float x) {
@@ -53,15 +60,12 @@ INLINE auto look_up(const char* entries, float x) {
   else
     asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(byte) : "f"(x));
   const unsigned index = kType == Type::u8 ? byte : byte & 0xff;
-  // The grid has no depth. With a factor that the compiler does not know to be 1, an address takes
-  // one instruction instead of two.
-  const char* code = entries + u64(index) * gridDim.z;
   if constexpr (kEntry == Type::f32)
-    return __ldg(reinterpret_cast<const float*>(entries) + index);
+    return read_entry<float>(entries, index);
   else if constexpr (kEntry == Type::i8)
-    return int(__ldg(reinterpret_cast<const signed char*>(code)));
+    return int(read_entry<signed char>(entries, index));
   else
-    return int(__ldg(reinterpret_cast<const unsigned char*>(code)));
+    return int(read_entry<unsigned char>(entries, index));
 }
 
 /// The tensor cores would truncate. From sm_80 on only.

@@ -20,6 +20,10 @@ INLINE bool overflows_half(float magnitude) {
   return magnitude >= 65520.0f && magnitude < __uint_as_float(0x7f800000);
 }
 
+#ifdef QFUSE_SHARED_LOOKUP_BYTES
+__shared__ uint4 shared_lookups[QFUSE_SHARED_LOOKUP_BYTES / 16];
+#endif
+
 /// cuda/runtime/loaded_layer.cpp writes this layout.
 struct Arguments {
   TensorMap input_map;
@@ -41,12 +45,24 @@ struct Arguments {
   INLINE const void* operand(int index) const { return tensors[index]; }
   INLINE void* output(int index) const { return tensors[kOperandCount + index]; }
 
+#ifdef QFUSE_SHARED_LOOKUP_BYTES
+  /// By all threads of a block, which must then synchronize.
+  INLINE void copy_lookups() const {
+    for (int i = threadIdx.x; i < QFUSE_SHARED_LOOKUP_BYTES / 16; i += blockDim.x)
+      shared_lookups[i] = reinterpret_cast<const uint4*>(lookups)[i];
+  }
+  INLINE const char* entries() const { return reinterpret_cast<const char*>(shared_lookups); }
+#else
+  INLINE void copy_lookups() const {}
+  INLINE const char* entries() const { return lookups; }
+#endif
+
   /// One element through a stage's epilogue: see epilogue.cuh.
   template <class Own>
   INLINE float run(float source, const float* table, const float* operand, float* result,
                    int* code) const {
-    return Own::run(source, table, scalars + Own::kFirstScalar, lookups + Own::kLookupsAt, operand,
-                    result, code);
+    return Own::run(source, table, scalars + Own::kFirstScalar, entries() + Own::kLookupsAt,
+                    operand, result, code);
   }
   template <class Own>
   INLINE float run(float source, const float* table, const float* operand, float* result) const {

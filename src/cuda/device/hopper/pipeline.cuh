@@ -315,6 +315,7 @@ INLINE void run_roles(Block& pipeline) {
   const int warp = warp_index();
   if (warp == kConsumerWarps) prefetch_map(pipeline.arguments.input_map);
   pipeline.init_barriers(warp);
+  pipeline.arguments.copy_lookups();
   if constexpr (Block::kIsCluster) sync_cluster_barriers();
   __syncthreads();
 

@@ -87,7 +87,7 @@ class FromMemory final : public Tactic {
 
   std::string source(const plan::Layer& chain) const override {
     KernelSource source(chain);
-    add_prologue_constants(source, chain);
+    add_prologue_constants(source.lookups_in_shared_memory(chain), chain);
     source.integer("kThreads", 128 * blocks_.groups)
         .integer("kBlocksPerSm", blocks_.per_sm)
         .integer("kSharedBytes", links_.cost().shared_bytes);

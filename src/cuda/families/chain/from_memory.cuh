@@ -24,6 +24,7 @@ INLINE void run_chain(const Arguments& arguments, char* memory) {
   LinkConstants& constants = *reinterpret_cast<LinkConstants*>(memory);
   const int warp = warp_index();
   constants.load_together<kThreads>(arguments);
+  arguments.copy_lookups();
   __syncthreads();
 
   const int pixels = arguments.samples * volume(kInput.size), tiles = ceil_div(pixels, 64);

@@ -45,6 +45,7 @@ class ShortcutTactic final : public PipelineTactic {
 
   std::string source(const plan::Layer& layer) const override {
     KernelSource source(layer);
+    source.lookups_in_shared_memory(layer);
     const FilterTiles tiles = schedule().tiles(product_of(layer));
     const auto describe = [&](std::string_view name, Branches stage, const Schedule& own,
                               const Tiling& tiling) {

@@ -125,6 +125,7 @@ class StemTactic final : public Tactic {
     const Cells cells(conv);
     const plan::Conversion conversion = stages_of(layer).conversion;
     KernelSource source(layer);
+    source.lookups_in_shared_memory(layer);
     const FilterTiles tiles = filter_tiles(layer);
     source.begin("struct Product");
     if (tile_.on_wgmma)

@@ -194,6 +194,7 @@ extern "C" __global__ __launch_bounds__(kThreads, kBlocksPerSm) void stem(
   extern __shared__ __align__(128) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   shared.constants.load(arguments);
+  arguments.copy_lookups();
   StemMoments moments(shared.moments, blockIdx.x, gridDim.x);
   await_previous_kernel();
 
