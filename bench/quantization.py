@@ -6,6 +6,7 @@ each ImageNet class, in the order of the classes. Every eighth calibrates, and t
 
 import argparse
 import json
+import re
 import time
 import warnings
 from pathlib import Path
@@ -18,9 +19,11 @@ import torch
 from PIL import Image
 
 from bench import processes
-from bench.machine import BUILD_FOLDER, qfuse_program
+from bench.lists import Throughput, read_list
+from bench.machine import BUILD_FOLDER, REPOSITORY, qfuse_program
 from bench.peers.ort import Array
 from bench.program import Qfuse
+from bench.suites.throughput import input_codes, sustained_us
 
 NETWORKS = [
     "mobilenetv3_small_100.lamb_in1k",
@@ -144,6 +147,16 @@ def speeds(work: Workload, flags: list[str]) -> str:
     return "  ".join(f"{kind} {median:.0f} us" for kind, median in times.items())
 
 
+def throughput(work: Workload) -> str:
+    """After with_qfuse, whose model it runs on the photos as bench/throughput.txt says."""
+    entry = read_list(REPOSITORY / "bench/throughput.txt", Throughput.parse, re.compile(""))[0]
+    model = work.folder / "qfuse.onnx"
+    codes = input_codes(model, work.images[np.arange(entry.batch) % len(work.images)])
+    flags = ["--fp16", "--input-format=int8", "--shape", "x".join(map(str, codes.shape))]
+    rate = 1e6 * entry.batch / sustained_us(Qfuse(model, flags, _LIMIT_SECONDS), codes, entry)
+    return f"{rate:.0f} images a second for {entry.seconds} s"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.quantization", description=__doc__)
     parser.add_argument("photos", metavar="PHOTOS", type=Path)
@@ -151,6 +164,9 @@ def main() -> None:
     parser.add_argument("--recipe", default="", help="flags, as --recipe='--format fp8'")
     parser.add_argument("--nncf", action="store_true", help="instead; needs `pip install nncf`")
     parser.add_argument("--speed", action="store_true", help="also time each at batch 32")
+    parser.add_argument(
+        "--throughput", action="store_true", help="also sustain each; needs symmetric codes"
+    )
     parser.add_argument(
         "--folder", type=Path, default=BUILD_FOLDER / "quantization", help="for its files"
     )
@@ -170,6 +186,8 @@ def main() -> None:
         print(f"{network}  qfuse  {with_qfuse(work, flags)}", flush=True)
         if arguments.speed:
             print(f"{network}  {speeds(work, flags)}", flush=True)
+        if arguments.throughput:
+            print(f"{network}  {throughput(work)}", flush=True)
 
 
 if __name__ == "__main__":

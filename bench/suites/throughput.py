@@ -1,6 +1,7 @@
 """Samples a second, sustained on several streams, from codes that are already on the device."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,24 @@ from bench.report import Report, Row, Target
 from bench.suites.common import ModelFile, Settings, Trial, prepare
 
 
-def _input_scale(workload: str) -> NDArray[np.float32]:
-    if not workload.endswith("_int8"):
-        raise StepError(f"{workload} is not an _int8 workload")
-    nodes = onnx.load(ModelFile(workload, None).path()).graph.node
-    constants = {node.output[0]: node for node in nodes if node.op_type == "Constant"}
-    for node in nodes:
+def input_codes(model: Path, images: NDArray[Any]) -> NDArray[np.int8]:
+    """As the model's own symmetric QuantizeLinear makes them."""
+    graph = onnx.load(model).graph
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    for node in graph.node:
         if node.op_type == "QuantizeLinear" and node.input[0] == "input":
-            return numpy_helper.to_array(constants[node.input[1]].attribute[0].t)
-    raise StepError(f"{workload} does not quantize its input")
+            steps = images / numpy_helper.to_array(constants[node.input[1]])
+            return np.asarray(np.rint(steps).clip(-128, 127), np.int8)
+    raise StepError(f"{model.name} does not quantize its input")
+
+
+def sustained_us(qfuse: Qfuse, codes: NDArray[Any], entry: Throughput) -> float:
+    """For one batch."""
+    runs = qfuse.sustain(codes, entry.streams, entry.seconds)
+    start_ms = min(run["startComputeMs"] for run in runs)
+    end_ms = max(run["endComputeMs"] for run in runs)
+    return 1000 * (end_ms - start_ms) / len(runs)
 
 
 @dataclass(frozen=True)
@@ -32,14 +42,12 @@ class _SustainedTrial(Trial):
     model: Throughput
 
     def _images(self) -> NDArray[Any]:
-        steps = super()._images() / _input_scale(self.model.workload)
-        return np.rint(steps).clip(-128, 127).astype(np.int8)
+        if not self.model.workload.endswith("_int8"):
+            raise StepError(f"{self.model.workload} is not an _int8 workload")
+        return input_codes(ModelFile(self.model.workload, None).path(), super()._images())
 
     def _time(self, qfuse: Qfuse) -> None:
-        runs = qfuse.sustain(self._images(), self.model.streams, self.model.seconds)
-        start_ms = min(run["startComputeMs"] for run in runs)
-        end_ms = max(run["endComputeMs"] for run in runs)
-        self.row.us = 1000 * (end_ms - start_ms) / len(runs)
+        self.row.us = sustained_us(qfuse, self._images(), self.model)
 
 
 def run(entries: list[Throughput], settings: Settings, report: Report) -> None:

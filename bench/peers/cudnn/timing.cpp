@@ -4,7 +4,6 @@
 #include <cuda_fp8.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <functional>
 #include <random>
@@ -117,15 +116,21 @@ Graph capture(cudaStream_t stream, const std::function<void()>& enqueue) {
   return Graph(graph);
 }
 
-float replay_us(const Graph& graph, cudaStream_t stream) {
-  const Event start = create_event(), stop = create_event();
-  check(cudaEventRecord(start.get(), stream));
-  check(cudaGraphLaunch(graph.get(), stream));
-  check(cudaEventRecord(stop.get(), stream));
-  check(cudaEventSynchronize(stop.get()));
-  float milliseconds = 0;
-  check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()));
-  return 1000 * milliseconds;
+/// As qfuse's side does it: the replays are queued behind one that does not count, so that none
+/// waits for the host.
+float median_us(const Graph& graph, cudaStream_t stream, size_t replays) {
+  std::vector<Event> ends(replays + 1);
+  std::generate(ends.begin(), ends.end(), create_event);
+  for (const Event& end : ends) {
+    check(cudaGraphLaunch(graph.get(), stream));
+    check(cudaEventRecord(end.get(), stream));
+  }
+  check(cudaStreamSynchronize(stream));
+  std::vector<float> milliseconds(replays);
+  for (size_t i = 0; i < replays; ++i)
+    check(cudaEventElapsedTime(&milliseconds[i], ends[i].get(), ends[i + 1].get()));
+  std::sort(milliseconds.begin(), milliseconds.end());
+  return 1000 * milliseconds[replays / 2];
 }
 
 }  // namespace
@@ -146,12 +151,8 @@ float fastest_us(cudnnHandle_t cudnn, cudaStream_t stream, const Form& form,
     const Graph walk = capture(stream, [&] {
       for (size_t set = 0; set < rotation.sets(); ++set) check(launch(set));
     });
-    const auto us_per_launch = [&] { return replay_us(walk, stream) / rotation.sets(); };
-    if (us_per_launch() >= kHopeless * best) continue;
-    std::array<float, kReplays> times;
-    std::generate(times.begin(), times.end(), us_per_launch);
-    std::sort(times.begin(), times.end());
-    best = std::min(best, times[kReplays / 2]);
+    if (median_us(walk, stream, 1) / rotation.sets() >= kHopeless * best) continue;
+    best = std::min(best, median_us(walk, stream, kReplays) / rotation.sets());
   }
   return best;
 }
