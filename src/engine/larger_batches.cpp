@@ -17,7 +17,8 @@ std::int64_t batch_to_build_for(const Built& built, std::int64_t batch) {
     return plan.batch;
   std::int64_t bytes = 0;
   for (const plan::Buffer& buffer : plan.buffers)
-    if (buffer.role == plan::Buffer::Role::arena) bytes += buffer.bytes;
+    if (buffer.role == plan::Buffer::Role::arena || buffer.role == plan::Buffer::Role::output)
+      bytes += buffer.bytes;
   bytes /= std::max<std::int64_t>(std::ssize(plan.layers), 1);
   if (bytes == 0 || bytes >= kFewBytes) return plan.batch;
 
