@@ -209,12 +209,12 @@ class WideBottleneck(nn.Module):
 class Downsampling(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.spread = nn.Conv2d(64, 160, 3, stride=2, padding=1)
-        self.expand = nn.Conv2d(160, 1024, 1)
+        self.pool = nn.MaxPool2d(2)
+        self.expand = nn.Conv2d(64, 1024, 1)
         self.shortcut = nn.Conv2d(64, 1024, 1, stride=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.expand(self.spread(x).relu()) + self.shortcut(x)).relu()
+        return (self.expand(self.pool(x)) + self.shortcut(x)).relu()
 
 
 # By the name of its files: each network and the shape of one sample.

@@ -59,8 +59,9 @@ class Engine {
   bool batch_is_dynamic() const;
 
   /// The engine that runs input arrays of these shapes, as a context would: this one, or one for
-  /// another size of the model's symbolic dimensions. A new size gets flexible kernels, if the
-  /// engine has such. Inputs that are left out follow the others.
+  /// another size of the model's symbolic dimensions, or one that the background has built for a
+  /// large batch. A new size gets flexible kernels, if the engine has such. Inputs that are left
+  /// out follow the others.
   Engine resized(const NamedShapes& shapes) const;
 
   /// The same with kernels that are compiled and tuned for the size, which takes about as long as a

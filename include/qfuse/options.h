@@ -134,7 +134,8 @@ struct Options {
   std::optional<bool> flexible;
 
   /// After so many runs on flexible kernels, a size gets kernels of its own, which are compiled in
-  /// the background and swapped in between runs. 0 means never.
+  /// the background and swapped in between runs. So does a batch that is far larger than the tuned
+  /// one. 0 means never.
   int specialize_after = 16;
 
   /// The smallest and the largest shapes to expect, as in `shapes`. The flexible kernels then also

@@ -48,9 +48,9 @@ std::vector<TensorInfo> at_batch(std::vector<TensorInfo> ports, const plan::Plan
 }  // namespace
 
 ExecutionContext::State::State(const Engine::State& engine)
-    : sizes(engine.sizes), bound(engine.built) {
+    : sizes(engine.sizes), bound(sizes->base_of(engine.built)), workspace(sizes->specializes()) {
   bindings = {std::vector<const void*>(plan().inputs.size()),
-              std::vector<void*>(plan().outputs.size()), plan().batch};
+              std::vector<void*>(plan().outputs.size()), engine.built->plan().batch};
   workspace.reserve(*bound->backend, sizes->largest_arena_bytes());
   workspace.executor_for(bound, bindings.batch);
 }
@@ -153,7 +153,7 @@ NamedTensors ExecutionContext::run(const NamedTensors& inputs) {
   const std::int64_t batch = engine::batch_of(built->plan(), inputs);
   built = state_->sizes->count_run(built, batch);
   state_->drop_old_sizes(*built);
-  return state_->workspace.run(state_->kernels_for(built, batch), inputs);
+  return state_->workspace.run(built, state_->kernels_for(built, batch), inputs);
 }
 
 }  // namespace qfuse

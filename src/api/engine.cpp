@@ -29,7 +29,7 @@ Engine Engine::build(const Model& model, const Options& options, const NamedTens
   const auto framed = engine::take_frame_formats(source, others);
   const auto sizes =
       std::make_shared<engine::Specializations>(framed ? *framed : source, others, inputs);
-  const auto built = sizes->running(sizes->first(), inputs);
+  const auto built = sizes->kernels_for(sizes->first(), inputs);
   return Engine(std::make_shared<State>(State{sizes, built, load_seconds + stopwatch.seconds()}));
 }
 
@@ -116,14 +116,14 @@ std::string Engine::explain_svg() const {
 }
 
 CheckResult Engine::check(const NamedTensors& inputs) const {
-  const auto built = state_->sizes->running(state_->built, inputs);
+  const auto built = state_->sizes->kernels_for(state_->built, inputs);
   const check::CheckReport report =
       state_->sizes->check(*built, engine::or_samples(built->plan(), inputs));
   return {report.passed(), report::check_verdict(report), report::check_table(report)};
 }
 
 BenchmarkResult Engine::benchmark(const BenchmarkOptions& options) const {
-  const auto built = state_->sizes->running(state_->built, options.inputs);
+  const auto built = state_->sizes->kernels_for(state_->built, options.inputs);
   BenchmarkResult result = engine::benchmark(*built->program, *built->backend, options);
   result.build_seconds = state_->build_seconds;
   return result;

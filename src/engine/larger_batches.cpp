@@ -8,9 +8,9 @@ namespace qfuse::engine {
 
 std::int64_t batch_to_build_for(const Built& built, std::int64_t batch) {
   constexpr std::int64_t kStep = 4;
-  // What a layer writes, on average. Beyond the second, the batch size hardly changes its tactic.
-  constexpr std::int64_t kFewBytes = 1 << 20;
-  constexpr std::int64_t kManyBytes = 4 << 20;
+  // What a layer writes, on average.
+  constexpr std::int64_t kFewBytes = 1 << 20;   // With less, it leaves most of the GPU idle.
+  constexpr std::int64_t kManyBytes = 4 << 20;  // With more, its tactic suits any larger batch.
   const plan::Plan& plan = built.plan();
   if (batch < kStep * plan.batch || !plan.batch_is_dynamic || !built.backend->has_resizers() ||
       built.kernels != Built::Kernels::tuned)

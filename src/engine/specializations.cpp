@@ -161,8 +161,7 @@ std::shared_ptr<const Built> Specializations::count_run(const std::shared_ptr<co
   if (kept && kept->kernels > built->kernels) return kept;
 
   // The code of a user's operator may not expect another thread.
-  if (recent_.count_run(kept ? *kept : *built) == options_.specialize_after &&
-      options_.specialize_after > 0 &&
+  if (recent_.count_run(kept ? *kept : *built) == options_.specialize_after && specializes() &&
       std::ranges::none_of(built->plan().layers, &plan::Layer::as<plan::Custom>))
     background_.add([this, shapes = built->settings.shapes] { specialize_in_background(shapes); });
   return built;
@@ -182,11 +181,22 @@ void Specializations::count_batch(std::int64_t batch) {
 
 std::shared_ptr<const Built> Specializations::for_batch(const std::shared_ptr<const Built>& built,
                                                         std::int64_t batch) {
-  if (built != first_) return built;
+  if (base_of(built) != first_) return built;
   const std::int64_t wanted = batch_to_build_for(*first_, batch);
-  if (wanted == first_->plan().batch) return built;
+  if (wanted == first_->plan().batch) return first_;
   const std::shared_ptr<const Built> found = larger_batches_.find(wanted);
-  return found ? found : built;
+  return found ? found : first_;
+}
+
+std::shared_ptr<const Built> Specializations::kernels_for(
+    const std::shared_ptr<const Built>& present, const graph::Tensors& inputs) {
+  const std::shared_ptr<const Built> built = running(present, inputs);
+  return for_batch(built, fitting_batch(built->plan(), shapes_of(inputs)).value());
+}
+
+std::shared_ptr<const Built> Specializations::base_of(const std::shared_ptr<const Built>& built) {
+  const bool is_specialized = built->kernels == Built::Kernels::specialized;
+  return is_specialized && larger_batches_.contains(*built) ? first_ : built;
 }
 
 /// If it fails, as it does without NVRTC, the size keeps its flexible kernels.

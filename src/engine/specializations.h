@@ -59,6 +59,14 @@ class Specializations {
   std::shared_ptr<const Built> for_batch(const std::shared_ptr<const Built>& built,
                                          std::int64_t batch);
 
+  /// As running(), with the kernels that a context would take for their batch.
+  std::shared_ptr<const Built> kernels_for(const std::shared_ptr<const Built>& present,
+                                           const graph::Tensors& inputs);
+
+  /// The first, if `built` is one of its larger batches. Otherwise `built`.
+  std::shared_ptr<const Built> base_of(const std::shared_ptr<const Built>& built);
+
+  bool specializes() const { return options_.specialize_after > 0; }
   void wait_for_background() { background_.wait(); }
 
   check::CheckReport check(const Built& built, const graph::Tensors& inputs);

@@ -17,24 +17,28 @@ void Workspace::reserve(const plan::Backend& backend, std::int64_t bytes) try {
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): smaller sizes may still fit.
 }
 
+void Workspace::grow(const plan::Backend& backend, std::int64_t needed, std::int64_t wanted) {
+  arena_.reset();  // The old and the new arena need not fit at once.
+  if (wanted > needed) reserve(backend, wanted);
+  if (arena_) return;
+  arena_ = backend.allocate(needed);
+  arena_bytes_ = needed;
+}
+
 Workspace::Entry& Workspace::entry_for(const std::shared_ptr<const Built>& built,
                                        std::int64_t batch) {
   for (Entry& entry : entries_)
     if (entry.built == built && batch <= entry.largest_batch) return entry;
 
   const std::int64_t bytes = plan::plan_memory(built->plan(), batch).arena_bytes;
-  const bool grows = !arena_ || bytes > arena_bytes_;
+  const bool awaits_others =
+      awaits_larger_batches_ && batch_to_build_for(*built, batch) != built->plan().batch;
+  const std::int64_t wanted = bytes + (awaits_others ? bytes / 4 : 0);
+  const bool grows = !arena_ || wanted > arena_bytes_;
   drop([&](const Entry& entry) {
     return entry.built == built || (grows && !entry.executor->is_captured());
   });
-  if (grows) {
-    arena_.reset();  // The old and the new arena need not fit at once.
-    // Kernels for this batch may come later, fuse other layers, and so need a little more.
-    const bool awaits_others = batch_to_build_for(*built, batch) != built->plan().batch;
-    const std::int64_t room = bytes + (awaits_others ? bytes / 4 : 0);
-    arena_ = built->backend->allocate(room);
-    arena_bytes_ = room;
-  }
+  if (grows) grow(*built->backend, bytes, wanted);
   plan::Memory sizes;
   if (const plan::Plan& plan = built->plan(); !built->sizes.output.empty())
     sizes = built->backend->allocate(plan.bytes(plan.outputs.back().buffer, batch));
@@ -54,9 +58,9 @@ bool Workspace::prepare_swap(const Built& built, const std::shared_ptr<const Bui
   return true;
 }
 
-const std::shared_ptr<const Built>& Workspace::choose(const std::shared_ptr<const Built>& built,
-                                                      const std::shared_ptr<const Built>& other,
-                                                      std::int64_t batch) {
+std::shared_ptr<const Built> Workspace::choose(const std::shared_ptr<const Built>& built,
+                                               const std::shared_ptr<const Built>& other,
+                                               std::int64_t batch) {
   if (other == built) return built;
   Entry& own = entry_for(built, batch);
   const auto is_ready = [&](const Entry& entry) {
@@ -94,6 +98,7 @@ void Workspace::keep_only(const std::function<bool(const Built&)>& is_wanted) {
 }
 
 graph::Tensors Workspace::run(const std::shared_ptr<const Built>& built,
+                              const std::shared_ptr<const Built>& kernels,
                               const graph::Tensors& inputs) {
   wait();
   check_faults("an earlier run failed: ");
@@ -102,7 +107,7 @@ graph::Tensors Workspace::run(const std::shared_ptr<const Built>& built,
     staged_ = built;
   }
   const plan::Bindings& bindings = staging_->upload(inputs);
-  executor_for(built, bindings.batch).enqueue(bindings, built->backend->stream());
+  executor_for(kernels, bindings.batch).enqueue(bindings, built->backend->stream());
   wait();
   check_faults();
   return with_real_shapes(*built, staging_->download());

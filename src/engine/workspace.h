@@ -16,6 +16,10 @@ namespace qfuse::engine {
 /// share one arena, as large as the largest has needed.
 class Workspace {
  public:
+  /// Kernels for a larger batch may fuse other layers, and so need a little more memory.
+  explicit Workspace(bool awaits_larger_batches = false)
+      : awaits_larger_batches_(awaits_larger_batches) {}
+
   /// Makes the first arena so large, if the device has the memory. Call it before all else.
   void reserve(const plan::Backend& backend, std::int64_t bytes);
 
@@ -30,9 +34,9 @@ class Workspace {
 
   /// `other` if it can run `batch` in place of `built` within the arena, or else `built`. Both then
   /// have executors for the same batches.
-  const std::shared_ptr<const Built>& choose(const std::shared_ptr<const Built>& built,
-                                             const std::shared_ptr<const Built>& other,
-                                             std::int64_t batch);
+  std::shared_ptr<const Built> choose(const std::shared_ptr<const Built>& built,
+                                      const std::shared_ptr<const Built>& other,
+                                      std::int64_t batch);
 
   /// `bindings` have the model's outputs. It adds the memory for the list of sizes, if there is
   /// one.
@@ -46,7 +50,9 @@ class Workspace {
   void keep_only(const std::function<bool(const Built&)>& is_wanted);
 
   /// Copies in, runs after all that was queued, and copies out. Throws as check_faults().
-  graph::Tensors run(const std::shared_ptr<const Built>& built, const graph::Tensors& inputs);
+  /// `kernels` is what choose() has given for `built`.
+  graph::Tensors run(const std::shared_ptr<const Built>& built,
+                     const std::shared_ptr<const Built>& kernels, const graph::Tensors& inputs);
 
   void wait();
 
@@ -64,9 +70,11 @@ class Workspace {
   };
 
   Entry& entry_for(const std::shared_ptr<const Built>& built, std::int64_t batch);
+  void grow(const plan::Backend& backend, std::int64_t needed, std::int64_t wanted);
   void drop(const std::function<bool(const Entry&)>& is_dropped);
   void note_fault(Entry& entry);
 
+  bool awaits_larger_batches_;
   std::shared_ptr<const Built> staged_;  ///< What staging_ is for.
   std::optional<Staging> staging_;
   plan::Memory arena_;

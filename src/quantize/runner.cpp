@@ -25,7 +25,7 @@ class Runner::Instance {
     });
   }
 
-  NamedTensors run(const NamedTensors& inputs) { return workspace_.run(built_, inputs); }
+  NamedTensors run(const NamedTensors& inputs) { return workspace_.run(built_, built_, inputs); }
 
  private:
   std::shared_ptr<const engine::Built> built_;

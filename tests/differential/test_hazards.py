@@ -11,7 +11,8 @@ from tests.differential.trial import LIMIT_SECONDS, Trial
 
 CASES_PER_FAMILY = 3
 # Few layers are chains.
-CANDIDATES = [(kind, seed) for seed in range(24) for kind in ("chains", "gates")]
+CANDIDATES = [(kind, seed) for seed in range(12) for kind in ("chains", "gates")]
+CANDIDATES += [("chains", seed) for seed in range(12, 120)]
 CANDIDATES += [("blocks", seed) for seed in range(60)]
 CANDIDATES += [("lookups", seed) for seed in range(150)]
 CANDIDATES += [("heads", seed) for seed in range(30)]

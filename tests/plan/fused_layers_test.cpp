@@ -161,7 +161,7 @@ TEST(Separable, PassesCheckInEveryPrecisionAndAtAnotherBatch) {
 }
 
 TEST(Separable, WaitsForAResidualThatIsComputedBetweenItsParts) {
-  Network n({});
+  Network n({.options = {.disabled = {"fuse_shortcut"}}});
   const ValueId y = n.depthwise();
   const ValueId skip = n.conv("skip", n.batched_input("z", DType::f32, {2, 5, 9, 8}), int8_3x3(10));
   Lowered lowered = n.finish(n.add("add", skip, n.one_by_one("pw", y, {.filters = 10})));

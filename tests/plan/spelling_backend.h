@@ -30,7 +30,7 @@ class SpellingProgram final : public plan::Program {
 };
 
 /// Charges 10 us a layer, and 25 more for a fused one with a part of the kind `dear`. Sums for
-/// a pool save 1 us.
+/// a pool save 1 us, and so does a shortcut.
 class SpellingBackend final : public plan::Backend {
  public:
   explicit SpellingBackend(std::string dear = "", bool runs_chains = false)
@@ -43,6 +43,7 @@ class SpellingBackend final : public plan::Backend {
       if (!runs_chains_ && std::ranges::count(layers, "chain", &plan::Layer::kind) > 0)
         prices.back().refusal = "it runs no chains";
       if (layers.front().stages.back().as<plan::PartialSums>()) total -= 1;
+      if (layers.back().kind == "shortcut") total -= 1;
       for (const plan::Layer& layer : layers)
         total +=
             !dear_.empty() && !layer.kind.empty() &&

@@ -15,7 +15,7 @@ struct EpilogueCode {
   std::vector<std::vector<float>> tables;  ///< Each has one entry per channel.
   std::vector<float> scalars;
   std::int64_t lookup_bytes = 0;
-  /// For each output, whether its result is a code already, and so needs no rounding.
+  /// For each output, whether its result is a code already, and so needs no rounding: 1 or 0.
   std::vector<std::int64_t> is_code;
   /// Whether the function returns the magnitude of results that may overflow FP16, and not 0.
   bool checks_halves = false;

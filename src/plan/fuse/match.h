@@ -38,8 +38,8 @@ struct Match {
   std::vector<Form> forms;  ///< The first is the layers as they are.
   /// Nodes whose remark from lowering gives way to this match's own.
   std::vector<std::string> reconsiders;
-  /// Whether its other layers only feed the one at `position`. They can then be put off until
-  /// there, however the layers between are fused.
+  /// Whether it only puts off work of its first layer until `position`, which is safe however the
+  /// layers between are fused. A form's last layer goes there, and any other in the first's place.
   bool only_delays = false;
 
   /// Doubles the forms: `extend` adds the layer `neighbour` to one copy of each, and fuses it in

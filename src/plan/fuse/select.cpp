@@ -20,6 +20,18 @@ std::size_t first_layer(const Match& match) {
 }
 std::size_t last_layer(const Match& match) { return std::ranges::max(match.layers); }
 
+/// A delayed layer lies outside its match's stretch, and so perhaps in an earlier match.
+std::vector<const PricedMatch*> without_shared_layers(std::span<const PricedMatch* const> offers) {
+  std::vector<const PricedMatch*> kept;
+  std::set<std::size_t> used;
+  for (const PricedMatch* offer : offers) {
+    if (used.contains(offer->match().layers.front())) continue;
+    used.insert(offer->match().layers.begin(), offer->match().layers.end());
+    kept.push_back(offer);
+  }
+  return kept;
+}
+
 /// A match moves its layers past those between them, which must therefore stay where they are. So
 /// this takes the matches that save the most among those whose stretches of the plan do not meet.
 std::vector<const PricedMatch*> most_saving(std::vector<const PricedMatch*> offers) {
@@ -44,15 +56,7 @@ std::vector<const PricedMatch*> most_saving(std::vector<const PricedMatch*> offe
     count = helps ? ending_before(offers[count - 1]) : count - 1;
   }
   std::ranges::reverse(taken);
-  // A delayed layer lies outside its match's stretch, and so perhaps in an earlier match.
-  std::set<std::size_t> used;
-  std::erase_if(taken, [&](const PricedMatch* offer) {
-    const std::vector<std::size_t>& layers = offer->match().layers;
-    const std::size_t before = used.size();
-    used.insert(layers.begin(), layers.end());
-    return used.size() < before + layers.size();
-  });
-  return taken;
+  return without_shared_layers(taken);
 }
 
 void drop_unused_buffers(Plan& plan) {
@@ -78,8 +82,12 @@ void replace_layers(std::span<const PricedMatch* const> taken, Plan& plan) {
   std::vector<std::vector<Layer>> places;
   for (Layer& layer : plan.layers) places.emplace_back().push_back(std::move(layer));
   for (const PricedMatch* priced : taken) {
-    for (const std::size_t layer : priced->match().layers) places[layer].clear();
-    places[priced->match().position] = priced->best().layers;
+    const Match& match = priced->match();
+    const std::vector<Layer>& layers = priced->best().layers;
+    const auto moved = match.only_delays ? layers.end() - 1 : layers.begin();
+    for (const std::size_t layer : match.layers) places[layer].clear();
+    places[match.layers.front()].assign(layers.begin(), moved);
+    places[match.position].assign(moved, layers.end());
   }
   plan.layers.clear();
   for (std::vector<Layer>& place : places)

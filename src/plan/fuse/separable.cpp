@@ -13,7 +13,7 @@ bool is_chain_of_two(const Layer& layer) {
   const auto is_link = [](const Stage& stage) {
     return stage.as<Convolution>() && is_per_pixel(*stage.as<Convolution>());
   };
-  return layer.stages.size() == 2 && !layer.is_side_by_side() &&
+  return layer.stages.size() == 2 && layer.source_of(layer.stages.back()) &&
          std::ranges::all_of(layer.stages, is_link);
 }
 

@@ -11,8 +11,6 @@ namespace qfuse::plan {
 namespace {
 
 constexpr std::string_view kShortcutKind = "shortcut";
-/// Bounds the layers that a match holds in their places.
-constexpr std::size_t kFarthestSibling = 4;
 
 bool is_dense(const Stage& stage) {
   const auto* conv = stage.as<Convolution>();
@@ -32,22 +30,12 @@ const Stage* shortcut_in(const Layer& writer, const View& operand, const Stage& 
   return nullptr;
 }
 
-/// A layer of parallel convolutions must stay where it is, and gives up only the shortcut.
-void keep_siblings_in_place(const Plan& plan, const Stage& shortcut, Match& match) {
-  const std::size_t first = match.layers.front();
+/// A layer of parallel convolutions gives up only the shortcut.
+std::vector<Layer> what_is_left(const Layer& writer, const Stage& shortcut) {
   std::vector<Layer> siblings;
-  for (const Stage& stage : plan.layers[first].stages)
+  for (const Stage& stage : writer.stages)
     if (&stage != &shortcut) siblings.emplace_back(stage);
-  std::vector<Layer> before{plan.layers[first]};
-  for (std::size_t between = first + 1; between < match.position; ++between) {
-    match.layers.push_back(between);
-    before.push_back(plan.layers[between]);
-  }
-  std::vector<Layer>& apart = match.forms.front().layers;
-  apart.insert(apart.begin() + 1, before.begin() + 1, before.end());
-  before.front() = in_parallel(siblings);
-  std::vector<Layer>& fused = match.forms.back().layers;
-  fused.insert(fused.begin(), before.begin(), before.end());
+  return siblings.empty() ? siblings : std::vector{in_parallel(siblings)};
 }
 
 std::optional<Match> match_of(const Survey& survey, std::size_t position, const View& operand) {
@@ -59,9 +47,7 @@ std::optional<Match> match_of(const Survey& survey, std::size_t position, const 
   const Layer& writer = plan.layers[*traffic.writer];
   const Layer& reader = plan.layers[position];
   const Stage* stage = shortcut_in(writer, operand, reader.head());
-  const bool has_siblings = writer.stages.size() > 1;
-  if (stage == nullptr || (has_siblings && position > *traffic.writer + kFarthestSibling))
-    return std::nullopt;
+  if (stage == nullptr) return std::nullopt;
   const Layer shortcut = *stage;
   for (std::size_t between = *traffic.writer + 1; between < position; ++between)
     if (writes_into(plan.layers[between], shortcut)) return std::nullopt;
@@ -74,14 +60,13 @@ std::optional<Match> match_of(const Survey& survey, std::size_t position, const 
       .settles = heads_of({&shortcut})};
   if (!survey.options.allows(fusion::kShortcut))
     return survey.decline_disabled(fusion, fusion::kShortcut);
-  Match match{
-      .layers = {*traffic.writer, position},
-      .position = position,
-      .fusions = {fusion},
-      .forms = {{{writer, reader}}, {{in_pipeline({shortcut, reader}, kShortcutKind)}, {0}}},
-      .only_delays = !has_siblings};
-  if (has_siblings) keep_siblings_in_place(plan, *stage, match);
-  return match;
+  std::vector<Layer> fused = what_is_left(writer, *stage);
+  fused.push_back(in_pipeline({shortcut, reader}, kShortcutKind));
+  return Match{.layers = {*traffic.writer, position},
+               .position = position,
+               .fusions = {fusion},
+               .forms = {{{writer, reader}}, {std::move(fused), {0}}},
+               .only_delays = true};
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ def test_names_reach_neither_kernel_source_nor_a_path(mocked, cache, sm):
     entries = list(cache.iterdir())
     assert sum(b"#include" in entry.read_bytes() for entry in entries) > 100
     for entry in entries:
-        assert re.fullmatch(r"[0-9a-f]{32}\.(cubin|tactic)", entry.name)
+        assert re.fullmatch(r"[0-9a-f]{32}\.(cubin|tactic|network|branches)", entry.name)
         assert b"MARK" not in entry.read_bytes()
 
 

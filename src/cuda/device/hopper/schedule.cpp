@@ -112,7 +112,7 @@ std::vector<WarpgroupLayout> warpgroup_layouts() {
 
 std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
                                 const WarpgroupLayout& layout, const Tiling& tiling,
-                                const ChainCost& links_cost) {
+                                const AddedCost& added) {
   const auto& conv = geometry_of(layer);
   const std::int64_t tiles = tiling.count(layer.input().extent.batch);
   const std::int64_t table_bytes = table_bytes_per_filter(branches_of(layer));
@@ -128,8 +128,7 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
   for (const Reduction& reduction : reductions(branches_of(layer)))
     for (const Sharing& sharing : kSharings) {
       const std::int64_t loads =
-          plan::volume(conv.window.kernel) / tiling.taps_per_load * reduction.chunks +
-          links_cost.loads;
+          plan::volume(conv.window.kernel) / tiling.taps_per_load * reduction.chunks + added.loads;
       Schedule schedule{reduction, layout};
       schedule.filter_tiles = reduction.tiles(branches_of(layer)).count();
       schedule.loads = loads / sharing.split;
@@ -163,11 +162,11 @@ std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
       // Within a tile, a stage is released only once the next is in use, so one alone would
       // deadlock. A tile's only stage can be refilled during the links.
       const std::int64_t other_bytes =
-          fixed_bytes(schedule, table_bytes) + links_cost.shared_bytes +
+          fixed_bytes(schedule, table_bytes) + added.shared_bytes +
           bytes_for_moments(layer, 4 * layout.teams * layout.groups, schedule.tile_filters);
       const StagePlanner planner(tiling, rounds, other_bytes,
                                  target.shared_bytes_per_block(sharing.share_of_sm),
-                                 links_cost.shared_bytes > 0 && schedule.loads == 1 ? 1 : 2);
+                                 added.shared_bytes > 0 && schedule.loads == 1 ? 1 : 2);
       if (!planner.keep_weights(schedule) && !planner.stream_weights(schedule)) continue;
       schedule.leaves_room = schedule.shared_bytes <= target.shared_bytes_per_block(2) &&
                              registers <= register_limit(2 * layout.threads());

@@ -54,7 +54,7 @@ struct Schedule : Reduction {
 };
 
 /// What else a block does with each tile, and needs for that: the links of a chain, for example.
-struct ChainCost {
+struct AddedCost {
   std::int64_t loads = 0;  ///< Of another product, which pass through the same rings.
   std::int64_t shared_bytes = 0;
   double product_cycles = 0;  ///< For 64 pixels.
@@ -67,10 +67,10 @@ std::vector<WarpgroupLayout> warpgroup_layouts();
 /// The schedules with this layout and tiling that fit the target and are not plainly wasteful.
 std::vector<Schedule> schedules(const plan::Layer& layer, const Target& target,
                                 const WarpgroupLayout& layout, const Tiling& tiling,
-                                const ChainCost& links_cost = {});
+                                const AddedCost& added = {});
 
 /// Of the busiest multiprocessor.
 double estimate_cycles(const plan::Layer& layer, const Target& target, const Schedule& schedule,
-                       const Tiling& tiling, const ChainCost& links_cost = {});
+                       const Tiling& tiling, const AddedCost& added = {});
 
 }  // namespace qfuse::cuda

@@ -54,7 +54,7 @@ double epilogue_instructions(const plan::Layer& layer, const FilterTiles& tiles)
 }  // namespace
 
 double estimate_cycles(const plan::Layer& layer, const Target& target, const Schedule& schedule,
-                       const Tiling& tiling, const ChainCost& links_cost) {
+                       const Tiling& tiling, const AddedCost& added) {
   const WarpgroupLayout& layout = schedule.layout;
   const std::int64_t tiles = tiling.count(layer.input().extent.batch);
   const std::int64_t workers = schedule.workers(tiles, target);
@@ -74,7 +74,7 @@ double estimate_cycles(const plan::Layer& layer, const Target& target, const Sch
       real(layout.tile_rows() * schedule.tile_filters) / kStoredElementsPerCycle;
   const double products = std::max(wgmmas * columns / 2, shared_memory) +
                           kSlabCycles * real(schedule.slabs(tiling)) +
-                          real(layout.groups) * links_cost.product_cycles;
+                          real(layout.groups) * added.product_cycles;
   const double weight_bytes = real(schedule.slabs(tiling) * schedule.slab_bytes()) /
                               (schedule.weights_stay(tiling) ? rounds : 1);
   const double active = real(std::min(blocks, target.multiprocessors));
@@ -94,7 +94,7 @@ double estimate_cycles(const plan::Layer& layer, const Target& target, const Sch
       (real(layout.tile_rows() * schedule.tile_filters) * instructions / cost::kLanes +
        kGroupFinishCycles * real(layout.groups)) /
           real(schedule.split) +
-      real(layout.groups) * links_cost.epilogue_cycles;
+      real(layout.groups) * added.epilogue_cycles;
 
   const double teams = real(layout.teams) * std::min(blocks_per_sm, real(schedule.blocks_per_sm));
   const double latency =

@@ -39,7 +39,7 @@ class AnchorTactic final : public PipelineTactic {
 };
 
 /// What the elementwise stage adds to a tile of filters: each warp's WarpResults, and its pass.
-ChainCost cost_of_decoding(const plan::Stage& decode, const WarpgroupLayout& layout,
+AddedCost cost_of_decoding(const plan::Stage& decode, const WarpgroupLayout& layout,
                            std::int64_t filters) {
   constexpr double kInstructionsOfAnAccess = 3;
   const double instructions =
@@ -65,7 +65,7 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
     const auto tiling =
         std::make_shared<const Tiling>(gathered_tilings(layer, layout.tile_rows()).front());
     for (std::int64_t filters = 32; filters <= kWidestTile; filters += 32) {
-      const ChainCost added = cost_of_decoding(layer.stages.back(), layout, filters);
+      const AddedCost added = cost_of_decoding(layer.stages.back(), layout, filters);
       for (const Schedule& schedule : schedules(layer, target, layout, *tiling, added)) {
         if (schedule.tile_filters != filters || schedule.split * schedule.multicast > 1) continue;
         const double cycles = estimate_cycles(layer, target, schedule, *tiling, added);

@@ -121,7 +121,7 @@ class FromMemory final : public Tactic {
 
   static double estimate(const plan::Layer& chain, const Target& target, Blocks blocks,
                          const Links& links) {
-    const ChainCost& work = links.cost();
+    const AddedCost& work = links.cost();
     const std::int64_t sm_tiles = ceil_div(tiles(chain, chain.input().extent.batch) * blocks.per_sm,
                                            blocks_of_slice(target, blocks, links));
     const double epilogues = work.epilogue_cycles + prologue_cycles(chain);
@@ -208,7 +208,7 @@ void offer_after(const std::shared_ptr<const Tiling>& tiling, const WarpgroupLay
     const FilterTiles tiles = reduction.tiles(head);
     if (tiles.count() > 1) continue;
     const Links::Settings settings{.first = 1, .first_run = tiles.run()};
-    const ChainCost links_cost = Links(chain, target, settings).cost();
+    const AddedCost links_cost = Links(chain, target, settings).cost();
     for (Schedule& schedule : schedules(chain, target, layout, *tiling, links_cost)) {
       if (schedule.tile_filters != reduction.tile_filters ||
           schedule.product_filters != reduction.product_filters || schedule.split > 1)

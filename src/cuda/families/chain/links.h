@@ -30,7 +30,7 @@ class Links {
 
   std::string name() const;
   std::int64_t slices() const { return settings_.slices; }
-  const ChainCost& cost() const { return cost_; }
+  const AddedCost& cost() const { return cost_; }
   std::int64_t registers() const { return registers_; }
   /// Those that the first operands hold while the head is summed.
   std::int64_t early_registers() const { return early_registers_; }
@@ -70,7 +70,7 @@ class Links {
   std::vector<Kept> outputs_;  ///< For the outputs of each stage in turn.
   std::vector<Link> links_;
   std::int64_t kept_words_ = 0;
-  ChainCost cost_;
+  AddedCost cost_;
   std::int64_t registers_ = 0;
   std::int64_t early_registers_ = 0;
 };

@@ -20,8 +20,8 @@ struct StoreGates : Gate {
   static constexpr int kTableCount = 0;
   static constexpr bool kChecksHalves = false;
 
-  static INLINE float run(float gate, const float*, const float*, const float*, const float*,
-                          float* result) {
+  static INLINE float run(float gate, const float*, const float*, const char*, const float*,
+                          float* result, int*) {
     *result = gate;
     return 0;
   }

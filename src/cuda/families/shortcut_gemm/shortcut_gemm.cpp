@@ -107,7 +107,7 @@ class ShortcutTactic final : public PipelineTactic {
   std::shared_ptr<const Tiling> product_;
 };
 
-ChainCost cost_of_shortcut(const plan::Layer& layer, const WarpgroupLayout& layout,
+AddedCost cost_of_shortcut(const plan::Layer& layer, const WarpgroupLayout& layout,
                            const Reduction& reduction) {
   constexpr std::int64_t kBarrierBytes = 32;
   return {.loads = plan::volume(geometry_of(layer).window.kernel) *
@@ -149,7 +149,7 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
     const auto first = tiling_of(shortcut, layout);
     const auto second = tiling_of(product, layout);
     for (const Reduction& reduction : reductions(product_of(layer))) {
-      const ChainCost added = cost_of_shortcut(layer, layout, reduction);
+      const AddedCost added = cost_of_shortcut(layer, layout, reduction);
       for (const Schedule& schedule : schedules(product, target, layout, *second, added)) {
         if (schedule.tile_filters != reduction.tile_filters || schedule.split > 1 ||
             schedule.promotes() || schedule.product_filters != reduction.product_filters ||

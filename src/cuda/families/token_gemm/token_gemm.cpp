@@ -98,14 +98,14 @@ class TokenTactic final : public PipelineTactic {
 };
 
 /// What a norm adds to a tile of filters: TokenMemory, and its passes over the sums.
-ChainCost cost_of_norm(const plan::Stage* norm, const WarpgroupLayout& layout,
+AddedCost cost_of_norm(const plan::Stage* norm, const WarpgroupLayout& layout,
                        const FilterTiles& tiles) {
   constexpr double kInstructionsOfStatistics = 5;  // For an element.
   constexpr double kExchangeCycles = 400;
   if (!norm) return {};
   const std::int64_t warps = tiles.count() > 1 ? 4 * layout.teams * layout.groups : 1;
   const std::int64_t tables = count_tables(norm->epilogue);
-  ChainCost added{.shared_bytes = 2 * warps * (128 * tiles.count() * layout.fragments + 16) +
+  AddedCost added{.shared_bytes = 2 * warps * (128 * tiles.count() * layout.fragments + 16) +
                                   4 * std::max<std::int64_t>(tables, 1) * tiles.width() + 16};
   added.epilogue_cycles = real(64 * layout.fragments * tiles.width()) *
                           (kInstructionsOfStatistics + cost::instructions(norm->epilogue)) /
@@ -140,7 +140,7 @@ Tactics tactics(const plan::Layer& layer, const Target& target) {
     for (const WarpgroupLayout& layout : warpgroup_layouts()) {
       const auto tiling =
           std::make_shared<const Tiling>(gathered_tilings(layer, layout.tile_rows()).front());
-      const ChainCost added = cost_of_norm(norm, layout, tiles);
+      const AddedCost added = cost_of_norm(norm, layout, tiles);
       for (Schedule& schedule : schedules(layer, target, layout, *tiling, added)) {
         if (schedule.tile_filters != reduction.tile_filters ||
             schedule.product_filters != reduction.product_filters ||
