@@ -29,7 +29,7 @@ Engine Engine::build(const Model& model, const Options& options, const NamedTens
   const auto framed = engine::take_frame_formats(source, others);
   const auto sizes =
       std::make_shared<engine::Specializations>(framed ? *framed : source, others, inputs);
-  const auto built = sizes->kernels_for(sizes->first(), inputs);
+  const auto built = sizes->running(sizes->first(), inputs);
   return Engine(std::make_shared<State>(State{sizes, built, load_seconds + stopwatch.seconds()}));
 }
 
@@ -130,7 +130,7 @@ BenchmarkResult Engine::benchmark(const BenchmarkOptions& options) const {
 }
 
 Trace Engine::trace(const TraceOptions& options) const {
-  return engine::trace(*state_->sizes->running(state_->built, options.inputs), options);
+  return engine::trace(*state_->sizes->kernels_for(state_->built, options.inputs), options);
 }
 
 ExecutionContext Engine::create_context() const {
