@@ -1,5 +1,5 @@
-// Separable, inverted residual, Chain and Excitation layers: when they are offered, what they hold,
-// and how check judges them.
+// Separable, inverted residual, chain, shortcut and excitation layers: when they are offered, what
+// they hold, and how check judges them.
 
 #include <array>
 #include <utility>
@@ -288,38 +288,6 @@ TEST(Chain, EndsBeforeWeightsThatAreTooLargeForItsPixels) {
   EXPECT_EQ(last_layer({.options = {.disabled = {"fuse_wide_chain"}}}, 20000), "reduce");
 }
 
-/// With stride 1, the shortcut and the block's first convolution are siblings.
-Lowered projected_block(const Variant& variant, std::int64_t stride) {
-  Network n(variant);
-  const ValueId x = n.batched_input("x", DType::f32, variant.input);
-  const ValueId inner = n.relu("act", n.one_by_one("reduce", x, {.filters = variant.input[1]}));
-  const ValueId branch = n.one_by_one("expand", n.depthwise_of(inner, stride), {.filters = 20});
-  const Shape strides(variant.input.size() - 2, stride);
-  return n.finish(
-      n.add("add", branch, n.one_by_one("project", x, {.filters = 20, .strides = strides})));
-}
-
-TEST(Shortcut, JoinsTheConvolutionThatAddsItAndPassesCheck) {
-  for (Variant variant : kEveryPrecision)
-    for (const std::int64_t stride : {1, 2}) {
-      variant.options.disabled = {"fuse_separable", "fuse_inverted_residual"};
-      const Lowered lowered = projected_block(variant, stride);
-      const Layer& layer = lowered.plan.layers.back();
-      EXPECT_EQ(layer.name, "project + expand + add");
-      EXPECT_EQ(layer.outputs().size(), 1U);
-      EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
-    }
-}
-
-TEST(Shortcut, StaysApartIfItIsNeededOutsideOrDisabled) {
-  const plan::Options options{.disabled = {"fuse_separable", "fuse_inverted_residual"}};
-  EXPECT_EQ(
-      projected_block({.also_output = "project", .options = options}, 2).plan.layers.back().name,
-      "expand + add");
-  EXPECT_THAT(projected_block({.options = {.disabled = {"fuse_shortcut"}}}, 2).remarks.text(),
-              HasSubstr("the shortcut 'project' is not fused into 'expand + add': fuse_shortcut"));
-}
-
 Lowered linked_separable(const Variant& variant) {
   Network n(variant);
   const ValueId narrow = n.one_by_one("project", n.depthwise(), {.filters = 7});
@@ -383,6 +351,38 @@ TEST(Chain, GoesOnAfterAPrologue) {
   EXPECT_EQ(lowered.plan.layers.back().name, "mul + project + widen");
   EXPECT_EQ(lowered.plan.layers.back().outputs().size(), 2U);
   EXPECT_THAT(verdict(lowered), HasSubstr("check passed"));
+}
+
+/// With stride 1, the shortcut and the block's first convolution are siblings.
+Lowered projected_block(const Variant& variant, std::int64_t stride) {
+  Network n(variant);
+  const ValueId x = n.batched_input("x", DType::f32, variant.input);
+  const ValueId inner = n.relu("act", n.one_by_one("reduce", x, {.filters = variant.input[1]}));
+  const ValueId branch = n.one_by_one("expand", n.depthwise_of(inner, stride), {.filters = 20});
+  const Shape strides(variant.input.size() - 2, stride);
+  return n.finish(
+      n.add("add", branch, n.one_by_one("project", x, {.filters = 20, .strides = strides})));
+}
+
+TEST(Shortcut, JoinsTheConvolutionThatAddsItAndPassesCheck) {
+  for (Variant variant : kEveryPrecision)
+    for (const std::int64_t stride : {1, 2}) {
+      variant.options.disabled = {"fuse_separable", "fuse_inverted_residual"};
+      const Lowered lowered = projected_block(variant, stride);
+      const Layer& layer = lowered.plan.layers.back();
+      EXPECT_EQ(layer.name, "project + expand + add");
+      EXPECT_EQ(layer.outputs().size(), 1U);
+      EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
+    }
+}
+
+TEST(Shortcut, StaysApartIfItIsNeededOutsideOrDisabled) {
+  const plan::Options options{.disabled = {"fuse_separable", "fuse_inverted_residual"}};
+  EXPECT_EQ(
+      projected_block({.also_output = "project", .options = options}, 2).plan.layers.back().name,
+      "expand + add");
+  EXPECT_THAT(projected_block({.options = {.disabled = {"fuse_shortcut"}}}, 2).remarks.text(),
+              HasSubstr("the shortcut 'project' is not fused into 'expand + add': fuse_shortcut"));
 }
 
 TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {
