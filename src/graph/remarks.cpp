@@ -1,5 +1,6 @@
 #include "graph/remarks.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/format.h"
@@ -16,6 +17,14 @@ void Remarks::withdraw(const std::string& node) {
   };
   std::erase_if(remarks_, is_on_it);
   std::erase_if(seen_, is_on_it);
+}
+
+void Remarks::withdraw_all_on(const std::string& node) {
+  const auto names_it = [&](const Remark& remark) {
+    return std::ranges::count(remark.nodes, node) > 0;
+  };
+  std::erase_if(remarks_, names_it);
+  std::erase_if(seen_, names_it);
 }
 
 std::string Remarks::text() const {

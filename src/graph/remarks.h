@@ -31,6 +31,9 @@ class Remarks {
   /// Drops the remarks on `node` alone, once a later stage has another way to fuse it.
   void withdraw(const std::string& node);
 
+  /// Drops those too that name other nodes beside it.
+  void withdraw_all_on(const std::string& node);
+
   void chose(Decision decision) { decisions_.push_back(std::move(decision)); }
 
   const std::vector<Remark>& all() const { return remarks_; }

@@ -286,6 +286,18 @@ TEST_P(Api, TracesContextsThatRunOnSeveralStreams) {
   }
 }
 
+TEST_P(Api, TracesABatchThatHasGotKernelsOfItsOwn) {
+  Options eager = options();
+  eager.specialize_after = 1;
+  const Engine small = Engine::build(model(), eager, inputs_at(2));
+  const NamedTensors inputs = inputs_at(40);
+  small.create_context().run(inputs);
+  small.wait_for_specializations();
+
+  const Trace trace = small.trace({.inputs = inputs, .warm_up_seconds = 0, .seconds = 0});
+  EXPECT_EQ(trace.outputs, expected(inputs));
+}
+
 TEST_P(Api, RefusesUnfitBindings) {
   const plan::Memory block = caller_memory()->allocate(64);
   auto* data = static_cast<std::byte*>(block.get());

@@ -372,6 +372,7 @@ TEST(Shortcut, JoinsTheConvolutionThatAddsItAndPassesCheck) {
       const Layer& layer = lowered.plan.layers.back();
       EXPECT_EQ(layer.name, "project + expand + add");
       EXPECT_EQ(layer.outputs().size(), 1U);
+      EXPECT_THAT(lowered.remarks.text(), testing::Not(HasSubstr("is not merged")));
       EXPECT_THAT(verdict(lowered, 3), HasSubstr("check passed"));
     }
 }
@@ -381,8 +382,11 @@ TEST(Shortcut, StaysApartIfItIsNeededOutsideOrDisabled) {
   EXPECT_EQ(
       projected_block({.also_output = "project", .options = options}, 2).plan.layers.back().name,
       "expand + add");
-  EXPECT_THAT(projected_block({.options = {.disabled = {"fuse_shortcut"}}}, 2).remarks.text(),
+  const std::string remarks =
+      projected_block({.options = {.disabled = {"fuse_shortcut"}}}, 2).remarks.text();
+  EXPECT_THAT(remarks,
               HasSubstr("the shortcut 'project' is not fused into 'expand + add': fuse_shortcut"));
+  EXPECT_THAT(remarks, HasSubstr("is not merged"));
 }
 
 TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {

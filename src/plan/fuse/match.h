@@ -22,6 +22,8 @@ struct OptionalFusion {
   /// fusions that is then not missed.
   std::vector<std::string> settles;
   std::optional<std::size_t> replaces;
+  /// If it is kept: the nodes that can no longer fuse with any other.
+  std::vector<std::string> absorbs;
 };
 
 /// Layers that do the same work as those of a match.

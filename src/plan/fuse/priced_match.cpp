@@ -33,6 +33,7 @@ void PricedMatch::remark(graph::Remarks& remarks) const {
   for (const std::size_t kept : best().fusions) {
     replaced.insert(match.fusions[kept].replaces);
     for (const std::string& node : match.fusions[kept].settles) remarks.withdraw(node);
+    for (const std::string& node : match.fusions[kept].absorbs) remarks.withdraw_all_on(node);
   }
   for (std::size_t index = 0; index < match.fusions.size(); ++index) {
     if (replaced.contains(index)) continue;

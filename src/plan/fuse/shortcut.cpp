@@ -57,7 +57,7 @@ std::optional<Match> match_of(const Survey& survey, std::size_t position, const 
       .when_missed =
           formatted("the shortcut '{}' is not fused into '{}'", shortcut.name, reader.name),
       .when_kept = formatted("the shortcut '{}' is fused into '{}'", shortcut.name, reader.name),
-      .settles = heads_of({&shortcut})};
+      .absorbs = heads_of({&shortcut})};
   if (!survey.options.allows(fusion::kShortcut))
     return survey.decline_disabled(fusion, fusion::kShortcut);
   std::vector<Layer> fused = what_is_left(writer, *stage);
