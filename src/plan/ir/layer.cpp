@@ -62,11 +62,15 @@ const Stage* Layer::producer_of(const View& view, const Stage& reader) const {
   return nullptr;
 }
 
+bool Layer::computes_an_operand_of(const Stage& reader) const {
+  return std::ranges::any_of(reader.operands, [&](const View& operand) {
+    return producer_of(operand, reader) != nullptr;
+  });
+}
+
 bool Layer::is_side_by_side() const {
   const auto reads_inside = [&](const Stage& stage) {
-    return source_of(stage) || std::ranges::any_of(stage.operands, [&](const View& operand) {
-             return producer_of(operand, stage) != nullptr;
-           });
+    return source_of(stage) || computes_an_operand_of(stage);
   };
   return stages.size() > 1 && std::ranges::none_of(stages, reads_inside);
 }

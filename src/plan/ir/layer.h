@@ -45,6 +45,7 @@ struct Layer {
   /// The stage before `reader` that computes a view of the latter's, or null if it is in memory.
   const Stage* producer_of(const View& view, const Stage& reader) const;
   const Stage* source_of(const Stage& reader) const { return producer_of(reader.input, reader); }
+  bool computes_an_operand_of(const Stage& reader) const;
 
   /// Whether it has several stages, of which none reads another's output.
   bool is_side_by_side() const;

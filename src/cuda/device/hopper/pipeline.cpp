@@ -54,7 +54,8 @@ bool PipelineTactic::can_run_backwards(const plan::Layer& layer) const {
 KernelSource PipelineTactic::constants(const plan::Layer& layer) const {
   KernelSource source(layer);
   source.lookups_in_shared_memory(layer);
-  add_wgmma_constants(source.begin("struct Product"), layer, schedule_.tiles(branches_of(layer)));
+  const Branches stages = branches_of(layer);
+  add_wgmma_constants(source.begin("struct Product"), layer, stages, schedule_.tiles(stages));
   add_pipeline_constants(source, schedule_, *tiling_);
   return source.end();
 }

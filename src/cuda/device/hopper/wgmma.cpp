@@ -55,9 +55,10 @@ Verdict wgmma_applies(const plan::Layer& layer, const Target& target) {
   return Verdict::yes();
 }
 
-void add_wgmma_constants(KernelSource& source, const plan::Layer& layer, const FilterTiles& tiles) {
-  tiles.add_constants(source, layer, branches_of(layer));
-  source.function(wgmma_function(geometry_of(layer).operand_type, tiles.product_width(),
+void add_wgmma_constants(KernelSource& source, const plan::Layer& layer, Branches stages,
+                         const FilterTiles& tiles) {
+  tiles.add_constants(source, layer, stages);
+  source.function(wgmma_function(geometry_of(stages.front()).operand_type, tiles.product_width(),
                                  Pixels::in_shared_memory));
 }
 

@@ -20,8 +20,9 @@ enum class Filters : std::uint8_t { by_rows, by_columns };
 std::string wgmma_function(DType type, std::int64_t width, Pixels pixels,
                            Filters order = Filters::by_rows);
 
-/// For the Config of the layer's first product: the constants of its tiles, and wgmma().
-void add_wgmma_constants(KernelSource& source, const plan::Layer& layer, const FilterTiles& tiles);
+/// For the Config of the product of those stages: the constants of its tiles, and wgmma().
+void add_wgmma_constants(KernelSource& source, const plan::Layer& layer, Branches stages,
+                         const FilterTiles& tiles);
 
 /// Cycles of the tensor cores for one wgmma of `width` columns. Below 64 columns, reading the
 /// operands from shared memory takes longer than multiplying them.

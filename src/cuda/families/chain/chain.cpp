@@ -242,9 +242,8 @@ bool takes(const plan::Layer& layer, const Target&) {
     return conv && !plan::is_depthwise(*conv) && conv->operand_type != DType::f32;
   };
   const auto is_link = [&](const plan::Stage& stage) {
-    const auto is_inside = [&](const plan::View& view) { return layer.producer_of(view, stage); };
     return is_dense(stage) && plan::is_per_pixel(geometry_of(stage)) &&
-           std::ranges::none_of(stage.operands, is_inside);
+           !layer.computes_an_operand_of(stage);
   };
   const bool has_head = has_prologue(layer) ? layer.input().has_pixel_pitch() &&
                                                   !plan::is_long_integer(layer.input().type)

@@ -151,9 +151,8 @@ bool takes(const plan::Layer& layer, const Target& target) {
     if (!conv || conv->groups != 1 || !conv->channel_zero_points.empty()) return false;
     const DType type = conv->operand_type;
     if (type != stage.input.type || !(is_integer_code(type) || is_half(type))) return false;
-    const auto is_inside = [&](const plan::View& view) { return layer.producer_of(view, stage); };
-    if (std::ranges::any_of(stage.operands, is_inside)) return false;
-    if (!is_inside(stage.input))
+    if (layer.computes_an_operand_of(stage)) return false;
+    if (!layer.source_of(stage))
       return plan::same_elements(stage.input, layer.input()) &&
              conv->window == geometry_of(layer).window;
     // Runs of four channels past the last are zeroed, but not parts of one.

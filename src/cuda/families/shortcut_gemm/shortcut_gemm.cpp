@@ -49,9 +49,7 @@ class ShortcutTactic final : public PipelineTactic {
     const FilterTiles tiles = schedule().tiles(product_of(layer));
     const auto describe = [&](std::string_view name, Branches stage, const Schedule& own,
                               const Tiling& tiling) {
-      tiles.add_constants(source.begin(formatted("struct {}", name)), layer, stage);
-      source.function(wgmma_function(geometry_of(stage.front()).operand_type, tiles.width(),
-                                     Pixels::in_shared_memory));
+      add_wgmma_constants(source.begin(formatted("struct {}", name)), layer, stage, tiles);
       add_pipeline_constants(source, own, tiling);
       source.end();
     };

@@ -129,7 +129,7 @@ class StemTactic final : public Tactic {
     const FilterTiles tiles = filter_tiles(layer);
     source.begin("struct Product");
     if (tile_.on_wgmma)
-      add_wgmma_constants(source, layer, tiles);
+      add_wgmma_constants(source, layer, branches_of(layer), tiles);
     else
       tiles.add_constants(source, layer, branches_of(layer));
     return source.end()
