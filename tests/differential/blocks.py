@@ -14,6 +14,14 @@ def epilogue(s, x):
     return x
 
 
+def curve_of_codes(s, x):
+    """With a Q before the activation, as ONNX Runtime's quantizer writes it."""
+    x = s.quantized(x)
+    if s.one_in(2):
+        return s.node("Mul", x, s.maybe_quantized(s.node("Sigmoid", x)))
+    return s.node(s.pick("Tanh", "Mish", "Softplus"), x)
+
+
 def same_size(s, x):
     sides = [s.pick(1, 3)] * len(s.shape(x)[2:])
     return {"kernel_shape": sides, "pads": [side // 2 for side in sides] * 2}

@@ -195,6 +195,28 @@ def graph(seed):
     return finish(s, outputs, disabled=[s.between(0, 999) for _ in range(s.pick(0, 0, 1, 4))])
 
 
+def wide_chain(s):
+    """Few pixels, and a link with more weights than one block holds."""
+    x = entrance(s, [s.between(1, 2), steps.any_channels(s), s.between(1, 9), s.between(1, 9)])
+    x = blocks.epilogue(s, steps.convolve(s, x, 4 * s.between(36, 64), blocks.same_size(s, x)))
+    x = blocks.epilogue(s, steps.convolve(s, x, s.between(920, 1100)))
+    if s.one_in(3):
+        x = steps.activation(s, s.node("Add", x, entrance(s, s.shape(x))))
+    precision = s.pick("fp32", "fp16") if s.codes else s.pick("fp16", "bf16")
+    return finish(s, [way_out(s, x)], needs_hopper=True, precision=precision)
+
+
+def chain_with_lookups(s):
+    """Its activations are functions of one code. It may start with a stem."""
+    s.codes = "int8"
+    x = entrance(s, any_shape(s, s.pick(3, steps.any_channels(s))))
+    window = steps.any_window(s, x) if s.one_in(2) else None
+    x = blocks.curve_of_codes(s, steps.convolve(s, x, steps.any_channels(s), window))
+    for _ in range(s.between(1, 2)):
+        x = blocks.curve_of_codes(s, steps.convolve(s, x, steps.any_channels(s)))
+    return finish(s, [way_out(s, x)], precision=s.pick("fp32", "fp16"))
+
+
 def chain(seed):
     """A convolution and the 1x1 convolutions after it, with residuals and inner outputs. Now and
     then it is a LayerNormalization and linear layers, or a convolution and its shortcut."""
@@ -202,6 +224,8 @@ def chain(seed):
     if s.one_in(4):
         precision = s.pick("fp32", "fp16") if s.codes else s.pick("fp16", "fp16", "bf16")
         return finish(s, attention.normalized_layers(s), precision=precision)
+    if s.one_in(3):
+        return s.pick(wide_chain, chain_with_lookups)(s)
     x = entrance(s, any_shape(s, s.pick(steps.any_channels(s), 16 * s.between(1, 6))))
     if s.one_in(3):
         return finish(s, [way_out(s, blocks.projected_residual(s, x))], needs_hopper=True)

@@ -7,6 +7,11 @@ FAMILIES = sorted(file.stem for file in KERNELS.glob("*/*.cuh") if file.stem == 
 FAMILIES.remove("custom")  # Its code is the user's.
 ACTIVATIONS = {"Relu", "Clip", "LeakyRelu", "PRelu", "Sigmoid", "Tanh", "HardSwish", "Mish"}
 
+
+def looks_up_in(*families):
+    return lambda layer, ops: layer["lookups"] and layer["kernel"].startswith(families)
+
+
 # Whether a layer, which covers these operators, shows the fusion. The others are families.
 FUSIONS = {
     "batch norm": lambda layer, ops: {"Conv", "BatchNormalization"} <= ops,
@@ -31,6 +36,12 @@ FUSIONS = {
     "cluster chain": lambda layer, ops: (
         layer["kernel"].startswith("few_pixels") and "cluster=" in layer["kernel"]
     ),
+    "wide chain": lambda layer, ops: (
+        layer["kernel"].startswith("few_pixels") and layer["link_bytes"] > 128 << 10
+    ),
+    "lookups in a pipeline": looks_up_in("implicit_gemm", "window", "shortcut_gemm"),
+    "lookups in a chain": looks_up_in("chain groups"),
+    "lookups in a stem": looks_up_in("stem"),
     "prologue": lambda layer, ops: layer["prologue"],
     "norm prologue": lambda layer, ops: layer["norm"],
 }

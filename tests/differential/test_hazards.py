@@ -18,7 +18,10 @@ CANDIDATES += [("lookups", seed) for seed in range(150)]
 CANDIDATES += [("heads", seed) for seed in range(30)]
 CANDIDATES += [("tokens", seed) for seed in range(150)]
 CANDIDATES += [("layers", seed) for seed in range(1500)]
-WANTED = [*FAMILIES, "fusion: linked separable", "fusion: cluster chain"]
+# These fusions add barriers to their family's kernel, or larger clusters.
+FUSIONS = ["linked separable", "cluster chain", "wide chain"]
+FUSIONS += [f"lookups in a {kernel}" for kernel in ("pipeline", "chain", "stem")]
+WANTED = [*FAMILIES, *(f"fusion: {name}" for name in FUSIONS)]
 CLEAN = {
     "memcheck": "ERROR SUMMARY: 0 errors",
     "racecheck": "RACECHECK SUMMARY: 0 hazards",

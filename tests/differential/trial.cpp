@@ -8,6 +8,7 @@
 #include "core/elements.h"
 #include "core/error.h"
 #include "core/files.h"
+#include "cuda/jit/lookups.h"
 #include "cuda/runtime/device.h"
 #include "differential/seeded_backend.h"
 #include "engine/builder.h"
@@ -65,6 +66,15 @@ engine::Built build(const engine::Source& source, const Json& request, const gra
   return engine::specialize(source.graph, base, engine::shapes_of(inputs));
 }
 
+/// The most that a convolution after the first stage has.
+std::int64_t link_weight_bytes(const plan::Layer& layer) {
+  std::int64_t most = 0;
+  for (const plan::Stage& stage : layer.stages)
+    if (const auto* conv = stage.as<plan::Convolution>(); conv && layer.source_of(stage))
+      most = std::max(most, std::ssize(conv->weights.bytes()));
+  return most;
+}
+
 Json describe(const plan::Program& program) {
   Json layers = Json::array();
   for (const plan::Layer& layer : program.plan().layers) {
@@ -82,6 +92,8 @@ Json describe(const plan::Program& program) {
                       {"sums", last.as<plan::PartialSums>() != nullptr},
                       {"prologue", starts_pointwise && layer.kind == "chain"},
                       {"norm", layer.kind == "chain" && plan::standardizes_pixels(layer.head())},
+                      {"link_bytes", link_weight_bytes(layer)},
+                      {"lookups", cuda::shared_bytes_for_lookups(layer) > 0},
                       {"converts", starts_pointwise && layer.kind.empty()}});
   }
   return layers;

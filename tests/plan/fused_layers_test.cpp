@@ -245,6 +245,12 @@ TEST(InvertedResidual, KeepsTheHalfThatItsReadersAllow) {
   }
 }
 
+TEST(InvertedResidual, GivesOneReasonWhyItsLastConvolutionStaysApart) {
+  const Lowered lowered = inverted_residual({.options = {.disabled = {"fuse_separable"}}});
+  ASSERT_EQ(lowered.remarks.all().size(), 1U) << lowered.remarks.text();
+  EXPECT_THAT(lowered.remarks.text(), HasSubstr("the depthwise 'dw' is not fused with 'pw'"));
+}
+
 /// A 3x3 convolution, a 1x1 with a residual, and another 1x1.
 Lowered bottleneck(const Variant& variant, std::int64_t filters = 7) {
   Network n(variant);
@@ -387,6 +393,23 @@ TEST(Shortcut, StaysApartIfItIsNeededOutsideOrDisabled) {
   EXPECT_THAT(remarks,
               HasSubstr("the shortcut 'project' is not fused into 'expand + add': fuse_shortcut"));
   EXPECT_THAT(remarks, HasSubstr("is not merged"));
+}
+
+TEST(Shortcut, SaysWhichConditionItMisses) {
+  ConvOptions grouped = int8_3x3(10);
+  grouped.groups = 2;
+  for (const auto& [options, reason] : {std::pair{int8_3x3(10), "both have several taps"},
+                                        {grouped, "one of them has several groups"}}) {
+    Network n({});
+    const auto input = [&](const std::string& name) {
+      return n.codes(name + "q", n.batched_input(name, DType::f32, {2, 6, 9, 8}));
+    };
+    const ValueId skip = n.conv("skip", input("x"), options);
+    const Lowered lowered = n.finish(n.add("add", n.conv("main", input("z"), int8_3x3(10)), skip));
+    EXPECT_THAT(kinds_of(lowered.plan), Not(HasSubstr("shortcut")));
+    EXPECT_THAT(lowered.remarks.text(),
+                HasSubstr(std::string("is not fused into 'main + add': ") + reason));
+  }
 }
 
 TEST(Excitation, TakesInThePoolAndTheMultiplyAndLeavesNoRemark) {

@@ -14,8 +14,8 @@ namespace {
 
 constexpr std::string_view kChainKind = "chain";
 constexpr std::size_t kMostChained = 3;
-/// A link's weights stay in shared memory, beside those of the others. Only after a norm do several
-/// blocks divide them, each of which repeats the norm.
+/// A link's weights stay in shared memory, beside those of the others. After a norm there is no
+/// limit, as several blocks divide the weights and each repeats the norm.
 constexpr std::int64_t kMostLinkBytes = 128 << 10;
 /// With so few pixels, the blocks of a cluster can share them and divide the weights.
 constexpr std::int64_t kFewPixels = 1024;

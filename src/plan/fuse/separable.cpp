@@ -35,8 +35,9 @@ std::optional<std::size_t> one_tap_reader(const Survey& survey, const Layer& lay
 std::optional<Match> separable_match(const Survey& survey, std::size_t position) {
   const Layer& first = survey.plan.layers[position];
   const Convolution* depthwise = first.stages.back().as<Convolution>();
-  if (!depthwise || first.is_side_by_side() || is_phase(first.head()) || !is_depthwise(*depthwise))
-    return std::nullopt;
+  if (!depthwise || is_phase(first.head()) || !is_depthwise(*depthwise)) return std::nullopt;
+  // Siblings cannot join, and an inverted residual was priced with its last convolution already.
+  if (first.stages.size() > 1 && first.head().as<Convolution>()) return std::nullopt;
   const std::optional<std::size_t> reader = one_tap_reader(survey, first);
   if (!reader) return std::nullopt;
   const Layer& second = survey.plan.layers[*reader];

@@ -12,10 +12,11 @@ namespace {
 
 constexpr std::string_view kShortcutKind = "shortcut";
 
-bool is_dense(const Stage& stage) {
-  const auto* conv = stage.as<Convolution>();
-  return conv && conv->groups == 1 && !is_phase(stage);
+bool is_whole_convolution(const Stage& stage) {
+  return stage.as<Convolution>() && !is_phase(stage);
 }
+
+bool has_one_group(const Stage& stage) { return stage.as<Convolution>()->groups == 1; }
 
 bool has_one_tap(const Stage& stage) { return volume(stage.as<Convolution>()->window.kernel) == 1; }
 
@@ -23,9 +24,8 @@ bool has_one_tap(const Stage& stage) { return volume(stage.as<Convolution>()->wi
 const Stage* shortcut_in(const Layer& writer, const View& operand, const Stage& reader) {
   if (writer.stages.size() > 1 && !writer.is_side_by_side()) return nullptr;
   for (const Stage& stage : writer.stages)
-    if (is_dense(stage) && stage.operands.empty() && stage.outputs.size() == 1 &&
-        same_elements(stage.outputs.front(), operand) &&
-        !same_elements(stage.input, reader.input) && (has_one_tap(stage) || has_one_tap(reader)))
+    if (is_whole_convolution(stage) && stage.operands.empty() && stage.outputs.size() == 1 &&
+        same_elements(stage.outputs.front(), operand) && !same_elements(stage.input, reader.input))
       return &stage;
   return nullptr;
 }
@@ -60,6 +60,10 @@ std::optional<Match> match_of(const Survey& survey, std::size_t position, const 
       .absorbs = heads_of({&shortcut})};
   if (!survey.options.allows(fusion::kShortcut))
     return survey.decline_disabled(fusion, fusion::kShortcut);
+  if (!has_one_group(*stage) || !has_one_group(reader.head()))
+    return survey.decline(fusion, "one of them has several groups", "give both one group");
+  if (!has_one_tap(*stage) && !has_one_tap(reader.head()))
+    return survey.decline(fusion, "both have several taps", "make the shortcut a 1x1 convolution");
   std::vector<Layer> fused = what_is_left(writer, *stage);
   fused.push_back(in_pipeline({shortcut, reader}, kShortcutKind));
   return Match{.layers = {*traffic.writer, position},
@@ -74,7 +78,7 @@ std::optional<Match> match_of(const Survey& survey, std::size_t position, const 
 std::vector<Match> shortcut_matches(const Survey& survey) {
   return survey.at_each_layer([&](std::size_t position) -> std::optional<Match> {
     const Layer& reader = survey.plan.layers[position];
-    if (reader.stages.size() > 1 || !is_dense(reader.head())) return std::nullopt;
+    if (reader.stages.size() > 1 || !is_whole_convolution(reader.head())) return std::nullopt;
     for (const View& operand : reader.head().operands)
       if (std::optional<Match> match = match_of(survey, position, operand)) return match;
     return std::nullopt;
