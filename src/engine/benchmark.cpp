@@ -85,7 +85,9 @@ BenchmarkResult benchmark(const plan::Program& program, const plan::Backend& bac
                          .arena_bytes = memory.arena_bytes,
                          .peak_live_bytes = memory.peak_live_bytes};
   if (options.profile) {
-    const int profiled = std::min(runs, kMostProfiledRuns);
+    // Where layers overlap, one sample of each takes several runs for every layer.
+    const int layers = std::max(static_cast<int>(result.launches), 1);
+    const int profiled = std::clamp(runs / layers, kFewestRuns, kMostProfiledRuns);
     result.layers = profile(program, backend, *executor, bindings, profiled);
     result.profiled_runs = profiled;
   }

@@ -1,11 +1,13 @@
 #include "cuda/runtime/executor.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <utility>
 
 #include "core/interrupt.h"
 #include "cuda/runtime/fault_words.h"
+#include "cuda/runtime/profile.h"
 #include "plan/memory/arena.h"
 
 namespace qfuse::cuda {
@@ -75,23 +77,20 @@ class GraphExecutor final : public plan::Executor {
     launch_all({&one, 1}, Overlap::none, static_cast<CUstream>(stream));
   }
 
-  /// Times ever longer beginnings of the graph: an event between two kernels would add
-  /// microseconds.
   std::vector<double> time_overlapping_layers(const plan::Bindings& bindings, int runs) override {
     if (!fits_graph_) return {};
     const Device& device = loaded_->device;
     const Device::Scope scope = device.use();
     const std::vector<KernelCall> calls = all_calls(bindings);
-    std::vector<double> added;
-    double so_far = 0;
-    for (std::size_t count = 1; count <= calls.size(); ++count) {
-      const double total =
-          Graph(device, {calls.data(), count}, overlap_, plan_.prerequisites_at(largest_batch_))
-              .median_us(device, runs);
-      added.push_back(std::max(total - so_far, 0.0));
-      so_far += added.back();
-    }
-    return added;
+    const plan::Prerequisites& prerequisites = plan_.prerequisites_at(largest_batch_);
+    return time_added_by_layers(calls.size(), runs, [&](std::span<const std::size_t> counts) {
+      std::map<std::size_t, Graph> graphs;
+      for (const std::size_t count : counts)
+        graphs.try_emplace(count, device, std::span(calls).first(count), overlap_, prerequisites);
+      auto next = counts.begin();
+      return device.time([&](CUstream stream) { graphs.at(*next++).launch(stream); },
+                         static_cast<int>(counts.size()));
+    });
   }
 
   void* address(plan::BufferId buffer) const override {
