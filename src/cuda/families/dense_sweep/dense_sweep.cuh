@@ -29,10 +29,14 @@ struct SweepMemory {
                             [kDepthTaps * Product::kTileFilters * kChunkBytes];
   TileTables<Product> tables;
   Barrier arrived;
+  /// A warpgroup has stored a step's plane. With `bar.sync` for that, racecheck reports false races
+  /// when one warpgroup passes it while another waits to close the moments.
+  Barrier stored[kGroups];
   BlockMoments::Shared moments;
 
   INLINE void load_constants(const Arguments& arguments) {
     arrived.init(1);
+    for (Barrier& barrier : stored) barrier.init(128);
     fence_for_async_units();
     arrived.expect(sizeof(weights) + tables.kBytes);
     copy_tables(tables, arguments, blockIdx.y, arrived);
@@ -179,7 +183,8 @@ extern "C" __global__ __launch_bounds__(128 * kGroups, 1) void dense_sweep(
       finished.pixels[row] =
           completes && column.pixels[row] >= 0 ? column.pixels[row] + first_pixel : -1;
     finished.load_operands(arguments, blockIdx.y);
-    asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory");
+    shared.stored[group].arrive();
+    shared.stored[group].wait(step - start);
     planes.add(stage, shared);
     planes.close_oldest(finished);
     if (!completes) return;
@@ -201,8 +206,6 @@ extern "C" __global__ __launch_bounds__(128 * kGroups, 1) void dense_sweep(
     const unsigned stop = part < parts ? min(end, part * sample_steps) : end;
 #pragma unroll 1
     for (; step < stop; ++step) take(step);
-    // compute-sanitizer loses track of a barrier at which some wait while others pass their own.
-    if constexpr (Product::kGathersMoments) __syncthreads();
     moments.close_before(part, arguments, blockIdx.y);
   }
 }
