@@ -44,15 +44,21 @@ std::vector<double> time_layers_apart(std::size_t layers, const plan::Backend& b
   return medians;
 }
 
-std::vector<LayerTime> profile(const plan::Program& program, const plan::Backend& backend,
-                               plan::Executor& executor, const plan::Bindings& bindings, int runs) {
+void add_profile(BenchmarkResult& result, const plan::Program& program,
+                 const plan::Backend& backend, plan::Executor& executor,
+                 const plan::Bindings& bindings, int runs) {
   const std::vector<plan::Layer>& layers = program.plan().layers;
-  std::vector<double> times = executor.time_overlapping_layers(bindings, runs);
-  if (times.empty()) times = time_layers_apart(layers.size(), backend, executor, bindings, runs);
-  std::vector<LayerTime> result;
+  // Where layers overlap, one sample of each takes several runs for every layer.
+  const int runs_per_layer = runs / std::max(static_cast<int>(layers.size()), 1);
+  int samples = std::clamp(runs_per_layer, kFewestRuns, kMostProfiledRuns);
+  std::vector<double> times = executor.time_overlapping_layers(bindings, samples);
+  if (times.empty()) {
+    samples = std::min(runs, kMostProfiledRuns);
+    times = time_layers_apart(layers.size(), backend, executor, bindings, samples);
+  }
+  result.profiled_runs = samples;
   for (std::size_t i = 0; i < layers.size(); ++i)
-    result.push_back({layers[i].name, program.kernel(i).name, times[i]});
-  return result;
+    result.layers.push_back({layers[i].name, program.kernel(i).name, times[i]});
 }
 
 }  // namespace
@@ -84,13 +90,7 @@ BenchmarkResult benchmark(const plan::Program& program, const plan::Backend& bac
                          .launches = std::ssize(plan.layers),
                          .arena_bytes = memory.arena_bytes,
                          .peak_live_bytes = memory.peak_live_bytes};
-  if (options.profile) {
-    // Where layers overlap, one sample of each takes several runs for every layer.
-    const int layers = std::max(static_cast<int>(result.launches), 1);
-    const int profiled = std::clamp(runs / layers, kFewestRuns, kMostProfiledRuns);
-    result.layers = profile(program, backend, *executor, bindings, profiled);
-    result.profiled_runs = profiled;
-  }
+  if (options.profile) add_profile(result, program, backend, *executor, bindings, runs);
   return result;
 }
 

@@ -42,6 +42,18 @@ TEST(Profile, ASpellOfALowerClockMovesNoTimeBetweenLayers) {
   }
 }
 
+TEST(Profile, ARunThatFollowsOneOfAnotherLengthIsNotCounted) {
+  const PrefixTimer cold_after_a_change = [](std::span<const std::size_t> counts) {
+    std::vector<double> times;
+    for (std::size_t i = 0; i < counts.size(); ++i) {
+      const bool is_warm = i > 0 && counts[i - 1] == counts[i];
+      times.push_back(static_cast<double>(counts[i]) * (is_warm ? 4 : 9));
+    }
+    return times;
+  };
+  EXPECT_THAT(time_added_by_layers(3, kSamples, cold_after_a_change), ElementsAre(4, 4, 4));
+}
+
 TEST(Profile, ALayerThatShortensTheRunAddsNothing) {
   const PrefixTimer steady = network({7, -1, 3}, [](int) { return 1.0; });
   EXPECT_THAT(time_added_by_layers(3, kSamples, steady), ElementsAre(7, 0, 3));
